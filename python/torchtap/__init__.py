@@ -1,0 +1,1 @@
+"""strace for PyTorch."""
