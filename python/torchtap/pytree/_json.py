@@ -1,0 +1,86 @@
+"""How a context becomes JSON and back in protocol 1."""
+
+import dataclasses
+import enum
+import functools
+import importlib
+import json
+from typing import Any
+
+from . import _native
+from ._types import Context, DumpableContext
+
+
+class _Encoder(json.JSONEncoder):
+    def default(self, o: Any) -> Any:
+        if not isinstance(o, enum.Enum):
+            return super().default(o)
+        cls = type(o)
+        return {"__enum__": True, "fqn": f"{cls.__module__}:{cls.__qualname__}", "name": o.name}
+
+
+def _decode_enum(fields: dict[str, Any]) -> Any:
+    if "__enum__" not in fields:
+        return fields
+    module, _, path = fields["fqn"].partition(":")
+    cls: Any = functools.reduce(getattr, path.split("."), importlib.import_module(module))
+    return cls[fields["name"]]
+
+
+_encode = _Encoder().encode
+
+
+@dataclasses.dataclass
+class _Box:
+    value: Any
+
+
+def _to_json(value: Any) -> str:
+    # torch passes its whole schema through `asdict`, so a dataclass in it is written as a dict.
+    return _encode(value if type(value) is str else dataclasses.asdict(_Box(value))["value"])
+
+
+def _dump_context(context: Context) -> str:
+    try:
+        return _encode(context)
+    except TypeError as error:
+        raise TypeError(
+            f"Unable to serialize context {context!r} as JSON; "
+            "register its node type with a `to_dumpable_context`"
+        ) from error
+
+
+def _load_context(text: Any) -> Context:
+    try:
+        return json.loads(text, object_hook=_decode_enum)
+    except TypeError as error:
+        raise TypeError(
+            f"Unable to deserialize context {text!r} as JSON; "
+            "register its node type with a `from_dumpable_context`"
+        ) from error
+
+
+def dump_defaultdict_context(context: Context) -> DumpableContext:
+    factory, keys = context
+    return {
+        "default_factory_module": factory.__module__,
+        "default_factory_name": factory.__qualname__,
+        "dict_context": keys,
+    }
+
+
+def load_defaultdict_context(dumped: DumpableContext) -> Context:
+    match dumped:
+        case {
+            "default_factory_module": str(module),
+            "default_factory_name": str(name),
+            "dict_context": keys,
+            **others,
+        } if not others:
+            return [getattr(importlib.import_module(module), name), keys]
+    raise AssertionError(f"treespec_loads: {dumped!r} is not the context of a defaultdict")
+
+
+_native.configure(
+    dump_context=_dump_context, load_context=_load_context, to_json=_to_json, from_json=json.loads
+)

@@ -1,0 +1,16 @@
+// Equality and hashing of specs.
+#pragma once
+
+#include "pytree/spec.h"
+
+namespace torchtap::pytree {
+
+// Whether two nodes have the same context, in torch's form.
+bool same_context(const Node& a, const Node& b);
+
+bool specs_equal(SpecView a, SpecView b);
+
+// Equal to the hash of torch's spec for the same tree, since the two compare equal.
+Py_hash_t spec_hash(SpecView spec);
+
+}  // namespace torchtap::pytree

@@ -1,0 +1,35 @@
+// The Python object that holds a spec, and conversion to and from torch's.
+#pragma once
+
+#include "pytree/spec.h"
+
+namespace torchtap::pytree {
+
+// Creates `Spec`, the base of the Python class `TreeSpec`.
+Ref create_spec_type();
+
+// Whether `object` is one of our specs.
+bool is_spec(PyObject* object);
+
+// The nodes of one of our specs, which never change and live as long as it does.
+SpecView view_of(PyObject* spec);
+
+// A spec object with these nodes.
+Ref wrap_spec(Nodes&& nodes);
+
+// Our spec for `object`, which is one already or is one of torch's. No reference for anything else.
+Ref try_spec(PyObject* object);
+
+// Likewise, but raises `error` for anything else, in the name of `function`.
+Ref require_spec(const char* function, PyObject* object, PyObject* error = PyExc_TypeError);
+
+// What `cls(type, context, children)` returns.
+Ref construct_spec(PyObject* cls, PyObject* type, PyObject* context, PyObject* children);
+
+// A tuple of the specs of the root's children.
+Ref child_specs(PyObject* spec);
+
+// A new spec of torch's with the same structure.
+Ref to_torch_spec(SpecView spec);
+
+}  // namespace torchtap::pytree

@@ -1,0 +1,98 @@
+#include "pytree/state.h"
+
+namespace torchtap::pytree {
+
+State state;
+
+namespace {
+
+PyObject* intern(const char* text) { return own(PyUnicode_InternFromString, text).release(); }
+
+PyObject* import_from(const char* module, const char* name) {
+  return own(PyObject_GetAttrString, own(PyImport_ImportModule, module), name).release();
+}
+
+struct Setting {
+  const char* name;
+  PyObject* State::* field;
+  PyTypeObject* required_type = &PyBaseObject_Type;
+};
+
+const Setting kSettings[] = {
+    {"nodes", &State::nodes, &PyDict_Type},
+    {"stock_nodes", &State::stock_nodes, &PyDict_Type},
+    {"serialized_types", &State::serialized_types, &PyDict_Type},
+    {"types_by_name", &State::types_by_name, &PyDict_Type},
+    {"sequence_key", &State::sequence_key, &PyType_Type},
+    {"mapping_key", &State::mapping_key, &PyType_Type},
+    {"attribute_key", &State::attribute_key, &PyType_Type},
+    {"constant_node", &State::constant_node, &PyType_Type},
+    {"spec_class", &State::spec_class, &PyType_Type},
+    {"leaf_spec", &State::leaf_spec},
+    {"as_torch_spec", &State::as_torch_spec},
+    {"split_torch_spec", &State::split_torch_spec},
+    {"join_torch_spec", &State::join_torch_spec},
+    {"exact_broadcast", &State::exact_broadcast, &PyBool_Type},
+    {"dump_context", &State::dump_context},
+    {"load_context", &State::load_context},
+    {"to_json", &State::to_json},
+    {"from_json", &State::from_json},
+};
+
+}  // namespace
+
+void initialize_state() {
+  state.names = {
+      .asdict = intern("_asdict"),
+      .children_spec = intern("children_spec"),
+      .context = intern("context"),
+      .default_factory = intern("default_factory"),
+      .fields = intern("_fields"),
+      .flatten_fn = intern("flatten_fn"),
+      .flatten_with_keys_fn = intern("flatten_with_keys_fn"),
+      .from_dumpable_context = intern("from_dumpable_context"),
+      .idx = intern("idx"),
+      .key = intern("key"),
+      .make = intern("_make"),
+      .maxlen = intern("maxlen"),
+      .name = intern("name"),
+      .dunder_name = intern("__name__"),
+      .serialized_type_name = intern("serialized_type_name"),
+      .to_dumpable_context = intern("to_dumpable_context"),
+      .type = intern("type"),
+      .unflatten_fn = intern("unflatten_fn"),
+      .value = intern("value"),
+  };
+  state.union_type = import_from("types", "UnionType");
+  state.stock_types = {
+      as_object(&PyTuple_Type),
+      as_object(&PyList_Type),
+      as_object(&PyDict_Type),
+      as_object(&PyODict_Type),
+      import_from("collections", "defaultdict"),
+      import_from("collections", "deque"),
+      import_from("collections", "namedtuple"),
+  };
+}
+
+void configure(PyObject* name, PyObject* value) {
+  for (const Setting& setting : kSettings) {
+    if (PyUnicode_CompareWithASCIIString(name, setting.name) != 0) continue;
+    if (PyObject_TypeCheck(value, setting.required_type) == 0) {
+      fail(PyExc_TypeError, "configure: %U must be a %s, not %R", name,
+           setting.required_type->tp_name, value);
+    }
+    // The old value is never released: a walk that a callback's `import torch` interrupts may
+    // still be using it.
+    state.*setting.field = Py_NewRef(value);
+    if (setting.field == &State::stock_nodes) {
+      for (size_t kind = 0; kind < kStockKinds; ++kind) {
+        state.stock_entries[kind] = find(value, state.stock_types[kind]).release();
+      }
+    }
+    return;
+  }
+  fail(PyExc_TypeError, "configure: there is no setting %R", name);
+}
+
+}  // namespace torchtap::pytree
