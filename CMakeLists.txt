@@ -1,6 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
 project(torchtap LANGUAGES CXX)
 
+option(TORCHTAP_PYTHON "Build the Python extension modules" ON)
+option(TORCHTAP_TESTS "Build the C++ tests" OFF)
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -12,5 +15,57 @@ add_library(torchtap_options INTERFACE)
 target_include_directories(torchtap_options INTERFACE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(torchtap_options INTERFACE -Wall -Wextra)
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-add_subdirectory(src/pytree)
+set(writer_sources
+    src/trace/crc32c.cpp
+    src/trace/file_sink.cpp
+    src/trace/signature_table.cpp
+    src/trace/stream_writer.cpp)
+
+# Everything that needs neither torch nor Python.
+add_library(
+  torchtap_core STATIC
+  ${writer_sources}
+  src/trace/block_reader.cpp
+  src/trace/decoder.cpp
+  src/trace/directory.cpp
+  src/trace/escape.cpp
+  src/trace/reader.cpp
+  src/trace/segment.cpp
+  src/trace/stream_reader.cpp
+  src/trace/value_reader.cpp
+  src/analysis/listing.cpp
+  src/analysis/numbering.cpp
+  src/analysis/op_pattern.cpp
+  src/analysis/stats.cpp
+  src/analysis/tensor_text.cpp
+  src/render/arguments.cpp
+  src/render/json.cpp
+  src/render/numbers.cpp
+  src/render/text.cpp)
+target_link_libraries(torchtap_core PUBLIC torchtap_options)
+
+if(TORCHTAP_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT
+    OUTPUT_STRIP_TRAILING_WHITESPACE)
+  find_package(nanobind CONFIG REQUIRED)
+
+  nanobind_add_module(_core NB_SUPPRESS_WARNINGS src/bindings/errors.cpp src/bindings/logging.cpp
+                      src/bindings/module.cpp src/bindings/reading.cpp)
+  target_link_libraries(_core PRIVATE torchtap_core)
+  install(TARGETS _core DESTINATION torchtap)
+
+  # The adapter ships as source, and is compiled on first use against the user's torch.
+  install(DIRECTORY src/record DESTINATION torchtap/_adapter_src)
+  install(DIRECTORY src/trace DESTINATION torchtap/_adapter_src FILES_MATCHING PATTERN "*.h")
+  install(FILES ${writer_sources} DESTINATION torchtap/_adapter_src/trace)
+
+  add_subdirectory(src/pytree)
+endif()
+
+if(TORCHTAP_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,5 @@
+import sys
+
+from torchtap.cli import main
+
+sys.exit(main())

@@ -1,0 +1,87 @@
+"""The per-user cache of compiled adapters."""
+
+import fcntl
+import hashlib
+import os
+import platform
+import re
+import shutil
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from torchtap._adapter import compiler
+from torchtap._adapter.torch_install import TorchInstall
+from torchtap._errors import AdapterError
+
+_SCRATCH_PREFIX = "building-"
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("TORCHTAP_CACHE_DIR"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "torchtap")
+
+
+def adapter_path(torch: TorchInstall) -> Path:
+    """Where the adapter for this torch is, or will be. The compiler has no part in the key, since
+    an image that was built ahead of time may have none."""
+    abi = (platform.machine(), *platform.libc_ver(), sysconfig.get_config_var("SOABI"))
+    key = hashlib.sha256(repr((torch.identity(), abi, compiler.flags())).encode())
+    for path in compiler.source_files():
+        key.update(path.name.encode() + b"\0" + path.read_bytes())
+    version = re.sub(r"[^\w.+-]", "_", torch.version)
+    return cache_root() / f"torch-{version}-{key.hexdigest()[:16]}" / "recorder.so"
+
+
+def _checksum_path(library: Path) -> Path:
+    return library.with_suffix(".sha256")
+
+
+def _checksum(library: Path) -> bytes:
+    return hashlib.sha256(library.read_bytes()).hexdigest().encode()
+
+
+def is_built(library: Path) -> bool:
+    """Loading a library that is cut short or altered would crash the program."""
+    try:
+        return _checksum(library) == _checksum_path(library).read_bytes()
+    except OSError:
+        return False
+
+
+def _build(torch: TorchInstall, library: Path, command: list[str]) -> None:
+    folder = library.parent
+    for leftover in folder.glob(f"{_SCRATCH_PREFIX}*"):
+        shutil.rmtree(leftover, ignore_errors=True)
+    compiler.say(f"torchtap: building the recorder for torch {torch.version}, which is done once")
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
+        output = Path(scratch, library.name)
+        compiler.compile_adapter(command, torch, output, folder / "build.log")
+        _checksum_path(library).write_bytes(_checksum(output))
+        output.replace(library)
+
+
+def ensure_adapter(torch: TorchInstall) -> Path:
+    """The adapter for `torch`, built if need be. Any number of processes may ask at once."""
+    library = adapter_path(torch)
+    if is_built(library):
+        return library
+    command = compiler.find_compiler()
+    try:
+        library.parent.mkdir(parents=True, exist_ok=True)
+        # The OS drops the lock with its holder, so a killed build blocks no one.
+        with (library.parent / "lock").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                compiler.say("torchtap: waiting for another process to build the recorder")
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if not is_built(library):
+                _build(torch, library, command)
+    except OSError as error:
+        raise AdapterError(
+            f"cannot build the recorder in {cache_root()}: {error}; "
+            "set TORCHTAP_CACHE_DIR to a directory that can be written"
+        ) from None
+    return library

@@ -1,0 +1,52 @@
+"""What runs inside a recorded process, called by sitecustomize."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from torchtap._launch.farewell import dismiss_watcher, say_farewell
+from torchtap._launch.settings import Settings
+
+_stops: list[Callable[[], None]] = []
+
+
+def _stop() -> None:
+    while _stops:
+        _stops.pop()()
+
+
+def _stop_with_worker(_: object = None) -> None:
+    """Forked workers of multiprocessing leave by os._exit, after its finalizers alone."""
+    from multiprocessing import process, util
+
+    if process.parent_process() is not None:
+        util.Finalize(None, _stop, exitpriority=-sys.maxsize)
+
+
+def start(encoded: str) -> None:
+    from multiprocessing import util
+
+    from torchtap._adapter.recorder import load_recorder
+
+    settings = Settings.decode(encoded)
+    recorder = load_recorder()
+    recording = recorder.start_trace(
+        Path(settings.start_directory, settings.trace), inner=settings.inner, follow_forks=True
+    )
+    _stops.append(lambda: recorder.stop(recording))
+    _stop_with_worker()
+    util.register_after_fork(recorder, _stop_with_worker)
+
+
+def finish(encoded: str) -> None:
+    settings = Settings.decode(encoded)
+    _stop()
+    if os.getpid() == settings.first_pid:
+        dismiss_watcher(settings.watcher_pid)
+        # The program's output comes first. If it cannot be written Python reports that itself.
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        say_farewell(settings.start_directory, settings.trace)

@@ -1,0 +1,100 @@
+"""Run by every Python that starts under `torchtap run`. It imports nothing that Python has not
+loaded already, so a process that never imports torch pays next to nothing."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_PACKAGE = os.path.dirname(os.path.dirname(_HERE))
+# Read now: the program may change its environment before it imports torch.
+_SETTINGS = os.environ.get("TORCHTAP_RUN", "")
+
+
+def _call(function: str) -> None:
+    """Calls into torchtap._launch.inside, which may be installed for another Python only."""
+    try:
+        import importlib.util
+
+        if "torchtap" not in sys.modules and importlib.util.find_spec("torchtap") is None:
+            init = os.path.join(_PACKAGE, "__init__.py")
+            spec = importlib.util.spec_from_file_location("torchtap", init)
+            assert spec is not None
+            assert spec.loader is not None
+            sys.modules["torchtap"] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(sys.modules["torchtap"])
+        getattr(importlib.import_module("torchtap._launch.inside"), function)(_SETTINGS)
+    except Exception as error:
+        os.write(2, os.fsencode(f"torchtap: warning: process {os.getpid()}: {error}\n"))
+
+
+class _TorchWatcher:
+    """Starts the recorder once torch has been imported, and finds no module itself."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != "torch":
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                self._watch(spec)
+                return spec
+        return None
+
+    def _watch(self, spec: ModuleSpec) -> None:
+        loader = spec.loader
+        if loader is None:
+            return
+        execute = loader.exec_module
+
+        def execute_then_record(module: ModuleType) -> None:
+            if module.__name__ != "torch":  # Some loaders serve many modules.
+                return execute(module)
+            loader.exec_module = execute  # type: ignore[method-assign]
+            execute(module)
+            if self in sys.meta_path:
+                sys.meta_path.remove(self)
+                _call("start")
+            return None
+
+        loader.exec_module = execute_then_record  # type: ignore[method-assign]
+
+
+def _install() -> None:
+    import atexit
+
+    # Registered before any of the program's handlers, so run after them all.
+    first = _SETTINGS.startswith(f"{os.getpid()}:")
+    atexit.register(
+        lambda: _call("finish") if first or "torchtap._launch.inside" in sys.modules else None
+    )
+    if "torch" in sys.modules:
+        _call("start")
+    else:
+        sys.meta_path.insert(0, _TorchWatcher())
+
+
+def _run_hidden_sitecustomize() -> None:
+    this = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ModuleNotFoundError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, this)
+
+
+sys.path[:] = [entry for entry in sys.path if entry != _HERE]
+if _SETTINGS:
+    _install()
+_run_hidden_sitecustomize()

@@ -1,0 +1,81 @@
+"""Recording from inside a program."""
+
+import os
+import warnings
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, Protocol
+
+from torchtap._errors import TraceWarning
+from torchtap._trace import StrPath, Trace, core_level
+
+
+class _Writable(Protocol):
+    def write(self, text: str, /) -> object: ...
+
+
+def _remove_temporary(path: str, owner_pid: int) -> None:
+    import shutil
+
+    if os.getpid() == owner_pid:  # A forked child runs finalizers too.
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _temporary_trace() -> Trace:
+    import tempfile
+
+    path = tempfile.mkdtemp(prefix="torchtap-", suffix=".ttap")
+    trace = Trace(path)
+    weakref.finalize(trace, _remove_temporary, path, os.getpid())
+    return trace
+
+
+@contextmanager
+def record(
+    path: StrPath | None = None, *, inner: bool = False, force: bool = False
+) -> Iterator[Trace]:
+    """Records the operator calls of all threads of this process while the block runs.
+
+    Args:
+        path: The trace to create. By default a temporary one, which is removed with the `Trace`.
+        inner: Also store the calls that kernels make.
+        force: Replace a trace that is at `path` already. Nothing else is ever replaced.
+    """
+    from torchtap import _core
+    from torchtap._adapter.recorder import load_recorder
+
+    recorder = load_recorder()
+    trace = _temporary_trace() if path is None else Trace(path)
+    _core.create_trace(os.fsencode(trace.path if path is None else path), force, "force=True")
+    recording = recorder.start_trace(trace.path, inner=inner, follow_forks=False)
+    try:
+        yield trace
+    finally:
+        recorder.stop(recording)
+
+
+@contextmanager
+def log(file: _Writable | None = None, *, level: Literal["call", "op"] = "op") -> Iterator[None]:
+    """Prints each operator call in the text form as it returns, while the block runs.
+
+    Args:
+        file: Where to write. By default whatever `sys.stdout` is at the time.
+        level: Which calls to print.
+    """
+    from torchtap import _core
+    from torchtap._adapter.recorder import load_recorder
+
+    if level not in ("call", "op"):
+        raise ValueError(f"log takes level 'call' or 'op', not {level!r}; use record for the tree")
+    if file is not None and not callable(getattr(file, "write", None)):
+        raise TypeError(f"log needs an open text file, not {file!r}; use record to write a trace")
+    recorder = load_recorder()
+    printer = _core.Log(file, core_level(level))
+    recording = recorder.start_live(printer.consumer())
+    try:
+        yield
+    finally:
+        recorder.stop(recording)
+        if failure := printer.finish():
+            warnings.warn(f"the log stopped early: {failure}", TraceWarning, stacklevel=3)

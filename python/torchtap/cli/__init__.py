@@ -1,0 +1,57 @@
+"""The `torchtap` command: one module for each subcommand."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import torchtap
+from torchtap.cli import doctor, run, show, stats
+
+_ERROR = 2
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(_ERROR, f"torchtap: error: {message}; see `{self.prog} --help`\n")
+
+
+def _make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="torchtap",
+        description="strace for PyTorch: record every operator call of a program and read it back.",
+    )
+    parser.add_argument("--version", action="version", version=f"torchtap {torchtap.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in (("run", run), ("show", show), ("stats", stats), ("doctor", doctor)):
+        summary = module.__doc__
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(execute=module.execute)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    program: list[str] = []
+    if words[:1] == ["run"]:
+        words, program = run.split_program(words)
+    arguments = _make_parser().parse_args(words, argparse.Namespace(program=program))
+    try:
+        status: int = arguments.execute(arguments)
+        sys.stdout.flush()
+    except torchtap.Error as error:
+        print(f"torchtap: error: {error}", file=sys.stderr)
+        return _ERROR
+    except OSError as error:
+        # Otherwise Python tries to write the rest at exit, and complains.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return 0
+        print(f"torchtap: error: {error}; check where the output goes", file=sys.stderr)
+        return _ERROR
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return status

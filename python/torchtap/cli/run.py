@@ -1,0 +1,92 @@
+"""Run a program and record its operator calls."""
+
+import argparse
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+from torchtap._errors import Error
+
+_SITE = Path(__file__).absolute().parents[1] / "_launch" / "site"
+_TAKES_VALUE = ("-o", "--output")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = (
+        "torchtap run [options] SCRIPT [ARGS]\n"
+        "       torchtap run [options] -m MODULE [ARGS]\n"
+        "       torchtap run [options] -c CODE [ARGS]\n"
+        "       torchtap run [options] -- COMMAND [ARGS]"
+    )
+    parser.epilog = "Everything from the program on is the program's, options too."
+    parser.add_argument(
+        *_TAKES_VALUE, metavar="TRACE", help="the trace to create (default: PROGRAM.ttap)"
+    )
+    parser.add_argument("--force", action="store_true", help="replace a trace that exists")
+    parser.add_argument("--inner", action="store_true", help="also store calls made by kernels")
+
+
+def split_program(words: list[str]) -> tuple[list[str], list[str]]:
+    """Splits `run ...` where the program begins. argparse would look at its arguments too."""
+    index = 1
+    while index < len(words):
+        word = words[index]
+        if word in ("-", "--") or word[:2] in ("-m", "-c") or not word.startswith("-"):
+            break
+        index += 2 if word in _TAKES_VALUE else 1
+    return words[:index], words[index:]
+
+
+def _plan(program: list[str]) -> tuple[list[str], str]:
+    """The command line to run, and a name for its trace."""
+    if not program or program in (["--"], ["-m"], ["-c"]):
+        raise Error("there is no program to run; give SCRIPT, -m MODULE, -c CODE or -- COMMAND")
+    first = program[0]
+    if first == "--":
+        if shutil.which(program[1]) is None:
+            raise Error(f"{program[1]!r} is no command; for a Python script leave out the `--`")
+        return program[1:], Path(program[1]).name
+    if first.startswith("-m"):
+        name = Path(first[2:] or program[1]).name
+    elif first.startswith("-"):
+        name = "code"
+    elif os.path.exists(first):
+        name = Path(first).absolute().stem
+    elif shutil.which(first):
+        raise Error(f"there is no script {first!r}; to run that command put `--` before it")
+    else:
+        raise Error(f"there is no script {first!r}; check the path")
+    return [sys.executable, *program], name
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from torchtap import _core
+    from torchtap._adapter.cache import ensure_adapter
+    from torchtap._adapter.torch_install import find_torch
+    from torchtap._launch import farewell, settings
+
+    command, name = _plan(arguments.program)
+    trace = f"{name}.ttap" if arguments.output is None else arguments.output
+    # A command may bring its own Python and torch, for which the adapter is built when they start.
+    if arguments.program[0] != "--":
+        ensure_adapter(find_torch())
+    _core.create_trace(os.fsencode(trace), arguments.force, "--force")
+
+    here = os.getcwd()
+    watcher = farewell.start_watcher(here, trace)
+    told = settings.Settings(os.getpid(), watcher, arguments.inner, here, trace)
+    environment = {
+        **os.environ,
+        settings.VARIABLE: told.encode(),
+        "PYTHONPATH": os.pathsep.join(filter(None, (str(_SITE), os.environ.get("PYTHONPATH")))),
+    }
+    # Python ignores these, and the program would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        farewell.dismiss_watcher(watcher)
+        raise Error(f"cannot run {command[0]!r}: {error.strerror}; check the command") from None

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <unordered_map>
+#include <vector>
+
+#include "trace/call.h"
+
+namespace torchtap {
+
+// A call as it stands in a listing.
+struct Entry {
+  const Call* call = nullptr;
+  uint64_t index = 0;
+  // The numbers of its tensors: `$0`, `$1` and so on.
+  std::vector<uint64_t> inputs;
+  std::vector<uint64_t> outputs;
+};
+
+// Counts the calls of a listing, and numbers their tensors from 0 in order of first appearance,
+// arguments before results. A number stands for one tensor of one process.
+class Numbering {
+ public:
+  // The entry is valid until the next call.
+  const Entry& enter(const Call& call);
+
+ private:
+  // Ids are dense, so a page of them is kept together. A page is small because a crafted file
+  // could open one with each reference.
+  static constexpr size_t kPageIds = 32;
+  using Page = std::array<uint64_t, kPageIds>;  // Each number plus one, or 0.
+  using Pages = std::unordered_map<uint64_t, Page>;
+
+  void number(Pages& pages, const std::vector<TensorRef>& tensors, std::vector<uint64_t>& numbers);
+
+  std::unordered_map<uint64_t, Pages> processes_;
+  uint64_t calls_ = 0;
+  uint64_t tensors_ = 0;
+  Entry entry_;
+};
+
+}  // namespace torchtap

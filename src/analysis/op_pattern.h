@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "trace/segment.h"
+
+namespace torchtap {
+
+// A shell-style pattern for operators, in any of the spellings people use: `add`, `add.Tensor`,
+// `aten::add`, `aten.add.Tensor`, `torch.ops.aten.add`, `*conv*`, `c10d::*`.
+class OpPattern {
+ public:
+  explicit OpPattern(std::string_view pattern);
+
+  bool matches(const Operator& op) const;
+
+ private:
+  std::string pattern_;
+};
+
+}  // namespace torchtap

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+#include <string_view>
+
+namespace torchtap {
+
+void bind_errors();
+void bind_reading(nanobind::module_& module);
+void bind_logging(nanobind::module_& module);
+
+// Paths and patterns cross as bytes, since they need not be UTF-8.
+inline std::string to_string(const nanobind::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+// Bytes that are not UTF-8 become U+FFFD.
+inline nanobind::str to_str(std::string_view text) {
+  PyObject* result = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace");
+  if (result == nullptr) throw nanobind::python_error();
+  return nanobind::steal<nanobind::str>(result);
+}
+
+}  // namespace torchtap

@@ -1,0 +1,32 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "analysis/tensor_text.h"
+#include "bindings/bindings.h"
+#include "render/numbers.h"
+#include "trace/directory.h"
+#include "trace/escape.h"
+#include "trace/format.h"
+
+namespace nb = nanobind;
+
+NB_MODULE(_core, module) {
+  using namespace torchtap;
+  // A daemon thread or an unfinished generator may still hold a reader at exit.
+  nb::set_leak_warnings(false);
+  bind_errors();
+  bind_reading(module);
+  bind_logging(module);
+
+  module.attr("FORMAT_VERSION") = kFormatVersion;
+  module.def("create_trace", [](const nb::bytes& path, bool force, std::string_view force_option) {
+    create_trace(to_string(path), force, force_option);
+  });
+  module.def("format_duration", &format_duration);
+  module.def("short_dtype", &short_dtype);
+  module.def("printable", [](std::string_view text) {
+    std::string out;
+    append_escaped(out, text);
+    return out;
+  });
+}

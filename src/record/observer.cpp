@@ -1,0 +1,175 @@
+#include "record/observer.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "record/thread_recorder.h"
+#include "record/torch_internals.h"
+
+namespace torchtap {
+namespace {
+
+constinit thread_local ThreadRecorder* this_thread = nullptr;
+
+std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& event);
+void on_end(const at::RecordFunction& event, at::ObserverContext* context);
+
+// What torch holds of ours. An end callback can still arrive after it is gone.
+class Hooks {
+ public:
+  Hooks()
+      : operators_(watch_operators()),
+        callback_(at::addGlobalCallback(at::RecordFunctionCallback(&on_begin, &on_end)
+                                            .needsInputs(true)
+                                            .needsOutputs(true)
+                                            .scopes({at::RecordScope::FUNCTION}))) {}
+  Hooks(const Hooks&) = delete;
+  Hooks& operator=(const Hooks&) = delete;
+  ~Hooks() { at::removeCallback(callback_); }
+
+ private:
+  c10::RegistrationHandleRAII operators_;
+  at::CallbackHandle callback_;
+};
+
+// Never destroyed: threads may call operators until the process is gone.
+class Observer {
+ public:
+  static Observer& get() { return *instance(); }
+
+  uint64_t start(RecordingOptions options) {
+    const std::scoped_lock control(control_);
+    const auto recording = std::make_shared<Recording>(++last_id_, std::move(options));
+    if (!hooks_) {
+      TensorIds::forget_storageless();
+      hooks_ = std::make_unique<Hooks>();
+    }
+    const std::scoped_lock lock(mutex_);
+    recordings_.push_back(recording);
+    for (const auto& thread : threads_) thread->attach(recording);
+    return recording->id();
+  }
+
+  void stop(uint64_t id) {
+    DroppedStorages dropped;
+    {
+      const std::scoped_lock control(control_);
+      for (Attachment& attachment : detach(id, dropped)) attachment.close();
+      if (recordings_.empty()) hooks_.reset();
+    }
+    dropped.release();
+  }
+
+  ThreadRecorder* adopt_this_thread() {
+    const std::scoped_lock lock(mutex_);
+    if (idle_.empty()) {
+      auto thread = std::make_unique<ThreadRecorder>();
+      for (const auto& recording : recordings_) thread->attach(recording);
+      idle_.reserve(threads_.size() + 1);
+      idle_.push_back(threads_.emplace_back(std::move(thread)).get());
+    }
+    ThreadRecorder* thread = idle_.back();
+    idle_.pop_back();
+    ::pthread_setspecific(exit_key_, thread);
+    return thread;
+  }
+
+ private:
+  explicit Observer(pthread_key_t exit_key) : exit_key_(exit_key) {}
+
+  static Observer*& instance() {
+    static Observer* observer = [] {
+      // A key's destructor runs after those of thread_local objects, which may call operators.
+      pthread_key_t key{};
+      if (const int code = ::pthread_key_create(&key, &on_thread_exit)) {
+        throw std::system_error(code, std::generic_category());
+      }
+      ::pthread_atfork([] { get().mutex_.lock(); }, [] { get().mutex_.unlock(); }, &on_fork);
+      return new Observer(key);
+    }();
+    return observer;
+  }
+
+  static void on_thread_exit(void* /*thread*/) {
+    ThreadRecorder* thread = std::exchange(this_thread, nullptr);
+    if (thread == nullptr) return;
+    thread->thread_ended();
+    const std::scoped_lock lock(get().mutex_);
+    get().idle_.push_back(thread);
+  }
+
+  // The child leaks the parent's state: its locks may be held, and its files are the parent's.
+  static void on_fork() {
+    Observer& parent = get();
+    auto* child = new Observer(parent.exit_key_);
+    child->last_id_ = parent.last_id_;
+    child->hooks_ = std::move(parent.hooks_);
+    for (const auto& recording : parent.recordings_) {
+      if (!recording->options().follow_forks) continue;
+      child->recordings_.push_back(
+          std::make_shared<Recording>(recording->id(), recording->options()));
+    }
+    this_thread = nullptr;
+    instance() = child;
+  }
+
+  std::vector<Attachment> detach(uint64_t id, DroppedStorages& dropped) {
+    const std::scoped_lock lock(mutex_);
+    std::vector<Attachment> attachments;
+    const auto found = std::ranges::find(recordings_, id, &Recording::id);
+    if (found == recordings_.end()) return attachments;
+    for (const auto& thread : threads_) {
+      if (auto attachment = thread->detach(**found)) attachments.push_back(std::move(*attachment));
+    }
+    recordings_.erase(found);
+    if (recordings_.empty()) {
+      for (const auto& thread : threads_) thread->forget_tensors(dropped);
+    }
+    return attachments;
+  }
+
+  pthread_key_t exit_key_;
+
+  // Taken first, to start or stop. torch's locks are taken under it, but never under `mutex_`.
+  std::mutex control_;
+  uint64_t last_id_ = 0;
+  std::unique_ptr<Hooks> hooks_;
+
+  // Also taken by a thread at its first call and at its exit.
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Recording>> recordings_;  // Changed under both locks.
+  std::vector<std::unique_ptr<ThreadRecorder>> threads_;
+  std::vector<ThreadRecorder*> idle_;  // Those whose thread has ended.
+};
+
+std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& event) {
+  if (const c10::FunctionSchema* schema = schema_of(event)) {
+    ThreadRecorder*& thread = this_thread;
+    if (thread == nullptr) [[unlikely]] {
+      thread = Observer::get().adopt_this_thread();
+    }
+    thread->begin(event, *schema);
+  }
+  return nullptr;
+}
+
+void on_end(const at::RecordFunction& event, at::ObserverContext* /*context*/) {
+  if (schema_of(event) == nullptr) return;
+  if (ThreadRecorder* thread = this_thread) thread->end(event);
+}
+
+}  // namespace
+
+uint64_t start_recording(RecordingOptions options) {
+  return Observer::get().start(std::move(options));
+}
+
+void stop_recording(uint64_t id) { Observer::get().stop(id); }
+
+}  // namespace torchtap

@@ -1,0 +1,17 @@
+// The process's one observer of the dispatcher. It is attached only while a recording is on.
+#pragma once
+
+#include <cstdint>
+
+#include "record/recording.h"
+
+namespace torchtap {
+
+// Records the calls of all threads from now on. Recordings may overlap. Call both functions without
+// the GIL.
+uint64_t start_recording(RecordingOptions options);
+
+// Does nothing if the recording is not on.
+void stop_recording(uint64_t id);
+
+}  // namespace torchtap

@@ -1,0 +1,97 @@
+#include "record/operator_table.h"
+
+#include <stdexcept>
+#include <utility>
+
+#include "trace/format.h"
+#include "trace/values.h"
+
+namespace torchtap {
+namespace {
+
+const c10::impl::OperatorEntry& find_entry(const c10::FunctionSchema& schema) {
+  const auto handle = c10::Dispatcher::singleton().findOp(schema.operator_name());
+  if (!handle) throw std::runtime_error("the dispatcher does not know " + schema.name());
+  return entry_of(*handle);
+}
+
+IntMeaning meaning_of(const c10::Argument& argument) {
+  const c10::Type* type = argument.real_type().get();
+  if (const auto* optional = type->castRaw<c10::OptionalType>()) {
+    type = optional->getElementType().get();
+  }
+  switch (type->kind()) {
+    case c10::TypeKind::ScalarTypeType:
+      return IntMeaning::kDtype;
+    case c10::TypeKind::LayoutType:
+      return IntMeaning::kLayout;
+    case c10::TypeKind::MemoryFormatType:
+      return IntMeaning::kMemoryFormat;
+    default:
+      return IntMeaning::kNumber;
+  }
+}
+
+uint64_t flags_of(const c10::Argument& argument) {
+  uint64_t flags = argument.kwarg_only() ? kParameterKeywordOnly : 0;
+  if (const auto& value = argument.default_value(); value && !value->isTensor()) {
+    flags |= kParameterHasDefault;
+  }
+  if (const c10::AliasInfo* alias = argument.alias_info()) {
+    flags |= alias->isWrite() ? kParameterMutated : kParameterAliased;
+  }
+  return flags;
+}
+
+// Runs under the dispatcher's lock.
+class DeregistrationListener final : public c10::OpRegistrationListener {
+  void onOperatorRegistered(const c10::OperatorHandle& /*op*/) override {}
+  void onOperatorDeregistered(const c10::OperatorHandle& /*op*/) override {
+    OperatorTable::invalidate_all();
+  }
+};
+
+}  // namespace
+
+OperatorInfo::OperatorInfo(const c10::FunctionSchema& schema)
+    : routes(find_entry(schema)), is_aten(schema.name().starts_with("aten::")) {
+  static std::atomic<Word> next_number;
+  ValueEncoder encoder;
+  WordBuffer& note = encoder.words();
+  note.push(next_number++);
+  put_text(note, schema.name());
+  put_text(note, schema.overload_name());
+  note.push(schema.arguments().size());
+  parameters.reserve(schema.arguments().size());
+  for (const c10::Argument& argument : schema.arguments()) {
+    const uint64_t flags = flags_of(argument);
+    parameters.push_back(meaning_of(argument));
+    mutates |= (flags & kParameterMutated) != 0;
+    is_view |= (flags & kParameterAliased) != 0;
+    put_text(note, argument.name());
+    note.push(flags);
+    if (const auto& value = argument.default_value(); value && (flags & kParameterHasDefault) != 0) {
+      encoder.put(*value, parameters.back());
+    }
+  }
+  for (const c10::Argument& result : schema.returns()) results.push_back(meaning_of(result));
+  definition.assign(note.words().begin(), note.words().end());
+}
+
+[[gnu::noinline]] OperatorInfo& OperatorTable::add(const c10::FunctionSchema& schema) {
+  if (const uint64_t now = epoch().load(std::memory_order_acquire); now != epoch_) {
+    for (auto& [address, info] : operators_) retired_.push_back(std::move(info));
+    operators_.clear();
+    epoch_ = now;
+  }
+  return *operators_.emplace(&schema, std::make_unique<OperatorInfo>(schema)).first->second;
+}
+
+c10::RegistrationHandleRAII watch_operators() {
+  auto handle = c10::Dispatcher::singleton().addRegistrationListener(
+      std::make_unique<DeregistrationListener>());
+  OperatorTable::invalidate_all();
+  return handle;
+}
+
+}  // namespace torchtap

@@ -1,0 +1,50 @@
+#include "record/route.h"
+
+namespace torchtap {
+
+[[gnu::noinline]] Routes::Known Routes::work_out(c10::DispatchKeySet keys) const {
+  using c10::DispatchKey;
+  Known known{keys, {}, {}, {}};
+  Route& route = known.route;
+  for (bool more = true; more;) {
+    // A factory has no backend until BackendSelect picks one. The CPU stands for them all.
+    if (keys.highestFunctionalityKey() == DispatchKey::Undefined) {
+      keys = c10::DispatchKeySet(DispatchKey::CPU);
+      more = false;
+    }
+    const DispatchKey key = keys.highestPriorityTypeId();
+    const DispatchKey functionality = keys.highestFunctionalityKey();
+    const ComputedKernel kernel = computed_kernel(*entry_, key);
+    if (kernel.valid && !kernel.fallthrough) {
+      known.last = Watch(entry_->lookup(keys));
+      if (known.first.empty()) known.first = known.last;
+    }
+    keys = keys.remove(functionality);
+
+    if (kernel.fallthrough) continue;
+    if (kernel.composite) {
+      route.reaches_kernel = false;
+      break;
+    }
+    if (functionality < DispatchKey::BackendSelect) {
+      // With no backend kernel, one registered for autograd is all there is: a composite.
+      if (!kernel.valid && route.autograd && !route.handler) route.reaches_kernel = false;
+      break;
+    }
+    if (c10::autograd_dispatch_keyset.has(functionality)) {
+      route.autograd = !kernel.fallback;
+    } else if (is_handler_key(key)) {
+      route.handler = true;
+    } else if (key == DispatchKey::Conjugate || key == DispatchKey::Negative) {
+      route.resolves_bits = true;
+    } else if (key == DispatchKey::ZeroTensor && kernel.fallback) {
+      route.fills_zeros = true;
+    } else if (!is_redispatching_key(key)) {
+      route.reaches_kernel = false;
+      break;
+    }
+  }
+  return known;
+}
+
+}  // namespace torchtap

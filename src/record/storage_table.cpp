@@ -1,0 +1,96 @@
+#include "record/storage_table.h"
+
+#include <array>
+#include <memory>
+
+namespace torchtap {
+namespace {
+
+constexpr size_t kStorageBuckets = size_t{1} << 16;
+constexpr size_t kYoungStorages = 32;
+
+// Neighbours on the heap are neighbours here, so a small program touches few pages.
+StorageEntry& bucket_of(const c10::StorageImpl* storage) {
+  static constinit std::array<StorageEntry, kStorageBuckets> buckets{};
+  return buckets[reinterpret_cast<uintptr_t>(storage) / 64 % kStorageBuckets];
+}
+
+StorageEntry& next_entry(StorageEntry& entry) {
+  StorageEntry* next = entry.next.load(std::memory_order_acquire);
+  if (next != nullptr) return *next;
+  auto added = std::make_unique<StorageEntry>();
+  return entry.next.compare_exchange_strong(next, added.get()) ? *added.release() : *next;
+}
+
+void remove_entry(StorageEntry& entry, DroppedStorages& dropped) {
+  dropped.add(entry.storage.load(std::memory_order_relaxed));
+  entry.id.store(0, std::memory_order_relaxed);
+  entry.base_id.store(0, std::memory_order_relaxed);
+  entry.base_geometry.store(0, std::memory_order_relaxed);
+  entry.base_impl.store(nullptr, std::memory_order_relaxed);
+  entry.storage.store(nullptr, std::memory_order_release);
+}
+
+bool remove_if_dead(StorageEntry& entry, DroppedStorages& dropped) {
+  if (c10::raw::weak_intrusive_ptr::use_count(entry.storage.load(std::memory_order_relaxed)) != 0) {
+    return false;
+  }
+  remove_entry(entry, dropped);
+  return true;
+}
+
+}  // namespace
+
+StorageEntry* find_storage(const c10::StorageImpl* storage) {
+  StorageEntry* entry = &bucket_of(storage);
+  while (entry != nullptr && entry->storage.load(std::memory_order_acquire) != storage) {
+    entry = entry->next.load(std::memory_order_acquire);
+  }
+  return entry;
+}
+
+void DroppedStorages::release() {
+  // One at a time: Python that runs meanwhile may call operators, which add more.
+  while (!storages_.empty()) {
+    c10::StorageImpl* storage = storages_.back();
+    storages_.pop_back();
+    c10::raw::weak_intrusive_ptr::decref(storage);
+  }
+}
+
+StorageEntry& StoragePins::add(c10::StorageImpl* storage, DroppedStorages& dropped) {
+  if (young_.size() >= kYoungStorages) sweep(dropped);
+  young_.reserve(kYoungStorages);
+  // Threads that add the same storage meet at the first free entry.
+  for (StorageEntry* entry = &bucket_of(storage);; entry = &next_entry(*entry)) {
+    c10::StorageImpl* held = entry->storage.load(std::memory_order_acquire);
+    if (held == nullptr && entry->storage.compare_exchange_strong(held, storage)) {
+      c10::raw::weak_intrusive_ptr::incref(storage);
+      young_.push_back(entry);
+      return *entry;
+    }
+    if (held == storage) return *entry;
+  }
+}
+
+[[gnu::noinline]] void StoragePins::sweep(DroppedStorages& dropped) {
+  for (; !young_.empty(); young_.pop_back()) {
+    if (!remove_if_dead(*young_.back(), dropped)) old_.push_back(young_.back());
+  }
+  if (old_.size() <= old_limit_) return;
+  for (size_t index = old_.size(); index-- > 0;) {
+    if (!remove_if_dead(*old_[index], dropped)) continue;
+    old_[index] = old_.back();
+    old_.pop_back();
+  }
+  old_limit_ = 2 * old_.size() + kYoungStorages;
+}
+
+void StoragePins::clear(DroppedStorages& dropped) {
+  for (auto* entries : {&young_, &old_}) {
+    for (; !entries->empty(); entries->pop_back()) remove_entry(*entries->back(), dropped);
+  }
+  old_limit_ = 0;
+}
+
+}  // namespace torchtap

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <ATen/record_function.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "record/operator_table.h"
+#include "record/recording.h"
+#include "record/tensor_ids.h"
+#include "record/value_encoder.h"
+
+namespace torchtap {
+
+// A lock that one thread takes for every call, and others only to start or stop a recording. Its
+// holder never waits for another lock of ours, or for the GIL.
+class OwnerLock {
+ public:
+  void lock() {
+    if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
+      wait();
+    }
+  }
+  void unlock() { held_.store(false, std::memory_order_release); }
+
+ private:
+  void wait();
+
+  std::atomic<bool> held_ = false;
+};
+
+// Follows the calls of one thread, and writes them to each recording that is on.
+class ThreadRecorder {
+ public:
+  // For the thread itself. Neither throws.
+  void begin(const at::RecordFunction& event, const c10::FunctionSchema& schema) {
+    if (skipped_depth_ > 0) {
+      ++skipped_depth_;
+    } else {
+      begin_call(event, schema);
+    }
+  }
+  void end(const at::RecordFunction& event) {
+    if (skipped_depth_ > 0) {
+      --skipped_depth_;
+    } else if (!frames_.empty()) {  // Empty in a child that was forked inside the call.
+      end_call(event);
+    }
+  }
+  void thread_ended();
+
+  // For any thread.
+  void attach(std::shared_ptr<Recording> recording);
+  std::optional<Attachment> detach(const Recording& recording);
+  void forget_tensors(DroppedStorages& dropped);
+
+ private:
+  // A call in progress.
+  struct Frame {
+    const c10::FunctionSchema* schema = nullptr;
+    const OperatorInfo* op = nullptr;  // Null if no recording was on when the call began.
+    Route route;
+    Role role = Role::kPassesOn;
+    bool reentered = false;
+    uint32_t zero_fills = 0;  // Calls that the ZeroTensor fallback has yet to make.
+    int exceptions = 0;       // In flight at the start, for a call that returns nothing.
+    size_t first_argument = 0;
+    uint64_t first_id = 0;
+  };
+
+  void begin_call(const at::RecordFunction& event, const c10::FunctionSchema& schema);
+  void end_call(const at::RecordFunction& event);
+  bool made_by_kernel(const at::RecordFunction& event, const c10::FunctionSchema& schema);
+  bool resolves_argument(const Frame& parent, const at::RecordFunction& event) const;
+  void write_begin(const at::RecordFunction& event, Frame& frame);
+  void write_end(const at::RecordFunction& event, const Frame& frame, uint64_t time_ns);
+  void fail_all(const std::exception& error);
+  void attachments_changed();
+
+  // The thread's alone.
+  size_t skipped_depth_ = 0;  // Calls in progress that are not followed: inner ones, mostly.
+  std::vector<Frame> frames_;
+  std::vector<KnownTensor> arguments_;  // Those of all frames.
+  OperatorTable operators_;
+  ValueEncoder encoder_;
+  std::vector<TensorRef> references_;
+
+  OwnerLock lock_;
+  std::vector<Attachment> attachments_;
+  TensorIds ids_;
+  // Written under the lock and read without.
+  std::atomic<bool> wants_inner_ = false;
+  std::atomic<void (*)()> flush_ = nullptr;
+};
+
+}  // namespace torchtap

@@ -1,0 +1,120 @@
+#include "record/value_encoder.h"
+
+#include <ATen/core/class_type.h>
+
+#include <array>
+#include <initializer_list>
+#include <string>
+
+#include "trace/format.h"
+#include "trace/values.h"
+
+namespace torchtap {
+namespace {
+
+// What follows a list that nearly fills a signature must fit too.
+constexpr size_t kSignatureRoom = kMaxSignatureWords / 4;
+constexpr std::string_view kTooLarge = "too large to record";
+
+constexpr Tag tag_of(IntMeaning meaning) {
+  return meaning == IntMeaning::kDtype    ? Tag::kDtype
+         : meaning == IntMeaning::kLayout ? Tag::kLayout
+                                          : Tag::kMemoryFormat;
+}
+
+void put_names(WordBuffer& out, std::initializer_list<std::string_view> names) {
+  out.push(value_head(Tag::kList, names.size()));
+  for (const std::string_view name : names) put_text(out, name);
+}
+
+}  // namespace
+
+void ValueEncoder::put(const c10::IValue& value, IntMeaning meaning, size_t depth) {
+  if (value.isTensor()) {
+    const at::Tensor& tensor = value.toTensor();
+    if (!tensor.defined()) return words_.push(value_head(Tag::kUndefined));
+    const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+    keys_ = keys_ | impl.key_set();
+    if (impl.is_wrapped_number() && put_wrapped_number(words_, impl)) return;
+    tensors_.push_back(put_tensor(words_, tensor));
+  } else if (value.isInt()) {
+    if (meaning == IntMeaning::kNumber) return put_int(words_, value.toInt());
+    words_.push(value_head(tag_of(meaning), value.toInt()));
+  } else if (value.isNone()) {
+    words_.push(value_head(Tag::kNone));
+  } else if (value.isDouble()) {
+    put_float(words_, value.toDouble());
+  } else if (value.isBool()) {
+    words_.push(value_head(Tag::kBool, value.toBool() ? 1 : 0));
+  } else if (value.isList()) {
+    put_items(true, value.toListRef(), depth);
+  } else {
+    put_rare(value, depth);
+  }
+}
+
+bool ValueEncoder::has_room(size_t words) const { return words_.size() + words <= kSignatureRoom; }
+
+void ValueEncoder::put_items(bool list, c10::ArrayRef<c10::IValue> items, size_t depth) {
+  if (depth >= kMaxValueDepth) return put_text(words_, kTooLarge, Tag::kOpaque);
+  const size_t head = words_.size();
+  words_.push(0);
+  size_t count = 0;
+  for (; count < items.size() && has_room(0); ++count) {
+    put(items[count], IntMeaning::kNumber, depth + 1);
+  }
+  if (count < items.size()) {
+    put_text(words_, kTooLarge, Tag::kOpaque);
+    ++count;
+  }
+  words_[head] = value_head(list ? Tag::kList : Tag::kTuple, count);
+}
+
+[[gnu::noinline]] void ValueEncoder::put_rare(const c10::IValue& value, size_t depth) {
+  if (value.isDevice()) {
+    const c10::Device device = value.toDevice();
+    const DeviceCode code{static_cast<uint8_t>(device.type()), device.index()};
+    words_.push(value_head(Tag::kDevice, code.pack()));
+  } else if (value.isString()) {
+    const std::string& text = value.toStringRef();
+    if (!has_room(words_for_text(text.size()))) return put_text(words_, kTooLarge, Tag::kOpaque);
+    put_text(words_, text);
+  } else if (value.isComplexDouble()) {
+    const c10::complex<double> number = value.toComplexDouble();
+    put_complex(words_, number.real(), number.imag());
+  } else if (value.isUnsigned()) {
+    put_scalar(words_, Tag::kUnsigned, value.toUInt());
+  } else if (value.isTuple()) {
+    put_items(false, value.toTupleRef().elements().asArrayRef(), depth);
+  } else if (value.isObject()) {
+    const auto& name = value.toObjectRef().type()->name();
+    put_text(words_, name ? std::string_view(name->name()) : "Object", Tag::kOpaque);
+  } else {
+    put_text(words_, value.tagKind(), Tag::kOpaque);
+  }
+}
+
+std::vector<Word> vocabulary(std::string_view torch_version) {
+  WordBuffer out;
+  put_text(out, torch_version);
+
+  constexpr auto kDtypes = static_cast<int>(c10::ScalarType::Undefined);
+  out.push(value_head(Tag::kList, kDtypes));
+  for (int dtype = 0; dtype < kDtypes; ++dtype) {
+    put_text(out, c10::getDtypeNames(static_cast<c10::ScalarType>(dtype)).first);
+  }
+
+  static_assert(static_cast<int>(c10::kJagged) == 7);
+  put_names(out, {"strided", "sparse_coo", "sparse_csr", "_mkldnn", "sparse_csc", "sparse_bsr",
+                  "sparse_bsc", "jagged"});
+  static_assert(static_cast<int>(c10::MemoryFormat::ChannelsLast3d) == 3);
+  put_names(out, {"contiguous_format", "preserve_format", "channels_last", "channels_last_3d"});
+
+  out.push(value_head(Tag::kList, c10::COMPILE_TIME_MAX_DEVICE_TYPES));
+  for (int type = 0; type < c10::COMPILE_TIME_MAX_DEVICE_TYPES; ++type) {
+    put_text(out, c10::DeviceTypeName(static_cast<c10::DeviceType>(type), /*lower_case=*/true));
+  }
+  return {out.words().begin(), out.words().end()};
+}
+
+}  // namespace torchtap

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <ATen/core/ivalue.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "record/tensor_facts.h"
+#include "trace/words.h"
+
+namespace torchtap {
+
+// The dispatcher boxes enums as integers. Only the schema tells them apart.
+enum class IntMeaning : uint8_t { kNumber, kDtype, kLayout, kMemoryFormat };
+
+// Spells IValues as the words of a signature, and collects their tensors. It is reused from call
+// to call, so it allocates only for a call that is larger than any before.
+class ValueEncoder {
+ public:
+  void clear() {
+    words_.clear();
+    tensors_.clear();
+    keys_ = {};
+  }
+
+  void put(const c10::IValue& value, IntMeaning meaning, size_t depth = 0);
+
+  WordBuffer& words() { return words_; }
+  std::span<const SeenTensor> tensors() const { return tensors_; }
+  c10::DispatchKeySet keys() const { return keys_; }
+
+ private:
+  void put_rare(const c10::IValue& value, size_t depth);
+  void put_items(bool list, c10::ArrayRef<c10::IValue> items, size_t depth);
+  bool has_room(size_t words) const;
+
+  WordBuffer words_;
+  std::vector<SeenTensor> tensors_;
+  c10::DispatchKeySet keys_;
+};
+
+// The end of a segment note: the version, then the names of torch's enums as Python spells them.
+std::vector<Word> vocabulary(std::string_view torch_version);
+
+}  // namespace torchtap

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace torchtap {
+
+// As Python's repr: "1.0", "1e-05", "inf", "(1+2j)".
+void append_float(std::string& out, double value);
+void append_complex(std::string& out, double real, double imaginary);
+
+// Three digits and a unit: "850ns", "12.3us", "1.20s".
+std::string format_duration(uint64_t duration_ns);
+
+}  // namespace torchtap

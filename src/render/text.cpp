@@ -1,0 +1,177 @@
+#include "render/text.h"
+
+#include <algorithm>
+#include <span>
+#include <string_view>
+
+#include "analysis/tensor_text.h"
+#include "render/arguments.h"
+#include "render/numbers.h"
+#include "trace/escape.h"
+#include "trace/value_reader.h"
+
+namespace torchtap {
+namespace {
+
+constexpr std::string_view kDim = "\x1b[2m";
+constexpr std::string_view kBold = "\x1b[1m";
+constexpr std::string_view kRed = "\x1b[31m";
+constexpr std::string_view kGreen = "\x1b[32m";
+constexpr std::string_view kCyan = "\x1b[36m";
+constexpr std::string_view kReset = "\x1b[0m";
+
+class Line {
+ public:
+  Line(std::string& out, const Entry& entry, const TextStyle& style)
+      : out_(out), entry_(entry), call_(*entry.call), style_(style) {}
+
+  void write() {
+    if (style_.columns) paint(kDim, [&] { write_columns(); });
+    if (style_.indent) out_.append(size_t{2} * call_.depth, ' ');
+    if (call_.finished() && call_.results->value_count > 0) write_results();
+    paint(call_.inner() ? kDim : kBold, [&] { append_escaped(out_, call_.op().dotted_name); });
+    write_arguments();
+    if (!call_.finished() || call_.raised()) {
+      paint(kRed, [&] { out_ += call_.finished() ? "  # raised" : "  # unfinished"; });
+    }
+    out_ += '\n';
+  }
+
+ private:
+  template <typename Write>
+  void paint(std::string_view colour, const Write& write) {
+    if (style_.colour) out_ += colour;
+    write();
+    if (style_.colour) out_ += kReset;
+  }
+
+  void write_column(const std::string& text, size_t width) {
+    out_.append(width - std::min(width, text.size()), ' ').append(text).append("  ");
+  }
+
+  void write_columns() {
+    write_column(std::to_string(entry_.index), 6);
+    if (style_.pid) write_column("pid " + std::to_string(call_.header().process.pid), 11);
+    if (style_.thread) write_column("thread " + std::to_string(call_.thread.number), 9);
+    write_column(format_duration(call_.duration_ns), 6);
+  }
+
+  void write_results() {
+    numbers_ = entry_.outputs;
+    with_types_ = true;
+    ValueReader reader(call_.results->values);
+    const size_t count = call_.results->value_count;
+    if (count == 1) {
+      write_value(reader);
+    } else {
+      write_items(reader, count, Tag::kTuple);
+    }
+    out_ += " = ";
+  }
+
+  void write_arguments() {
+    numbers_ = entry_.inputs;
+    with_types_ = false;
+    std::string_view separator;
+    out_ += '(';
+    for (const auto& [keyword, value] : shown_arguments(*call_.arguments)) {
+      out_ += separator;
+      separator = ", ";
+      if (!keyword.empty()) {
+        append_escaped(out_, keyword);
+        out_ += '=';
+      }
+      ValueReader reader(value);
+      write_value(reader);
+    }
+    out_ += ')';
+  }
+
+  void write_items(ValueReader& reader, uint64_t count, Tag tag) {
+    out_ += tag == Tag::kList ? '[' : '(';
+    for (uint64_t item = 0; item < count; ++item) {
+      if (item > 0) out_ += ", ";
+      write_value(reader);
+    }
+    out_ += tag == Tag::kList ? "]" : count == 1 ? ",)" : ")";
+  }
+
+  void write_tensor(const Value& tensor) {
+    paint(kCyan, [&] {
+      out_ += '$';
+      append_integer(out_, numbers_.front());
+    });
+    numbers_ = numbers_.subspan(1);
+    if (!with_types_) return;
+    out_ += ": ";
+    paint(kGreen, [&] { append_tensor_type(out_, tensor, call_.header()); });
+  }
+
+  void write_enum(const Names& names, uint64_t code) {
+    out_ += "torch.";
+    append_escaped(out_, names[code]);
+  }
+
+  void write_device(DeviceCode device) {
+    out_.append("device(type=").append(in_quotes(call_.header().device_types[device.type]));
+    if (device.index >= 0) out_.append(", index=").append(std::to_string(device.index));
+    out_ += ')';
+  }
+
+  void write_value(ValueReader& reader) {
+    const Value value = reader.value();
+    switch (value.tag) {
+      case Tag::kNone:
+      case Tag::kUndefined:
+        out_ += "None";
+        return;
+      case Tag::kBool:
+        out_ += value.operand != 0 ? "True" : "False";
+        return;
+      case Tag::kInt:
+        return append_integer(out_, value.integer());
+      case Tag::kUnsigned:
+        return append_integer(out_, value.body[0]);
+      case Tag::kFloat:
+        return append_float(out_, value.real());
+      case Tag::kComplex:
+        return append_complex(out_, value.real(), value.imaginary());
+      case Tag::kString:
+        out_ += in_quotes(value.text());
+        return;
+      case Tag::kOpaque:
+        out_ += '<';
+        append_escaped(out_, value.text());
+        out_ += '>';
+        return;
+      case Tag::kList:
+      case Tag::kTuple:
+        return write_items(reader, value.operand, value.tag);
+      case Tag::kDtype:
+        return write_enum(call_.header().dtypes, value.operand);
+      case Tag::kLayout:
+        return write_enum(call_.header().layouts, value.operand);
+      case Tag::kMemoryFormat:
+        return write_enum(call_.header().memory_formats, value.operand);
+      case Tag::kDevice:
+        return write_device(DeviceCode::unpack(value.operand));
+      case Tag::kTensor:
+        return write_tensor(value);
+    }
+  }
+
+  std::string& out_;
+  const Entry& entry_;
+  const Call& call_;
+  const TextStyle& style_;
+  std::span<const uint64_t> numbers_;  // Of the tensors still to come.
+  bool with_types_ = false;
+};
+
+}  // namespace
+
+void append_text(std::string& out, const Entry& entry, const TextStyle& style) {
+  Line(out, entry, style).write();
+}
+
+}  // namespace torchtap

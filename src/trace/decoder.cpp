@@ -1,0 +1,185 @@
+#include "trace/decoder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "trace/error.h"
+#include "trace/value_reader.h"
+
+namespace torchtap {
+namespace {
+
+RecordKind kind_of(uint64_t head) {
+  return static_cast<RecordKind>(head & ((1U << kRecordKindBits) - 1));
+}
+
+std::vector<Word> read_words(ByteReader& records) {
+  const uint64_t count = records.varint();
+  if (count > records.remaining() || count > kMaxSignatureWords) {
+    throw Damage("a note is longer than its block");
+  }
+  std::vector<Word> words(count);
+  for (Word& word : words) word = unzigzag(records.varint());
+  return words;
+}
+
+// Copying a shared pointer is atomic, and the segment seldom changes.
+void share(std::shared_ptr<const Segment>& owner, const std::shared_ptr<Segment>& segment) {
+  if (owner != segment) owner = segment;
+}
+
+}  // namespace
+
+SegmentHeader Decoder::read_header(ByteReader records) {
+  const uint64_t head = records.varint();
+  if (kind_of(head) != RecordKind::kNote ||
+      head >> kRecordKindBits != static_cast<uint64_t>(NoteType::kSegment)) {
+    throw Damage("it does not start with a segment note");
+  }
+  return SegmentHeader::parse(read_words(records));
+}
+
+const Call* Decoder::next(ByteReader& records) {
+  while (records.remaining() > 0) {
+    const uint64_t head = records.varint();
+    const uint64_t operand = head >> kRecordKindBits;
+    switch (kind_of(head)) {
+      case RecordKind::kBegin:
+        begin_call(operand, records);
+        break;
+      case RecordKind::kEnd:
+        if (const Call* call = end_call(operand, records)) return call;
+        break;
+      case RecordKind::kNote:
+        read_note(operand, records);
+        break;
+      case RecordKind::kContext:
+        break;
+    }
+  }
+  return nullptr;
+}
+
+const Call* Decoder::next_unfinished() {
+  while (depth_ > 0) {
+    Call& call = stack_[depth_ - 1];
+    call.results = nullptr;
+    call.outputs.clear();
+    if (pop() != nullptr) return &call;
+  }
+  return nullptr;
+}
+
+void Decoder::reset() {
+  segment_.reset();
+  closed_.reset();
+  depth_ = 0;
+}
+
+Segment& Decoder::segment() const {
+  if (!segment_) throw Damage("a record stands outside a segment");
+  return *segment_;
+}
+
+Call& Decoder::push() {
+  if (depth_ == stack_.size()) {
+    if (depth_ == kMaxCallDepth) throw Damage("calls nest too deeply");
+    stack_.emplace_back();
+  }
+  Call& call = stack_[depth_];
+  call.depth = static_cast<uint32_t>(depth_++);
+  call.children_ns = call.nested_ops_ns = 0;
+  return call;
+}
+
+const Call* Decoder::pop() {
+  Call& call = stack_[--depth_];
+  if (call.arguments == nullptr) return nullptr;
+  call.duration_ns = time_ns_ - call.start_ns;
+  call.parent.reset();
+  if (depth_ > 0) {
+    Call& parent = stack_[depth_ - 1];
+    if (parent.arguments != nullptr) call.parent = parent.id;
+    parent.children_ns += call.duration_ns;
+    parent.nested_ops_ns += call.at(Level::kOp) ? call.duration_ns : call.nested_ops_ns;
+  }
+  return &call;
+}
+
+void Decoder::begin_call(uint64_t signature, ByteReader& records) {
+  const Arguments& arguments = segment().arguments(signature);
+  Call& call = push();
+  read_event(arguments.tensor_count, records, call.inputs);
+  call.arguments = &arguments;
+  call.id = (*next_id_)++;
+  call.thread = thread_;
+  call.start_ns = time_ns_;
+  share(call.first_segment, segment_);
+}
+
+const Call* Decoder::end_call(uint64_t signature, ByteReader& records) {
+  const Results& results = segment().results(signature);
+  if (depth_ == 0) throw Damage("a call ends that never began");
+  Call& call = stack_[depth_ - 1];
+  read_event(results.tensor_count, records, call.outputs);
+  call.results = &results;
+  share(call.last_segment, segment_);
+  return pop();
+}
+
+void Decoder::read_event(size_t tensor_count, ByteReader& records,
+                         std::vector<TensorRef>& tensors) {
+  time_ns_ += records.varint();
+  tensors.clear();
+  for (size_t index = 0; index < tensor_count; ++index) {
+    const uint64_t head = records.varint();
+    const uint64_t number = head >> kRefFlagBits;
+    const uint64_t id = (head & kRefAbsolute) != 0 ? number : newest_id_ + unzigzag(number);
+    TensorRef tensor{id, id, 0};
+    if ((head & kRefHasStorageFields) != 0) {
+      tensor.storage = id - unzigzag(records.varint());
+      tensor.offset = static_cast<int64_t>(unzigzag(records.varint()));
+    }
+    newest_id_ = std::max(newest_id_, id);
+    tensors.push_back(tensor);
+  }
+}
+
+// Later versions may add words to the end of segment, close, thread and operator notes.
+void Decoder::read_note(uint64_t type, ByteReader& records) {
+  std::vector<Word> words = read_words(records);
+  if (type >= kFirstOptionalNote) return;
+  ValueReader reader(words);
+  switch (static_cast<NoteType>(type)) {
+    case NoteType::kSegment:
+      return open_segment(SegmentHeader::parse(words));
+    case NoteType::kClose:
+      closed_ = CloseNote{reader.word(), reader.word(), reader.word()};
+      return segment_.reset();
+    case NoteType::kThread:
+      thread_ = {reader.word(), static_cast<int64_t>(reader.word())};
+      return;
+    case NoteType::kOperator:
+      return segment().define_operator(std::move(words));
+    case NoteType::kArguments:
+      return segment().define_arguments(std::move(words));
+    case NoteType::kResults:
+      return segment().define_results(std::move(words));
+  }
+  throw Damage("a note has an unknown type");
+}
+
+void Decoder::open_segment(SegmentHeader header) {
+  if (segment_) throw Damage("a segment starts inside another");
+  if (!closed_) {
+    while (depth_ < header.open_calls) push().arguments = nullptr;
+  }
+  if (depth_ != header.open_calls) throw Damage("it does not continue the segment before it");
+  time_ns_ = header.time_ns + (static_cast<uint64_t>(header.process.start_unix_ns) -
+                               static_cast<uint64_t>(start_unix_ns_));
+  newest_id_ = 0;
+  closed_.reset();
+  segment_ = std::make_shared<Segment>(std::move(header));
+}
+
+}  // namespace torchtap

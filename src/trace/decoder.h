@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "trace/call.h"
+#include "trace/segment.h"
+#include "trace/varint.h"
+
+namespace torchtap {
+
+struct CloseNote {
+  uint64_t reason = 0;  // A CloseReason, or one that a later version adds.
+  uint64_t streams = 0;
+  uint64_t lost_calls = 0;
+
+  bool is(CloseReason expected) const { return reason == static_cast<uint64_t>(expected); }
+};
+
+// Turns the records of one stream into calls. Records that make no sense throw Damage.
+class Decoder {
+ public:
+  // Ids are drawn from `next_id`, which the streams of a trace share. Times are given from
+  // `start_unix_ns`.
+  Decoder(uint64_t& next_id, int64_t start_unix_ns)
+      : next_id_(&next_id), start_unix_ns_(start_unix_ns) {}
+
+  // Reads on until a call ends and returns it, or returns null when `records` is used up. The call
+  // is valid until this decoder is next used.
+  const Call* next(ByteReader& records);
+
+  // Gives up the innermost call that has not ended, if any.
+  const Call* next_unfinished();
+
+  // Forgets the current segment and the open calls, after records were lost.
+  void reset();
+
+  // The close note of the latest segment, once it has been read.
+  const std::optional<CloseNote>& closed() const { return closed_; }
+
+  // Reads the segment note that `records` starts with.
+  static SegmentHeader read_header(ByteReader records);
+
+ private:
+  void begin_call(uint64_t signature, ByteReader& records);
+  const Call* end_call(uint64_t signature, ByteReader& records);
+  const Call* pop();
+  void read_note(uint64_t type, ByteReader& records);
+  void open_segment(SegmentHeader header);
+  void read_event(size_t tensor_count, ByteReader& records, std::vector<TensorRef>& tensors);
+  Segment& segment() const;
+  Call& push();
+
+  uint64_t* next_id_;
+  int64_t start_unix_ns_;
+  std::shared_ptr<Segment> segment_;
+  std::optional<CloseNote> closed_;
+  ThreadInfo thread_;
+  uint64_t time_ns_ = 0;
+  uint64_t newest_id_ = 0;
+  // The first `depth_` are open. One without arguments began in a segment that is lost.
+  std::vector<Call> stack_;
+  size_t depth_ = 0;
+};
+
+}  // namespace torchtap

@@ -1,0 +1,20 @@
+// Text from a trace or a user is untrusted: it may hold control characters or not be UTF-8.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace torchtap {
+
+// Appends `text` with whatever a terminal would act on escaped as Python's repr does. A `quote`
+// other than 0 is escaped too, and with it the backslash.
+void append_escaped(std::string& out, std::string_view text, char quote = 0);
+
+// `text` in quotes, as Python's repr gives it.
+std::string in_quotes(std::string_view text);
+
+// Appends `text` as a JSON string. Bytes that are not UTF-8 become U+FFFD.
+void append_json_string(std::string& out, std::string_view text);
+
+}  // namespace torchtap

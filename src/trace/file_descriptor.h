@@ -1,0 +1,49 @@
+#pragma once
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <system_error>
+
+namespace torchtap {
+
+// An open file. Failures throw std::system_error.
+class FileDescriptor {
+ public:
+  // Opening never blocks, whatever kind of file stands at `path`.
+  FileDescriptor(const std::string& path, int flags)
+      : fd_(::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666)) {
+    if (fd_ < 0) fail(errno);
+  }
+  FileDescriptor(const FileDescriptor&) = delete;
+  FileDescriptor& operator=(const FileDescriptor&) = delete;
+  ~FileDescriptor() { ::close(fd_); }
+
+  int get() const { return fd_; }
+
+  // Fills `buffer` from `offset` on, and returns how much there was.
+  size_t read_at(size_t offset, std::span<uint8_t> buffer) const {
+    size_t filled = 0;
+    while (filled < buffer.size()) {
+      const ssize_t count = ::pread(fd_, buffer.data() + filled, buffer.size() - filled,
+                                    static_cast<off_t>(offset + filled));
+      if (count == 0) break;
+      if (count < 0 && errno != EINTR) fail(errno);
+      if (count > 0) filled += static_cast<size_t>(count);
+    }
+    return filled;
+  }
+
+  [[noreturn]] static void fail(int code) {
+    throw std::system_error(code, std::generic_category());
+  }
+
+ private:
+  int fd_;
+};
+
+}  // namespace torchtap

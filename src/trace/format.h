@@ -1,0 +1,101 @@
+// The constants of the trace format. docs/format.md is the specification.
+//
+//   NAME.ttap/
+//     manifest                     "torchtap trace 1\n"
+//     PID-TOKEN.STREAM.SEQ.seg     one self-contained segment of one stream of calls
+//
+//   segment   | "TTAPSEG\n" | u64 version | block | block | ...
+//   block     | u64 commit: length:31, sealed:1, crc32c:32 | records | zeros to 8 bytes |
+//   record    | varint head: operand << 2 | kind | body |
+//     begin     operand: signature    body: time delta, one reference per tensor argument
+//     end       operand: signature    body: time delta, one reference per tensor result
+//     note      operand: note type    body: word count, words
+//     context   operand: context      no body
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace torchtap {
+
+static_assert(std::endian::native == std::endian::little, "traces are little-endian");
+
+inline constexpr uint64_t kFormatVersion = 1;
+inline constexpr std::string_view kManifestName = "manifest";
+inline constexpr std::string_view kManifestPrefix = "torchtap trace ";
+inline constexpr std::string_view kSegmentSuffix = ".seg";
+inline constexpr std::string_view kSegmentMagic = "TTAPSEG\n";
+inline constexpr size_t kSegmentHeaderBytes = 16;
+
+// Limits that a writer keeps and a reader enforces.
+inline constexpr size_t kMaxBlockBytes = size_t{1} << 27;
+inline constexpr size_t kMaxSignatureWords = size_t{1} << 22;
+inline constexpr size_t kMaxSegmentWords = size_t{1} << 23;
+inline constexpr size_t kMaxSegmentDefinitions = size_t{1} << 17;
+inline constexpr size_t kMaxValueDepth = 32;
+inline constexpr size_t kMaxCallDepth = size_t{1} << 16;
+
+// The word in front of a block. The writer replaces it with one atomic store after each record, so
+// whatever it covers is whole and checksummed even if the process is killed.
+struct Commit {
+  uint32_t length : 31;
+  uint32_t sealed : 1;  // Clear in the block that is being written, which is the last.
+  uint32_t crc;
+};
+static_assert(sizeof(Commit) == sizeof(uint64_t));
+
+constexpr size_t align_block(size_t offset) { return (offset + 7) & ~size_t{7}; }
+
+enum class RecordKind : uint8_t { kBegin, kEnd, kNote, kContext };
+inline constexpr unsigned kRecordKindBits = 2;
+
+enum class NoteType : uint8_t { kSegment, kClose, kThread, kOperator, kArguments, kResults };
+// A reader skips notes from this type on if it does not know them.
+inline constexpr uint64_t kFirstOptionalNote = 16;
+
+enum class CloseReason : uint8_t { kContinues, kStopped, kFault };
+
+// What is known of a call when it begins.
+enum class Role : uint8_t {
+  kKernel,    // On its way to a kernel.
+  kPassesOn,  // Taken by a composite, autocast, a transform, a mode or a subclass.
+  kInner,     // Made by a kernel.
+};
+
+// The first word of a results signature.
+inline constexpr uint64_t kResultRaised = 1;
+inline constexpr uint64_t kResultIsOp = 2;
+
+// The flags of a parameter in an operator note.
+inline constexpr uint64_t kParameterKeywordOnly = 1;
+inline constexpr uint64_t kParameterHasDefault = 2;
+inline constexpr uint64_t kParameterMutated = 4;
+inline constexpr uint64_t kParameterAliased = 8;
+
+// The low bits of a tensor reference.
+inline constexpr uint64_t kRefHasStorageFields = 1;
+inline constexpr uint64_t kRefAbsolute = 2;
+inline constexpr unsigned kRefFlagBits = 2;
+
+// Which tensor a call saw. Tensors and storages draw their ids from one counter per process.
+struct TensorRef {
+  uint64_t id;
+  uint64_t storage;
+  int64_t offset;
+};
+
+struct ThreadInfo {
+  uint64_t number = 0;  // 0 for the main thread, then in order of first recorded call.
+  int64_t tid = 0;
+};
+
+struct ProcessInfo {
+  uint64_t token = 0;  // Random: process ids repeat, over time and across hosts.
+  int64_t pid = 0;
+  int64_t rank = -1;
+  int64_t start_unix_ns = 0;  // The times of calls count from here.
+};
+
+}  // namespace torchtap

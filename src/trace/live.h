@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace torchtap {
+
+// Takes the records of a recording as they are made, in place of files. The adapter and the core
+// are compiled apart, perhaps by different compilers, so this is plain C.
+struct LiveConsumer {
+  void* context;
+  // Called with the recorder's lock for `stream` held: must not wait for the GIL or run Python.
+  void (*feed)(void* context, uint64_t stream, const uint8_t* records, size_t size) noexcept;
+  // Called after a call ends, with no lock held, and possibly after the recording has stopped.
+  void (*flush)();
+};
+
+}  // namespace torchtap

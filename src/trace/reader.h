@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "trace/call.h"
+#include "trace/stream_reader.h"
+
+namespace torchtap {
+
+struct ProcessSummary {
+  ProcessInfo info;
+  std::string torch_version;
+  uint64_t streams = 0;
+};
+
+// Streams all calls of a trace, of all threads and processes, in the order in which they ended.
+class Reader {
+ public:
+  // Throws TraceError if `path` is no trace, or one of a newer format.
+  explicit Reader(const std::string& path);
+  Reader(const Reader&) = delete;
+  Reader& operator=(const Reader&) = delete;
+
+  // Null at the end. The call is valid until the next one is asked for.
+  const Call* next();
+
+  const std::vector<ProcessSummary>& processes() const { return processes_; }
+  size_t stream_count() const { return streams_.size(); }
+
+  // What was found missing or damaged so far. Empty at the end means that the trace is whole.
+  std::vector<std::string> warnings() const { return warnings_.messages(); }
+
+ private:
+  struct Cursor {
+    std::unique_ptr<StreamReader> reader;
+    const StreamFiles* stream = nullptr;
+    const Call* call = nullptr;
+    uint64_t end_ns = 0;
+  };
+
+  void scan(const std::string& path);
+  uint64_t begin_ns(const StreamFiles& stream) const;
+  bool advance(Cursor& cursor);
+  void wait(Cursor cursor);
+
+  Warnings warnings_;
+  std::vector<ProcessSummary> processes_;
+  std::vector<StreamFiles> streams_;  // In the order in which they begin.
+  int64_t start_unix_ns_ = 0;
+  uint64_t next_id_ = 0;
+
+  // A stream holds memory only from its first call to its last.
+  size_t next_stream_ = 0;
+  std::vector<Cursor> waiting_;  // A heap, with the earliest call on top.
+  Cursor current_;
+};
+
+}  // namespace torchtap

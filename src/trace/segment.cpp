@@ -1,0 +1,118 @@
+#include "trace/segment.h"
+
+#include <atomic>
+#include <utility>
+
+#include "trace/error.h"
+#include "trace/value_reader.h"
+
+namespace torchtap {
+namespace {
+
+constexpr uint64_t kMaxNames = 256;
+
+Names read_names(ValueReader& reader) {
+  const Value list = reader.value();
+  if (list.tag != Tag::kList || list.operand > kMaxNames) throw Damage("bad list of names");
+  Names names;
+  for (uint64_t index = 0; index < list.operand; ++index) names.push_back(reader.text());
+  return names;
+}
+
+void read_signature(ValueReader& reader, Signature& signature) {
+  static std::atomic<uint64_t> last_serial;
+  signature.serial = ++last_serial;
+  signature.values = reader.rest();
+  for (; !reader.done(); ++signature.value_count) reader.skip(signature.tensor_count);
+}
+
+}  // namespace
+
+std::string dotted(std::string_view name) {
+  std::string result(name);
+  if (const size_t colons = name.find("::"); colons != std::string_view::npos) {
+    result.replace(colons, 2, 1, '.');
+  }
+  return result;
+}
+
+SegmentHeader SegmentHeader::parse(Words words) {
+  ValueReader reader(words);
+  SegmentHeader header;
+  header.process.token = reader.word();
+  header.process.pid = static_cast<int64_t>(reader.word());
+  header.process.rank = static_cast<int64_t>(reader.word());
+  header.process.start_unix_ns = static_cast<int64_t>(reader.word());
+  header.stream = reader.word();
+  header.sequence = reader.word();
+  header.open_calls = reader.word();
+  header.time_ns = reader.word();
+  header.torch_version = reader.text();
+  header.dtypes = read_names(reader);
+  header.layouts = read_names(reader);
+  header.memory_formats = read_names(reader);
+  header.device_types = read_names(reader);
+  if (header.open_calls > kMaxCallDepth) throw Damage("calls nest too deeply");
+  return header;
+}
+
+void Segment::throw_undefined() { throw Damage("a call uses a signature that is not defined"); }
+
+Words Segment::keep(std::vector<Word> note) {
+  word_count_ += note.size();
+  if (word_count_ > kMaxSegmentWords || notes_.size() == kMaxSegmentDefinitions) {
+    throw Damage("it defines more than a segment may");
+  }
+  return notes_.emplace_back(std::move(note));
+}
+
+void Segment::define_operator(std::vector<Word> note) {
+  ValueReader reader(keep(std::move(note)));
+  const uint64_t number = reader.word();
+  Operator op;
+  op.name = reader.text();
+  op.overload = reader.text();
+  if (op.overload.empty()) op.overload = "default";
+  op.dotted_name = dotted(op.name).append(".").append(op.overload);
+
+  for (uint64_t count = reader.word(); count > 0; --count) {
+    Parameter& parameter = op.parameters.emplace_back();
+    parameter.name = reader.text();
+    parameter.flags = reader.word();
+    if ((parameter.flags & kParameterHasDefault) != 0) {
+      size_t tensors = 0;
+      parameter.default_value = reader.skip(tensors);
+      if (tensors != 0) throw Damage("a default value is a tensor");
+    }
+  }
+  if (!operators_.emplace(number, std::move(op)).second) {
+    throw Damage("an operator is defined twice");
+  }
+}
+
+void Segment::define_arguments(std::vector<Word> note) {
+  ValueReader reader(keep(std::move(note)));
+  const auto op = operators_.find(reader.word());
+  if (op == operators_.end()) throw Damage("a signature uses an operator that is not defined");
+  const Word role = reader.word();
+  if (role > static_cast<Word>(Role::kInner)) throw Damage("a call has an unknown role");
+
+  Arguments arguments;
+  arguments.op = &op->second;
+  arguments.role = static_cast<Role>(role);
+  read_signature(reader, arguments);
+  if (arguments.value_count != arguments.op->parameters.size()) {
+    throw Damage("a signature does not fit its operator");
+  }
+  arguments_.push_back(arguments);
+}
+
+void Segment::define_results(std::vector<Word> note) {
+  ValueReader reader(keep(std::move(note)));
+  Results results;
+  results.flags = reader.word();
+  read_signature(reader, results);
+  results_.push_back(results);
+}
+
+}  // namespace torchtap

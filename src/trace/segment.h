@@ -1,0 +1,108 @@
+// What the notes of a segment define: its header, operators and signatures.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "trace/format.h"
+#include "trace/values.h"
+#include "trace/words.h"
+
+namespace torchtap {
+
+// The names of one of torch's enums.
+class Names {
+ public:
+  void push_back(std::string_view name) { names_.emplace_back(name); }
+  std::string_view operator[](uint64_t code) const {
+    return code < names_.size() ? std::string_view(names_[code]) : "unknown";
+  }
+
+ private:
+  std::vector<std::string> names_;
+};
+
+struct SegmentHeader {
+  ProcessInfo process;
+  uint64_t stream = 0;
+  uint64_t sequence = 0;
+  uint64_t open_calls = 0;  // Calls that began in earlier segments and have not ended.
+  uint64_t time_ns = 0;
+  std::string torch_version;
+  Names dtypes;
+  Names layouts;
+  Names memory_formats;
+  Names device_types;
+
+  static SegmentHeader parse(Words words);
+};
+
+struct Parameter {
+  std::string_view name;
+  uint64_t flags = 0;
+  Words default_value;  // Empty if it has none.
+};
+
+// "aten::add" as Python spells it: "aten.add".
+std::string dotted(std::string_view name);
+
+struct Operator {
+  std::string_view name;      // "aten::add"
+  std::string_view overload;  // "Tensor", or "default"
+  std::string dotted_name;    // "aten.add.Tensor"
+  std::vector<Parameter> parameters;
+};
+
+struct Signature {
+  Words values;  // Checked: reading them cannot fail.
+  size_t value_count = 0;
+  size_t tensor_count = 0;
+  uint64_t serial = 0;  // Unique in this process and never 0: a key for caches.
+};
+
+struct Arguments : Signature {
+  const Operator* op = nullptr;
+  Role role = Role::kKernel;
+};
+
+struct Results : Signature {
+  uint64_t flags = 0;
+};
+
+// Owns the definitions of a segment, whose addresses are stable. Bad ones throw Damage.
+class Segment {
+ public:
+  explicit Segment(SegmentHeader header) : header_(std::move(header)) {}
+
+  const SegmentHeader& header() const { return header_; }
+
+  void define_operator(std::vector<Word> note);
+  void define_arguments(std::vector<Word> note);
+  void define_results(std::vector<Word> note);
+
+  const Arguments& arguments(uint64_t number) const { return defined(arguments_, number); }
+  const Results& results(uint64_t number) const { return defined(results_, number); }
+
+ private:
+  template <typename T>
+  static const T& defined(const std::deque<T>& signatures, uint64_t number) {
+    if (number >= signatures.size()) throw_undefined();
+    return signatures[number];
+  }
+  [[noreturn]] static void throw_undefined();
+  Words keep(std::vector<Word> note);
+
+  SegmentHeader header_;
+  std::vector<std::vector<Word>> notes_;
+  size_t word_count_ = 0;
+  std::unordered_map<uint64_t, Operator> operators_;
+  std::deque<Arguments> arguments_;
+  std::deque<Results> results_;
+};
+
+}  // namespace torchtap

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace torchtap {
+
+// Where the records of one stream go. One thread uses it at a time.
+class Sink {
+ public:
+  // This much can be reserved without failing after any other record: room for a close note.
+  static constexpr size_t kGuaranteedBytes = 64;
+
+  Sink() = default;
+  Sink(const Sink&) = delete;
+  Sink& operator=(const Sink&) = delete;
+  virtual ~Sink() = default;
+
+  // Ends the current segment, if there is one, and starts segment number `sequence`.
+  virtual void open_segment(uint64_t sequence) = 0;
+
+  // Room for one record of at most `bytes`. Throws if there is none to be had.
+  virtual uint8_t* reserve(size_t bytes) = 0;
+
+  // The room of kGuaranteedBytes.
+  virtual uint8_t* reserve_last() = 0;
+
+  // Publishes the record that was written from the reserved address up to `end`.
+  virtual void commit(const uint8_t* end) = 0;
+};
+
+}  // namespace torchtap

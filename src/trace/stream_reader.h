@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trace/block_reader.h"
+#include "trace/call.h"
+#include "trace/decoder.h"
+
+namespace torchtap {
+
+// The segment files of one stream.
+struct StreamFiles {
+  struct File {
+    uint64_t sequence;
+    std::string path;
+  };
+
+  ProcessInfo process;
+  uint64_t time_ns = 0;     // When the first of them begins, on the process's clock.
+  std::vector<File> files;  // In order of sequence.
+};
+
+// What keeps a trace from being whole, each told once.
+class Warnings {
+ public:
+  void add(std::string message);
+  void add_damage(const std::string& path, size_t offset, const Damage& damage);
+  std::vector<std::string> messages() const;
+
+ private:
+  std::vector<std::string> messages_;
+  size_t left_out_ = 0;
+};
+
+// Reads one stream across its segments, going on at the next one after damage.
+class StreamReader {
+ public:
+  StreamReader(const StreamFiles& stream, Decoder decoder, Warnings& warnings);
+
+  // The next call to end, then those that never did, then null. Valid until the next call.
+  const Call* next();
+
+  // The close note that ended the stream, once it has been read.
+  const std::optional<CloseNote>& closed() const { return decoder_.closed(); }
+
+ private:
+  bool next_block();
+  bool open_next_file();
+  void finish_file();
+  void skip_rest_of_file(const Damage& damage);
+  std::string process_name() const;
+
+  const StreamFiles& stream_;
+  Decoder decoder_;
+  Warnings& warnings_;
+  size_t next_file_ = 0;
+  std::optional<BlockReader> blocks_;
+  ByteReader records_;
+};
+
+}  // namespace torchtap

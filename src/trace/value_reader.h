@@ -1,0 +1,59 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "trace/values.h"
+#include "trace/words.h"
+
+namespace torchtap {
+
+// One value, pointing into the words that it was read from. The items of a list follow it.
+struct Value {
+  Tag tag = Tag::kNone;
+  uint64_t operand = 0;
+  Words body;
+
+  bool is_sequence() const { return tag == Tag::kList || tag == Tag::kTuple; }
+  int64_t integer() const { return static_cast<int64_t>(body[0]); }
+  double real() const { return std::bit_cast<double>(body[0]); }
+  double imaginary() const { return std::bit_cast<double>(body[1]); }
+  std::string_view text() const { return {reinterpret_cast<const char*>(body.data()), operand}; }
+
+  TensorType tensor() const { return TensorType::unpack(operand); }
+  Words sizes() const { return body.first(tensor().rank); }
+  Words strides() const { return body.subspan(tensor().rank); }
+};
+
+// Reads untrusted words. Every method throws Damage rather than pass their end.
+class ValueReader {
+ public:
+  explicit ValueReader(Words words) : rest_(words) {}
+
+  bool done() const { return rest_.empty(); }
+  Words rest() const { return rest_; }
+
+  Word word() { return take(1)[0]; }
+  Value value();
+  std::string_view text();
+
+  // Passes one value with its items, adds its tensors to `tensors`, and returns its words.
+  Words skip(size_t& tensors, size_t depth = 0);
+
+ private:
+  Words take(uint64_t count);
+
+  Words rest_;
+};
+
+// Visits the tensors among `values`, in lists too, in the order of a call's tensor references.
+template <typename Visit>
+void for_each_tensor(Words values, const Visit& visit) {
+  for (ValueReader reader(values); !reader.done();) {
+    if (const Value value = reader.value(); value.tag == Tag::kTensor) visit(value);
+  }
+}
+
+}  // namespace torchtap
