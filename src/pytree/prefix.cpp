@@ -19,7 +19,9 @@ void check_arity(const Node& node, Py_ssize_t arity) {
 // The values of `dict` in the order of the node's keys.
 Ref match_keys(const Node& node, PyObject* dict) {
   Ref keys = node.public_context();
-  if (node.type() == stock_type(Kind::DefaultDict)) keys = own(PySequence_GetItem, keys, 1);
+  if (node.type() == stock_type(Kind::DefaultDict)) {
+    keys = own(PyObject_GetItem, keys, own(PyLong_FromLong, 1));
+  }
   keys = own(PySequence_Tuple, keys);
   const Ref actual = own(PySet_New, dict);
   const Ref expected = own(PySet_New, keys);

@@ -1,8 +1,8 @@
 """Runs a function when a module has been imported, without importing it."""
 
 import importlib
-import importlib.util
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -23,7 +23,15 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        self._callback()
+        try:
+            self._callback()
+        except Exception as error:  # our failure must not fail somebody else's import
+            message = f"torchtap.pytree could not attach to {self._spec.name}: {error!r}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _finders() -> list[Any]:
+    return [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
 
 
 class _Finder:
@@ -42,11 +50,12 @@ class _Finder:
             return None
         self._searching = True
         try:
-            spec = importlib.util.find_spec(name)
+            found = (finder.find_spec(name, path, target) for finder in _finders())
+            spec = next(filter(None, found), None)
         finally:
             self._searching = False
         if spec is not None and spec.loader is not None:
-            spec.loader = _Loader(spec, self._callback)  # type: ignore[assignment]
+            spec.loader = _Loader(spec, self._callback)
         return spec
 
 

@@ -39,15 +39,20 @@ _use(_standalone, dict(_standalone.SUPPORTED_NODES))
 _native.configure(constant_node=_keys.ConstantNode)  # `isinstance` with it accepts torch's too
 
 
+def _replay(backend: Any, function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the call has given its warning already
+            getattr(backend, function)(*args, **kwargs)
+    except Exception as error:
+        warnings.warn(f"torch refused {function} for {args[0]}: {error}", RuntimeWarning, 2)
+
+
 def move_to(torch_pytree: Any, stock_nodes: dict[Any, Any]) -> dict[str, Any]:
     """Switch to torch's registry. Return the package's names that now stand for torch's objects."""
     with _lock:
-        if _log:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # each call has given its warning already
-                for function, args, kwargs in _log:
-                    getattr(torch_pytree, function)(*args, **kwargs)
-            _log.clear()
+        while _log:
+            _replay(torch_pytree, *_log.pop(0))
         _keys.successors.update({c: getattr(torch_pytree, c.__name__) for c in _keys.STAND_INS})
         _use(torch_pytree, stock_nodes)
     names = ["SUPPORTED_NODES", *(cls.__name__ for cls in _keys.STAND_INS)]
