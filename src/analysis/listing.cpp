@@ -59,9 +59,8 @@ void Listing::release_tree(std::vector<Call>& tree) {
 
 bool Listing::matches(const Call& call) {
   return selection_.patterns.empty() || matches_.get(*call.arguments, [&] {
-    return std::ranges::any_of(selection_.patterns, [&](const OpPattern& pattern) {
-      return pattern.matches(call.op());
-    });
+    return std::ranges::any_of(
+        selection_.patterns, [&](const OpPattern& pattern) { return pattern.matches(call.op()); });
   });
 }
 

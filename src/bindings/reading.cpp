@@ -17,7 +17,8 @@ namespace nb = nanobind;
 namespace torchtap {
 namespace {
 
-// Work is handed back to Python in pieces of this size, so that Ctrl-C and other threads get a turn.
+// Work is handed back to Python in pieces of this size, so that Ctrl-C and other threads get a
+// turn.
 constexpr size_t kCallsPerPiece = 200'000;
 constexpr size_t kBytesPerPiece = size_t{64} << 10;
 

@@ -70,7 +70,8 @@ OperatorInfo::OperatorInfo(const c10::FunctionSchema& schema)
     is_view |= (flags & kParameterAliased) != 0;
     put_text(note, argument.name());
     note.push(flags);
-    if (const auto& value = argument.default_value(); value && (flags & kParameterHasDefault) != 0) {
+    if (const auto& value = argument.default_value();
+        value && (flags & kParameterHasDefault) != 0) {
       encoder.put(*value, parameters.back());
     }
   }

@@ -19,14 +19,19 @@ namespace {
 using c10::DispatchKey;
 
 // Functionality keys only: a test against this set must not depend on the backend.
-constexpr c10::DispatchKeySet kUnusualKeys{
-    DispatchKey::Sparse,           DispatchKey::SparseCsr,
-    DispatchKey::MkldnnCPU,        DispatchKey::NestedTensor,
-    DispatchKey::Python,           DispatchKey::Conjugate,
-    DispatchKey::Negative,         DispatchKey::ZeroTensor,
-    DispatchKey::Functionalize,    DispatchKey::Batched,
-    DispatchKey::FuncTorchBatched, DispatchKey::FuncTorchGradWrapper,
-    DispatchKey::BatchedNestedTensor};
+constexpr c10::DispatchKeySet kUnusualKeys{DispatchKey::Sparse,
+                                           DispatchKey::SparseCsr,
+                                           DispatchKey::MkldnnCPU,
+                                           DispatchKey::NestedTensor,
+                                           DispatchKey::Python,
+                                           DispatchKey::Conjugate,
+                                           DispatchKey::Negative,
+                                           DispatchKey::ZeroTensor,
+                                           DispatchKey::Functionalize,
+                                           DispatchKey::Batched,
+                                           DispatchKey::FuncTorchBatched,
+                                           DispatchKey::FuncTorchGradWrapper,
+                                           DispatchKey::BatchedNestedTensor};
 
 constexpr size_t kLargestRank = std::numeric_limits<uint16_t>::max();
 
@@ -147,7 +152,8 @@ SeenTensor put_tensor(WordBuffer& out, const at::TensorBase& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
   if (storage == nullptr || impl.key_set().has_any(kUnusualKeys) ||
-      impl.has_symbolic_sizes_strides() || impl.sizes_default().size() > kLargestRank) [[unlikely]] {
+      impl.has_symbolic_sizes_strides() || impl.sizes_default().size() > kLargestRank)
+      [[unlikely]] {
     return put_unusual_tensor(out, tensor);
   }
 

@@ -136,7 +136,8 @@ TensorRef TensorIds::assign(const SeenTensor& tensor, StorageEntry* entry, uint6
     if (entry != nullptr) {
       remember_geometry(storage_id, tensor.geometry, id);
       // The base is dead, and this tensor has its address.
-      if (entry->base_impl.load(kRelaxed) == tensor.impl()) entry->base_impl.store(nullptr, kRelaxed);
+      if (entry->base_impl.load(kRelaxed) == tensor.impl())
+        entry->base_impl.store(nullptr, kRelaxed);
     }
   }
   return reference(tensor, entry, id);

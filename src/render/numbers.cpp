@@ -47,7 +47,8 @@ std::string format_duration(uint64_t duration_ns) {
   for (; value >= 999.5 && unit + 1 < kUnits.size(); ++unit) value /= 1000;
   const int decimals = unit == 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
   std::array<char, 32> text{};
-  char* end = std::to_chars(text.begin(), text.end(), value, std::chars_format::fixed, decimals).ptr;
+  char* end =
+      std::to_chars(text.begin(), text.end(), value, std::chars_format::fixed, decimals).ptr;
   return std::string(text.data(), end).append(kUnits[unit]);
 }
 

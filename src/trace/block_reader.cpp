@@ -66,7 +66,7 @@ std::span<const uint8_t> BlockReader::read(size_t offset, size_t size) {
   if (offset < buffer_offset_ || offset + size > buffer_offset_ + buffer_.size()) {
     try {
       const FileDescriptor file(path_, O_RDONLY);
-      struct stat status {};
+      struct stat status{};
       if (::fstat(file.get(), &status) != 0) FileDescriptor::fail(errno);
       if (!S_ISREG(status.st_mode)) throw Damage("it is not a regular file");
       const size_t available = std::max(static_cast<size_t>(status.st_size), offset) - offset;

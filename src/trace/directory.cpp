@@ -100,10 +100,9 @@ void create_trace(const std::string& path, bool force, std::string_view force_op
 std::vector<std::string> list_segments(const std::string& path) {
   try {
     if (!fs::exists(path)) {
-      throw TraceError(
-          "there is no trace at " + in_quotes(path) + "; check the path, or record one with " +
-              "`torchtap run`",
-          TraceError::Kind::kNotFound);
+      throw TraceError("there is no trace at " + in_quotes(path) +
+                           "; check the path, or record one with " + "`torchtap run`",
+                       TraceError::Kind::kNotFound);
     }
     const auto version = read_manifest(path);
     if (!version) refuse_non_trace(path);

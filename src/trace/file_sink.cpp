@@ -24,16 +24,19 @@ constexpr size_t kBlockBytes = 4096;
 constexpr size_t kFirstGrowthBytes = size_t{32} << 10;
 constexpr size_t kLargestGrowthBytes = size_t{1} << 20;
 
-// Reserves real blocks: a write to a hole on a full disk would raise SIGBUS.
+// Makes the file system reserve room: a store to a hole on a full disk would raise SIGBUS. Writing
+// zeros does so anywhere, and unlike fallocate leaves a tail that is quick to cut off again.
 void allocate(const FileDescriptor& file, size_t start, size_t end) {
   // Passing the limit would raise SIGXFSZ.
   rlimit limit{};
   if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && end > limit.rlim_cur) FileDescriptor::fail(EFBIG);
-  int code = EINTR;
-  while (code == EINTR) {
-    code = ::posix_fallocate(file.get(), static_cast<off_t>(start), static_cast<off_t>(end - start));
+  static std::array<uint8_t, size_t{64} << 10> zeros{};
+  while (start < end) {
+    const ssize_t count = ::pwrite(file.get(), zeros.data(), std::min(zeros.size(), end - start),
+                                   static_cast<off_t>(start));
+    if (count < 0 && errno != EINTR) FileDescriptor::fail(errno);
+    if (count > 0) start += static_cast<size_t>(count);
   }
-  if (code != 0) FileDescriptor::fail(code);
 }
 
 }  // namespace
@@ -89,7 +92,7 @@ void FileSink::publish(bool sealed) {
 }
 
 // Leaves the old window in place if it fails, so that the segment can still be closed.
-void FileSink::move_window(size_t needed_end, int open_flags) {
+[[gnu::noinline]] void FileSink::move_window(size_t needed_end, int open_flags) {
   const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
   const size_t start = block_ / page * page;
   const size_t end = (std::max(needed_end, window_end_ + growth_bytes_) + page - 1) / page * page;

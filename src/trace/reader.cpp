@@ -17,8 +17,8 @@ constexpr size_t kHeaderReadBytes = 8192;
 
 Reader::Reader(const std::string& path) {
   scan(path);
-  std::ranges::stable_sort(processes_, {},
-                           [](const ProcessSummary& process) { return process.info.start_unix_ns; });
+  std::ranges::stable_sort(
+      processes_, {}, [](const ProcessSummary& process) { return process.info.start_unix_ns; });
   if (!processes_.empty()) start_unix_ns_ = processes_.front().info.start_unix_ns;
   std::ranges::stable_sort(streams_, {},
                            [this](const StreamFiles& stream) { return begin_ns(stream); });

@@ -85,8 +85,8 @@ void StreamReader::finish_file() {
       decoder_.reset();
     }
   } else if (!note->is(CloseReason::kStopped)) {
-    warnings_.add("the trace is incomplete: recording stopped early in " + process_name() + ", and " +
-                  std::to_string(note->lost_calls) + " calls were lost");
+    warnings_.add("the trace is incomplete: recording stopped early in " + process_name() +
+                  ", and " + std::to_string(note->lost_calls) + " calls were lost");
   }
   blocks_.reset();
 }

@@ -72,7 +72,7 @@ USES = {
     "any only": lambda tree: choose(pytree.tree_any_only(int, lambda x: x > 2, [tree, 3]), tree),
     "flatten with path": paths,
     "leaves with path": lambda tree: {
-        pytree.keystr(path): leaf + 1 for path, leaf in pytree.tree_leaves_with_path(tree)
+        pytree.keystr(path): leaf + 1 for path, leaf in pytree.tree_leaves_with_path(tree["z"])
     },
     "map with path": lambda tree: pytree.tree_map_with_path(lambda p, x: x + len(p), tree),
     "broadcast": lambda tree: pytree.broadcast_prefix({"z": tree["z"][0] + 1, "a": 2}, tree),

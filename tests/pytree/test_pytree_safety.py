@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import pickle
 import sys
 import threading
@@ -290,23 +291,24 @@ def test_no_reference_or_memory_is_leaked():
     watched += [ours.TreeSpec, ours.LeafSpec(), ours.MappingKey, type(ours.tree_iter(0))]
     watched += [ours.SUPPORTED_NODES[cls] for cls in (list, Tagged)]
 
-    def measure(rounds):
+    rounds = 15
+
+    def measure():
         for _ in range(rounds):
             exercise(tree)
         gc.collect()
         sys._clear_type_cache()  # it holds on to the attribute names that pickle looks up
-        return list(map(sys.getrefcount, watched)), tracemalloc.get_traced_memory()[0]
+        return hash(tuple(map(sys.getrefcount, watched))), tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
     try:
-        measure(10)
-        counts, size = measure(10)
-        new_counts, new_size = measure(100)
+        counts, sizes = zip(*[measure() for _ in range(6)], strict=True)
     finally:
         tracemalloc.stop()
-    assert new_counts == counts
-    # One leaked object a round would take at least twice this.
-    assert new_size - size < 100 * 16
+    assert len(set(counts)) == 1
+    # The interpreter's caches grow now and then. A leak grows every time, and by at least 24 bytes
+    # a round, the size of the smallest object.
+    assert min(after - before for before, after in itertools.pairwise(sizes)) < rounds * 24
 
 
 def test_threads_share_a_tree_and_a_spec():

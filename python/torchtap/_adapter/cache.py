@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from torchtap._adapter import compiler
+from torchtap._adapter.sources import Adapter
 from torchtap._adapter.torch_install import TorchInstall
 from torchtap._errors import AdapterError
 
@@ -23,15 +24,15 @@ def cache_root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "torchtap")
 
 
-def adapter_path(torch: TorchInstall) -> Path:
+def adapter_path(adapter: Adapter, torch: TorchInstall) -> Path:
     """Where the adapter for this torch is, or will be. The compiler has no part in the key, since
     an image that was built ahead of time may have none."""
     abi = (platform.machine(), *platform.libc_ver(), sysconfig.get_config_var("SOABI"))
     key = hashlib.sha256(repr((torch.identity(), abi, compiler.flags())).encode())
-    for path in compiler.source_files():
+    for path in adapter.files():
         key.update(path.name.encode() + b"\0" + path.read_bytes())
     version = re.sub(r"[^\w.+-]", "_", torch.version)
-    return cache_root() / f"torch-{version}-{key.hexdigest()[:16]}" / "recorder.so"
+    return cache_root() / f"torch-{version}-{key.hexdigest()[:16]}" / f"{adapter.name}.so"
 
 
 def _checksum_path(library: Path) -> Path:
@@ -50,21 +51,21 @@ def is_built(library: Path) -> bool:
         return False
 
 
-def _build(torch: TorchInstall, library: Path, command: list[str]) -> None:
+def _build(adapter: Adapter, torch: TorchInstall, library: Path, command: list[str]) -> None:
     folder = library.parent
     for leftover in folder.glob(f"{_SCRATCH_PREFIX}*"):
         shutil.rmtree(leftover, ignore_errors=True)
-    compiler.say(f"torchtap: building the recorder for torch {torch.version}, which is done once")
+    compiler.say(f"torchtap: building the {adapter.name} for torch {torch.version}, once")
     with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
         output = Path(scratch, library.name)
-        compiler.compile_adapter(command, torch, output, folder / "build.log")
+        compiler.compile_adapter(command, adapter, torch, output, folder / "build.log")
         _checksum_path(library).write_bytes(_checksum(output))
         output.replace(library)
 
 
-def ensure_adapter(torch: TorchInstall) -> Path:
+def ensure_adapter(adapter: Adapter, torch: TorchInstall) -> Path:
     """The adapter for `torch`, built if need be. Any number of processes may ask at once."""
-    library = adapter_path(torch)
+    library = adapter_path(adapter, torch)
     if is_built(library):
         return library
     command = compiler.find_compiler()
@@ -75,13 +76,13 @@ def ensure_adapter(torch: TorchInstall) -> Path:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                compiler.say("torchtap: waiting for another process to build the recorder")
+                compiler.say(f"torchtap: waiting for another process to build the {adapter.name}")
                 fcntl.flock(lock, fcntl.LOCK_EX)
             if not is_built(library):
-                _build(torch, library, command)
+                _build(adapter, torch, library, command)
     except OSError as error:
         raise AdapterError(
-            f"cannot build the recorder in {cache_root()}: {error}; "
+            f"cannot build the {adapter.name} in {cache_root()}: {error}; "
             "set TORCHTAP_CACHE_DIR to a directory that can be written"
         ) from None
     return library

@@ -1,14 +1,17 @@
 """Compiling the adapter's sources into a shared library."""
 
+import contextlib
 import os
 import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
+from typing import IO
 
-import torchtap
+from torchtap._adapter.sources import Adapter, source_root, unit_files
 from torchtap._adapter.torch_install import TorchInstall
 from torchtap._errors import AdapterError
 
@@ -24,18 +27,6 @@ _FLAGS = (
     "-pthread",
 )
 _GET_COMPILER = "install GCC 11 or newer (`apt install g++`), or set CXX to a C++20 compiler"
-
-
-def source_root() -> Path:
-    # An editable install spreads the package over several folders.
-    for folder in torchtap.__path__:
-        if (root := Path(folder, "_adapter_src")).is_dir():
-            return root
-    raise AdapterError("this torchtap lacks the adapter's sources; install it with pip")
-
-
-def source_files() -> list[Path]:
-    return sorted(path for path in source_root().glob("*/*") if path.suffix in (".h", ".cpp"))
 
 
 def _words(variable: str) -> list[str]:
@@ -57,7 +48,7 @@ def find_compiler() -> list[str]:
     for name in ("c++", "g++", "clang++"):
         if path := shutil.which(name):
             return [path]
-    raise AdapterError(f"no C++ compiler is found to build the recorder with; {_GET_COMPILER}")
+    raise AdapterError(f"no C++ compiler is found to build the adapter with; {_GET_COMPILER}")
 
 
 def say(message: str, end: str = "\n") -> None:
@@ -65,53 +56,76 @@ def say(message: str, end: str = "\n") -> None:
         print(message, end=end, file=sys.stderr, flush=True)
 
 
-def _wait_with_progress(process: subprocess.Popen[bytes]) -> int:
-    start = time.monotonic()
+def python_include_dir() -> Path:
+    folder = Path(sysconfig.get_path("include"))
+    if not (folder / "Python.h").is_file():
+        raise AdapterError(
+            f"Python's headers are not in {folder}; install them (`apt install python3-dev`)"
+        )
+    return folder
+
+
+def _run_all(commands: list[list[str]], log: IO[str], start: float) -> bool:
+    """Runs the commands side by side, shows progress, and says whether all succeeded."""
     on_terminal = sys.stderr is not None and sys.stderr.isatty()
-    while True:
-        try:
-            status = process.wait(timeout=1 if on_terminal else 20)
-        except subprocess.TimeoutExpired:
-            seconds = time.monotonic() - start
-            say(f"torchtap: compiling, {seconds:.0f} s", end="\r" if on_terminal else "\n")
-        else:
-            if status == 0:
-                say(f"torchtap: built the recorder in {time.monotonic() - start:.0f} s")
-            return status
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for command in commands:
+            print("+", shlex.join(command), file=log, flush=True)
+            process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=subprocess.STDOUT
+            )
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        for process in processes:
+            while process.returncode is None:
+                try:
+                    process.wait(timeout=1 if on_terminal else 20)
+                except subprocess.TimeoutExpired:
+                    seconds = time.monotonic() - start
+                    say(f"torchtap: compiling, {seconds:.0f} s", end="\r" if on_terminal else "\n")
+            if process.returncode != 0:
+                return False
+    return True
 
 
-def _explain(compiler: list[str], log: Path) -> AdapterError:
-    lines = log.read_text(errors="replace").splitlines()[1:]
+def _explain(compiler: list[str], adapter: Adapter, log: Path) -> AdapterError:
+    lines = [line for line in log.read_text(errors="replace").splitlines() if line[:2] != "+ "]
     errors = (line for line in lines if "error" in line.lower() or "undefined" in line)
     cause = next(errors, lines[-1] if lines else "it printed nothing")
     return AdapterError(
-        f"{compiler[0]} could not build the recorder ({cause.strip()[:200]}); "
+        f"{compiler[0]} could not build the {adapter.name} ({cause.strip()[:200]}); "
         f"its output is in {log}; if it is too old, {_GET_COMPILER}"
     )
 
 
-def compile_adapter(compiler: list[str], torch: TorchInstall, output: Path, log: Path) -> None:
-    # One translation unit: torch's headers are parsed once, and the hot path inlines across files.
-    unit = output.with_suffix(".cpp")
-    root = source_root()
-    sources = (path.relative_to(root) for path in source_files() if path.suffix == ".cpp")
-    unit.write_text("".join(f'#include "{source}"\n' for source in sources))
+def compile_command(compiler: list[str], torch: TorchInstall) -> list[str]:
+    return [*compiler, *flags(), "-I", str(source_root()), "-isystem", str(torch.include_dir())]
+
+
+def link_flags(torch: TorchInstall) -> list[str]:
     # No run path: the library is loaded after torch, and binds to the copy that is in memory.
-    command = [
-        *compiler,
-        *flags(),
-        *("-I", str(root), "-isystem", str(torch.include_dir())),
-        *("-shared", str(unit), "-o", str(output)),
-        *("-L", str(torch.library_dir()), "-ltorch_cpu", "-lc10", "-Wl,--no-undefined"),
-    ]
-    with log.open("w", errors="backslashreplace") as output_file:
-        print(shlex.join(command), file=output_file, flush=True)
-        with subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output_file, stderr=subprocess.STDOUT
-        ) as process:
-            try:
-                status = _wait_with_progress(process)
-            finally:
-                process.kill()
-    if status != 0 or not output.is_file():
-        raise _explain(compiler, log)
+    return ["-shared", "-L", str(torch.library_dir()), "-ltorch_cpu", "-lc10"]
+
+
+def compile_adapter(
+    compiler: list[str], adapter: Adapter, torch: TorchInstall, output: Path, log: Path
+) -> None:
+    command = compile_command(compiler, torch)
+    if adapter.needs_python:
+        command += ["-isystem", str(python_include_dir())]
+    units = [output.with_name(f"{folders[0]}.cpp") for folders in adapter.units]
+    for unit, folders in zip(units, adapter.units, strict=True):
+        sources = (path for path in unit_files(folders) if path.suffix == ".cpp")
+        unit.write_text("".join(f'#include "{p.relative_to(source_root())}"\n' for p in sources))
+    objects = [str(unit.with_suffix(".o")) for unit in units]
+    steps = (
+        [[*command, "-c", str(unit), "-o", str(unit.with_suffix(".o"))] for unit in units],
+        [[*command, *objects, "-o", str(output), *link_flags(torch)]],
+    )
+    start = time.monotonic()
+    with log.open("w", errors="backslashreplace") as log_file:
+        succeeded = all(_run_all(commands, log_file, start) for commands in steps)
+    if not succeeded or not output.is_file():
+        raise _explain(compiler, adapter, log)
+    say(f"torchtap: built the {adapter.name} in {time.monotonic() - start:.0f} s")

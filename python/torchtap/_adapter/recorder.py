@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from torchtap._adapter.cache import ensure_adapter
+from torchtap._adapter.sources import RECORDER
 from torchtap._adapter.torch_install import find_torch, require_loaded
 from torchtap._errors import AdapterError
 
@@ -74,4 +75,4 @@ def load_recorder() -> Recorder:
     import torch.version
 
     require_loaded(install, torch.version.__version__, torch.version.git_version)
-    return Recorder(ensure_adapter(install), install.version)
+    return Recorder(ensure_adapter(RECORDER, install), install.version)

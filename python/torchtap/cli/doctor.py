@@ -38,13 +38,14 @@ def _try_recording() -> None:
 def execute(arguments: argparse.Namespace) -> int:
     from torchtap import _core
     from torchtap._adapter import cache, compiler
+    from torchtap._adapter.sources import RECORDER
     from torchtap._adapter.torch_install import find_torch
 
     _report("torchtap", f"{torchtap.__version__}, trace format {_core.FORMAT_VERSION}")
     _report("python", f"{platform.python_version()} at {sys.executable}")
     torch = find_torch()
     _report("torch", f"{torch.version} at {torch.root}")
-    library = cache.adapter_path(torch)
+    library = cache.adapter_path(RECORDER, torch)
     built = cache.is_built(library)
     try:
         _report("compiler", shlex.join(compiler.find_compiler()))
@@ -57,7 +58,7 @@ def execute(arguments: argparse.Namespace) -> int:
         torch.include_dir()
         _report("recorder", "not built yet: the first recording or `torchtap doctor --build` will")
         return 0
-    _report("recorder", cache.ensure_adapter(torch))
+    _report("recorder", cache.ensure_adapter(RECORDER, torch))
     _try_recording()
     _report("test", "recorded a call and read it back")
     return 0

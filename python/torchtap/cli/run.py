@@ -64,6 +64,7 @@ def _plan(program: list[str]) -> tuple[list[str], str]:
 def execute(arguments: argparse.Namespace) -> int:
     from torchtap import _core
     from torchtap._adapter.cache import ensure_adapter
+    from torchtap._adapter.sources import RECORDER
     from torchtap._adapter.torch_install import find_torch
     from torchtap._launch import farewell, settings
 
@@ -71,7 +72,7 @@ def execute(arguments: argparse.Namespace) -> int:
     trace = f"{name}.ttap" if arguments.output is None else arguments.output
     # A command may bring its own Python and torch, for which the adapter is built when they start.
     if arguments.program[0] != "--":
-        ensure_adapter(find_torch())
+        ensure_adapter(RECORDER, find_torch())
     _core.create_trace(os.fsencode(trace), arguments.force, "--force")
 
     here = os.getcwd()

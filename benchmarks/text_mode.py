@@ -1,4 +1,6 @@
-"""The independent truth: a Python TorchDispatchMode that prints the text form."""
+"""A Python TorchDispatchMode that logs the text form: a peer here, and the tests' reference."""
+
+import functools
 
 import torch
 from torch.utils._dtype_abbrs import dtype_abbrs
@@ -27,6 +29,7 @@ class TextMode(TorchDispatchMode):
         return result
 
     @staticmethod
+    @functools.cache
     def _is_composite(func):
         table = torch._C._dispatch_dump_table(func.name()).splitlines()
         return any(row.startswith("CPU:") and row.endswith("[math kernel]") for row in table)

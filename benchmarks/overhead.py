@@ -1,0 +1,121 @@
+"""Time added per level-`op` call by torchtap and its peers, interleaved in one run.
+
+A sample enters the context, then times the steps and leaving it. The best sample counts. Exits 1 if
+a target is missed.
+"""
+
+import argparse
+import gc
+import random
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import torch
+
+import torchtap
+from peers import PEERS
+from workloads import WORKLOADS
+
+# On these workloads each peer must add at least so many times as much as torchtap.
+TARGET_WORKLOADS = ("mlp", "llama")
+TARGETS = {"profiler": 10, "logging mode": 10, "DebugMode stacks": 50}
+# Their differences are small beside the machine's noise, and their samples cheap.
+CHEAP = ("bare", "floor", "torchtap")
+CHEAP_SAMPLES = 10
+
+
+def sample(peer, step, steps, scratch):
+    gc.collect(0)
+    with PEERS[peer](scratch):
+        start = time.perf_counter()
+        for _ in range(steps):
+            step()
+    return time.perf_counter() - start
+
+
+def measure(workload, peers, rounds, steps, scratch):
+    """Returns the ops in a step, and each peer's microseconds per op."""
+    step = WORKLOADS[workload]()
+    for _ in range(3):
+        step()
+    with torchtap.record() as trace:
+        step()
+    ops = len(trace)
+
+    order = random.Random(0)
+    cheap = [peer for peer in peers if peer in CHEAP]
+    costly = [peer for peer in peers if peer not in CHEAP]
+    best = dict.fromkeys(peers, float("inf"))
+    for _ in range(rounds):
+        turns = [peer for _ in range(CHEAP_SAMPLES) for peer in order.sample(cheap, len(cheap))]
+        for peer in turns + order.sample(costly, len(costly)):
+            if peer in costly:
+                sample(
+                    peer, step, 1, scratch
+                )  # Warms the caches, as repeating does for the others.
+            best[peer] = min(best[peer], sample(peer, step, steps, scratch))
+    return ops, {peer: seconds * 1e6 / (ops * steps) for peer, seconds in best.items()}
+
+
+def print_row(title, cells):
+    print(f"| {title:<34} | " + " | ".join(f"{cell:>8}" for cell in cells) + " |")
+
+
+def report(results, peers):
+    added = {
+        workload: {peer: times[peer] - times["bare"] for peer in peers}
+        for workload, (_, times) in results.items()
+    }
+    print_row("us per op", results)
+    print_row("---", ["---:"] * len(results))
+    print_row("ops in a step", [f"{ops:,}" for ops, _ in results.values()])
+    print_row("bare", [f"{times['bare']:.2f}" for _, times in results.values()])
+    for peer in peers[1:]:
+        print_row(f"added by {peer}", [f"{row[peer]:.2f}" for row in added.values()])
+
+    def ratio(row, upper, lower):
+        return row[upper] / row[lower] if row[lower] > 0 else float("nan")
+
+    print_row("torchtap / floor", [f"{ratio(r, 'torchtap', 'floor'):.2f}" for r in added.values()])
+    missed = []
+    for peer, target in TARGETS.items():
+        if peer not in peers:
+            continue
+        ratios = {workload: ratio(row, peer, "torchtap") for workload, row in added.items()}
+        print_row(f"{peer} / torchtap", [f"{value:.1f}" for value in ratios.values()])
+        missed += [
+            f"{workload}: {peer} adds {value:.1f} times as much as torchtap, not {target}"
+            for workload, value in ratios.items()
+            if workload in TARGET_WORKLOADS and not value >= target
+        ]
+    return missed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=1, help="steps in one context")
+    parser.add_argument("--floor-only", action="store_true", help="leave out the slow peers")
+    arguments = parser.parse_args()
+
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    peers = list(CHEAP if arguments.floor_only else PEERS)
+    with tempfile.TemporaryDirectory() as scratch:
+        results = {
+            workload: measure(workload, peers, arguments.rounds, arguments.steps, Path(scratch))
+            for workload in arguments.workloads
+        }
+    print(f"torch {torch.__version__}, Python {sys.version.split()[0]}\n")
+    missed = report(results, peers)
+    for line in missed:
+        print("MISSED", line)
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
