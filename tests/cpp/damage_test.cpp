@@ -93,13 +93,17 @@ TEST(Damage, ReadingGoesOnAtTheNextSegment) {
 }
 
 TEST(Damage, AnyMissingSegmentIsNoticed) {
-  for (uint64_t missing = 0; missing < 3; ++missing) {
-    const TemporaryTrace trace;
-    write_chain(trace, 100, 1000);
-    ASSERT_FALSE(std::filesystem::exists(trace.segment(3)));
-    ASSERT_TRUE(std::filesystem::remove(trace.segment(missing)));
+  const TemporaryTrace trace;
+  write_chain(trace, 100, 1000);
+  uint64_t missing = 0;
+  for (; std::filesystem::exists(trace.segment(missing)); ++missing) {
+    SCOPED_TRACE(missing);
+    const std::string bytes = read_file(trace.segment(missing));
+    std::filesystem::remove(trace.segment(missing));
     EXPECT_NE(read_trace(trace).warnings.at(0).find("missing"), std::string::npos);
+    write_file(trace.segment(missing), bytes);
   }
+  EXPECT_GE(missing, 3) << "needs a first, a middle and a last segment";
 }
 
 TEST(Damage, AMissingStreamIsNoticed) {
