@@ -65,6 +65,8 @@ if(TORCHTAP_PYTHON)
   add_subdirectory(src/pytree)
 endif()
 
+add_subdirectory(src/scan)
+
 if(TORCHTAP_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "scan/summary.h"
+
+namespace torchtap {
+
+enum class Element : uint8_t {
+  kBool,
+  kU8,
+  kI8,
+  kU16,
+  kI16,
+  kU32,
+  kI32,
+  kU64,
+  kI64,
+  kF8E4M3fn,
+  kF8E4M3fnuz,
+  kF8E5M2,
+  kF8E5M2fnuz,
+  kF8E8M0fnu,
+  kF16,
+  kBF16,
+  kF32,
+  kF64,
+  kC32,
+  kC64,
+  kC128,
+};
+
+// A tensor in host memory, of fewer than 2^63 elements. It owns nothing.
+struct StridedView {
+  const void* data;  // The element whose indices are all 0. It need not be aligned.
+  Element element;
+  std::span<const int64_t> sizes;    // None for a single element.
+  std::span<const int64_t> strides;  // In elements. They may be 0 or negative.
+  bool negative = false;
+  bool conjugate = false;
+};
+
+// Summarises `view` on at most `threads` threads, the caller's among them. Their number has no
+// effect on the result. It allocates only to start threads, and does not throw.
+Summary summarise(const StridedView& view, unsigned threads);
+
+}  // namespace torchtap

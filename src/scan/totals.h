@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+#include <limits>
+
+#include "scan/summary.h"
+
+namespace torchtap::scan {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// A summary in the making: until it has seen a finite value, its min lies above its max.
+struct Totals : Summary {
+  Totals() : Summary{.min = kInfinity, .max = -kInfinity} {}
+
+  void add_finite(double value) {
+    min = std::min(min, value);
+    max = std::max(max, value);
+    sum += value;
+    sum_of_squares += value * value;
+  }
+
+  void merge(const Totals& other) {
+    hash += other.hash;
+    nans += other.nans;
+    positive_infs += other.positive_infs;
+    negative_infs += other.negative_infs;
+    min = std::min(min, other.min);
+    max = std::max(max, other.max);
+    sum += other.sum;
+    sum_of_squares += other.sum_of_squares;
+  }
+
+  Summary finish() const {
+    Summary summary = *this;
+    // Which of two equal zeros wins depends on the order of the scan, so neither keeps its sign.
+    if (min > max || min == 0) summary.min = 0;
+    if (min > max || max == 0) summary.max = 0;
+    return summary;
+  }
+};
+
+}  // namespace torchtap::scan
