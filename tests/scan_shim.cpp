@@ -1,0 +1,48 @@
+// Both scans behind a C interface, for test_scan.py. A tensor arrives as its `_cdata`.
+#include <exception>
+
+#include "record/device_scan.h"
+#include "scan/scan.h"
+
+namespace {
+
+at::Tensor borrow(c10::TensorImpl* impl) {
+  return at::Tensor(
+      c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim_copy(impl));
+}
+
+}  // namespace
+
+// Each says whether it could read the tensor.
+#pragma GCC visibility push(default)
+extern "C" {
+
+bool scan_on_host(c10::TensorImpl* impl, unsigned threads, torchtap::Summary* summary) {
+  const at::Tensor tensor = borrow(impl);
+  const auto element = torchtap::element_of(tensor.scalar_type());
+  if (!element) return false;
+  *summary = torchtap::summarise({tensor.const_data_ptr(), *element, tensor.sizes(),
+                                  tensor.strides(), tensor.is_neg(), tensor.is_conj()},
+                                 threads);
+  return true;
+}
+
+// Leaves `summary` alone for a meta tensor.
+bool scan_on_device(c10::TensorImpl* impl, torchtap::Summary* summary) {
+  try {
+    const at::Tensor tensor = borrow(impl);
+    const at::Tensor words = torchtap::summarise_on_device(tensor);
+    if (words.device() != tensor.device() || words.dim() != 1 ||
+        words.numel() != torchtap::kPackedSummaryWords) {
+      return false;
+    }
+    if (!words.is_meta()) {
+      *summary = torchtap::unpack_summary(words.cpu().const_data_ptr<int64_t>());
+    }
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+}
+#pragma GCC visibility pop
