@@ -12,8 +12,11 @@ using scan::stir;
 
 inline constexpr size_t kLanes = sizeof(Words) / sizeof(uint64_t);
 
-// Reals that are gathered at once, and read again if one of them is not finite.
+// Reals that are gathered, and checked for being finite, at once.
 inline constexpr size_t kBlock = 256;
+
+// Wide types outrun the CPU's own prefetcher. A prefetch past the end of the data is harmless.
+inline constexpr size_t kPrefetchBytes = 2048;
 
 inline double as_double(uint64_t bits) { return __builtin_bit_cast(double, bits); }
 inline Doubles as_double(Words bits) { return Doubles(bits); }
@@ -118,7 +121,8 @@ template <Element kReal>
   }
 }
 
-struct LaneMoments {
+struct LaneTotals {
+  Words hash;
   Doubles min, max, sum, sum_of_squares;
 };
 
@@ -127,23 +131,22 @@ struct LaneCounts {
   uint64_t seen;
 };
 
-[[gnu::always_inline]] inline void add_finite(Doubles values, LaneMoments& moments) {
-  moments.min = moments.min < values ? moments.min : values;
-  moments.max = moments.max > values ? moments.max : values;
-  moments.sum += values;
-  moments.sum_of_squares += values * values;
+[[gnu::always_inline]] inline void add_finite(Doubles values, LaneTotals& lanes) {
+  lanes.min = lanes.min < values ? lanes.min : values;
+  lanes.max = lanes.max > values ? lanes.max : values;
+  lanes.sum += values;
+  lanes.sum_of_squares += values * values;
 }
 
-[[gnu::always_inline]] inline void add_any(Doubles values, LaneMoments& moments,
-                                           LaneCounts& counts) {
+[[gnu::always_inline]] inline void add_any(Doubles values, LaneTotals& lanes, LaneCounts& counts) {
   const auto finite = as_double(as_bits(values) & ~(uint64_t{1} << 63)) < kInfinity;
   const Doubles or_zero = finite ? values : Doubles{};
   const Doubles or_highest = finite ? values : Doubles{} + kInfinity;
   const Doubles or_lowest = finite ? values : Doubles{} - kInfinity;
-  moments.min = moments.min < or_highest ? moments.min : or_highest;
-  moments.max = moments.max > or_lowest ? moments.max : or_lowest;
-  moments.sum += or_zero;
-  moments.sum_of_squares += or_zero * or_zero;
+  lanes.min = lanes.min < or_highest ? lanes.min : or_highest;
+  lanes.max = lanes.max > or_lowest ? lanes.max : or_lowest;
+  lanes.sum += or_zero;
+  lanes.sum_of_squares += or_zero * or_zero;
   // A true lane is -1.
   counts.finite -= Words(finite);
   counts.positive_infs -= Words(values == kInfinity);
@@ -151,14 +154,14 @@ struct LaneCounts {
   counts.seen += kLanes;
 }
 
-inline void add_lanes(const Words& hashes, const LaneMoments& moments, Totals& totals) {
+inline void add_lanes(const LaneTotals& lanes, Totals& totals) {
 #pragma GCC unroll 8
   for (size_t lane = 0; lane < kLanes; ++lane) {
-    totals.hash += hashes[lane];
-    totals.min = std::min(totals.min, double{moments.min[lane]});
-    totals.max = std::max(totals.max, double{moments.max[lane]});
-    totals.sum += moments.sum[lane];
-    totals.sum_of_squares += moments.sum_of_squares[lane];
+    totals.hash += lanes.hash[lane];
+    totals.min = std::min(totals.min, double{lanes.min[lane]});
+    totals.max = std::max(totals.max, double{lanes.max[lane]});
+    totals.sum += lanes.sum[lane];
+    totals.sum_of_squares += lanes.sum_of_squares[lane];
   }
 }
 
@@ -169,6 +172,14 @@ inline void add_lanes(const LaneCounts& counts, Totals& totals) {
     totals.positive_infs += counts.positive_infs[lane];
     totals.negative_infs += counts.negative_infs[lane];
   }
+}
+
+// Fills a vector's worth of `out` with one real.
+template <int kBytes>
+[[gnu::always_inline]] inline void repeat(const std::byte* from, std::byte* out) {
+  constexpr uint64_t kOnes = ~uint64_t{0} / (~uint64_t{0} >> (64 - 8 * kBytes));
+  const Words copies = Words{} + load_word<kBytes>(from) * kOnes;
+  std::memcpy(out, &copies, sizeof copies);
 }
 
 template <Element kReal>
@@ -185,9 +196,9 @@ void scan_walk(const Walk& walk, Totals& totals) {
 #pragma GCC unroll 8
   for (size_t lane = 0; lane < kLanes; ++lane) lane_keys[lane] = lane;
   lane_keys *= row.key_step;
-  Words hashes{};
-  LaneMoments moments{Doubles{} + kInfinity, Doubles{} - kInfinity, Doubles{}, Doubles{}};
+  LaneTotals lanes{Words{}, Doubles{} + kInfinity, Doubles{} - kInfinity, Doubles{}, Doubles{}};
   LaneCounts counts{Words{}, Words{}, Words{}, 0};
+  bool all_finite = true;
 
   RowCursor cursor(walk);
   do {
@@ -197,23 +208,36 @@ void scan_walk(const Walk& walk, Totals& totals) {
       const uint64_t key = cursor.key() + done * row.key_step;
       const std::byte* block = cursor.start() + static_cast<int64_t>(done) * row.stride_bytes;
       if (!in_place) {
-        gather(walk, block, broadcast ? kLanes : count, gathered.data());
+        if (broadcast && !walk.negate) {
+          repeat<kBytes>(block, gathered.data());
+        } else {
+          gather(walk, block, broadcast ? kLanes : count, gathered.data());
+        }
         block = gathered.data();
       }
 
-      const LaneMoments before = moments;
-      Words keys = lane_keys + key;
-      for (size_t vector = 0; vector < vectors; ++vector) {
-        const std::byte* from = block + vector * vector_bytes;
-        hashes += stir(stir(load_bits<kReal>(from) ^ keys));
-        keys += kLanes * row.key_step;
-        add_finite(load_values<kReal>(from), moments);
+      // A value that is not finite leaves a sum that is not, so the first loop need not look. Once
+      // it has met one, the second does its block again, and all that follow.
+      if (all_finite) {
+        const LaneTotals before = lanes;
+        Words keys = lane_keys + key;
+        for (size_t vector = 0; vector < vectors; ++vector, keys += kLanes * row.key_step) {
+          const std::byte* from = block + vector * vector_bytes;
+          if constexpr (kBytes >= 4) __builtin_prefetch(from + kPrefetchBytes);
+          lanes.hash += stir(stir(load_bits<kReal>(from) ^ keys));
+          add_finite(load_values<kReal>(from), lanes);
+        }
+        if (encoding_of(kReal).is_float() && any_nan(lanes.sum * 0)) [[unlikely]] {
+          lanes = before;
+          all_finite = false;
+        }
       }
-      // A value that is not finite leaves a sum that is not, so the loop above need not look.
-      if (encoding_of(kReal).is_float() && any_nan(moments.sum * 0)) [[unlikely]] {
-        moments = before;
-        for (size_t vector = 0; vector < vectors; ++vector) {
-          add_any(load_values<kReal>(block + vector * vector_bytes), moments, counts);
+      if (!all_finite) {
+        Words keys = lane_keys + key;
+        for (size_t vector = 0; vector < vectors; ++vector, keys += kLanes * row.key_step) {
+          const std::byte* from = block + vector * vector_bytes;
+          lanes.hash += stir(stir(load_bits<kReal>(from) ^ keys));
+          add_any(load_values<kReal>(from), lanes, counts);
         }
       }
 
@@ -224,8 +248,8 @@ void scan_walk(const Walk& walk, Totals& totals) {
     }
   } while (cursor.next());
 
-  if (row.size >= kLanes) add_lanes(hashes, moments, totals);
-  if (counts.seen != 0) add_lanes(counts, totals);
+  if (row.size >= kLanes) add_lanes(lanes, totals);
+  if (!all_finite) add_lanes(counts, totals);
 }
 
 template <size_t... kReals>

@@ -38,9 +38,13 @@ void follow_memory(Walk& walk) {
   // The subtraction wraps, and so puts broadcast axes last.
   std::ranges::sort(axes, {},
                     [](const Axis& axis) { return static_cast<uint64_t>(axis.stride_bytes) - 1; });
-  if (axes[0].size >= kShortRow) return;
-  const auto row =
-      std::ranges::find_if(axes, [](const Axis& axis) { return axis.size >= 2 * kShortRow; });
+  const bool short_rows = axes[0].size < kShortRow;
+  if (!short_rows && axes[0].stride_bytes == encoding_of(walk.real).bytes) return;
+  // A long broadcast row needs no gathering, and any long row is better than short ones.
+  const auto is_long = [](const Axis& axis) { return axis.size >= 2 * kShortRow; };
+  auto row = std::ranges::find_if(
+      axes, [&](const Axis& axis) { return axis.stride_bytes == 0 && is_long(axis); });
+  if (row == axes.end() && short_rows) row = std::ranges::find_if(axes, is_long);
   if (row != axes.end()) std::rotate(axes.begin(), row, row + 1);
 }
 
