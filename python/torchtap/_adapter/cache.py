@@ -11,11 +11,12 @@ import tempfile
 from pathlib import Path
 
 from torchtap._adapter import compiler
-from torchtap._adapter.sources import Adapter
+from torchtap._adapter.sources import Adapter, source_root
 from torchtap._adapter.torch_install import TorchInstall
 from torchtap._errors import AdapterError
 
 _SCRATCH_PREFIX = "building-"
+_INCLUDE = re.compile(rb'#include "([^"]+)"')
 
 
 def cache_root() -> Path:
@@ -24,13 +25,30 @@ def cache_root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "torchtap")
 
 
+def _read_sources(adapter: Adapter) -> dict[Path, bytes]:
+    """The adapter's own files, and those that they include from other folders."""
+    root = source_root()
+    sources: dict[Path, bytes] = {}
+    names: set[bytes] = set()
+    waiting = adapter.files()
+    while waiting:
+        if (path := waiting.pop()) not in sources and path.is_file():
+            sources[path] = path.read_bytes()
+            included = set(_INCLUDE.findall(sources[path])) - names
+            names |= included
+            waiting += (root / os.fsdecode(name) for name in included)
+    return sources
+
+
 def adapter_path(adapter: Adapter, torch: TorchInstall) -> Path:
     """Where the adapter for this torch is, or will be. The compiler has no part in the key, since
     an image that was built ahead of time may have none."""
     abi = (platform.machine(), *platform.libc_ver(), sysconfig.get_config_var("SOABI"))
-    key = hashlib.sha256(repr((torch.identity(), abi, compiler.flags())).encode())
-    for path in adapter.files():
-        key.update(path.name.encode() + b"\0" + path.read_bytes())
+    # CPython's internal structures can change in any release.
+    python = platform.python_version() if adapter.needs_python else None
+    key = hashlib.sha256(repr((torch.identity(), abi, python, compiler.flags())).encode())
+    for path, content in sorted(_read_sources(adapter).items()):
+        key.update(path.name.encode() + b"\0" + content)
     version = re.sub(r"[^\w.+-]", "_", torch.version)
     return cache_root() / f"torch-{version}-{key.hexdigest()[:16]}" / f"{adapter.name}.so"
 
@@ -63,12 +81,30 @@ def _build(adapter: Adapter, torch: TorchInstall, library: Path, command: list[s
         output.replace(library)
 
 
+def _unwritable(adapter: Adapter, cause: object) -> AdapterError:
+    return AdapterError(
+        f"cannot build the {adapter.name} in {cache_root()}: {cause}; "
+        "set TORCHTAP_CACHE_DIR to a directory that can be written"
+    )
+
+
+def require_buildable(adapter: Adapter, torch: TorchInstall) -> None:
+    """Raises what a build would for missing headers or an unwritable cache, and writes nothing."""
+    torch.include_dir()
+    if adapter.needs_python:
+        compiler.python_include_dir()
+    nearest = next(filter(os.path.exists, adapter_path(adapter, torch).parents))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise _unwritable(adapter, f"nothing can be created in {nearest}")
+
+
 def ensure_adapter(adapter: Adapter, torch: TorchInstall) -> Path:
     """The adapter for `torch`, built if need be. Any number of processes may ask at once."""
     library = adapter_path(adapter, torch)
     if is_built(library):
         return library
     command = compiler.find_compiler()
+    require_buildable(adapter, torch)
     try:
         library.parent.mkdir(parents=True, exist_ok=True)
         # The OS drops the lock with its holder, so a killed build blocks no one.
@@ -81,8 +117,5 @@ def ensure_adapter(adapter: Adapter, torch: TorchInstall) -> Path:
             if not is_built(library):
                 _build(adapter, torch, library, command)
     except OSError as error:
-        raise AdapterError(
-            f"cannot build the {adapter.name} in {cache_root()}: {error}; "
-            "set TORCHTAP_CACHE_DIR to a directory that can be written"
-        ) from None
+        raise _unwritable(adapter, error) from None
     return library

@@ -53,7 +53,8 @@ def find_compiler() -> list[str]:
 
 def say(message: str, end: str = "\n") -> None:
     if sys.stderr is not None:
-        print(message, end=end, file=sys.stderr, flush=True)
+        with contextlib.suppress(OSError):
+            print(message, end=end, file=sys.stderr, flush=True)
 
 
 def python_include_dir() -> Path:
@@ -65,16 +66,23 @@ def python_include_dir() -> Path:
     return folder
 
 
+def _start(command: list[str], log: IO[str]) -> subprocess.Popen[bytes]:
+    print("+", shlex.join(command), file=log, flush=True)
+    try:
+        return subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=subprocess.STDOUT
+        )
+    except OSError as error:
+        raise AdapterError(f"cannot run {command[0]}: {error.strerror}; {_GET_COMPILER}") from None
+
+
 def _run_all(commands: list[list[str]], log: IO[str], start: float) -> bool:
     """Runs the commands side by side, shows progress, and says whether all succeeded."""
     on_terminal = sys.stderr is not None and sys.stderr.isatty()
     with contextlib.ExitStack() as stack:
         processes = []
         for command in commands:
-            print("+", shlex.join(command), file=log, flush=True)
-            process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=subprocess.STDOUT
-            )
+            process = _start(command, log)
             processes.append(stack.enter_context(process))
             stack.callback(process.kill)
         for process in processes:

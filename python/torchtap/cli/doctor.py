@@ -55,7 +55,7 @@ def execute(arguments: argparse.Namespace) -> int:
         _report("compiler", "none, and none is needed for this torch")
 
     if not built and not arguments.build:
-        torch.include_dir()
+        cache.require_buildable(RECORDER, torch)
         _report("recorder", "not built yet: the first recording or `torchtap doctor --build` will")
         return 0
     _report("recorder", cache.ensure_adapter(RECORDER, torch))

@@ -1,7 +1,5 @@
-"""Run by every Python that starts under `torchtap run`. It imports nothing that Python has not
-loaded already, so a process that never imports torch pays next to nothing."""
-
-from __future__ import annotations
+"""Run by every Python that starts under `torchtap run`. It reads no module from disk, not even
+`__future__`, so a process that never imports torch pays next to nothing."""
 
 import os
 import sys
@@ -39,8 +37,8 @@ class _TorchWatcher:
     """Starts the recorder once torch has been imported, and finds no module itself."""
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+        self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
         if name != "torch":
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
@@ -50,13 +48,13 @@ class _TorchWatcher:
                 return spec
         return None
 
-    def _watch(self, spec: ModuleSpec) -> None:
+    def _watch(self, spec: "ModuleSpec") -> None:
         loader = spec.loader
         if loader is None:
             return
         execute = loader.exec_module
 
-        def execute_then_record(module: ModuleType) -> None:
+        def execute_then_record(module: "ModuleType") -> None:
             if module.__name__ != "torch":  # Some loaders serve many modules.
                 return execute(module)
             loader.exec_module = execute  # type: ignore[method-assign]
@@ -69,14 +67,20 @@ class _TorchWatcher:
         loader.exec_module = execute_then_record  # type: ignore[method-assign]
 
 
+def _finish() -> None:
+    first = _SETTINGS.startswith(f"{os.getpid()}:")
+    # After an unhandled KeyboardInterrupt Python ends itself by SIGINT, but forgets to once any
+    # string is evaluated, as imports do. The watcher says the closing words then.
+    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    if "torchtap._launch.inside" in sys.modules or (first and not interrupted):
+        _call("finish")
+
+
 def _install() -> None:
     import atexit
 
     # Registered before any of the program's handlers, so run after them all.
-    first = _SETTINGS.startswith(f"{os.getpid()}:")
-    atexit.register(
-        lambda: _call("finish") if first or "torchtap._launch.inside" in sys.modules else None
-    )
+    atexit.register(_finish)
     if "torch" in sys.modules:
         _call("start")
     else:

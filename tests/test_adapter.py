@@ -1,0 +1,288 @@
+"""Building and caching an adapter, and `torchtap doctor`.
+
+The builds are real, but of an adapter so small that they take a moment.
+"""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+import torchtap
+from commands import assert_error, cli, python, write
+from torchtap._adapter import cache, compiler
+from torchtap._adapter.sources import RECORDER, Adapter
+from torchtap._adapter.torch_install import SUPPORTED, TorchInstall, find_torch, require_loaded
+
+TINY = Adapter("tiny", (("tiny",),))
+# Builds TINY if need be, and prints what it answers.
+USE_TINY = """if True:
+    import ctypes, os, torchtap
+    from torchtap._adapter.cache import ensure_adapter
+    from torchtap._adapter.sources import Adapter
+    from torchtap._adapter.torch_install import find_torch
+
+    torchtap.__path__.insert(0, os.getcwd())
+    torch = find_torch()
+    library = ensure_adapter(Adapter("tiny", (("tiny",),)), torch)
+    print(ctypes.CDLL(library.as_posix()).answer())
+"""
+
+
+@pytest.fixture
+def empty_cache(folder, monkeypatch):
+    monkeypatch.setenv("TORCHTAP_CACHE_DIR", str(folder / "cache"))
+    return folder / "cache"
+
+
+@pytest.fixture
+def tiny(empty_cache, folder, monkeypatch):
+    """The sources of TINY, in place of torchtap's own. Gives the path that it is built at."""
+    write("_adapter_src/other/factor.h", "constexpr int kFactor = 21;\n")
+    write(
+        "_adapter_src/tiny/answer.cpp",
+        """\
+        #include "other/factor.h"
+        #include <torch/csrc/api/include/torch/version.h>
+        extern "C" [[gnu::visibility("default")]] int answer() {
+          return TORCH_VERSION_MAJOR * kFactor;
+        }
+        """,
+    )
+    monkeypatch.setattr(torchtap, "__path__", [str(folder), *torchtap.__path__])
+    # It calls nothing in torch's libraries, and so can be loaded without them.
+    monkeypatch.setenv("TORCHTAP_CXXFLAGS", "-Wl,--as-needed")
+    return cache.adapter_path(TINY, find_torch())
+
+
+def build(adapter=TINY):
+    return cache.ensure_adapter(adapter, find_torch())
+
+
+def use_tiny(**options):
+    done = python("-c", USE_TINY, **options)
+    assert done.returncode == 0, done.stderr
+    return int(done.stdout), done.stderr
+
+
+def start_tiny(**variables):
+    return subprocess.Popen(
+        [sys.executable, "-c", USE_TINY],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env={**os.environ, **variables},
+    )
+
+
+def wrap_compiler(shell_code):
+    """A value for CXX that runs `shell_code` and then the compiler."""
+    real = shlex.join(compiler.find_compiler())
+    return shlex.join(["sh", str(write("cxx.sh", f'{shell_code}\nexec {real} "$@"').absolute())])
+
+
+def relabelled_torch(directory, version, commit=None):
+    """The installed torch's files under another version. Returns a value for PYTHONPATH."""
+    real, root = find_torch(), Path(directory, "torch").absolute()
+    write(
+        root / "version.py", f"__version__ = {version!r}\ngit_version = {commit or real.commit!r}"
+    )
+    (root / "__init__.py").symlink_to(real.root / "__init__.py")
+    (root / "include").symlink_to(real.include_dir())
+    (root / "lib").symlink_to(real.library_dir())
+    return str(root.parent)
+
+
+def test_an_adapter_is_built_once_and_then_needs_no_compiler(tiny):
+    answer, progress = use_tiny()
+    assert answer == 42
+    assert "building the tiny for torch" in progress
+    assert use_tiny(env={"PATH": "", "CXX": ""}) == (42, "")
+
+
+def test_missing_python_headers_are_named_before_anything_is_built(tiny, folder, monkeypatch):
+    monkeypatch.setattr(sysconfig, "get_path", lambda _: str(folder / "no-headers"))
+    with pytest.raises(torchtap.AdapterError, match=r"no-headers.*python3-dev"):
+        build(Adapter("tiny", TINY.units, needs_python=True))
+    assert not cache.cache_root().exists()
+
+
+def test_an_adapter_can_include_pythons_headers(tiny):
+    write("_adapter_src/tiny/python.cpp", "#include <patchlevel.h>\n")
+    with pytest.raises(torchtap.AdapterError, match=r"patchlevel\.h"):
+        build()
+    assert cache.is_built(build(Adapter("tiny", TINY.units, needs_python=True)))
+
+
+def test_another_torch_gets_an_adapter_of_its_own(tiny):
+    build()
+    _, progress = use_tiny(env={"PYTHONPATH": relabelled_torch("upgraded", "2.12.7")})
+    assert "building the tiny for torch 2.12.7" in progress
+    assert cache.is_built(tiny)
+
+
+def test_the_key_tells_apart_builds_of_one_torch_version(tiny, folder):
+    real = find_torch()
+    write("rebuilt/lib/libtorch_cpu.so", "of another size")
+    relabelled_torch("moved", real.version)
+
+    def path(root, commit):
+        return cache.adapter_path(TINY, TorchInstall(root, real.version, commit))
+
+    assert path(real.root, "0" * 40) != tiny
+    assert path(folder / "rebuilt", real.commit) != tiny
+    assert path(folder / "moved/torch", real.commit) == tiny
+
+
+def test_a_changed_flag_source_or_included_header_changes_the_key(tiny, monkeypatch):
+    paths = [tiny]
+    for change in (
+        lambda: monkeypatch.setenv("TORCHTAP_CXXFLAGS", "-g"),
+        lambda: write("_adapter_src/tiny/more.cpp", "int more;"),
+        lambda: write("_adapter_src/other/factor.h", "constexpr int kFactor = 4;"),
+    ):
+        change()
+        paths.append(cache.adapter_path(TINY, find_torch()))
+    assert len(set(paths)) == len(paths)
+    write("_adapter_src/other/unused.h", "int unused;")
+    assert cache.adapter_path(TINY, find_torch()) == paths[-1]
+
+
+def test_a_torch_that_was_replaced_while_loaded_is_refused():
+    real = find_torch()
+    with pytest.raises(torchtap.AdapterError, match=r"torch 2\.9\.0 is loaded.*restart Python"):
+        require_loaded(real, "2.9.0", "0" * 40)
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda old: old[:1000], lambda old: old[:-1] + b"\xff"], ids=["cut", "altered"]
+)
+def test_a_corrupt_library_is_rebuilt_and_not_loaded(tiny, damage):
+    tiny.write_bytes(damage(build().read_bytes()))
+    answer, progress = use_tiny()
+    assert answer == 42
+    assert "building the tiny" in progress
+
+
+def test_processes_that_start_together_build_once(tiny, folder):
+    cxx = wrap_compiler('while [ ! -e go ]; do sleep 0.05; done; echo "$*" >> commands')
+    processes = [start_tiny(CXX=cxx) for _ in range(8)]
+    try:
+        first_words = sorted(process.stderr.readline().split()[1] for process in processes)
+    finally:
+        (folder / "go").touch()
+    assert [process.communicate()[0] for process in processes] == ["42\n"] * 8
+    assert first_words == ["building"] + ["waiting"] * 7
+    assert (folder / "commands").read_text().count("-shared") == 1
+
+
+def test_a_killed_build_blocks_no_one_and_leaves_nothing(tiny, folder):
+    os.mkfifo("linking")
+    stall = """case "$*" in *-shared*)
+        while [ "$1" != -o ]; do shift; done
+        echo half > "$2"; echo $$ > linking; exec sleep 300
+    esac"""
+    with start_tiny(CXX=wrap_compiler(stall)) as process:
+        linker = int((folder / "linking").read_text())
+        process.kill()
+    try:
+        assert not tiny.exists()
+        assert use_tiny()[0] == 42
+    finally:
+        os.kill(linker, signal.SIGKILL)
+    assert [path for path in tiny.parent.iterdir() if path.is_dir()] == []
+
+
+def test_a_failed_build_gives_the_cause_and_the_log(tiny):
+    write("_adapter_src/tiny/wrong.cpp", "int wrong = not_declared;\n")
+    with pytest.raises(torchtap.AdapterError, match="not_declared") as raised:
+        build()
+    (line,) = str(raised.value).splitlines()
+    log = Path(re.search(r"its output is in (\S+);", line)[1])
+    assert "wrong.cpp" in log.read_text()
+    assert list(log.parent.glob("*.so")) == []
+
+
+def test_a_compiler_that_cannot_start_is_not_blamed_on_the_cache(tiny, monkeypatch):
+    broken = write("broken-c++", "#!/absent/interpreter\n").absolute()
+    broken.chmod(0o755)
+    monkeypatch.setenv("CXX", shlex.quote(str(broken)))
+    with pytest.raises(torchtap.AdapterError, match=r"cannot run .*broken-c\+\+.*set CXX"):
+        build()
+
+
+def test_a_build_goes_on_when_its_progress_cannot_be_written(tiny):
+    with open("/dev/full", "w") as full:
+        subprocess.run([sys.executable, "-c", USE_TINY], stderr=full, check=False)
+    assert cache.is_built(tiny)
+
+
+def test_the_cache_is_where_the_environment_says(monkeypatch):
+    monkeypatch.delenv("TORCHTAP_CACHE_DIR", raising=False)
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    for variable, root in (
+        ("HOME", "/chosen/.cache/torchtap"),
+        ("XDG_CACHE_HOME", "/chosen/torchtap"),
+        ("TORCHTAP_CACHE_DIR", "/chosen"),
+    ):
+        monkeypatch.setenv(variable, "/chosen")
+        assert cache.cache_root() == Path(root)
+
+
+@pytest.mark.parametrize("command", [["doctor"], ["run", "-c", "print('ran')"]], ids=lambda c: c[0])
+class TestOneClearLine:
+    @pytest.fixture(autouse=True)
+    def _nothing_is_run_or_recorded(self, empty_cache, folder):
+        yield
+        assert list(folder.glob("*.ttap")) == []
+
+    def test_a_missing_compiler(self, command):
+        assert_error(cli(*command, env={"PATH": "", "CXX": ""}), "no C++ compiler", "install GCC")
+
+    def test_a_wrong_cxx(self, command):
+        assert_error(cli(*command, env={"CXX": "absent++"}), "CXX=absent++ is not found")
+
+    def test_a_missing_torch(self, folder, command):
+        (folder / "torchtap").symlink_to(Path(torchtap.__file__).parent)
+        done = python("-S", "-E", "-m", "torchtap", *command)
+        assert_error(done, "torch is not installed", "pip install torch")
+
+    def test_a_module_that_hides_torch(self, folder, command):
+        write("mine/torch.py", "")
+        assert_error(cli(*command, env={"PYTHONPATH": "mine"}), "torch.py is not a whole PyTorch")
+
+    @pytest.mark.parametrize(
+        ("version", "remedy"), [("2.8.0+cu128", "upgrade torch"), ("3.0.0a0", "upgrade torchtap")]
+    )
+    def test_an_unsupported_torch(self, command, version, remedy):
+        done = cli(*command, env={"PYTHONPATH": relabelled_torch("other", version)})
+        assert_error(done, f"torch {version} is not supported", SUPPORTED, remedy)
+
+    def test_a_cache_that_cannot_be_written(self, command):
+        # No permission would stop root.
+        done = cli(*command, env={"TORCHTAP_CACHE_DIR": str(write("file", "") / "cache")})
+        assert_error(done, "file/cache", "set TORCHTAP_CACHE_DIR")
+
+
+def test_doctor_builds_nothing_unasked(empty_cache):
+    done = cli("doctor")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "not built yet" in done.stdout
+    assert list(empty_cache.rglob("*.so")) == []
+
+
+def test_doctor_tries_a_built_recorder_without_a_compiler():
+    torch = find_torch()
+    done = cli("doctor", "--build", env={"PATH": "", "CXX": ""})
+    assert (done.returncode, done.stderr) == (0, "")
+    report = dict(line.split(maxsplit=1) for line in done.stdout.splitlines())
+    assert report["torch"] == f"{torch.version} at {torch.root}"
+    assert report["compiler"].startswith("none")
+    assert report["recorder"] == str(cache.adapter_path(RECORDER, torch))
+    assert report["test"] == "recorded a call and read it back"
