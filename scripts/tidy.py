@@ -1,0 +1,128 @@
+"""Runs clang-tidy on the given files, a folder at a time.
+
+Parsing headers is most of the work, so the sources of a folder are included into one unit. Those
+whose names clash with the others' go into another.
+"""
+
+import argparse
+import importlib.util
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+COMMON_FLAGS = ("-std=c++20", "-Wall", "-Wextra")
+# Where a finding starts. Its notes and source lines follow.
+FINDING = re.compile(r"^(?=(?:\S[^\n]*?: )?(?:error|warning): )", re.MULTILINE)
+CLASH = re.compile(r"^([^:\n]+\.cpp):\d+:\d+: error: .*\[clang-diagnostic-error\]$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Build:
+    """How a file is compiled. Files of one folder that agree in this share a unit."""
+
+    target: str
+    flags: tuple[str, ...]
+
+
+def cmake_builds(build_directory):
+    builds = {}
+    for entry in json.loads((build_directory / "compile_commands.json").read_text()):
+        command = entry["command"].replace("-isystem ", "-isystem")
+        flags = (
+            word for word in shlex.split(command) if word.startswith(("-D", "-I", "-is", "-m"))
+        )
+        target = re.search(r"CMakeFiles/([^/]+)\.dir/", command)[1]
+        builds.setdefault(Path(entry["file"]).resolve(), Build(target, tuple(flags)))
+    return builds
+
+
+def adapter_build():
+    """For what CMake does not build: code that is compiled against the installed torch."""
+    torch = Path(importlib.util.find_spec("torch").origin).parent
+    system = (
+        torch / "include",
+        torch / "include/torch/csrc/api/include",
+        sysconfig.get_path("include"),
+    )
+    flags = ("-DNDEBUG", "-DAT_PER_OPERATOR_HEADERS", f"-I{ROOT}/src", f"-I{ROOT}/include")
+    return Build("adapter", (*flags, *(f"-isystem{folder}" for folder in system)))
+
+
+def plan_units(files, builds):
+    """Returns the build and the files of each unit."""
+    adapter = adapter_build()
+    folders = defaultdict(lambda: defaultdict(list))
+    for path in files:
+        if path.suffix == ".cpp":
+            folders[path.parent][builds.get(path, adapter)].append(path)
+    # Headers too, since no source need include them. One without a guard is a fragment of a source.
+    for path in files:
+        if path.suffix == ".h" and "#pragma once" in path.read_text():
+            units = folders[path.parent]
+            build = max(units, key=lambda b: (b == adapter, len(units[b])), default=adapter)
+            units[build].append(path)
+    return [unit for units in folders.values() for unit in units.items()]
+
+
+def run_tidy(build, files):
+    with tempfile.TemporaryDirectory() as scratch:
+        # The static analyser looks into included sources only from a file with this in its name.
+        unit = Path(scratch, "UnifiedSource.cpp")
+        unit.write_text(
+            "".join(
+                f'#include "{path}"  // NOLINT(bugprone-suspicious-include)\n' for path in files
+            )
+        )
+        command = ["clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy", unit, "--"]
+        return subprocess.run(
+            [*command, *COMMON_FLAGS, *build.flags], capture_output=True, text=True, check=False
+        )
+
+
+def check_unit(unit):
+    """Returns the findings."""
+    build, files = unit
+    done = run_tidy(build, files)
+    clashing = [path for path in files[1:] if str(path) in CLASH.findall(done.stdout)]
+    if clashing:
+        rest = [path for path in files if path not in clashing]
+        return check_unit((build, rest)) + check_unit((build, clashing))
+    if done.returncode == 0:
+        return []
+    findings = list(filter(None, FINDING.split(done.stdout)))
+    return findings or [f"clang-tidy failed on {files[0].parent}:\n{done.stderr}"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="a directory with compile_commands.json")
+    parser.add_argument("files", type=Path, nargs="+")
+    arguments = parser.parse_args()
+
+    files = sorted(path.resolve() for path in arguments.files)
+    units = plan_units(files, cmake_builds(arguments.build))
+    units.sort(key=lambda unit: -sum(path.stat().st_size for path in unit[1]))
+    seen = set()
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for findings in pool.map(check_unit, units):
+            for finding in findings:
+                # Each unit that includes a header reports its findings.
+                if (headline := finding.partition("\n")[0]) not in seen:
+                    seen.add(headline)
+                    print(finding.replace(f"{ROOT}/", ""), end="", flush=True)
+    print(f"clang-tidy: {len(seen)} findings in {len(files)} files")
+    return int(bool(seen))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
