@@ -21,13 +21,13 @@ namespace {
 using scan::Encoding;
 
 // A temporary takes up to 8 bytes for each of these, and at most five are alive at once.
-constexpr int64_t kChunkReals = int64_t{1} << 21;
+constexpr int64_t kChunkReals = 1U << 21U;
 
 // The fields of Summary in order. The doubles travel as their bits.
 enum Field : uint8_t { kHash, kNans, kPositiveInfs, kNegativeInfs, kMin, kMax, kSum, kSquares };
 static_assert(kSquares + 1 == kPackedSummaryWords);
 
-c10::ScalarType integer_of_width(int bytes) {
+c10::ScalarType integer_of_width(unsigned bytes) {
   if (bytes == 1) return c10::kChar;
   if (bytes == 2) return c10::kShort;
   return bytes == 4 ? c10::kInt : c10::kLong;
@@ -60,7 +60,8 @@ void negate_bits(const at::Tensor& bits, const Encoding& encoding) {
   if (encoding.kind == Encoding::kSigned || encoding.kind == Encoding::kUnsigned) {
     bits.neg_();
   } else if (encoding.kind == Encoding::kUnsignedZero) {
-    bits.copy_(bits.where(bits.bitwise_and(~sign).eq(0), bits.bitwise_xor(sign)));
+    const auto magnitude = static_cast<int64_t>(encoding.top_bit() - 1);
+    bits.copy_(bits.where(bits.bitwise_and(magnitude).eq(0), bits.bitwise_xor(sign)));
   } else if (encoding.kind == Encoding::kIeee || encoding.kind == Encoding::kFinite) {
     bits.bitwise_xor_(sign);
   }

@@ -19,8 +19,8 @@ struct Encoding {
   };
 
   Kind kind;
-  int bytes;
-  int mantissa_bits = 0;
+  unsigned bytes;
+  unsigned mantissa_bits = 0;
   int bias = 0;
 
   constexpr bool is_float() const { return kind >= kIeee; }

@@ -17,8 +17,8 @@ inline constexpr uint64_t kKeyStep = 0x9e3779b97f4a7c15;  // 2^64 over the golde
 // The product of the halves, plus the halves exchanged. Every vector unit has this multiplication.
 constexpr uint64_t stir(uint64_t word) {
   const uint64_t low = word & 0xffffffff;
-  const uint64_t high = word >> 32;
-  return low * high + (low << 32 | high);
+  const uint64_t high = word >> 32U;
+  return low * high + (low << 32U | high);
 }
 
 }  // namespace torchtap::scan

@@ -35,9 +35,9 @@ template <Element kReal, typename Bits>
   if constexpr (kEncoding.bytes < 8) {
     return as_double(bits ^ (kUnits | kOffset)) - (0x1p52 + kOffset);
   } else {
-    constexpr uint64_t kHighUnits = std::bit_cast<uint64_t>(0x1p84) | kOffset >> 32;
+    constexpr uint64_t kHighUnits = std::bit_cast<uint64_t>(0x1p84) | kOffset >> 32U;
     constexpr double kExcess = std::bit_cast<double>(kHighUnits) + 0x1p52;
-    return (as_double((bits >> 32) ^ kHighUnits) - kExcess) +
+    return (as_double((bits >> 32U) ^ kHighUnits) - kExcess) +
            as_double((bits & 0xffffffff) | kUnits);
   }
 }
@@ -45,22 +45,22 @@ template <Element kReal, typename Bits>
 template <Element kReal, typename Bits>
 [[gnu::always_inline]] inline auto decode_short_float(Bits bits) {
   constexpr Encoding kEncoding = encoding_of(kReal);
-  constexpr int kShift = 52 - kEncoding.mantissa_bits;
-  constexpr uint64_t kRebias = static_cast<uint64_t>(1023 - kEncoding.bias) << 52;
+  constexpr unsigned kShift = 52 - kEncoding.mantissa_bits;
+  constexpr uint64_t kRebias = static_cast<uint64_t>(1023 - kEncoding.bias) << 52U;
   constexpr auto kInfinityBits = std::bit_cast<uint64_t>(kInfinity);
   if constexpr (kEncoding.kind == Encoding::kPowerOfTwo) {
     return as_double(bits == kEncoding.all_bits() ? ~Bits{} : (bits << kShift) + kRebias);
   } else {
     constexpr uint64_t kMagnitude = kEncoding.top_bit() - 1;
-    constexpr auto kSmallestNormal = std::bit_cast<double>(kRebias + (uint64_t{1} << 52));
+    constexpr auto kSmallestNormal = std::bit_cast<double>(kRebias + (uint64_t{1} << 52U));
     const auto normal = as_double(((bits & kMagnitude) << kShift) + kRebias);
     // This takes away the leading 1, and is the smaller just where the exponent is 0.
     const auto subnormal = normal + normal - kSmallestNormal;
-    Bits value = as_bits(subnormal < normal ? subnormal : normal) & ~(uint64_t{1} << 63);
+    Bits value = as_bits(subnormal < normal ? subnormal : normal) & ~(uint64_t{1} << 63U);
     if constexpr (kEncoding.kind == Encoding::kUnsignedZero) {
       value = bits == kEncoding.top_bit() ? ~Bits{} : value;
     } else {
-      constexpr int kSpare = kEncoding.kind == Encoding::kIeee ? kEncoding.mantissa_bits : 0;
+      constexpr unsigned kSpare = kEncoding.kind == Encoding::kIeee ? kEncoding.mantissa_bits : 0;
       constexpr uint64_t kFirstSpecial = kMagnitude >> kSpare << kSpare;
       constexpr auto kLimit = std::bit_cast<double>((kFirstSpecial << kShift) + kRebias);
       value = normal >= kLimit ? value | kInfinityBits : value;
@@ -83,7 +83,7 @@ template <Element kReal, typename Bits>
 // Any byte but 0 is true.
 template <Element kReal, typename Bits>
 [[gnu::always_inline]] inline Bits canonical(Bits bits) {
-  if constexpr (kReal == Element::kBool) return (bits + 0xff) >> 8;
+  if constexpr (kReal == Element::kBool) return (bits + 0xffU) >> 8U;
   return bits;
 }
 
@@ -139,7 +139,7 @@ struct LaneCounts {
 }
 
 [[gnu::always_inline]] inline void add_any(Doubles values, LaneTotals& lanes, LaneCounts& counts) {
-  const auto finite = as_double(as_bits(values) & ~(uint64_t{1} << 63)) < kInfinity;
+  const auto finite = as_double(as_bits(values) & ~(uint64_t{1} << 63U)) < kInfinity;
   const Doubles or_zero = finite ? values : Doubles{};
   const Doubles or_highest = finite ? values : Doubles{} + kInfinity;
   const Doubles or_lowest = finite ? values : Doubles{} - kInfinity;
@@ -175,7 +175,7 @@ inline void add_lanes(const LaneCounts& counts, Totals& totals) {
 }
 
 // Fills a vector's worth of `out` with one real.
-template <int kBytes>
+template <size_t kBytes>
 [[gnu::always_inline]] inline void repeat(const std::byte* from, std::byte* out) {
   constexpr uint64_t kOnes = ~uint64_t{0} / (~uint64_t{0} >> (64 - 8 * kBytes));
   const Words copies = Words{} + load_word<kBytes>(from) * kOnes;

@@ -35,7 +35,7 @@ namespace torchtap::scan {
 namespace {
 
 // Reads `kBytes` at any alignment into the low end of a word.
-template <int kBytes>
+template <size_t kBytes>
 uint64_t load_word(const std::byte* from) {
   using Bits = std::conditional_t<kBytes <= 2, std::conditional_t<kBytes == 1, uint8_t, uint16_t>,
                                   std::conditional_t<kBytes == 4, uint32_t, uint64_t>>;
@@ -52,7 +52,7 @@ using Doubles = double __attribute__((vector_size(16)));
 
 constexpr bool kConvertsHalves = false;
 
-template <int kBytes>
+template <size_t kBytes>
 Words load_words(const std::byte* from) {
   return Words{load_word<kBytes>(from), load_word<kBytes>(from + kBytes)};
 }
@@ -62,7 +62,7 @@ Doubles load_floats(const std::byte* from) {
   uint64_t pair = 0;
   if constexpr (kReal == Element::kF32) pair = load_word<8>(from);
   if constexpr (kReal == Element::kBF16) {
-    pair = load_word<2>(from) << 16 | load_word<2>(from + 2) << 48;
+    pair = load_word<2>(from) << 16U | load_word<2>(from + 2) << 48U;
   }
 #ifdef __x86_64__
   return _mm_cvtps_pd(__m128(Words{pair, 0}));
@@ -94,7 +94,7 @@ inline bool any_nan(Doubles values) { return std::isunordered(values[0], values[
 #ifdef __x86_64__
 
 // Reads `kBytes` at any alignment into the low end of a register.
-template <int kBytes>
+template <size_t kBytes>
 __m128i load_low(const std::byte* from) {
   if constexpr (kBytes == 16) {
     return _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(from));
@@ -111,7 +111,7 @@ using Doubles = double __attribute__((vector_size(32)));
 
 constexpr bool kConvertsHalves = true;
 
-template <int kBytes>
+template <size_t kBytes>
 Words load_words(const std::byte* from) {
   if constexpr (kBytes == 1) return Words(_mm256_cvtepu8_epi64(load_low<4>(from)));
   if constexpr (kBytes == 2) return Words(_mm256_cvtepu16_epi64(load_low<8>(from)));
@@ -155,7 +155,7 @@ inline __m256i load_32_bytes(const std::byte* from) {
   return _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(from));
 }
 
-template <int kBytes>
+template <size_t kBytes>
 Words load_words(const std::byte* from) {
   if constexpr (kBytes == 1) return Words(_mm512_maskz_cvtepu8_epi64(kAll, load_low<8>(from)));
   if constexpr (kBytes == 2) return Words(_mm512_maskz_cvtepu16_epi64(kAll, load_low<16>(from)));

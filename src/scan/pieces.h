@@ -6,8 +6,8 @@
 
 namespace torchtap::scan {
 
-// About what is scanned in the time that it takes to start and join a thread, twice over.
-inline constexpr uint64_t kRealsPerPiece = uint64_t{1} << 19;
+// Enough work to be worth starting a thread for.
+inline constexpr uint64_t kRealsPerPiece = uint64_t{1} << 19U;
 
 // Cuts a walk of at least `kRealsPerPiece` reals into pieces, and shares them among at most
 // `threads` threads. The cuts and the order of merging depend on the walk alone, so the sums round

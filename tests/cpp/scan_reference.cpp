@@ -14,19 +14,20 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 bool is_complex(Element element) { return element == kC32 || element == kC64 || element == kC128; }
 
-double plain_float(uint64_t bits, int exponent_bits, int mantissa_bits, int bias) {
+double plain_float(uint64_t bits, unsigned exponent_bits, unsigned mantissa_bits, int bias) {
   const uint64_t one = uint64_t{1} << mantissa_bits;
   const auto exponent = static_cast<int>((bits >> mantissa_bits) % (1U << exponent_bits));
   const uint64_t significand = bits % one + (exponent == 0 ? 0 : one);
-  const double magnitude =
-      std::ldexp(static_cast<double>(significand), std::max(exponent, 1) - bias - mantissa_bits);
+  const int scale = std::max(exponent, 1) - bias - static_cast<int>(mantissa_bits);
+  const double magnitude = std::ldexp(static_cast<double>(significand), scale);
   return bits >> (exponent_bits + mantissa_bits) != 0 ? -magnitude : magnitude;
 }
 
-double ieee_float(uint64_t bits, int exponent_bits, int mantissa_bits) {
-  const int highest = (1 << exponent_bits) - 1;
-  const double value = plain_float(bits, exponent_bits, mantissa_bits, highest / 2);
-  if ((static_cast<int>(bits >> mantissa_bits) & highest) != highest) return value;
+double ieee_float(uint64_t bits, unsigned exponent_bits, unsigned mantissa_bits) {
+  const unsigned highest = (1U << exponent_bits) - 1;
+  const double value =
+      plain_float(bits, exponent_bits, mantissa_bits, static_cast<int>(highest / 2));
+  if (((bits >> mantissa_bits) & highest) != highest) return value;
   return bits % (uint64_t{1} << mantissa_bits) == 0 ? std::copysign(HUGE_VAL, value) : kNan;
 }
 
@@ -74,7 +75,7 @@ uint64_t negated(Element element, uint64_t bits, size_t width) {
 }
 
 uint64_t term(uint64_t bits, uint64_t position) {
-  constexpr uint64_t kHalf = uint64_t{1} << 32;
+  constexpr uint64_t kHalf = uint64_t{1} << 32U;
   uint64_t word = bits ^ ((position + 1) * 11400714819323198485U);
   for (int round = 0; round < 2; ++round) {
     word = (word % kHalf + 1) * (word / kHalf + kHalf) - kHalf;

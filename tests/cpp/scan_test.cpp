@@ -86,7 +86,7 @@ class Generator {
     sample.origin = before;
     sample.memory.resize(before + after);
     const bool tame = below(2) == 0;
-    for (uint8_t& byte : sample.memory) byte = engine_() & (tame ? 0xbf : 0xff);
+    for (uint8_t& byte : sample.memory) byte = engine_() & (tame ? 0xbfU : 0xffU);
     if (tame) return;
 
     constexpr std::array<uint16_t, 8> kTops{0x7f80, 0xff80, 0x7c00, 0xfc00,
@@ -94,8 +94,8 @@ class Generator {
     const int64_t rarity = 1 + below(300);
     for (int64_t at = before % bytes; at + bytes <= before + after; at += bytes) {
       if (below(rarity) != 0) continue;
-      const uint64_t top = uint64_t{kTops[below(kTops.size())]} << 48;
-      const int64_t width = std::min<int64_t>(bytes, 8);
+      const uint64_t top = uint64_t{kTops[below(kTops.size())]} << 48U;
+      const size_t width = std::min<size_t>(bytes, 8);
       const uint64_t bits = top >> (64 - 8 * width);
       std::memcpy(&sample.memory[at], &bits, width);
     }
@@ -177,7 +177,7 @@ TEST_P(ScanPath, DecodesEveryByteInVectorsAndAlone) {
 }
 
 TEST_P(ScanPath, DecodesEveryHalf) {
-  std::vector<uint16_t> patterns(1 << 16);
+  std::vector<uint16_t> patterns(1U << 16U);
   std::iota(patterns.begin(), patterns.end(), 0);
   for (const Element element : {Element::kF16, Element::kBF16}) {
     for (size_t first = 0; first < patterns.size(); first += 32) {
@@ -222,9 +222,9 @@ TEST_P(ScanPath, NeitherChangesNorNeedsTheRoundingMode) {
 
 TEST(Scan, TakesAnyNumberOfDimensions) {
   Sample sample{Element::kC64, Dims(200, 1), Dims(200, 7)};
-  for (int64_t dim = 0; dim < 11; ++dim) {
+  for (size_t dim = 0; dim < 11; ++dim) {
     sample.sizes[dim * 17] = 2;
-    sample.strides[dim * 17] = int64_t{1} << dim;
+    sample.strides[dim * 17] = 1U << dim;
   }
   Generator(2).fill(sample);
   expect_matches(summarise(sample.view(), 1), reference_summary(sample.view()));
@@ -290,7 +290,7 @@ TEST(Scan, DoesTheWorkItselfIfNoThreadCanStart) {
   pthread_attr_t impossible;
   ASSERT_EQ(pthread_getattr_default_np(&usual), 0);
   pthread_attr_init(&impossible);
-  pthread_attr_setstacksize(&impossible, size_t{1} << 60);
+  pthread_attr_setstacksize(&impossible, size_t{1} << 60U);
   ASSERT_EQ(pthread_setattr_default_np(&impossible), 0);
   EXPECT_EQ(Spy::share(4), 1);
   pthread_setattr_default_np(&usual);
@@ -315,8 +315,8 @@ size_t repeats(std::vector<uint64_t> hashes, uint64_t mask) {
 // No two are equal, and at either end 20 bits repeat about as seldom as random ones would.
 void expect_unrelated(const std::vector<uint64_t>& hashes) {
   EXPECT_EQ(repeats(hashes, ~uint64_t{0}), 0);
-  const double by_chance = std::pow(hashes.size(), 2) / (1 << 21);
-  for (const uint64_t mask : {uint64_t{0xfffff}, uint64_t{0xfffff} << 44}) {
+  const double by_chance = std::pow(hashes.size(), 2) / (1U << 21U);
+  for (const uint64_t mask : {uint64_t{0xfffff}, uint64_t{0xfffff} << 44U}) {
     EXPECT_LT(repeats(hashes, mask), by_chance + 5 * std::sqrt(by_chance) + 2);
   }
 }
@@ -327,7 +327,7 @@ std::vector<uint64_t> hash_all_masks(Element element, T off, T on) {
   std::vector<T> values(13);
   std::vector<uint64_t> hashes;
   for (unsigned mask = 0; mask < 1U << values.size(); ++mask) {
-    for (size_t bit = 0; bit < values.size(); ++bit) values[bit] = mask >> bit & 1 ? on : off;
+    for (size_t bit = 0; bit < values.size(); ++bit) values[bit] = mask >> bit & 1U ? on : off;
     hashes.push_back(hash_of(element, values));
   }
   return hashes;
@@ -375,7 +375,7 @@ TEST(ScanHash, TellsConstantOneHotAndSmallIntegerTensorsApart) {
 
 // These two cancel in any sum whose terms are polynomials of low degree in the position.
 TEST(ScanHash, TellsTheThueMorseSequenceFromItsComplement) {
-  for (size_t size = 2; size <= 1 << 15; size *= 2) {
+  for (size_t size = 2; size <= 1U << 15U; size *= 2) {
     std::vector<float> signs(size);
     for (size_t index = 0; index < size; ++index) signs[index] = std::popcount(index) % 2 ? 1 : -1;
     const Dims sizes{std::ssize(signs)};
