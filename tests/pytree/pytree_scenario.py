@@ -30,6 +30,10 @@ class Gone(list):
     pass
 
 
+class Old(list):
+    pass
+
+
 def show(function, *args, **kwargs):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -58,6 +62,8 @@ def register(lib):
     show(lib.register_pytree_node, Gone, *functions, serialized_type_name="Gone")
     show(lib._deregister_pytree_node, Gone)
     show(lib._deregister_pytree_node, Gone)
+    show(lib._register_pytree_node, Old, *functions)
+    show(lib._register_pytree_node, Old, *functions, str, flatten_with_keys_fn=with_keys)
     show(lib.register_dataclass, Record)
     show(lib.register_dataclass, Record, serialized_type_name="Record")
     show(lib.register_dataclass, Gone)
@@ -73,7 +79,8 @@ def use(lib):
     trees = [
         (1, [None, {"b": 2, Colour.RED: 3}], OrderedDict(z=4, a=5)),
         [defaultdict(list, k=deque([1, 2], 5)), Point(3, 4)],
-        *(Bag([1, Gone([2])]), Record(1, None), Partial(1, 2), Setting(1), Unnamed(1)),
+        *(Bag([1, Gone([2])]), Old([1])),
+        *(Record(1, None), Partial(1, 2), Setting(1), Unnamed(1)),
     ]
     for tree in trees:
         spec = lib.tree_structure(tree)

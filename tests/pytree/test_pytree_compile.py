@@ -5,6 +5,7 @@ from collections import OrderedDict, namedtuple
 
 import pytest
 import torch
+from torch.utils import _pytree
 
 from torchtap import pytree
 from torchtap.pytree import tree_map
@@ -88,6 +89,11 @@ USES = {
     "outer spec's context": lambda tree: tree[SPEC.context[0]][0] + SPEC.is_leaf(),
     "outer spec's equality": lambda tree: choose(SPEC == pytree.tree_structure(tree), tree),  # noqa: SIM300
     "equality with outer spec": lambda tree: choose(pytree.tree_structure(tree) == SPEC, tree),
+    "outer spec's repr": lambda tree: tree["z"][0] + len(SPEC.__repr__(2)),
+    "outer spec's text": lambda tree: tree["z"][0] + len(str(SPEC)),
+    "spec for torch": lambda tree: _pytree.tree_unflatten(
+        [tree["z"][0] + 1] * 4, pytree.TreeSpec.to_torch(pytree.tree_structure(tree))
+    ),
     "built spec": lambda tree: built_spec().unflatten([tree["z"][0] + 1, 2]),
     "treespec_tuple": lambda tree: pytree.treespec_tuple([SPEC]).unflatten([tree["z"][0] + 1] * 4),
 }

@@ -50,7 +50,12 @@ def pack(*args):
 
 
 def test_every_public_name_of_torch_is_here_with_its_signature():
-    assert set(theirs.__all__) <= set(ours.__all__)
+    defined = {
+        name
+        for name, value in vars(theirs).items()
+        if inspect.isfunction(value) and value.__module__ == theirs.__name__ and name[0] != "_"
+    }
+    assert {*theirs.__all__, *defined} <= set(ours.__all__)
 
     def parameters(function):
         return [
@@ -63,12 +68,20 @@ def test_every_public_name_of_torch_is_here_with_its_signature():
             assert parameters(getattr(ours, name)) == parameters(reference), name
 
 
+def test_tables_and_constants_are_torchs():
+    for name in filter(str.isupper, ours.__all__):
+        expected = getattr(theirs, name)
+        assert getattr(ours, name) == expected, name
+        assert getattr(ours, name) is expected or not isinstance(expected, (dict, set)), name
+
+
 @seeded
 @given(trees, predicates)
 def test_flattening(tree, is_leaf):
     for name in ("tree_flatten", "tree_leaves", "tree_structure", "tree_is_leaf"):
         assert_agree(logged(lambda lib, log, name=name: getattr(lib, name)(tree, log(is_leaf))))
     assert_agree(lambda lib: lib.arg_tree_leaves(tree, 1, z=tree, a=2))
+    assert_agree(lambda lib: lib.is_constant_class(type(tree)))
 
 
 @seeded

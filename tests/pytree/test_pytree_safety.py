@@ -33,6 +33,14 @@ ours.register_pytree_node(
 )
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _quick_collections():
+    """Spares each collection the objects that importing torch made."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 def last(*args):
     return args[-1]
 

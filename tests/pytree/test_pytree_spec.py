@@ -17,6 +17,7 @@ from pytree_trees import (
     Unnamed,
     assert_agree,
     exact,
+    keys,
     ours,
     outcome,
     seeded,
@@ -96,6 +97,15 @@ def test_bad_construction():
         ours.TreeSpec.from_torch([0])
 
 
+@seeded
+@given(st.dictionaries(keys, trees, max_size=3))
+def test_specs_of_tuples_and_dicts_from_those_of_their_items(items):
+    specs = {key: ours.tree_structure(tree) for key, tree in items.items()}
+    assert exact(ours.treespec_dict(specs)) == exact(theirs.tree_structure(items))
+    expected = theirs.tree_structure(tuple(items.values()))
+    assert exact(ours.treespec_tuple(specs.values())) == exact(expected)
+
+
 def test_constructors_and_children():
     leaf = ours.treespec_leaf()
     spec = ours.treespec_dict({"b": ours.treespec_tuple([leaf, leaf])}, a=ours.LeafSpec())
@@ -165,6 +175,12 @@ def test_errors_in_dumping(tree, protocol, error, words):
     for library in (ours, theirs):
         with pytest.raises(error, match=words):
             library.treespec_dumps(library.tree_structure(tree), protocol)
+
+
+def test_enums_in_json():
+    text = json.dumps([Colour.RED, {"plain": 1}], cls=ours.EnumEncoder)
+    assert text == json.dumps([Colour.RED, {"plain": 1}], cls=theirs.EnumEncoder)
+    assert json.loads(text, object_hook=ours.enum_object_hook) == [Colour.RED, {"plain": 1}]
 
 
 def test_dumping_what_is_no_spec():

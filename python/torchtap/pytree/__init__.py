@@ -16,6 +16,7 @@ from ._helpers import (
     str_to_pytree,
     treespec_pprint,
 )
+from ._json import DEFAULT_TREESPEC_SERIALIZATION_PROTOCOL, EnumEncoder, enum_object_hook
 from ._keys import ConstantNode, GetAttrKey, MappingKey, SequenceKey, key_get, keystr
 from ._native import _broadcast_to_and_flatten as _broadcast_to_and_flatten
 from ._native import (
@@ -45,6 +46,7 @@ from ._native import (
 from ._registry import _deregister_pytree_node as _deregister_pytree_node
 from ._registry import _private_register_pytree_node as _private_register_pytree_node
 from ._registry import _register_namedtuple as _register_namedtuple
+from ._registry import _register_pytree_node as _register_pytree_node
 from ._registry import (
     is_constant_class,
     register_constant,
@@ -52,7 +54,16 @@ from ._registry import (
     register_pytree_node,
 )
 from ._spec import LeafSpec, TreeSpec, treespec_dict, treespec_leaf, treespec_tuple
-from ._standalone import SUPPORTED_NODES
+from ._standalone import (
+    BUILTIN_TYPES,
+    CONSTANT_NODES,
+    NO_SERIALIZED_TYPE_NAME_FOUND,
+    SERIALIZED_TYPE_TO_PYTHON_TYPE,
+    STANDARD_DICT_TYPES,
+    SUPPORTED_NODES,
+    SUPPORTED_SERIALIZED_TYPES,
+    NodeDef,
+)
 from ._types import (
     Context,
     DumpableContext,
@@ -72,10 +83,18 @@ FlattenWithKeysFunc = FlattenWithKeysFn
 UnflattenFunc = UnflattenFn
 
 __all__ = [
+    "BUILTIN_TYPES",
+    "CONSTANT_NODES",
+    "DEFAULT_TREESPEC_SERIALIZATION_PROTOCOL",
+    "NO_SERIALIZED_TYPE_NAME_FOUND",
+    "SERIALIZED_TYPE_TO_PYTHON_TYPE",
+    "STANDARD_DICT_TYPES",
     "SUPPORTED_NODES",
+    "SUPPORTED_SERIALIZED_TYPES",
     "ConstantNode",
     "Context",
     "DumpableContext",
+    "EnumEncoder",
     "FlattenFn",
     "FlattenFunc",
     "FlattenWithKeysFn",
@@ -86,6 +105,7 @@ __all__ = [
     "KeyPath",
     "LeafSpec",
     "MappingKey",
+    "NodeDef",
     "PyTree",
     "PyTreeSpec",
     "SequenceKey",
@@ -95,6 +115,7 @@ __all__ = [
     "UnflattenFunc",
     "arg_tree_leaves",
     "broadcast_prefix",
+    "enum_object_hook",
     "is_constant_class",
     "is_namedtuple",
     "is_namedtuple_class",

@@ -87,6 +87,11 @@ def equal(spec: Any, other: Any) -> Any:
 
 
 @_substitute
+def repr(spec: Any, indent: int) -> Any:
+    return _traceable(spec).__repr__(indent)
+
+
+@_substitute
 def to_torch(spec: Any) -> Any:
     return _traceable(spec)
 

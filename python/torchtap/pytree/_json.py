@@ -10,8 +10,12 @@ from typing import Any
 from . import _native
 from ._types import Context, DumpableContext
 
+DEFAULT_TREESPEC_SERIALIZATION_PROTOCOL = 1
 
-class _Encoder(json.JSONEncoder):
+
+class EnumEncoder(json.JSONEncoder):
+    """Writes a member of an enum as the names of its class and of itself."""
+
     def default(self, o: Any) -> Any:
         if not isinstance(o, enum.Enum):
             return super().default(o)
@@ -19,15 +23,16 @@ class _Encoder(json.JSONEncoder):
         return {"__enum__": True, "fqn": f"{cls.__module__}:{cls.__qualname__}", "name": o.name}
 
 
-def _decode_enum(fields: dict[str, Any]) -> Any:
-    if "__enum__" not in fields:
-        return fields
-    module, _, path = fields["fqn"].partition(":")
+def enum_object_hook(obj: dict[str, Any]) -> Any:
+    """The `object_hook` of `json.loads` that undoes `EnumEncoder`."""
+    if "__enum__" not in obj:
+        return obj
+    module, _, path = obj["fqn"].partition(":")
     cls: Any = functools.reduce(getattr, path.split("."), importlib.import_module(module))
-    return cls[fields["name"]]
+    return cls[obj["name"]]
 
 
-_encode = _Encoder().encode
+_encode = EnumEncoder().encode
 
 
 @dataclasses.dataclass
@@ -52,7 +57,7 @@ def _dump_context(context: Context) -> str:
 
 def _load_context(text: Any) -> Context:
     try:
-        return json.loads(text, object_hook=_decode_enum)
+        return json.loads(text, object_hook=enum_object_hook)
     except TypeError as error:
         raise TypeError(
             f"Unable to deserialize context {text!r} as JSON; "

@@ -16,6 +16,13 @@ from ._types import (
     UnflattenFn,
 )
 
+_TABLES = (
+    "SUPPORTED_NODES",
+    "SUPPORTED_SERIALIZED_TYPES",
+    "SERIALIZED_TYPE_TO_PYTHON_TYPE",
+    "CONSTANT_NODES",
+)
+
 _lock = threading.RLock()
 _backend: Any = _standalone
 _log: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = []
@@ -55,7 +62,7 @@ def move_to(torch_pytree: Any, stock_nodes: dict[Any, Any]) -> dict[str, Any]:
             _replay(torch_pytree, *_log.pop(0))
         _keys.successors.update({c: getattr(torch_pytree, c.__name__) for c in _keys.STAND_INS})
         _use(torch_pytree, stock_nodes)
-    names = ["SUPPORTED_NODES", *(cls.__name__ for cls in _keys.STAND_INS)]
+    names = [*_TABLES, "NodeDef", *(cls.__name__ for cls in _keys.STAND_INS)]
     return {name: getattr(torch_pytree, name) for name in names}
 
 
@@ -103,6 +110,26 @@ def _private_register_pytree_node(
 ) -> None:
     """Like `register_pytree_node`, but replace an earlier registration with a warning."""
     _apply("_private_register_pytree_node", cls, flatten_fn, unflatten_fn, **options)
+
+
+def _register_pytree_node(
+    cls: type[Any],
+    flatten_fn: FlattenFn,
+    unflatten_fn: UnflattenFn,
+    to_str_fn: object = None,
+    maybe_from_str_fn: object = None,
+    **options: Any,
+) -> None:
+    """The deprecated form of `register_pytree_node`. The two string functions are ignored."""
+    message = "`_register_pytree_node` is deprecated; use `register_pytree_node`"
+    warnings.warn(message, FutureWarning, 2)
+    if to_str_fn is not None or maybe_from_str_fn is not None:
+        message = (
+            "`to_str_fn` and `maybe_from_str_fn` are ignored; "
+            "use `to_dumpable_context` and `from_dumpable_context`"
+        )
+        warnings.warn(message, FutureWarning, 2)
+    _private_register_pytree_node(cls, flatten_fn, unflatten_fn, **options)
 
 
 def register_dataclass(

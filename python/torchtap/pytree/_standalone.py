@@ -22,10 +22,14 @@ from ._types import (
     UnflattenFn,
 )
 
-_UNNAMED = "NO_SERIALIZED_TYPE_NAME_FOUND"
+NO_SERIALIZED_TYPE_NAME_FOUND = "NO_SERIALIZED_TYPE_NAME_FOUND"
+STANDARD_DICT_TYPES: frozenset[Any] = frozenset({dict, OrderedDict, defaultdict})
+BUILTIN_TYPES: frozenset[Any] = STANDARD_DICT_TYPES | {tuple, list, deque, namedtuple}
 
 
 class NodeDef(NamedTuple):
+    """A value of `SUPPORTED_NODES`."""
+
     type: Any
     flatten_fn: FlattenFn
     unflatten_fn: UnflattenFn
@@ -33,6 +37,7 @@ class NodeDef(NamedTuple):
 
 
 class _SerialDef(NamedTuple):
+    typ: Any
     serialized_type_name: str
     to_dumpable_context: ToDumpableContextFn | None
     from_dumpable_context: FromDumpableContextFn | None
@@ -62,9 +67,11 @@ def _private_register_pytree_node(
         raise ValueError(
             f"Both to_dumpable_context and from_dumpable_context are needed for {cls}, or neither"
         )
-    name = _UNNAMED if serialized_type_name is None else serialized_type_name
+    name = NO_SERIALIZED_TYPE_NAME_FOUND if serialized_type_name is None else serialized_type_name
     SUPPORTED_NODES[cls] = NodeDef(cls, flatten_fn, unflatten_fn, flatten_with_keys_fn)
-    SUPPORTED_SERIALIZED_TYPES[cls] = _SerialDef(name, to_dumpable_context, from_dumpable_context)
+    SUPPORTED_SERIALIZED_TYPES[cls] = _SerialDef(
+        cls, name, to_dumpable_context, from_dumpable_context
+    )
     SERIALIZED_TYPE_TO_PYTHON_TYPE[name] = cls
 
 
@@ -155,7 +162,7 @@ def register_constant(cls: Any) -> None:
 
 def _dump_namedtuple_class(cls: type) -> str:
     entry = SUPPORTED_SERIALIZED_TYPES.get(cls)
-    if entry is None or entry.serialized_type_name == _UNNAMED:
+    if entry is None or entry.serialized_type_name == NO_SERIALIZED_TYPE_NAME_FOUND:
         raise NotImplementedError(
             f"Can't serialize the namedtuple class {cls}; name it with `_register_namedtuple`"
         )
