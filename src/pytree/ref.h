@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstddef>
+#include <exception>
 #include <new>
 #include <span>
 #include <utility>
@@ -12,7 +13,7 @@
 namespace torchtap::pytree {
 
 // Thrown with the Python error indicator set. `guarded` catches it.
-struct PythonError {};
+struct PythonError : std::exception {};
 
 // Note [Daemon threads]
 // CPython ends a daemon thread that wants the GIL during shutdown with pthread_exit, which unwinds

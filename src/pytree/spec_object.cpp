@@ -1,7 +1,5 @@
 #include "pytree/spec_object.h"
 
-#include "pytree/compare.h"
-
 namespace torchtap::pytree {
 
 namespace {
@@ -84,6 +82,10 @@ PyObject* get_torch_spec(PyObject* self, void* /*closure*/) {
   });
 }
 
+PyObject* get_text(PyObject* self, void* /*closure*/) {
+  return guarded([&] { return spec_repr(view_of(self)); });
+}
+
 PyGetSetDef attributes[] = {
     {"type", get_type, nullptr, "The root's type, or None for a leaf.", nullptr},
     {"context", get_context, nullptr, "What rebuilding the root needs besides children.", nullptr},
@@ -91,6 +93,7 @@ PyGetSetDef attributes[] = {
     {"num_leaves", get_count<&Node::num_leaves>, nullptr, "Leaves in the whole tree.", nullptr},
     {"num_children", get_count<&Node::arity>, nullptr, "Children of the root.", nullptr},
     {"_torch_spec", get_torch_spec, nullptr, "What Dynamo traces and guards on.", nullptr},
+    {"_text", get_text, nullptr, "The repr, which Dynamo takes as a constant.", nullptr},
     {},
 };
 

@@ -36,7 +36,7 @@ class Stack {
   Stack& operator=(const Stack&) = delete;
   ~Stack() {
     std::destroy(begin_, end_);
-    if (on_heap()) PyMem_Free(begin_);
+    if (on_heap()) PyMem_Free(static_cast<void*>(begin_));
   }
 
   size_t size() const { return end_ - begin_; }
@@ -69,7 +69,8 @@ class Stack {
 
   [[gnu::noinline]] void grow(size_t capacity) {
     const size_t count = size();
-    void* items = PyMem_Realloc(on_heap() ? begin_ : nullptr, capacity * sizeof(T));
+    void* items =
+        PyMem_Realloc(on_heap() ? static_cast<void*>(begin_) : nullptr, capacity * sizeof(T));
     if (items == nullptr) throw std::bad_alloc();
     if (!on_heap()) std::memcpy(items, storage_, count * sizeof(T));
     begin_ = static_cast<T*>(items);

@@ -88,7 +88,8 @@ def equal(spec: Any, other: Any) -> Any:
 
 @_substitute
 def repr(spec: Any, indent: int) -> Any:
-    return _traceable(spec).__repr__(indent)
+    # Tracing torch's method instead would garble the name of a namedtuple node in torch 2.10.
+    return spec._text.replace("\n", "\n" + " " * indent)
 
 
 @_substitute
