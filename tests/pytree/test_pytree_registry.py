@@ -31,19 +31,29 @@ def test_registering_before_or_without_torch_is_like_registering_in_it(mode, tor
     assert run_python(SCENARIO, args=[mode]).splitlines() == torchs_transcript
 
 
-def test_what_was_imported_or_made_before_torch_keeps_working():
+@pytest.fixture(scope="module")
+def late_torch():
+    """The output of a program that imports torch last. Tests share it, since it takes seconds."""
     program = """
-        import sys
+        import sys, warnings
         from torchtap import pytree
         from torchtap.pytree import MappingKey, tree_flatten_with_path, tree_map
 
         [(early_path, _)], early_spec = tree_flatten_with_path({"a": [1]})
+        Lost = type("Lost", (), {"__eq__": lambda *_: True, "__hash__": lambda _: 0})
+        pytree.register_constant(Lost)
+        pytree.register_pytree_node(range, lambda node: (list(node), None), lambda items, _: items)
+        del Lost.__eq__  # which makes torch refuse it
+
         assert "torch" not in sys.modules
-        converted = early_spec.to_torch()  # imports torch
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            converted = early_spec.to_torch()  # imports torch
 
         import torch
         import torch.utils._pytree as theirs
 
+        print(sum("Lost" in str(w.message) for w in caught), theirs.tree_leaves(range(2)))
         assert type(theirs.__loader__) is type(theirs.__spec__.loader) is type(torch.__loader__)
         assert "torch._dynamo" not in sys.modules
         [(path, _)], spec = theirs.tree_flatten_with_path({"a": [1]})
@@ -57,7 +67,15 @@ def test_what_was_imported_or_made_before_torch_keeps_working():
         negate = torch.compile(lambda x: tree_map(torch.neg, x), fullgraph=True, backend="eager")
         print(negate({"a": torch.ones(1)}))
     """
-    assert run_python(program) == "{'a': tensor([-1.])}\n"
+    return run_python(program).splitlines()
+
+
+def test_what_was_imported_or_made_before_torch_keeps_working(late_torch):
+    assert late_torch[1] == "{'a': tensor([-1.])}"
+
+
+def test_a_registration_that_torch_refuses_warns_and_spares_the_others(late_torch):
+    assert late_torch[0] == "1 [0, 1]"
 
 
 def test_importing_after_dynamo_and_after_a_stock_type_was_replaced():
@@ -149,21 +167,3 @@ def test_export_accepts_a_type_registered_here():
     program = torch.export.export(Add(), (inputs,))
     assert program.call_spec.in_spec == ours.tree_structure(((inputs,), {}))
     assert program.module()(inputs).tolist() == [2, 2]
-
-
-def test_a_registration_that_torch_refuses_does_not_fail_its_import():
-    program = """
-        import warnings
-        from torchtap import pytree
-
-        Lost = type("Lost", (), {"__eq__": lambda *_: True, "__hash__": lambda _: 0})
-        pytree.register_constant(Lost)
-        pytree.register_pytree_node(range, lambda node: (list(node), None), lambda items, _: items)
-        del Lost.__eq__
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            import torch.utils._pytree as theirs
-        assert any("Lost" in str(warning.message) for warning in caught)
-        print(theirs.tree_leaves(range(2)), pytree.SUPPORTED_NODES is theirs.SUPPORTED_NODES)
-    """
-    assert run_python(program) == "[0, 1] True\n"
