@@ -7,6 +7,8 @@ import shlex
 import signal
 from typing import NoReturn
 
+_SYS_PIDFD_OPEN = 434
+
 
 def _size_text(size: float) -> str:
     for unit in ("bytes", "kB", "MB"):
@@ -44,9 +46,11 @@ def start_watcher(start_directory: str, trace: str) -> int:
 
     It is no child of this one, which the program could wait for. Returns its pid, or 0.
     """
-    try:
-        this_process = os.pidfd_open(os.getpid())
-    except (AttributeError, OSError):
+    import ctypes
+
+    # conda's Python has no os.pidfd_open, being built for older kernels.
+    this_process = ctypes.CDLL(None).syscall(_SYS_PIDFD_OPEN, os.getpid(), 0)
+    if this_process < 0:
         return 0
     read_end, write_end = os.pipe()
     with contextlib.suppress(OSError):
