@@ -16,10 +16,13 @@ target_include_directories(torchtap_options INTERFACE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(torchtap_options INTERFACE -Wall -Wextra)
 
 set(writer_sources
+    src/trace/budget.cpp
+    src/trace/context.cpp
     src/trace/crc32c.cpp
     src/trace/file_sink.cpp
     src/trace/signature_table.cpp
-    src/trace/stream_writer.cpp)
+    src/trace/stream_writer.cpp
+    src/trace/tensor_values.cpp)
 
 # Everything that needs neither torch nor Python.
 add_library(
@@ -33,14 +36,26 @@ add_library(
   src/trace/segment.cpp
   src/trace/stream_reader.cpp
   src/trace/value_reader.cpp
+  src/analysis/call_tensors.cpp
+  src/analysis/diff.cpp
+  src/analysis/diff_alignment.cpp
+  src/analysis/diff_lanes.cpp
+  src/analysis/diff_step.cpp
+  src/analysis/filter.cpp
   src/analysis/listing.cpp
+  src/analysis/nan.cpp
+  src/analysis/nan_explanation.cpp
+  src/analysis/nan_ledger.cpp
+  src/analysis/origin_stats.cpp
+  src/analysis/why.cpp
   src/analysis/numbering.cpp
-  src/analysis/op_pattern.cpp
   src/analysis/stats.cpp
   src/analysis/tensor_text.cpp
   src/render/arguments.cpp
   src/render/json.cpp
+  src/render/listing_text.cpp
   src/render/numbers.cpp
+  src/render/reports.cpp
   src/render/text.cpp)
 target_link_libraries(torchtap_core PUBLIC torchtap_options)
 
@@ -53,12 +68,12 @@ if(TORCHTAP_PYTHON)
   find_package(nanobind CONFIG REQUIRED)
 
   nanobind_add_module(_core NB_SUPPRESS_WARNINGS src/bindings/errors.cpp src/bindings/logging.cpp
-                      src/bindings/module.cpp src/bindings/reading.cpp)
+                      src/bindings/module.cpp src/bindings/questions.cpp src/bindings/reading.cpp)
   target_link_libraries(_core PRIVATE torchtap_core)
   install(TARGETS _core DESTINATION torchtap)
 
   # The adapter ships as source, and is compiled on first use against the user's torch.
-  install(DIRECTORY src/record DESTINATION torchtap/_adapter_src)
+  install(DIRECTORY src/origin src/record DESTINATION torchtap/_adapter_src)
   install(DIRECTORY src/trace DESTINATION torchtap/_adapter_src FILES_MATCHING PATTERN "*.h")
   install(FILES ${writer_sources} DESTINATION torchtap/_adapter_src/trace)
 

@@ -3,7 +3,7 @@
 Importing this package imports neither torch nor a compiled module.
 """
 
-from torchtap._calls import Call, OpStats, TensorInfo
+from torchtap._calls import Call, Forward, Frame, OpStats, OriginStats, Summary, TensorInfo
 from torchtap._errors import (
     AdapterError,
     Error,
@@ -12,7 +12,8 @@ from torchtap._errors import (
     TraceNotFoundError,
     TraceWarning,
 )
-from torchtap._record import log, record
+from torchtap._questions import DiffReport, NanReport, Why
+from torchtap._record import log, record, step
 from torchtap._trace import Level, Trace, load
 
 __version__ = "0.1.0"
@@ -20,16 +21,24 @@ __version__ = "0.1.0"
 __all__ = [
     "AdapterError",
     "Call",
+    "DiffReport",
     "Error",
+    "Forward",
+    "Frame",
     "Level",
+    "NanReport",
     "OpStats",
+    "OriginStats",
+    "Summary",
     "TensorInfo",
     "Trace",
     "TraceError",
     "TraceExistsError",
     "TraceNotFoundError",
     "TraceWarning",
+    "Why",
     "load",
     "log",
     "record",
+    "step",
 ]

@@ -6,6 +6,24 @@ from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
+class Summary:
+    """The values of a tensor. The range, mean and norm are those of its finite elements."""
+
+    checked: bool
+    """False if it could not be read, and then nothing else is known."""
+    hash: str | None = None
+    count: int = 0
+    nan: int = 0
+    posinf: int = 0
+    neginf: int = 0
+    min: float | None = None
+    max: float | None = None
+    mean: float | None = None
+    norm: float | None = None
+    maybe_uninitialised: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class TensorInfo:
     """A tensor as one call saw it. A size that is symbolic or ragged is None."""
 
@@ -20,6 +38,27 @@ class TensorInfo:
     """Equal for the tensors of one process that share a storage."""
     offset: int | None
     flags: tuple[str, ...]
+    summary: Summary | None
+    """Of an input before the call, or of an output. None without `values`, and for a view."""
+    written: Summary | None
+    """Of an input after the call has changed it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    file: str | None
+    line: int | None
+    function: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Forward:
+    """The call, or the autograd.Function, that built an autograd node."""
+
+    op: str
+    id: int | None
+    index: int | None
+    """None unless it is listed at the same level."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -31,14 +70,24 @@ class Call:
     overload: str
     api: str | None
     module: str | None
+    module_class: str | None
+    root_class: str | None
     file: str | None
     line: int | None
-    phase: str | None
-    step: int | None
+    function: str | None
+    phase: str
+    step: int
     thread: int
     tid: int
     pid: int
     rank: int | None
+    scopes: tuple[str, ...]
+    node: str | None
+    forward: Forward | None
+    recomputed: bool
+    compiled: bool
+    compiling: bool
+    stack: tuple[Frame, ...] | None
     id: int
     parent: int | None
     depth: int
@@ -50,6 +99,7 @@ class Call:
     finished: bool
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
+    capture: dict[str, Any] | None = field(hash=False)
     args: list[Any] = field(hash=False)
     kwargs: dict[str, Any] = field(hash=False)
     results: list[Any] = field(hash=False)
@@ -77,16 +127,51 @@ class OpStats:
     other_shapes: int
 
 
-def _parse_tensor(fields: dict[str, Any]) -> TensorInfo:
+@dataclass(frozen=True, slots=True)
+class OriginStats:
+    """The calls of one api, module, line or phase."""
+
+    name: str | None
+    """The api, module, file or phase. None for the calls that have none."""
+    line: int | None
+    module_class: str | None
+    root_class: str | None
+    calls: int
+    raised: int
+    self_ns: int
+    total_ns: int
+    ops: dict[str, int] = field(hash=False)
+
+
+def real(value: Any) -> Any:
+    """JSON spells what is not finite as {"float": "inf"}."""
+    return float(value["float"]) if isinstance(value, dict) else value
+
+
+def _make_tensor(fields: dict[str, Any]) -> TensorInfo:
+    made: dict[str, Any] = {}
     for name, value in fields.items():
-        if isinstance(value, list):
-            fields[name] = tuple(value)
-    return TensorInfo(**fields)
+        if isinstance(value, dict):
+            made[name] = Summary(**{key: real(item) for key, item in value.items()})
+        else:
+            made[name] = tuple(value) if isinstance(value, list) else value
+    return TensorInfo(**made)
+
+
+def make_call(fields: dict[str, Any]) -> Call:
+    stack, forward = fields["stack"], fields["forward"]
+    return Call(
+        **{
+            **fields,
+            "levels": tuple(fields["levels"]),
+            "scopes": tuple(fields["scopes"]),
+            "inputs": tuple(map(_make_tensor, fields["inputs"])),
+            "outputs": tuple(map(_make_tensor, fields["outputs"])),
+            "stack": None if stack is None else tuple(Frame(**frame) for frame in stack),
+            "forward": None if forward is None else Forward(**forward),
+        }
+    )
 
 
 def parse_call(line: str) -> Call:
-    fields = json.loads(line)
-    fields["levels"] = tuple(fields["levels"])
-    for name in ("inputs", "outputs"):
-        fields[name] = tuple(map(_parse_tensor, fields[name]))
-    return Call(**fields)
+    return make_call(json.loads(line))

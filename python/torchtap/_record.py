@@ -1,6 +1,7 @@
 """Recording from inside a program."""
 
 import os
+import sys
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from typing import Literal, Protocol
 
 from torchtap._errors import TraceWarning
+from torchtap._options import Options, parse_max_size
 from torchtap._trace import StrPath, Trace, core_level
 
 
@@ -33,26 +35,47 @@ def _temporary_trace() -> Trace:
 
 @contextmanager
 def record(
-    path: StrPath | None = None, *, inner: bool = False, force: bool = False
+    path: StrPath | None = None,
+    values: bool = False,
+    *,
+    stacks: bool = False,
+    inner: bool = False,
+    max_size: int | str | None = None,
+    force: bool = False,
 ) -> Iterator[Trace]:
     """Records the operator calls of all threads of this process while the block runs.
 
     Args:
         path: The trace to create. By default a temporary one, which is removed with the `Trace`.
+        values: Also store a summary of each tensor, for `Trace.nan` and `Trace.diff`.
+        stacks: Also store the whole Python stack of each call.
         inner: Also store the calls that kernels make.
+        max_size: Keep only the newest calls within this much disk: bytes, or text such as "2GB".
         force: Replace a trace that is at `path` already. Nothing else is ever replaced.
     """
     from torchtap import _core
     from torchtap._adapter.recorder import load_recorder
 
+    budget = None if max_size is None else parse_max_size(max_size)
+    options = Options(values=values, stacks=stacks, inner=inner, max_size=budget)
     recorder = load_recorder()
     trace = _temporary_trace() if path is None else Trace(path)
     _core.create_trace(os.fsencode(trace.path if path is None else path), force, "force=True")
-    recording = recorder.start_trace(trace.path, inner=inner, follow_forks=False)
+    recording = recorder.start_trace(trace.path, options, follow_forks=False)
     try:
         yield trace
     finally:
         recorder.stop(recording)
+
+
+def step() -> None:
+    """Ends a step. Once it is called, it counts the steps in place of the optimizers.
+
+    It does nothing while nothing is recorded, so it can stay in a program.
+    """
+    adapter = sys.modules.get("torchtap._adapter.recorder")
+    if adapter is not None and adapter.load_recorder.cache_info().currsize:
+        adapter.load_recorder().step()
 
 
 @contextmanager

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args, overload
 
-from torchtap._calls import Call, OpStats, parse_call
+from torchtap._calls import Call, OpStats, OriginStats, parse_call
 from torchtap._errors import TraceWarning
+from torchtap._questions import DiffReport, NanReport, Warn, Why, compare, explain, find_nan
+from torchtap._selection import Filters, core_filters
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from torchtap import _core
 
 Level = Literal["call", "op", "all"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 StrPath = str | os.PathLike[str]
-
-_NO_END = 2**64 - 1
+Grouping = Literal["api", "module", "line", "phase"]
+GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
 
 
 def core_level(level: Level) -> _core.Level:
@@ -29,30 +33,26 @@ def core_level(level: Level) -> _core.Level:
     return _core.Level[level]
 
 
+def check_trace(path: StrPath) -> dict[str, bool]:
+    """Whether it holds "values" and "stacks". Raises `TraceError` if it is no trace."""
+    from torchtap import _core
+
+    return _core.check_trace(os.fsencode(path))
+
+
 def read_lines(
     path: StrPath,
     style: str,
     level: Level,
-    op: str | Iterable[str] | None,
-    start: int,
-    stop: int | None,
-    warn: Callable[[str], None],
+    filters: Filters,
+    warn: Warn,
+    layout: dict[str, bool] | None = None,
 ) -> Iterator[str]:
     """Gives a listing in pieces of whole lines, then hands `warn` what was amiss."""
     from torchtap import _core
 
-    stop = _NO_END if stop is None else stop
-    if start < 0 or stop < 0:
-        raise ValueError(f"an index cannot be negative, as {min(start, stop)} is; count from 0")
-    patterns = [op] if isinstance(op, str) else list(op or ())
-    lines = _core.Lines(
-        os.fsencode(path),
-        core_level(level),
-        [os.fsencode(pattern) for pattern in patterns],
-        min(start, _NO_END),
-        min(stop, _NO_END),
-        _core.Style[style],
-    )
+    options = {**core_filters(filters), **(layout or {})}
+    lines = _core.Lines(os.fsencode(path), core_level(level), _core.Style[style], options)
 
     def pieces() -> Iterator[str]:
         yield from filter(None, iter(lines.read, None))
@@ -62,15 +62,31 @@ def read_lines(
     return pieces()
 
 
-def read_stats(path: StrPath, level: Level, warn: Callable[[str], None]) -> list[OpStats]:
-    from torchtap import _core
-
-    stats = _core.Stats(os.fsencode(path), core_level(level))
+def _drain(stats: _core.Stats | _core.OriginStats, warn: Warn) -> None:
     while stats.read():
         pass
     for message in stats.warnings():
         warn(message)
+
+
+def read_stats(path: StrPath, level: Level, compiling: bool, warn: Warn) -> list[OpStats]:
+    from torchtap import _core
+
+    stats = _core.Stats(os.fsencode(path), core_level(level), compiling)
+    _drain(stats, warn)
     return [OpStats(**row) for row in stats.rows()]
+
+
+def read_origin_stats(
+    path: StrPath, level: Level, compiling: bool, warn: Warn, by: Grouping
+) -> list[OriginStats]:
+    from torchtap import _core
+
+    if by not in GROUPINGS:
+        raise ValueError(f"by must be one of op, {', '.join(GROUPINGS)}, not {by!r}")
+    stats = _core.OriginStats(os.fsencode(path), core_level(level), _core.GroupBy[by], compiling)
+    _drain(stats, warn)
+    return [OriginStats(**row) for row in stats.rows()]
 
 
 class Trace:
@@ -88,39 +104,67 @@ class Trace:
         """The trace's directory."""
         return self._path
 
-    def calls(
-        self,
-        level: Level = "op",
-        *,
-        op: str | Iterable[str] | None = None,
-        start: int = 0,
-        stop: int | None = None,
-    ) -> Iterator[Call]:
-        """The calls of `level` that match a pattern in `op`, with an index in `[start, stop)`."""
-        pieces = read_lines(self._path, "json", level, op, start, stop, self._warn)
-        return self._parse(pieces)
+    @property
+    def complete(self) -> bool:
+        """False if it is still being written, was cut off, or has lost calls. It reads it all."""
+        problems: list[str] = []
+        read_stats(self._path, "op", False, problems.append)
+        return not problems
 
-    def text(
-        self,
-        level: Level = "op",
-        *,
-        op: str | Iterable[str] | None = None,
-        start: int = 0,
-        stop: int | None = None,
-    ) -> str:
+    def calls(self, level: Level = "op", **filters: Unpack[Filters]) -> Iterator[Call]:
+        """The calls of `level` that pass the filters, which are those of `torchtap show`."""
+        return self._parse(read_lines(self._path, "json", level, filters, self._warn))
+
+    def text(self, level: Level = "op", **filters: Unpack[Filters]) -> str:
         """The same calls in the text form, each line with its newline."""
-        return "".join(read_lines(self._path, "plain", level, op, start, stop, self._warn))
+        return "".join(read_lines(self._path, "plain", level, filters, self._warn))
 
-    def stats(self, level: Level = "op") -> list[OpStats]:
-        """Totals for each operator overload, the most self time first."""
-        return read_stats(self._path, level, self._warn)
+    @overload
+    def stats(
+        self, level: Level = ..., *, by: Literal["op"] = ..., compiling: bool = ...
+    ) -> list[OpStats]: ...
+    @overload
+    def stats(
+        self, level: Level = ..., *, by: Grouping, compiling: bool = ...
+    ) -> list[OriginStats]: ...
+    def stats(
+        self, level: Level = "op", *, by: Grouping | Literal["op"] = "op", compiling: bool = False
+    ) -> list[OpStats] | list[OriginStats]:
+        """Totals by operator overload, api, module, line or phase, the most self time first."""
+        if by == "op":
+            return read_stats(self._path, level, compiling, self._warn)
+        return read_origin_stats(self._path, level, compiling, self._warn, by)
+
+    def why(self, tensor: int, *, at: int | None = None, depth: int = 6) -> Why:
+        """What made `$tensor`, as the call with index `at` saw it or as the trace leaves it."""
+        return explain(self._path, tensor, at, depth, None, self._warn)
+
+    def nan(self, *, all: bool = False) -> NanReport:
+        """The call that made the NaN or Inf that did harm. `all` lists the harmless ones too."""
+        return find_nan(self._path, all, None, self._warn)
+
+    def diff(
+        self,
+        other: Trace | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        ranks: tuple[int, int] | None = None,
+    ) -> DiffReport:
+        """Where this run, A, and `other` part, or two `ranks` of this one."""
+        if other is None and ranks is None:
+            raise ValueError("there is nothing to compare with; give another trace, or ranks")
+        if other is not None and not isinstance(other, Trace):
+            raise TypeError(f"diff takes a Trace, not {other!r}; open it with torchtap.load")
+        paths = (self._path, self._path if other is None else other.path)
+        return compare(paths, ranks, rtol, atol, None, self._warn)
 
     def __iter__(self) -> Iterator[Call]:
         return self.calls()
 
     def __len__(self) -> int:
         """The number of calls at level `op`."""
-        return sum(row.calls for row in read_stats(self._path, "op", lambda _: None))
+        return sum(row.calls for row in read_stats(self._path, "op", False, lambda _: None))
 
     def __repr__(self) -> str:
         return f"<torchtap.Trace {os.fspath(self._path)!r}>"
@@ -137,7 +181,5 @@ class Trace:
 
 def load(path: StrPath) -> Trace:
     """Opens the trace at `path`. Raises `TraceError` if it is none, or of a newer format."""
-    from torchtap import _core
-
-    _core.check_trace(os.fsencode(path))
+    check_trace(path)
     return Trace(path)

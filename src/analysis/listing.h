@@ -4,12 +4,14 @@
 #include <cstdint>
 #include <limits>
 #include <map>
+#include <set>
 #include <string>
-#include <tuple>
 #include <vector>
 
+#include "analysis/filter.h"
 #include "analysis/numbering.h"
 #include "analysis/op_pattern.h"
+#include "analysis/progress.h"
 #include "analysis/signature_cache.h"
 #include "trace/reader.h"
 
@@ -21,6 +23,9 @@ struct Selection {
   std::vector<OpPattern> patterns;  // Any of them; all calls if there are none.
   uint64_t start = 0;
   uint64_t stop = std::numeric_limits<uint64_t>::max();
+  OriginFilter origin;
+  // Also list the calls that torch.compile makes while compiling. Like the level, this does count.
+  bool compiling = false;
 };
 
 // The calls of one level, in the order in which they ended: producers come before consumers. At
@@ -34,9 +39,33 @@ class Listing {
   const Entry* next(size_t& budget);
   bool done() const { return done_; }
 
+  // Hands each entry to `visit` while that returns true.
+  template <typename Visit>
+  void visit(Progress& progress, const Visit& visit) {
+    while (!done_) {
+      size_t budget = 1;
+      progress.tick(reader_);
+      if (const Entry* entry = next(budget); entry != nullptr && !visit(*entry)) return;
+    }
+  }
+
+  // Gives these calls too, whatever their level.
+  void add_calls(const std::set<CallKey>& keys) { added_ = &keys; }
+
   const Reader& reader() const { return reader_; }
 
  private:
+  // The call that built an autograd node.
+  struct Builder {
+    uint64_t node = 0;
+    uint64_t id = 0;
+    std::optional<uint64_t> index;
+  };
+
+  const Call* read();
+  Builder& builder_of(const Call& call, uint64_t node);
+  void link(Entry& entry, bool listed);
+  const Call* next_in_flow_order();
   const Call* next_in_tree_order();
   void release_tree(std::vector<Call>& tree);
   bool matches(const Call& call);
@@ -45,12 +74,23 @@ class Listing {
   Selection selection_;
   Numbering numbering_;
   SignatureCache<bool> matches_;
+  SignatureCache<bool> origin_matches_;
   bool done_ = false;
+  const std::set<CallKey>* added_ = nullptr;
+  std::vector<Builder> builders_;
 
-  // For each thread, the calls that wait for their outermost call to end.
-  std::map<std::tuple<uint64_t, int64_t, uint64_t>, std::vector<Call>> trees_;
+  // For each stream, the calls that wait for a call around them to end.
+  std::map<uint64_t, std::vector<Call>> waiting_;
   std::vector<Call> ready_;
   size_t next_ready_ = 0;
 };
+
+// The calls with these keys, numbered as at level `op`.
+std::map<CallKey, KeptEntry> fetch_calls(const std::string& path, const std::set<CallKey>& keys,
+                                         Progress& progress);
+
+// The index from which `selection` gives its last `count` entries.
+uint64_t start_of_tail(const std::string& path, const Selection& selection, size_t count,
+                       Progress& progress);
 
 }  // namespace torchtap

@@ -2,9 +2,23 @@
 
 namespace torchtap {
 
-const Entry& Numbering::enter(const Call& call) {
-  const ProcessInfo& process = call.header().process;
-  Pages& pages = processes_[mix(process.token, static_cast<uint64_t>(process.pid))];
+Entry& Numbering::peek(const Call& call) {
+  const uint64_t tensors = tensors_;
+  enter(call);
+  Pages& pages = processes_[call.process_key()];
+  for (const auto* refs : {&call.inputs, &call.outputs}) {
+    for (const TensorRef& tensor : *refs) {
+      uint64_t& slot = pages[tensor.id / kPageIds][tensor.id % kPageIds];
+      if (slot > tensors) slot = 0;
+    }
+  }
+  tensors_ = tensors;
+  --calls_;
+  return entry_;
+}
+
+Entry& Numbering::enter(const Call& call) {
+  Pages& pages = processes_[call.process_key()];
   entry_.call = &call;
   entry_.index = calls_++;
   number(pages, call.inputs, entry_.inputs);

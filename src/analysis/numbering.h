@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -17,6 +18,27 @@ struct Entry {
   // The numbers of its tensors: `$0`, `$1` and so on.
   std::vector<uint64_t> inputs;
   std::vector<uint64_t> outputs;
+  // The call that built the autograd node in which it runs, and its index if it is listed.
+  std::optional<uint64_t> forward_id;
+  std::optional<uint64_t> forward_index;
+};
+
+// An entry that outlives its listing.
+struct KeptEntry {
+  KeptEntry() = default;
+  explicit KeptEntry(const Entry& from) : call(*from.call), entry(from) { entry.call = &call; }
+  KeptEntry(const KeptEntry& other) { *this = other; }
+  KeptEntry& operator=(const KeptEntry& other) {
+    if (this == &other) return *this;
+    call = other.call;
+    entry = other.entry;
+    entry.call = &call;
+    return *this;
+  }
+  ~KeptEntry() = default;
+
+  Call call;
+  Entry entry;
 };
 
 // Counts the calls of a listing, and numbers their tensors from 0 in order of first appearance,
@@ -24,7 +46,10 @@ struct Entry {
 class Numbering {
  public:
   // The entry is valid until the next call.
-  const Entry& enter(const Call& call);
+  Entry& enter(const Call& call);
+
+  // For a call of another level: it has the index of the next entry, and changes no number.
+  Entry& peek(const Call& call);
 
  private:
   // Ids are dense, so a page of them is kept together. A page is small because a crafted file

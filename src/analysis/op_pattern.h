@@ -11,9 +11,9 @@ namespace torchtap {
 // `aten::add`, `aten.add.Tensor`, `torch.ops.aten.add`, `*conv*`, `c10d::*`.
 class OpPattern {
  public:
-  explicit OpPattern(std::string_view pattern);
+  explicit OpPattern(std::string_view pattern) : pattern_(pattern) {}
 
-  bool matches(const Operator& op) const;
+  bool matches(const Operator& op) const { return op_matches(pattern_, op.name, op.overload); }
 
  private:
   std::string pattern_;

@@ -14,9 +14,15 @@ template <typename T>
 class SignatureCache {
  public:
   template <typename Compute>
-  T& get(const Arguments& arguments, Compute&& compute) {
-    Slot& slot = slots_[arguments.serial % kSlots];
-    if (slot.serial != arguments.serial) slot = {arguments.serial, compute()};
+  T& get(const Arguments& arguments, const Compute& compute) {
+    return get(arguments.serial, compute);
+  }
+
+  // For any key but 0.
+  template <typename Compute>
+  T& get(uint64_t serial, const Compute& compute) {
+    Slot& slot = slots_[serial % kSlots];
+    if (slot.serial != serial) slot = {serial, compute()};
     return slot.value;
   }
 

@@ -19,7 +19,7 @@ bool Stats::read(size_t budget) {
   for (; budget > 0; --budget) {
     const Call* call = reader_.next();
     if (call == nullptr) return false;
-    if (!call->at(level_)) continue;
+    if (!call->at(level_) || (call->compiling() && !compiling_)) continue;
 
     Group& group = groups_.get(*call->arguments, [&] { return group_of(*call); });
     if (!call->finished() || call->results->serial != group.results_serial) {

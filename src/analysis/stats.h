@@ -29,7 +29,8 @@ struct OpStats {
 // Totals a trace by operator in one pass and bounded memory.
 class Stats {
  public:
-  Stats(const std::string& path, Level level) : reader_(path), level_(level) {}
+  Stats(const std::string& path, Level level, bool compiling = false)
+      : reader_(path), level_(level), compiling_(compiling) {}
 
   // Reads at most `budget` calls. False once the trace is used up.
   bool read(size_t budget);
@@ -53,6 +54,7 @@ class Stats {
 
   Reader reader_;
   Level level_;
+  bool compiling_;
   std::map<std::string, OpStats> rows_;
   SignatureCache<Group> groups_;
   size_t shape_bytes_ = 0;

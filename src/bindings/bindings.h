@@ -5,11 +5,17 @@
 #include <string>
 #include <string_view>
 
+#include "analysis/progress.h"
+
 namespace torchtap {
 
 void bind_errors();
 void bind_reading(nanobind::module_& module);
+void bind_questions(nanobind::module_& module);
 void bind_logging(nanobind::module_& module);
+
+// Lets Ctrl-C through, and calls `callback` with the share that is done, unless that is None.
+Progress progress_to(const nanobind::object& callback);
 
 // Paths and patterns cross as bytes, since they need not be UTF-8.
 inline std::string to_string(const nanobind::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }

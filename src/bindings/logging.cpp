@@ -55,7 +55,7 @@ class Log {
       Decoder& decoder = log.decoders_.try_emplace(stream, log.next_id_, 0).first->second;
       ByteReader reader({records, size});
       while (const Call* call = decoder.next(reader)) {
-        if (!call->at(log.level_)) continue;
+        if (!call->at(log.level_) || call->compiling()) continue;
         append_text(log.pending_, log.numbering_.enter(*call), {});
         log.has_pending_ = true;
       }

@@ -16,6 +16,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   bind_errors();
   bind_reading(module);
+  bind_questions(module);
   bind_logging(module);
 
   module.attr("FORMAT_VERSION") = kFormatVersion;

@@ -4,13 +4,15 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "analysis/listing.h"
+#include "analysis/origin_stats.h"
 #include "analysis/stats.h"
 #include "bindings/bindings.h"
 #include "render/json.h"
-#include "render/text.h"
+#include "render/listing_text.h"
 
 namespace nb = nanobind;
 
@@ -22,21 +24,72 @@ namespace {
 constexpr size_t kCallsPerPiece = 200'000;
 constexpr size_t kBytesPerPiece = size_t{64} << 10;
 
-enum class Style : uint8_t { kPlain, kColumns, kColour, kJson };
+enum class Style : uint8_t { kPlain, kColumns, kColour, kJson, kCaptured };
+
+template <typename T>
+std::optional<T> option(const nb::dict& options, const char* name) {
+  if (!options.contains(name) || options[name].is_none()) return std::nullopt;
+  return nb::cast<T>(options[name]);
+}
+
+std::vector<std::string> patterns(const nb::dict& options, const char* name) {
+  std::vector<std::string> found;
+  for (const nb::bytes& text :
+       option<std::vector<nb::bytes>>(options, name).value_or(std::vector<nb::bytes>())) {
+    found.push_back(to_string(text));
+  }
+  return found;
+}
+
+// The keys are those that python/torchtap/_selection.py gives.
+Selection select(const std::string& path, Level level, const nb::dict& options) {
+  Selection selection;
+  selection.level = level;
+  for (const std::string& pattern : patterns(options, "op"))
+    selection.patterns.emplace_back(pattern);
+  selection.start = option<uint64_t>(options, "start").value_or(0);
+  selection.stop = option<uint64_t>(options, "stop").value_or(UINT64_MAX);
+  selection.compiling = option<bool>(options, "compiling").value_or(false);
+  OriginFilter& filter = selection.origin;
+  filter.apis = patterns(options, "api");
+  filter.modules = patterns(options, "module");
+  filter.files = patterns(options, "file");
+  filter.scopes = patterns(options, "scope");
+  filter.phase = option<Phase>(options, "phase");
+  filter.first_step = option<uint64_t>(options, "first_step").value_or(0);
+  filter.end_step = option<uint64_t>(options, "end_step").value_or(UINT64_MAX);
+  filter.thread = option<uint64_t>(options, "thread");
+  filter.pid = option<int64_t>(options, "pid");
+  filter.rank = option<int64_t>(options, "rank");
+  if (const auto tail = option<size_t>(options, "tail")) {
+    Progress progress = progress_to(nb::none());
+    selection.start = start_of_tail(path, selection, *tail, progress);
+  }
+  return selection;
+}
+
+ListingStyle style_for(const Reader& reader, Level level, Style style, const nb::dict& options) {
+  const auto& processes = reader.processes();
+  std::set<int64_t> ranks;
+  for (const ProcessSummary& process : processes) ranks.insert(process.info.rank);
+  const auto wanted = [&](const char* name) { return option<bool>(options, name).value_or(false); };
+  return {.colour = style == Style::kColour,
+          .indent = level == Level::kAll,
+          .pid = processes.size() > ranks.size(),
+          .rank = ranks.size() > 1,
+          .thread = reader.stream_count() > processes.size(),
+          .tree = wanted("tree"),
+          .stacks = wanted("stacks"),
+          .values = wanted("values")};
+}
 
 class Lines {
  public:
-  Lines(const nb::bytes& path, Level level, const std::vector<nb::bytes>& patterns, uint64_t start,
-        uint64_t stop, Style style)
-      : listing_(to_string(path), select(level, patterns, start, stop)),
-        json_(style == Style::kJson) {
-    const size_t processes = listing_.reader().processes().size();
-    text_ = {.colour = style == Style::kColour,
-             .indent = level == Level::kAll,
-             .columns = style != Style::kPlain,
-             .pid = processes > 1,
-             .thread = listing_.reader().stream_count() > processes};
-  }
+  Lines(const nb::bytes& path, Level level, Style style, const nb::dict& options)
+      : listing_(to_string(path), select(to_string(path), level, options)),
+        style_(style),
+        indent_(level == Level::kAll),
+        text_(style_for(listing_.reader(), level, style, options)) {}
 
   // Some whole lines, perhaps none; nothing at the end.
   std::optional<nb::str> read() {
@@ -46,7 +99,13 @@ class Lines {
     while (out.size() < kBytesPerPiece) {
       const Entry* entry = listing_.next(budget);
       if (entry == nullptr) break;
-      json_ ? append_json(out, *entry) : append_text(out, *entry, text_);
+      if (style_ == Style::kPlain) {
+        append_text(out, *entry, {.indent = indent_});
+      } else if (style_ == Style::kJson || (style_ == Style::kCaptured && entry->call->capture)) {
+        append_json(out, *entry);
+      } else if (style_ != Style::kCaptured) {
+        text_.append(out, *entry);
+      }
     }
     return to_str(out);
   }
@@ -54,16 +113,10 @@ class Lines {
   const Reader& reader() const { return listing_.reader(); }
 
  private:
-  static Selection select(Level level, const std::vector<nb::bytes>& patterns, uint64_t start,
-                          uint64_t stop) {
-    Selection selection{level, {}, start, stop};
-    for (const nb::bytes& pattern : patterns) selection.patterns.emplace_back(to_string(pattern));
-    return selection;
-  }
-
   Listing listing_;
-  bool json_;
-  TextStyle text_;
+  Style style_;
+  bool indent_;
+  ListingText text_;
 };
 
 nb::dict most_first(const std::map<std::string, uint64_t>& counts) {
@@ -92,6 +145,37 @@ nb::list stats_rows(const Stats& stats) {
   return rows;
 }
 
+nb::list group_rows(const OriginStats& stats) {
+  const auto text = [](const std::optional<std::string>& name) -> nb::object {
+    return name ? nb::object(to_str(*name)) : nb::none();
+  };
+  nb::list rows;
+  for (const GroupStats& row : stats.rows()) {
+    const nb::dict fields;
+    fields["name"] = text(row.key.name);
+    fields["line"] = row.key.line != 0 ? nb::cast(row.key.line) : nb::none();
+    fields["module_class"] = text(row.key.module_class);
+    fields["root_class"] = text(row.key.root_class);
+    fields["calls"] = row.calls;
+    fields["raised"] = row.raised;
+    fields["self_ns"] = row.self_ns;
+    fields["total_ns"] = row.total_ns;
+    fields["ops"] = most_first(row.ops);
+    rows.append(fields);
+  }
+  return rows;
+}
+
+nb::dict recorded_options(const nb::bytes& path) {
+  const Reader reader(to_string(path));
+  uint64_t recorded = 0;
+  for (const ProcessSummary& process : reader.processes()) recorded |= process.recorded;
+  nb::dict options;
+  options["values"] = (recorded & kRecordedValues) != 0;
+  options["stacks"] = (recorded & kRecordedStacks) != 0;
+  return options;
+}
+
 }  // namespace
 
 void bind_reading(nb::module_& module) {
@@ -103,22 +187,40 @@ void bind_reading(nb::module_& module) {
       .value("plain", Style::kPlain)
       .value("columns", Style::kColumns)
       .value("colour", Style::kColour)
-      .value("json", Style::kJson);
+      .value("json", Style::kJson)
+      .value("captured", Style::kCaptured);
+  nb::enum_<Phase>(module, "Phase")
+      .value("forward", Phase::kForward)
+      .value("backward", Phase::kBackward)
+      .value("optimizer", Phase::kOptimizer);
+  nb::enum_<GroupBy>(module, "GroupBy")
+      .value("api", GroupBy::kApi)
+      .value("module", GroupBy::kModule)
+      .value("line", GroupBy::kLine)
+      .value("phase", GroupBy::kPhase);
 
-  module.def("check_trace", [](const nb::bytes& path) { const Reader reader(to_string(path)); });
+  module.def("check_trace", &recorded_options);
 
   nb::class_<Lines>(module, "Lines")
-      .def(nb::init<const nb::bytes&, Level, const std::vector<nb::bytes>&, uint64_t, uint64_t,
-                    Style>())
+      .def(nb::init<const nb::bytes&, Level, Style, const nb::dict&>())
       .def("read", &Lines::read)
       .def("warnings", [](const Lines& lines) { return lines.reader().warnings(); });
 
   nb::class_<Stats>(module, "Stats")
-      .def("__init__", [](Stats* self, const nb::bytes& path,
-                          Level level) { new (self) Stats(to_string(path), level); })
+      .def("__init__", [](Stats* self, const nb::bytes& path, Level level,
+                          bool compiling) { new (self) Stats(to_string(path), level, compiling); })
       .def("read", [](Stats& stats) { return stats.read(kCallsPerPiece); })
       .def("rows", &stats_rows)
       .def("warnings", [](const Stats& stats) { return stats.reader().warnings(); });
+
+  nb::class_<OriginStats>(module, "OriginStats")
+      .def("__init__",
+           [](OriginStats* self, const nb::bytes& path, Level level, GroupBy by, bool compiling) {
+             new (self) OriginStats(to_string(path), level, by, compiling);
+           })
+      .def("read", [](OriginStats& stats) { return stats.read(kCallsPerPiece); })
+      .def("rows", &group_rows)
+      .def("warnings", [](const OriginStats& stats) { return stats.reader().warnings(); });
 }
 
 }  // namespace torchtap

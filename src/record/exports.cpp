@@ -1,4 +1,4 @@
-// The adapter's entry points. They are plain C, so that building it needs no Python headers.
+// The adapter's entry points. They are plain C, and are called without the GIL.
 #include <cstdint>
 #include <exception>
 #include <string>
@@ -24,24 +24,47 @@ const char* report_errors(const Action& action) {
 
 }  // namespace
 
-// Records into the trace at `directory` or, if that is null, to `consumer`.
-extern "C" [[gnu::visibility("default")]] const char* torchtap_start(
-    const char* directory, const torchtap::LiveConsumer* consumer, const char* torch_version,
-    bool inner, bool follow_forks, uint64_t* id) {
+// python/torchtap/_adapter/recorder.py repeats this layout.
+struct TorchtapOptions {
+  const char* directory;  // If it is null the records go to `consumer`.
+  const torchtap::LiveConsumer* consumer;
+  const char* torch_version;
+  const char* capture;  // One choice a line.
+  uint64_t capture_bytes;
+  uint64_t max_bytes;
+  bool values;
+  bool stacks;
+  bool inner;
+  bool stop_on_nan;
+  bool follow_forks;
+};
+
+extern "C" [[gnu::visibility("default")]] const char* torchtap_start(const TorchtapOptions* given,
+                                                                     uint64_t* id) {
+  using namespace torchtap;
   return report_errors([&] {
-    torchtap::RecordingOptions options;
-    if (directory != nullptr) {
-      options.directory = directory;
+    RecordingOptions options;
+    if (given->directory != nullptr) {
+      options.directory = given->directory;
     } else {
-      options.consumer = *consumer;
+      options.consumer = *given->consumer;
     }
-    options.vocabulary = torchtap::vocabulary(torch_version);
-    options.inner = inner;
-    options.follow_forks = follow_forks;
-    *id = torchtap::start_recording(std::move(options));
+    options.vocabulary = vocabulary(given->torch_version);
+    options.recorded = (given->values ? kRecordedValues : 0) |
+                       (given->stacks ? kRecordedStacks : 0) | (given->inner ? kRecordedInner : 0);
+    options.max_bytes = given->max_bytes;
+    options.capture = CaptureOptions::parse(given->capture, given->capture_bytes);
+    options.stop_on_nan = given->stop_on_nan;
+    options.follow_forks = given->follow_forks;
+    *id = start_recording(std::move(options));
   });
 }
 
-extern "C" [[gnu::visibility("default")]] const char* torchtap_stop(uint64_t id) {
-  return report_errors([&] { torchtap::stop_recording(id); });
+extern "C" [[gnu::visibility("default")]] const char* torchtap_stop(uint64_t id, bool exception) {
+  using torchtap::CloseReason;
+  return report_errors([&] {
+    torchtap::stop_recording(id, exception ? CloseReason::kException : CloseReason::kStopped);
+  });
 }
+
+extern "C" [[gnu::visibility("default")]] void torchtap_step() { torchtap::mark_step(); }

@@ -19,6 +19,8 @@ constinit thread_local ThreadRecorder* this_thread = nullptr;
 
 std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& event);
 void on_end(const at::RecordFunction& event, at::ObserverContext* context);
+std::unique_ptr<at::ObserverContext> on_scope_begin(const at::RecordFunction& event);
+void on_scope_end(const at::RecordFunction& event, at::ObserverContext* context);
 
 // What torch holds of ours. An end callback can still arrive after it is gone.
 class Hooks {
@@ -28,14 +30,21 @@ class Hooks {
         callback_(at::addGlobalCallback(at::RecordFunctionCallback(&on_begin, &on_end)
                                             .needsInputs(true)
                                             .needsOutputs(true)
-                                            .scopes({at::RecordScope::FUNCTION}))) {}
+                                            .scopes({at::RecordScope::FUNCTION}))),
+        scope_callback_(
+            at::addGlobalCallback(at::RecordFunctionCallback(&on_scope_begin, &on_scope_end)
+                                      .scopes({at::RecordScope::USER_SCOPE}))) {}
   Hooks(const Hooks&) = delete;
   Hooks& operator=(const Hooks&) = delete;
-  ~Hooks() { at::removeCallback(callback_); }
+  ~Hooks() {
+    at::removeCallback(callback_);
+    at::removeCallback(scope_callback_);
+  }
 
  private:
   c10::RegistrationHandleRAII operators_;
   at::CallbackHandle callback_;
+  at::CallbackHandle scope_callback_;
 };
 
 // Never destroyed: threads may call operators until the process is gone.
@@ -46,6 +55,7 @@ class Observer {
   uint64_t start(RecordingOptions options) {
     const std::scoped_lock control(control_);
     const auto recording = std::make_shared<Recording>(++last_id_, std::move(options));
+    forget_summaries();
     if (!hooks_) {
       TensorIds::forget_storageless();
       hooks_ = std::make_unique<Hooks>();
@@ -56,14 +66,29 @@ class Observer {
     return recording->id();
   }
 
-  void stop(uint64_t id) {
+  void stop(uint64_t id, CloseReason reason) {
+    for (ThreadRecorder* thread : threads()) thread->fetch_summaries();
     DroppedStorages dropped;
     {
       const std::scoped_lock control(control_);
-      for (Attachment& attachment : detach(id, dropped)) attachment.close();
+      for (Attachment& attachment : detach(id, dropped)) attachment.close(reason);
       if (recordings_.empty()) hooks_.reset();
     }
     dropped.release();
+  }
+
+  void mark_step() {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& recording : recordings_) recording->mark_step();
+  }
+
+  // They are never destroyed.
+  std::vector<ThreadRecorder*> threads() {
+    const std::scoped_lock lock(mutex_);
+    std::vector<ThreadRecorder*> all;
+    all.reserve(threads_.size());
+    for (const auto& thread : threads_) all.push_back(thread.get());
+    return all;
   }
 
   ThreadRecorder* adopt_this_thread() {
@@ -111,9 +136,7 @@ class Observer {
     child->last_id_ = parent.last_id_;
     child->hooks_ = std::move(parent.hooks_);
     for (const auto& recording : parent.recordings_) {
-      if (!recording->options().follow_forks) continue;
-      child->recordings_.push_back(
-          std::make_shared<Recording>(recording->id(), recording->options()));
+      if (recording->options().follow_forks) child->recordings_.push_back(recording->forked());
     }
     this_thread = nullptr;
     instance() = child;
@@ -148,20 +171,42 @@ class Observer {
   std::vector<ThreadRecorder*> idle_;  // Those whose thread has ended.
 };
 
+ThreadRecorder& recorder_of_this_thread() {
+  ThreadRecorder*& thread = this_thread;
+  if (thread == nullptr) [[unlikely]] {
+    thread = Observer::get().adopt_this_thread();
+  }
+  return *thread;
+}
+
 std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& event) {
   if (const c10::FunctionSchema* schema = schema_of(event)) {
-    ThreadRecorder*& thread = this_thread;
-    if (thread == nullptr) [[unlikely]] {
-      thread = Observer::get().adopt_this_thread();
-    }
-    thread->begin(event, *schema);
+    recorder_of_this_thread().begin(event, *schema);
+  } else {
+    recorder_of_this_thread().begin_range(event);
   }
   return nullptr;
 }
 
 void on_end(const at::RecordFunction& event, at::ObserverContext* /*context*/) {
-  if (schema_of(event) == nullptr) return;
-  if (ThreadRecorder* thread = this_thread) thread->end(event);
+  ThreadRecorder* thread = this_thread;
+  if (thread == nullptr) return;
+  schema_of(event) != nullptr ? thread->end(event) : thread->end_range(event);
+}
+
+// An asynchronous range, as of a collective, is no scope of the thread that begins it.
+std::unique_ptr<at::ObserverContext> on_scope_begin(const at::RecordFunction& event) {
+  if (!event.isAsync()) recorder_of_this_thread().begin_scope(event);
+  return nullptr;
+}
+
+void on_scope_end(const at::RecordFunction& event, at::ObserverContext* /*context*/) {
+  if (event.isAsync()) return;
+  if (event.threadId() != at::RecordFunction::currentThreadId()) {
+    for (ThreadRecorder* thread : Observer::get().threads()) thread->end_scope(event);
+  } else if (ThreadRecorder* thread = this_thread) {
+    thread->end_scope(event);
+  }
 }
 
 }  // namespace
@@ -170,6 +215,8 @@ uint64_t start_recording(RecordingOptions options) {
   return Observer::get().start(std::move(options));
 }
 
-void stop_recording(uint64_t id) { Observer::get().stop(id); }
+void stop_recording(uint64_t id, CloseReason reason) { Observer::get().stop(id, reason); }
+
+void mark_step() { Observer::get().mark_step(); }
 
 }  // namespace torchtap

@@ -12,6 +12,9 @@ namespace torchtap {
 uint64_t start_recording(RecordingOptions options);
 
 // Does nothing if the recording is not on.
-void stop_recording(uint64_t id);
+void stop_recording(uint64_t id, CloseReason reason);
+
+// Ends a step in all recordings.
+void mark_step();
 
 }  // namespace torchtap

@@ -9,10 +9,10 @@
 namespace torchtap {
 namespace {
 
-const c10::impl::OperatorEntry& find_entry(const c10::FunctionSchema& schema) {
+c10::OperatorHandle find_handle(const c10::FunctionSchema& schema) {
   const auto handle = c10::Dispatcher::singleton().findOp(schema.operator_name());
   if (!handle) throw std::runtime_error("the dispatcher does not know " + schema.name());
-  return entry_of(*handle);
+  return *handle;
 }
 
 IntMeaning meaning_of(const c10::Argument& argument) {
@@ -53,8 +53,11 @@ class DeregistrationListener final : public c10::OpRegistrationListener {
 
 }  // namespace
 
-OperatorInfo::OperatorInfo(const c10::FunctionSchema& schema)
-    : routes(find_entry(schema)), is_aten(schema.name().starts_with("aten::")) {
+OperatorInfo::OperatorInfo(const c10::OperatorHandle& handle, const c10::FunctionSchema& schema)
+    : name(Text::intern(schema.name())),
+      routes(entry_of(handle)),
+      traits(handle, schema),
+      is_aten(schema.name().starts_with("aten::")) {
   static std::atomic<Word> next_number;
   ValueEncoder encoder;
   WordBuffer& note = encoder.words();
@@ -76,6 +79,7 @@ OperatorInfo::OperatorInfo(const c10::FunctionSchema& schema)
     }
   }
   for (const c10::Argument& result : schema.returns()) results.push_back(meaning_of(result));
+  note.push(traits.flags);
   definition.assign(note.words().begin(), note.words().end());
 }
 
@@ -85,7 +89,8 @@ OperatorInfo::OperatorInfo(const c10::FunctionSchema& schema)
     operators_.clear();
     epoch_ = now;
   }
-  return *operators_.emplace(&schema, std::make_unique<OperatorInfo>(schema)).first->second;
+  return *operators_.emplace(&schema, std::make_unique<OperatorInfo>(find_handle(schema), schema))
+              .first->second;
 }
 
 c10::RegistrationHandleRAII watch_operators() {

@@ -7,19 +7,23 @@
 #include <memory>
 #include <vector>
 
+#include "record/operator_traits.h"
 #include "record/route.h"
 #include "record/value_encoder.h"
+#include "trace/context.h"
 #include "trace/words.h"
 
 namespace torchtap {
 
 // What the recorder needs to know of an operator, worked out on its first call.
 struct OperatorInfo {
-  explicit OperatorInfo(const c10::FunctionSchema& schema);
+  OperatorInfo(const c10::OperatorHandle& handle, const c10::FunctionSchema& schema);
 
   Word number() const { return definition[0]; }
 
+  const Text& name;
   Routes routes;
+  OperatorTraits traits;
   std::vector<IntMeaning> parameters;
   std::vector<IntMeaning> results;
   bool mutates = false;

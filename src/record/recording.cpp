@@ -12,10 +12,13 @@
 #include <tuple>
 #include <utility>
 
+#include "trace/file_descriptor.h"
 #include "trace/file_sink.h"
 
 namespace torchtap {
 namespace {
+
+constinit std::atomic<uint64_t> all_steps = 0;
 
 uint64_t read_clock(clockid_t clock) {
   timespec now{};
@@ -66,7 +69,41 @@ Recording::Recording(uint64_t id, RecordingOptions options)
     : id_(id),
       options_(std::move(options)),
       process_(this_process()),
-      start_clock_ns_(monotonic_ns()) {}
+      start_clock_ns_(monotonic_ns()),
+      rank_(process_.rank) {
+  if (options_.capture.any()) {
+    capturer_ =
+        std::make_shared<Capturer>(options_.capture, process_prefix(options_.directory, process_));
+  }
+}
+
+std::shared_ptr<Recording> Recording::forked() const {
+  auto child = std::make_shared<Recording>(id_, options_);
+  child->optimizer_steps_ = optimizer_steps_.load();
+  child->marked_steps_ = marked_steps_.load();
+  if (child->process_.rank < 0) child->rank_ = child->process_.rank = rank_;
+  return child;
+}
+
+void Recording::count_optimizer_step() {
+  ++optimizer_steps_;
+  ++all_steps;
+}
+
+void Recording::mark_step() {
+  ++marked_steps_;
+  ++all_steps;
+}
+
+uint64_t Recording::steps_of_all() { return all_steps.load(std::memory_order_relaxed); }
+
+void Recording::set_rank(int64_t rank) {
+  if (rank < 0 || rank_.exchange(rank) == rank || options_.consumer) return;
+  const std::string text = std::to_string(rank) + "\n";
+  FileDescriptor(process_prefix(options_.directory, process_).append(kRankSuffix),
+                 O_WRONLY | O_CREAT | O_TRUNC)
+      .write_at(0, {reinterpret_cast<const uint8_t*>(text.data()), text.size()});
+}
 
 std::unique_ptr<StreamWriter> Recording::open_stream() {
   const uint64_t stream = streams_++;
@@ -74,10 +111,11 @@ std::unique_ptr<StreamWriter> Recording::open_stream() {
   if (options_.consumer) {
     sink = std::make_unique<LiveSink>(*options_.consumer, stream);
   } else {
-    sink = std::make_unique<FileSink>(options_.directory, process_, stream);
+    sink = std::make_unique<FileSink>(options_.directory, process_, stream, options_.max_bytes);
   }
-  return std::make_unique<StreamWriter>(std::move(sink),
-                                        StreamOptions{process_, stream, options_.vocabulary});
+  StreamOptions options{process_, stream, options_.vocabulary};
+  options.recorded = options_.recorded;
+  return std::make_unique<StreamWriter>(std::move(sink), options);
 }
 
 ThreadInfo Recording::name_this_thread() {
@@ -93,18 +131,20 @@ void Recording::fail(const std::exception& error) {
             options_.consumer ? "the log" : options_.directory.c_str(), error.what());
 }
 
-void Recording::close_stream(StreamWriter& writer) const {
-  writer.close(failed() ? CloseReason::kFault : CloseReason::kStopped, streams_, lost_calls_);
+void Recording::close_stream(StreamWriter& writer, CloseReason reason) const {
+  writer.close(failed() ? CloseReason::kFault : reason, streams_, lost_calls_);
 }
 
-void Attachment::begin(Words definition, Event arguments) {
+void Attachment::begin(Words definition, Event arguments, const Place& place, Context& context) {
   try {
     if (!recording_->failed()) [[likely]] {
       if (!thread_named_) [[unlikely]] {
         introduce_thread();
       }
       arguments.time_ns = recording_->since_start(arguments.time_ns);
-      return writer_->begin(definition, arguments);
+      context.site = wants(kRecordedStacks) ? &place.site : place.without_stack;
+      context.step = recording_->step();
+      return writer_->begin(definition, arguments, context);
     }
   } catch (const std::exception& error) {
     recording_->fail(error);
@@ -112,12 +152,26 @@ void Attachment::begin(Words definition, Event arguments) {
   recording_->count_lost_call();
 }
 
-void Attachment::end(Event results) {
+void Attachment::end(Event results, Findings findings) {
   // Calls nest, so when none is open this one began before the recording did.
   if (!writer_ || writer_->open_calls() == 0 || recording_->failed()) return;
   try {
     results.time_ns = recording_->since_start(results.time_ns);
-    writer_->end(results);
+    if (!wants(kRecordedValues)) {
+      findings.values = {};
+      findings.random_state = 0;
+    }
+    if (!recording_->capturer()) findings.capture = {};
+    writer_->end(results, findings);
+  } catch (const std::exception& error) {
+    recording_->fail(error);
+  }
+}
+
+void Attachment::resolve(uint64_t first_ticket, std::span<const Summary> summaries) {
+  if (!writer_ || !wants(kRecordedValues) || recording_->failed()) return;
+  try {
+    writer_->resolve(first_ticket, summaries);
   } catch (const std::exception& error) {
     recording_->fail(error);
   }
@@ -129,8 +183,8 @@ void Attachment::end(Event results) {
   thread_named_ = true;
 }
 
-void Attachment::close() {
-  if (writer_) recording_->close_stream(*writer_);
+void Attachment::close(CloseReason reason) {
+  if (writer_) recording_->close_stream(*writer_, reason);
   writer_.reset();
 }
 

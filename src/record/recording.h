@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "origin/locator.h"
+#include "record/capturer.h"
 #include "trace/format.h"
 #include "trace/live.h"
 #include "trace/stream_writer.h"
@@ -20,7 +22,10 @@ struct RecordingOptions {
   std::string directory;                 // An absolute path, unless there is a consumer.
   std::optional<LiveConsumer> consumer;  // Takes the records in place of files.
   std::vector<Word> vocabulary;
-  bool inner = false;
+  uint64_t recorded = 0;   // The kRecorded flags.
+  uint64_t max_bytes = 0;  // No limit if 0.
+  CaptureOptions capture;
+  bool stop_on_nan = false;
   bool follow_forks = false;
 };
 
@@ -29,9 +34,27 @@ class Recording {
  public:
   Recording(uint64_t id, RecordingOptions options);
 
+  // The same recording, for a child process.
+  std::shared_ptr<Recording> forked() const;
+
   uint64_t id() const { return id_; }
   const RecordingOptions& options() const { return options_; }
   uint64_t since_start(uint64_t clock_ns) const { return clock_ns - start_clock_ns_; }
+
+  const std::shared_ptr<Capturer>& capturer() const { return capturer_; }
+
+  // Optimizers count the steps until the program does so itself.
+  uint64_t step() const {
+    const uint64_t marked = marked_steps_.load(std::memory_order_relaxed);
+    return marked != 0 ? marked : optimizer_steps_.load(std::memory_order_relaxed);
+  }
+  void count_optimizer_step();
+  void mark_step();
+  // Changes with each step of any recording.
+  static uint64_t steps_of_all();
+
+  // Notes the rank beside the segments, if it is not negative and not what they say.
+  void set_rank(int64_t rank);
 
   std::unique_ptr<StreamWriter> open_stream();
   ThreadInfo name_this_thread();
@@ -42,13 +65,17 @@ class Recording {
   void count_lost_call() { lost_calls_.fetch_add(1, std::memory_order_relaxed); }
 
   // For when no thread writes any more.
-  void close_stream(StreamWriter& writer) const;
+  void close_stream(StreamWriter& writer, CloseReason reason) const;
 
  private:
   uint64_t id_;
   RecordingOptions options_;
   ProcessInfo process_;
   uint64_t start_clock_ns_;
+  std::shared_ptr<Capturer> capturer_;
+  std::atomic<int64_t> rank_;
+  std::atomic<uint64_t> optimizer_steps_ = 0;
+  std::atomic<uint64_t> marked_steps_ = 0;
   std::atomic<bool> failed_ = false;
   std::atomic<uint64_t> streams_ = 0;
   std::atomic<uint64_t> threads_ = 0;
@@ -60,24 +87,25 @@ class Recording {
 class Attachment {
  public:
   explicit Attachment(std::shared_ptr<Recording> recording)
-      : recording_(std::move(recording)), wants_inner_(recording_->options().inner) {}
+      : recording_(std::move(recording)), recorded_(recording_->options().recorded) {}
 
   Recording& recording() const { return *recording_; }
-  bool wants_inner() const { return wants_inner_; }
+  bool wants(uint64_t recorded) const { return (recorded_ & recorded) != 0; }
 
   // The times in the events are those of monotonic_ns().
-  void begin(Words definition, Event arguments);
-  void end(Event results);
+  void begin(Words definition, Event arguments, const Place& place, Context& context);
+  void end(Event results, Findings findings);
+  void resolve(uint64_t first_ticket, std::span<const Summary> summaries);
 
   void change_thread() { thread_named_ = false; }
-  void close();
+  void close(CloseReason reason);
 
  private:
   void introduce_thread();
 
   std::shared_ptr<Recording> recording_;
   std::unique_ptr<StreamWriter> writer_;
-  bool wants_inner_;
+  uint64_t recorded_;
   bool thread_named_ = false;
 };
 

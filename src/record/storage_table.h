@@ -23,6 +23,10 @@ struct alignas(64) StorageEntry {
   std::atomic<uint64_t> base_id;
   std::atomic<uint64_t> base_geometry;
   std::atomic<const void*> base_impl;
+
+  // What the ValueRecorder knows of its bytes.
+  std::atomic<uint64_t> contents;
+  std::atomic<uint64_t> sample;
 };
 
 StorageEntry* find_storage(const c10::StorageImpl* storage);

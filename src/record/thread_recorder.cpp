@@ -12,6 +12,8 @@
 #include <thread>
 #include <utility>
 
+#include "trace/values.h"
+
 namespace torchtap {
 namespace {
 
@@ -21,6 +23,13 @@ void put_top(ValueEncoder& encoder, std::span<const c10::IValue> stack,
   const c10::IValue* value = stack.last(meanings.size()).data();
   for (const IntMeaning meaning : meanings) encoder.put(*value++, meaning);
 }
+
+// Summaries are fetched from a device when this many wait, however long the step.
+constexpr size_t kMostWaitingSummaries = 4096;
+static_assert(kMostWaitingSummaries <= kLiveTickets / 4);
+
+// Set by any thread, and answered by the next Python thread that ends a call.
+constinit std::atomic<bool> alarm_is_due = false;
 
 }  // namespace
 
@@ -62,25 +71,40 @@ bool ThreadRecorder::resolves_argument(const Frame& parent, const at::RecordFunc
                              [impl](const KnownTensor& known) { return known.impl == impl; });
 }
 
+// Operators that `action` causes are not the program's. If it throws, the recordings stop.
+template <typename Action>
+void ThreadRecorder::guarded(const Action& action) {
+  skipped_depth_ = 1;
+  try {
+    action();
+  } catch (const std::exception& error) {
+    const std::scoped_lock lock(lock_);
+    for (const Attachment& attachment : attachments_) attachment.recording().fail(error);
+  }
+  skipped_depth_ = 0;
+}
+
 void ThreadRecorder::begin_call(const at::RecordFunction& event,
                                 const c10::FunctionSchema& schema) {
   const bool inner = made_by_kernel(event, schema);
-  if (inner && !wants_inner_.load(std::memory_order_relaxed)) {
+  if (inner && (wants() & kRecordedInner) == 0) {
     skipped_depth_ = 1;
     return;
   }
-  const std::scoped_lock lock(lock_);
   const size_t depth = frames_.size();
-  try {
+  guarded([&] {
     Frame& frame = frames_.emplace_back();
     frame.schema = &schema;
     frame.first_argument = arguments_.size();
     if (inner) frame.role = Role::kInner;
-    if (!attachments_.empty()) write_begin(event, frame);
-  } catch (const std::exception& error) {
-    if (frames_.size() == depth) skipped_depth_ = 1;
-    fail_all(error);
-  }
+    if (wants() != 0) write_begin(event, frame);
+  });
+  if (frames_.size() == depth) skipped_depth_ = 1;
+}
+
+Whereabouts ThreadRecorder::locate(const Text& op, size_t depth) {
+  return origins_.locate(op, depth > 0 ? &frames_[depth - 1].at : nullptr, depth,
+                         (wants() & kRecordedStacks) != 0);
 }
 
 void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) {
@@ -88,13 +112,21 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
   if (event.inputs().size() < op.parameters.size()) {
     throw std::runtime_error("a call of " + frame.schema->name() + " lacks arguments");
   }
+  frame.at = locate(op.name, frames_.size() - 1);
   frame.op = &op;
   if (op.results.empty()) frame.exceptions = std::uncaught_exceptions();
 
+  const bool looks_at_values = (wants() & (kRecordedValues | kWantsCaptures)) != 0;
+  const auto arguments =
+      std::span(event.inputs().data(), event.inputs().size()).last(op.parameters.size());
   encoder_.clear();
+  uses_.clear();
   WordBuffer& words = encoder_.words();
   words.extend(2);
-  put_top(encoder_, {event.inputs().data(), event.inputs().size()}, op.parameters);
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    encoder_.put(arguments[index], op.parameters[index]);
+    if (looks_at_values) uses_.resize(encoder_.tensors().size(), op.traits.uses[index]);
+  }
   if (frame.role != Role::kInner) {
     const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
     frame.route = op.routes.get((encoder_.keys() | local.included_) - local.excluded_);
@@ -103,6 +135,8 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
   words[0] = op.number();
   words[1] = static_cast<Word>(frame.role);
 
+  std::unique_lock lock(lock_);
+  if (attachments_.empty()) return;
   references_.clear();
   for (const SeenTensor& tensor : encoder_.tensors()) {
     const TensorRef& reference = references_.emplace_back(ids_.argument(tensor));
@@ -114,74 +148,208 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
   }
   frame.first_id = TensorIds::next_id();
 
-  const Event arguments{words.words(), references_, monotonic_ns()};
+  if (looks_at_values && !frame.at.place->compiling) {
+    frame.has_draft = capturer_ && frame.role == Role::kKernel;
+    if (frame.has_draft) drafts_.push_back({capturer_, {}});
+    lock.unlock();
+    begin_values(arguments, frame);
+    lock.lock();
+  }
+
+  Context context = origins_.context(frame.at);
+  const Event begun{words.words(), references_, monotonic_ns()};
   for (Attachment& attachment : attachments_) {
-    if (frame.role != Role::kInner || attachment.wants_inner()) {
-      attachment.begin(op.definition, arguments);
+    if (op.traits.has(kOperatorCollective)) attachment.recording().set_rank(distributed_rank());
+    if (frame.role != Role::kInner || attachment.wants(kRecordedInner)) {
+      attachment.begin(op.definition, begun, *frame.at.place, context);
     }
   }
+}
+
+[[gnu::noinline]] void ThreadRecorder::begin_values(std::span<const c10::IValue> arguments,
+                                                    Frame& frame) {
+  const OperatorTraits& op = frame.op->traits;
+  if (frame.has_draft) {
+    Draft& last = drafts_.back();
+    last.draft = last.capturer->begin(*frame.schema, op, arguments, encoder_.tensors(), uses_);
+  }
+  const bool reads_out = op.has(kOperatorReadsOut) && frames_.size() == 1;
+  if ((wants() & kRecordedValues) == 0 || (frame.role != Role::kKernel && !reads_out)) return;
+  const bool root = op.seeds_backward && frame.at.place->starts_backward && !frame.at.in_node;
+  frame.has_values = true;
+  values_.begin(op, arguments, encoder_.tensors(), uses_,
+                {origins_.compiled(), root, origins_.accumulates_gradient()});
 }
 
 void ThreadRecorder::end_call(const at::RecordFunction& event) {
   const uint64_t time_ns = monotonic_ns();
-  const Frame& frame = frames_.back();
-  if (frame.op != nullptr) {
-    const std::scoped_lock lock(lock_);
-    try {
-      if (!attachments_.empty()) write_end(event, frame, time_ns);
-    } catch (const std::exception& error) {
-      fail_all(error);
-    }
-  }
+  Frame& frame = frames_.back();
+  guarded([&] {
+    const size_t open_values = values_.depth();
+    if (frame.op != nullptr) write_end(event, frame, time_ns);
+    if (frame.has_values && open_values > 0) values_.unwind(open_values - 1);
+    if (frame.has_draft) drafts_.pop_back();
+  });
   const bool inner = frame.role == Role::kInner;
   arguments_.resize(frame.first_argument);
   frames_.pop_back();
   if (frames_.empty()) operators_.drop_retired();
+  if (!inner || frames_.empty()) after_call();
+}
 
-  // Both can run Python, so they come last, and not where a kernel may hold locks.
-  if (inner && !frames_.empty()) return;
+// All this can run Python, so it comes last, and not where a kernel may hold locks.
+void ThreadRecorder::after_call() {
   ids_.release_dropped();
-  if (const auto flush = flush_.load(std::memory_order_relaxed)) {
-    // Operators that printing calls are not the program's.
-    skipped_depth_ = 1;
-    flush();
-    skipped_depth_ = 0;
+  if (const auto flush = flush_.load(std::memory_order_relaxed)) guarded(flush);
+  if (const size_t waiting = values_.queue().size()) [[unlikely]] {
+    const uint64_t steps = Recording::steps_of_all();
+    if (std::exchange(steps_seen_, steps) != steps || waiting >= kMostWaitingSummaries) {
+      fetch_summaries();
+    }
+  }
+  if (alarm_is_due.load(std::memory_order_relaxed) && frames_.empty()) [[unlikely]] {
+    guarded([] {
+      if (alarm_is_due.exchange(false) && !sound_alarm()) alarm_is_due = true;
+    });
   }
 }
 
-void ThreadRecorder::write_end(const at::RecordFunction& event, const Frame& frame,
-                               uint64_t time_ns) {
+void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, uint64_t time_ns) {
   const OperatorInfo& op = *frame.op;
   const std::vector<c10::IValue>& stack = event.outputs();
   const bool raised = op.results.empty() ? std::uncaught_exceptions() > frame.exceptions
                                          : stack.size() < op.results.size();
+  origins_.claim_nodes(frame.at);
   encoder_.clear();
-  encoder_.words().push((raised ? kResultRaised : 0) |
-                        (frame.role == Role::kKernel && !frame.reentered ? kResultIsOp : 0));
+  encoder_.words().push((raised ? kResultRaised : 0) | (frame.is_op() ? kResultIsOp : 0));
   if (!raised) put_top(encoder_, stack, op.results);
 
+  std::unique_lock lock(lock_);
+  if (attachments_.empty()) return;
   references_.clear();
   const auto arguments = std::span(arguments_).subspan(frame.first_argument);
   for (const SeenTensor& tensor : encoder_.tensors()) {
     references_.push_back(ids_.result(tensor, arguments, op.mutates, frame.first_id));
   }
 
+  Findings findings{frame.at.first_node, frame.at.nodes, {}, 0, {}};
+  if (frame.has_values || frame.has_draft) {
+    lock.unlock();
+    end_values(frame, findings);
+    lock.lock();
+  }
   const Event results{encoder_.words().words(), references_, time_ns};
   for (Attachment& attachment : attachments_) {
-    if (frame.role != Role::kInner || attachment.wants_inner()) attachment.end(results);
+    if (frame.role != Role::kInner || attachment.wants(kRecordedInner)) {
+      attachment.end(results, findings);
+    }
   }
 }
 
-void ThreadRecorder::fail_all(const std::exception& error) {
-  for (const Attachment& attachment : attachments_) attachment.recording().fail(error);
+[[gnu::noinline]] void ThreadRecorder::end_values(Frame& frame, Findings& findings) {
+  // The call that a mode or subclass has made in its place has the values.
+  if (frame.reentered) return;
+  if (frame.has_values) {
+    values_.end(frame.op->traits, encoder_.tensors());
+    findings.values = values_.values();
+    findings.random_state = values_.random_state();
+    if (values_.alarming() && (wants() & kWantsAlarms) != 0) alarm_is_due = true;
+  }
+  if (frame.has_draft) {
+    const Draft& last = drafts_.back();
+    capture_note_ =
+        last.capturer->end(last.draft, frame.at.place->site.key ^ frame.op->name.key,
+                           frames_.size() > 1 && frames_[frames_.size() - 2].role == Role::kKernel,
+                           frame.has_values && values_.made_non_finite());
+    findings.capture = capture_note_;
+  }
+}
+
+void ThreadRecorder::fetch_summaries() {
+  try {
+    values_.queue().flush([this](uint64_t ticket, std::span<const Summary> summaries, bool alarm) {
+      if (alarm && (wants() & kWantsAlarms) != 0) alarm_is_due = true;
+      const std::scoped_lock lock(lock_);
+      for (Attachment& attachment : attachments_) attachment.resolve(ticket, summaries);
+    });
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // The device has failed, as the program will learn. These tensors read back as unchecked.
+  }
+}
+
+void ThreadRecorder::begin_range(const at::RecordFunction& event) {
+  if (skipped_depth_ > 0 || wants() == 0) return;
+  constexpr std::string_view kNodePrefix = "autograd::engine::evaluate_function: ";
+  const std::string_view name = name_of(event);
+  guarded([&] {
+    if (name.starts_with(kNodePrefix)) {
+      const std::string_view node = name.substr(kNodePrefix.size());
+      if (origins_.begin_node(event, node, frames_.size())) write_marker(node);
+    } else if (name.starts_with("Torch-Compiled Region")) {
+      regions_.push_back(&event);
+      origins_.count_region(1);
+      write_marker(name);
+    } else if (event.seqNr() >= 0) {
+      origins_.announce_function(event, locate(Text::intern(name), frames_.size()));
+    }
+  });
+}
+
+void ThreadRecorder::end_range(const at::RecordFunction& event) {
+  if (origins_.end_node(event) || regions_.empty() || regions_.back() != &event) return;
+  regions_.pop_back();
+  origins_.count_region(-1);
+}
+
+void ThreadRecorder::write_marker(std::string_view name) {
+  // No operator has this number.
+  constexpr Word kNumber = Word{1} << 40;
+  WordBuffer definition;
+  definition.push(kNumber);
+  put_text(definition, kCompiledRegionName);
+  put_text(definition, "");
+  definition.push(1);
+  put_text(definition, "name");
+  definition.append(std::array<Word, 2>{0, kOperatorKeepsValues});
+  WordBuffer signature;
+  signature.append(std::array{kNumber, static_cast<Word>(Role::kMarker)});
+  put_text(signature, name);
+
+  const Whereabouts at = locate(Text::intern(kCompiledRegionName), frames_.size());
+  const uint64_t time_ns = monotonic_ns();
+  const std::scoped_lock lock(lock_);
+  Context context = origins_.context(at);
+  for (Attachment& attachment : attachments_) {
+    attachment.begin(definition.words(), {signature.words(), {}, time_ns}, *at.place, context);
+    attachment.end({std::array<Word, 1>{}, {}, time_ns}, {});
+  }
+}
+
+void ThreadRecorder::begin_scope(const at::RecordFunction& event) {
+  if (skipped_depth_ > 0) return;
+  guarded([&] {
+    const std::scoped_lock lock(lock_);
+    origins_.scopes().push(event);
+  });
+}
+
+void ThreadRecorder::end_scope(const at::RecordFunction& event) {
+  const std::scoped_lock lock(lock_);
+  if (!origins_.scopes().remove(event)) return;
+  for (const Attachment& attachment : attachments_) attachment.recording().count_optimizer_step();
 }
 
 void ThreadRecorder::thread_ended() {
+  fetch_summaries();
+  values_.unwind(0);
+  drafts_.clear();
   const std::scoped_lock lock(lock_);
   for (Attachment& attachment : attachments_) attachment.change_thread();
   skipped_depth_ = 0;
   frames_.clear();
   arguments_.clear();
+  regions_.clear();
+  origins_.thread_ended();
 }
 
 void ThreadRecorder::attach(std::shared_ptr<Recording> recording) {
@@ -203,11 +371,16 @@ std::optional<Attachment> ThreadRecorder::detach(const Recording& recording) {
 
 void ThreadRecorder::attachments_changed() {
   void (*flush)() = nullptr;
+  uint64_t wants = 0;
+  capturer_.reset();
   for (const Attachment& attachment : attachments_) {
-    if (const auto& consumer = attachment.recording().options().consumer) flush = consumer->flush;
+    const RecordingOptions& options = attachment.recording().options();
+    if (options.consumer) flush = options.consumer->flush;
+    if (attachment.recording().capturer()) capturer_ = attachment.recording().capturer();
+    wants |= kWantsCalls | options.recorded | (options.stop_on_nan ? kWantsAlarms : 0);
   }
   flush_ = flush;
-  wants_inner_ = std::ranges::any_of(attachments_, &Attachment::wants_inner);
+  wants_ = wants | (capturer_ ? kWantsCaptures : 0);
 }
 
 void ThreadRecorder::forget_tensors(DroppedStorages& dropped) {

@@ -7,12 +7,16 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
+#include "record/capturer.h"
 #include "record/operator_table.h"
+#include "record/origin_tracker.h"
 #include "record/recording.h"
 #include "record/tensor_ids.h"
 #include "record/value_encoder.h"
+#include "record/value_recorder.h"
 
 namespace torchtap {
 
@@ -36,7 +40,7 @@ class OwnerLock {
 // Follows the calls of one thread, and writes them to each recording that is on.
 class ThreadRecorder {
  public:
-  // For the thread itself. Neither throws.
+  // For the thread itself. None of these throws.
   void begin(const at::RecordFunction& event, const c10::FunctionSchema& schema) {
     if (skipped_depth_ > 0) {
       ++skipped_depth_;
@@ -51,14 +55,25 @@ class ThreadRecorder {
       end_call(event);
     }
   }
+  // Events that are no calls: autograd's nodes and functions, and compiled regions.
+  void begin_range(const at::RecordFunction& event);
+  void end_range(const at::RecordFunction& event);
+  void begin_scope(const at::RecordFunction& event);
   void thread_ended();
 
   // For any thread.
+  void end_scope(const at::RecordFunction& event);
+  void fetch_summaries();
   void attach(std::shared_ptr<Recording> recording);
   std::optional<Attachment> detach(const Recording& recording);
   void forget_tensors(DroppedStorages& dropped);
 
  private:
+  // What any of the recordings wants, beside the kRecorded flags.
+  static constexpr uint64_t kWantsCalls = uint64_t{1} << 32;
+  static constexpr uint64_t kWantsCaptures = uint64_t{1} << 33;
+  static constexpr uint64_t kWantsAlarms = uint64_t{1} << 34;
+
   // A call in progress.
   struct Frame {
     const c10::FunctionSchema* schema = nullptr;
@@ -66,19 +81,37 @@ class ThreadRecorder {
     Route route;
     Role role = Role::kPassesOn;
     bool reentered = false;
+    bool has_values = false;
+    bool has_draft = false;
     uint32_t zero_fills = 0;  // Calls that the ZeroTensor fallback has yet to make.
     int exceptions = 0;       // In flight at the start, for a call that returns nothing.
     size_t first_argument = 0;
     uint64_t first_id = 0;
+    Whereabouts at;
+
+    bool is_op() const { return role == Role::kKernel && !reentered; }
   };
+
+  struct Draft {
+    std::shared_ptr<Capturer> capturer;
+    std::optional<CaptureDraft> draft;
+  };
+
+  template <typename Action>
+  void guarded(const Action& action);
+  uint64_t wants() const { return wants_.load(std::memory_order_relaxed); }
 
   void begin_call(const at::RecordFunction& event, const c10::FunctionSchema& schema);
   void end_call(const at::RecordFunction& event);
   bool made_by_kernel(const at::RecordFunction& event, const c10::FunctionSchema& schema);
   bool resolves_argument(const Frame& parent, const at::RecordFunction& event) const;
+  Whereabouts locate(const Text& op, size_t depth);
   void write_begin(const at::RecordFunction& event, Frame& frame);
-  void write_end(const at::RecordFunction& event, const Frame& frame, uint64_t time_ns);
-  void fail_all(const std::exception& error);
+  void write_end(const at::RecordFunction& event, Frame& frame, uint64_t time_ns);
+  void begin_values(std::span<const c10::IValue> arguments, Frame& frame);
+  void end_values(Frame& frame, Findings& findings);
+  void write_marker(std::string_view name);
+  void after_call();
   void attachments_changed();
 
   // The thread's alone.
@@ -87,13 +120,21 @@ class ThreadRecorder {
   std::vector<KnownTensor> arguments_;  // Those of all frames.
   OperatorTable operators_;
   ValueEncoder encoder_;
+  std::vector<Use> uses_;  // Of the encoder's tensors.
   std::vector<TensorRef> references_;
+  OriginTracker origins_;
+  std::vector<const at::RecordFunction*> regions_;
+  ValueRecorder values_;
+  std::vector<Draft> drafts_;
+  std::vector<Word> capture_note_;
+  uint64_t steps_seen_ = 0;
 
   OwnerLock lock_;
   std::vector<Attachment> attachments_;
   TensorIds ids_;
+  std::shared_ptr<Capturer> capturer_;
   // Written under the lock and read without.
-  std::atomic<bool> wants_inner_ = false;
+  std::atomic<uint64_t> wants_ = 0;
   std::atomic<void (*)()> flush_ = nullptr;
 };
 

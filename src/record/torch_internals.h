@@ -5,8 +5,10 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/record_function.h>
 #include <c10/core/TensorImpl.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <optional>
+#include <string>
 #include <string_view>
 #include <typeinfo>
 #include <variant>
@@ -50,6 +52,21 @@ inline const c10::FunctionSchema* schema_of(const at::RecordFunction& event) {
   const auto* schema =
       std::get_if<at::RecordFunction::schema_ref_t>(&(event.*member(exposed::Callee{})));
   return schema != nullptr ? &schema->get() : nullptr;
+}
+
+// For an event that is no operator call.
+inline std::string_view name_of(const at::RecordFunction& event) {
+  const auto* name = std::get_if<std::string>(&(event.*member(exposed::Callee{})));
+  return name != nullptr ? std::string_view(*name) : std::string_view();
+}
+
+// Before torch could be asked this, the answer is no.
+inline bool is_capturing_graph(c10::Device device) {
+  if (device.is_cpu()) return false;
+  return [](const auto& stream) {
+    if constexpr (requires { stream.is_capturing(); }) return stream.is_capturing();
+    return false;
+  }(c10::impl::getDeviceGuardImpl(device.type())->getStream(device));
 }
 
 inline const c10::impl::OperatorEntry& entry_of(const c10::OperatorHandle& handle) {

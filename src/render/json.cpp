@@ -1,74 +1,27 @@
 #include "render/json.h"
 
 #include <array>
-#include <cmath>
+#include <cinttypes>
+#include <cstdio>
+#include <map>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
-#include "analysis/tensor_text.h"
 #include "render/arguments.h"
-#include "render/numbers.h"
 #include "render/text.h"
-#include "trace/escape.h"
+#include "trace/file_sink.h"
 #include "trace/value_reader.h"
 
 namespace torchtap {
 namespace {
 
-// Places the commas and colons.
-class JsonWriter {
- public:
-  explicit JsonWriter(std::string& out) : out_(out) {}
-
-  void open(char bracket) {
-    next() += bracket;
-    needs_comma_ = false;
-  }
-  void close(char bracket) {
-    out_ += bracket;
-    needs_comma_ = true;
-  }
-  JsonWriter& key(std::string_view name) {
-    string(name);
-    out_ += ": ";
-    needs_comma_ = false;
-    return *this;
-  }
-
-  void null() { next() += "null"; }
-  void boolean(bool value) { next() += value ? "true" : "false"; }
-  void string(std::string_view text) { append_json_string(next(), text); }
-  void integer(std::integral auto value) { append_integer(next(), value); }
-  void integer_if(bool present, std::integral auto value) { present ? integer(value) : null(); }
-
-  // {"kind": "text"}, for what JSON has no word for.
-  void tagged(std::string_view kind, std::string_view text) {
-    open('{');
-    key(kind).string(text);
-    close('}');
-  }
-
-  void real(double value) {
-    if (std::isfinite(value)) return append_float(next(), value);
-    tagged("float", std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
-  }
-
- private:
-  std::string& next() {
-    if (std::exchange(needs_comma_, true)) out_ += ", ";
-    return out_;
-  }
-
-  std::string& out_;
-  bool needs_comma_ = false;
-};
-
 class CallObject {
  public:
-  CallObject(std::string& out, const Entry& entry)
-      : json_(out), entry_(entry), call_(*entry.call), names_(call_.header()) {}
+  CallObject(JsonWriter& json, const Entry& entry)
+      : json_(json), entry_(entry), call_(*entry.call), names_(call_.header()) {}
 
   void write() {
     json_.open('{');
@@ -76,6 +29,7 @@ class CallObject {
     json_.key("op").string(call_.op().name);
     json_.key("overload").string(call_.op().overload);
     write_origin();
+    write_context();
     write_nesting();
     json_.key("start_ns").integer(call_.start_ns);
     json_.key("duration_ns").integer(call_.duration_ns);
@@ -83,8 +37,10 @@ class CallObject {
     json_.key("finished").boolean(call_.finished());
 
     const Words results = call_.finished() ? call_.results->values : Words();
-    write_tensors("inputs", call_.arguments->values, call_.inputs, entry_.inputs);
-    write_tensors("outputs", results, call_.outputs, entry_.outputs);
+    find_summaries();
+    write_tensors("inputs", call_.arguments->values, call_.inputs, entry_.inputs, true);
+    write_tensors("outputs", results, call_.outputs, entry_.outputs, false);
+    write_capture();
     write_arguments();
     write_results(results);
 
@@ -97,13 +53,102 @@ class CallObject {
 
  private:
   void write_origin() {
-    for (const std::string_view name : {"api", "module", "file", "line", "phase", "step"}) {
-      json_.key(name).null();
-    }
+    const Origin& origin = call_.origin();
+    json_.key("api").string_if(origin.api);
+    json_.key("module").string_if(origin.module);
+    json_.key("module_class").string_if(origin.module_class);
+    json_.key("root_class").string_if(origin.root_class);
+    write_frame(origin);
+    json_.key("phase").string(phase_name(call_.phase()));
+    json_.key("step").integer(call_.context.step);
     json_.key("thread").integer(call_.thread.number);
     json_.key("tid").integer(call_.thread.tid);
     json_.key("pid").integer(names_.process.pid);
     json_.key("rank").integer_if(names_.process.rank >= 0, names_.process.rank);
+  }
+
+  void write_frame(const StackFrame& frame) {
+    json_.key("file").string_if(frame.file);
+    json_.key("line").integer_if(frame.line != 0, frame.line);
+    json_.key("function").string_if(frame.function);
+  }
+
+  void write_context() {
+    const CallContext& context = call_.context;
+    json_.key("scopes").open('[');
+    if (context.scopes != nullptr) {
+      for (const std::string_view name : *context.scopes) json_.string(name);
+    }
+    json_.close(']');
+    json_.key("node").string_if(context.node_name);
+    json_.key("forward");
+    if (context.forward_op) {
+      json_.open('{');
+      json_.key("op").string(*context.forward_op);
+      json_.key("id").integer_if(entry_.forward_id.has_value(), entry_.forward_id.value_or(0));
+      json_.key("index").integer_if(entry_.forward_index.has_value(),
+                                    entry_.forward_index.value_or(0));
+      json_.close('}');
+    } else {
+      json_.null();
+    }
+    json_.key("recomputed").boolean(call_.recomputed());
+    json_.key("compiled").boolean(call_.compiled());
+    json_.key("compiling").boolean(call_.compiling());
+    json_.key("stack");
+    if ((names_.recorded & kRecordedStacks) == 0) return json_.null();
+    json_.open('[');
+    for (const StackFrame& frame : call_.origin().stack) {
+      json_.open('{');
+      write_frame(frame);
+      json_.close('}');
+    }
+    json_.close(']');
+  }
+
+  void write_summary(const TensorValues* values) {
+    if (values == nullptr) return json_.null();
+    json_.open('{');
+    json_.key("checked").boolean(values->checked());
+    if (values->checked()) {
+      const Summary& summary = values->summary;
+      std::array<char, 17> hash{};
+      std::snprintf(hash.data(), hash.size(), "%016" PRIx64, summary.hash);
+      json_.key("hash").string(hash.data());
+      json_.key("count").integer(values->count);
+      json_.key("nan").integer(summary.nans);
+      json_.key("posinf").integer(summary.positive_infs);
+      json_.key("neginf").integer(summary.negative_infs);
+      using Figure = std::pair<std::string_view, double>;
+      for (const auto& [name, figure] :
+           {Figure{"min", summary.min}, Figure{"max", summary.max}, Figure{"mean", values->mean()},
+            Figure{"norm", values->norm()}}) {
+        json_.key(name);
+        values->finite() != 0 ? json_.real(figure) : json_.null();
+      }
+      json_.key("maybe_uninitialised").boolean(values->has(TensorValues::kUninitialised));
+    }
+    json_.close('}');
+  }
+
+  void write_capture() {
+    json_.key("capture");
+    if (!call_.capture) return json_.null();
+    const auto write_extent = [this](const Capture::Extent& extent) {
+      json_.open('[');
+      json_.integer(extent.offset);
+      json_.integer(extent.bytes);
+      json_.close(']');
+    };
+    json_.open('{');
+    json_.key("file").string(process_prefix("", names_.process).substr(1) + "." +
+                             std::to_string(call_.capture->file) + kCaptureSuffix.data());
+    json_.key("random_state");
+    write_extent(call_.capture->random_state);
+    json_.key("inputs").open('[');
+    for (const auto& input : call_.capture->inputs) input ? write_extent(*input) : json_.null();
+    json_.close(']');
+    json_.close('}');
   }
 
   void write_nesting() {
@@ -118,12 +163,33 @@ class CallObject {
     json_.key("inner").boolean(call_.inner());
   }
 
+  void find_summaries() {
+    reads_.resize(call_.inputs.size());
+    for (const TensorValues& values : call_.values) {
+      if (values.access == Access::kRead) {
+        reads_[values.tensor] = &values;
+      } else {
+        // An argument that is written is often the result too.
+        afterwards_[call_.tensor_of(values).id] = &values;
+      }
+    }
+  }
+
   void write_tensors(std::string_view name, Words values, std::span<const TensorRef> tensors,
-                     std::span<const uint64_t> numbers) {
+                     std::span<const uint64_t> numbers, bool inputs) {
     json_.key(name).open('[');
     size_t index = 0;
     for_each_tensor(values, [&](const Value& value) {
+      json_.open('{');
       write_tensor(value, tensors[index], numbers[index]);
+      const auto after = afterwards_.find(tensors[index].id);
+      const TensorValues* written = after != afterwards_.end() ? after->second : nullptr;
+      json_.key("summary");
+      write_summary(inputs ? reads_[index] : written);
+      json_.key("written");
+      write_summary(inputs && written != nullptr && written->access == Access::kWritten ? written
+                                                                                        : nullptr);
+      json_.close('}');
       ++index;
     });
     json_.close(']');
@@ -138,7 +204,6 @@ class CallObject {
     const TensorType type = value.tensor();
     const bool has_strides = (type.flags & TensorType::kHasStrides) != 0;
     const bool has_storage = (type.flags & TensorType::kHasStorage) != 0;
-    json_.open('{');
     json_.key("id").integer(number);
     json_.key("dtype").string(names_.dtypes[type.dtype]);
     json_.key("shape");
@@ -155,7 +220,6 @@ class CallObject {
       if ((type.flags & flag) != 0) json_.string(name);
     }
     json_.close(']');
-    json_.close('}');
   }
 
   void write_sizes(Words sizes) {
@@ -241,17 +305,22 @@ class CallObject {
     }
   }
 
-  JsonWriter json_;
+  JsonWriter& json_;
   const Entry& entry_;
   const Call& call_;
   const SegmentHeader& names_;
-  std::span<const uint64_t> numbers_;  // Of the tensors still to come.
+  std::vector<const TensorValues*> reads_;
+  std::map<uint64_t, const TensorValues*> afterwards_;  // By id.
+  std::span<const uint64_t> numbers_;                   // Of the tensors still to come.
 };
 
 }  // namespace
 
+void write_call(JsonWriter& json, const Entry& entry) { CallObject(json, entry).write(); }
+
 void append_json(std::string& out, const Entry& entry) {
-  CallObject(out, entry).write();
+  JsonWriter json(out);
+  write_call(json, entry);
   out += '\n';
 }
 

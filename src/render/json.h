@@ -3,10 +3,14 @@
 #include <string>
 
 #include "analysis/numbering.h"
+#include "render/json_writer.h"
 
 namespace torchtap {
 
-// Appends the call object of `entry` as one line of strict JSON. docs/cli.md lists its fields.
+// Writes the call object of `entry`. docs/json.md lists its fields.
+void write_call(JsonWriter& json, const Entry& entry);
+
+// The same as one line of strict JSON.
 void append_json(std::string& out, const Entry& entry);
 
 }  // namespace torchtap

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string>
 
+#include "trace/tensor_values.h"
+
 namespace torchtap {
 
 // As Python's repr: "1.0", "1e-05", "inf", "(1+2j)".
@@ -11,5 +13,8 @@ void append_complex(std::string& out, double real, double imaginary);
 
 // Three digits and a unit: "850ns", "12.3us", "1.20s".
 std::string format_duration(uint64_t duration_ns);
+
+// "min -1.5, max 2, mean 0.25, norm 3.1, 2 nan".
+std::string format_values(const TensorValues& values);
 
 }  // namespace torchtap

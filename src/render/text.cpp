@@ -1,6 +1,5 @@
 #include "render/text.h"
 
-#include <algorithm>
 #include <span>
 #include <string_view>
 
@@ -13,20 +12,12 @@
 namespace torchtap {
 namespace {
 
-constexpr std::string_view kDim = "\x1b[2m";
-constexpr std::string_view kBold = "\x1b[1m";
-constexpr std::string_view kRed = "\x1b[31m";
-constexpr std::string_view kGreen = "\x1b[32m";
-constexpr std::string_view kCyan = "\x1b[36m";
-constexpr std::string_view kReset = "\x1b[0m";
-
 class Line {
  public:
   Line(std::string& out, const Entry& entry, const TextStyle& style)
       : out_(out), entry_(entry), call_(*entry.call), style_(style) {}
 
   void write() {
-    if (style_.columns) paint(kDim, [&] { write_columns(); });
     if (style_.indent) out_.append(size_t{2} * call_.depth, ' ');
     if (call_.finished() && call_.results->value_count > 0) write_results();
     paint(call_.inner() ? kDim : kBold, [&] { append_escaped(out_, call_.op().dotted_name); });
@@ -37,23 +28,19 @@ class Line {
     out_ += '\n';
   }
 
+  // Tensors are spelled without their numbers, which differ between traces.
+  void write_alone(Words value) {
+    ValueReader reader(value);
+    anonymous_ = true;
+    write_value(reader);
+  }
+
  private:
   template <typename Write>
   void paint(std::string_view colour, const Write& write) {
     if (style_.colour) out_ += colour;
     write();
     if (style_.colour) out_ += kReset;
-  }
-
-  void write_column(const std::string& text, size_t width) {
-    out_.append(width - std::min(width, text.size()), ' ').append(text).append("  ");
-  }
-
-  void write_columns() {
-    write_column(std::to_string(entry_.index), 6);
-    if (style_.pid) write_column("pid " + std::to_string(call_.header().process.pid), 11);
-    if (style_.thread) write_column("thread " + std::to_string(call_.thread.number), 9);
-    write_column(format_duration(call_.duration_ns), 6);
   }
 
   void write_results() {
@@ -97,6 +84,10 @@ class Line {
   }
 
   void write_tensor(const Value& tensor) {
+    if (anonymous_) {
+      out_ += "Tensor";
+      return;
+    }
     paint(kCyan, [&] {
       out_ += '$';
       append_integer(out_, numbers_.front());
@@ -166,12 +157,21 @@ class Line {
   const TextStyle& style_;
   std::span<const uint64_t> numbers_;  // Of the tensors still to come.
   bool with_types_ = false;
+  bool anonymous_ = false;
 };
 
 }  // namespace
 
 void append_text(std::string& out, const Entry& entry, const TextStyle& style) {
   Line(out, entry, style).write();
+}
+
+std::string value_text(const Call& call, Words value) {
+  std::string out;
+  Entry entry;
+  entry.call = &call;
+  Line(out, entry, {}).write_alone(value);
+  return out;
 }
 
 }  // namespace torchtap

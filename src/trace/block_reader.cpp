@@ -27,6 +27,9 @@ BlockReader::BlockReader(std::string path, size_t read_ahead_bytes)
   std::memcpy(&version, header.data() + kSegmentMagic.size(), sizeof version);
   if (version == 0) throw Damage("it has no format version");
   require_known_version(path_, version);
+  CallCount count{};
+  std::memcpy(&count, header.data() + kCallCountOffset, sizeof count);
+  if (count.calls != count.copy) throw Damage("its header is altered");
 }
 
 std::optional<std::span<const uint8_t>> BlockReader::next() {

@@ -1,16 +1,46 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "trace/format.h"
+#include "trace/origin.h"
 #include "trace/segment.h"
+#include "trace/tensor_values.h"
 
 namespace torchtap {
 
 enum class Level : uint8_t { kCall, kOp, kAll };
+
+inline std::string_view phase_name(Phase phase) {
+  return phase == Phase::kForward    ? "forward"
+         : phase == Phase::kBackward ? "backward"
+                                     : "optimizer";
+}
+
+// Names a call in any reading of its trace.
+struct CallKey {
+  uint64_t stream = 0;  // A hash of its process and stream.
+  uint64_t ordinal = 0;
+
+  auto operator<=>(const CallKey&) const = default;
+};
+
+// Where the saved arguments of a call are.
+struct Capture {
+  struct Extent {
+    uint64_t offset = 0;
+    uint64_t bytes = 0;
+  };
+
+  uint64_t file = 0;
+  Extent random_state;
+  std::vector<std::optional<Extent>> inputs;  // From the first element of each to its last.
+};
 
 // One entry into the dispatcher, as read back. A copy is self-sufficient.
 struct Call {
@@ -22,7 +52,17 @@ struct Call {
   uint64_t id = 0;  // Unique in the trace, and rising in the order in which a thread begins calls.
   std::optional<uint64_t> parent;
   uint32_t depth = 0;
+  bool within_op = false;  // A call around it is on its way to a kernel.
   ThreadInfo thread;
+  CallKey key;
+  CallContext context;
+
+  // The autograd nodes that it built. Those that a nested call claims are not its own.
+  uint64_t first_node = 0;
+  uint64_t nodes = 0;
+  std::vector<TensorValues> values;  // Checked: each belongs to a tensor of the call.
+  uint64_t random_state = 0;         // A hash of the generator that it drew from, or 0.
+  std::optional<Capture> capture;
 
   uint64_t start_ns = 0;  // Since the trace began.
   uint64_t duration_ns = 0;
@@ -38,11 +78,32 @@ struct Call {
   bool finished() const { return results != nullptr; }
   bool raised() const { return finished() && (results->flags & kResultRaised) != 0; }
   bool inner() const { return arguments->role == Role::kInner; }
+  bool marker() const { return arguments->role == Role::kMarker; }
+
+  const Origin& origin() const {
+    static const Origin unknown;
+    return context.origin != nullptr ? *context.origin : unknown;
+  }
+  Phase phase() const {
+    const uint64_t code = context.flags & kContextPhaseMask;
+    return code == kContextPhaseMask ? Phase::kForward : static_cast<Phase>(code);
+  }
+  bool compiled() const { return (context.flags & kContextCompiled) != 0; }
+  bool compiling() const { return (context.flags & kContextCompiling) != 0; }
+  bool recomputed() const { return (context.flags & kContextRecomputed) != 0; }
+
+  // Ids mean something only within one process.
+  uint64_t process_key() const {
+    return mix(header().process.token, static_cast<uint64_t>(header().process.pid));
+  }
+  const TensorRef& tensor_of(const TensorValues& summary) const {
+    return (summary.access == Access::kResult ? outputs : inputs)[summary.tensor];
+  }
 
   bool at(Level level) const {
     switch (level) {
       case Level::kCall:
-        return depth == 0 && !inner();
+        return depth == 0 && !inner() && !marker();
       case Level::kOp:
         return finished() ? (results->flags & kResultIsOp) != 0 : arguments->role == Role::kKernel;
       case Level::kAll:

@@ -28,6 +28,29 @@ void share(std::shared_ptr<const Segment>& owner, const std::shared_ptr<Segment>
   if (owner != segment) owner = segment;
 }
 
+Capture read_capture(ValueReader& reader) {
+  Capture capture;
+  capture.file = reader.word();
+  capture.random_state = {reader.word(), reader.word()};
+  while (!reader.done()) {
+    const bool saved = reader.word() != 0;
+    const Capture::Extent extent{reader.word(), reader.word()};
+    capture.inputs.push_back(saved ? std::optional(extent) : std::nullopt);
+  }
+  return capture;
+}
+
+void check_findings(const Call& call) {
+  for (const TensorValues& values : call.values) {
+    if (values.tensor >= (values.access == Access::kResult ? call.outputs : call.inputs).size()) {
+      throw Damage("a summary belongs to no tensor");
+    }
+  }
+  if (call.capture && call.capture->inputs.size() != call.inputs.size()) {
+    throw Damage("a capture does not fit its call");
+  }
+}
+
 }  // namespace
 
 SegmentHeader Decoder::read_header(ByteReader records) {
@@ -39,7 +62,7 @@ SegmentHeader Decoder::read_header(ByteReader records) {
   return SegmentHeader::parse(read_words(records));
 }
 
-const Call* Decoder::next(ByteReader& records) {
+Call* Decoder::next(ByteReader& records) {
   while (records.remaining() > 0) {
     const uint64_t head = records.varint();
     const uint64_t operand = head >> kRecordKindBits;
@@ -48,23 +71,26 @@ const Call* Decoder::next(ByteReader& records) {
         begin_call(operand, records);
         break;
       case RecordKind::kEnd:
-        if (const Call* call = end_call(operand, records)) return call;
+        if (Call* call = end_call(operand, records)) return call;
         break;
       case RecordKind::kNote:
         read_note(operand, records);
         break;
       case RecordKind::kContext:
+        read_context(operand, records);
         break;
     }
   }
   return nullptr;
 }
 
-const Call* Decoder::next_unfinished() {
+Call* Decoder::next_unfinished() {
   while (depth_ > 0) {
     Call& call = stack_[depth_ - 1];
     call.results = nullptr;
     call.outputs.clear();
+    call.values.clear();
+    call.capture.reset();
     if (pop() != nullptr) return &call;
   }
   return nullptr;
@@ -88,11 +114,13 @@ Call& Decoder::push() {
   }
   Call& call = stack_[depth_];
   call.depth = static_cast<uint32_t>(depth_++);
-  call.children_ns = call.nested_ops_ns = 0;
+  call.children_ns = call.nested_ops_ns = call.nodes = call.random_state = 0;
+  call.values.clear();
+  call.capture.reset();
   return call;
 }
 
-const Call* Decoder::pop() {
+Call* Decoder::pop() {
   Call& call = stack_[--depth_];
   if (call.arguments == nullptr) return nullptr;
   call.duration_ns = time_ns_ - call.start_ns;
@@ -112,19 +140,75 @@ void Decoder::begin_call(uint64_t signature, ByteReader& records) {
   read_event(arguments.tensor_count, records, call.inputs);
   call.arguments = &arguments;
   call.id = (*next_id_)++;
+  const Call* parent = depth_ > 1 ? &stack_[depth_ - 2] : nullptr;
+  call.within_op = parent != nullptr && parent->arguments != nullptr &&
+                   (parent->within_op || parent->arguments->role == Role::kKernel);
   call.thread = thread_;
+  call.key = {next_key_.stream, next_key_.ordinal++};
+  call.context = context_;
   call.start_ns = time_ns_;
   share(call.first_segment, segment_);
 }
 
-const Call* Decoder::end_call(uint64_t signature, ByteReader& records) {
+Call* Decoder::end_call(uint64_t signature, ByteReader& records) {
   const Results& results = segment().results(signature);
-  if (depth_ == 0) throw Damage("a call ends that never began");
-  Call& call = stack_[depth_ - 1];
+  Call& call = innermost();
   read_event(results.tensor_count, records, call.outputs);
+  if (call.arguments != nullptr) check_findings(call);
   call.results = &results;
   share(call.last_segment, segment_);
   return pop();
+}
+
+Call& Decoder::innermost() {
+  if (depth_ == 0) throw Damage("a call ends that never began");
+  return stack_[depth_ - 1];
+}
+
+uint64_t Decoder::read_node(uint64_t number) {
+  return number == 0 ? 0 : last_node_ += unzigzag(number - 1);
+}
+
+void Decoder::read_context(uint64_t operand, ByteReader& records) {
+  const uint64_t number = operand >> kContextTypeBits;
+  switch (static_cast<ContextType>(operand & ((1U << kContextTypeBits) - 1))) {
+    case ContextType::kSite:
+      context_.origin = segment().site(number);
+      return;
+    case ContextType::kScopes:
+      context_.scopes = segment().scopes(number);
+      return;
+    case ContextType::kFlags:
+      context_.flags = number;
+      return;
+    case ContextType::kStep:
+      context_.step = number;
+      return;
+    case ContextType::kNodeName:
+      context_.node_name = segment().text(number);
+      return;
+    case ContextType::kForwardOp:
+      context_.forward_op = segment().text(number);
+      return;
+    case ContextType::kNode:
+      context_.node = read_node(number);
+      return;
+    case ContextType::kBuilt:
+      innermost().first_node = read_node(number);
+      innermost().nodes = records.varint();
+      return;
+    case ContextType::kValues: {
+      std::vector<TensorValues>& values = innermost().values;
+      if (number > kMaxCallValues) throw Damage("a call has more summaries than the format allows");
+      values.clear();
+      while (values.size() < number) values.push_back(values_.read(records));
+      return;
+    }
+    case ContextType::kRandom:
+      innermost().random_state = number;
+      return;
+  }
+  // Later versions may add types that have no body.
 }
 
 void Decoder::read_event(size_t tensor_count, ByteReader& records,
@@ -165,6 +249,18 @@ void Decoder::read_note(uint64_t type, ByteReader& records) {
       return segment().define_arguments(std::move(words));
     case NoteType::kResults:
       return segment().define_results(std::move(words));
+    case NoteType::kText:
+      return segment().define_text(std::move(words));
+    case NoteType::kSite:
+      return segment().define_site(std::move(words));
+    case NoteType::kScopes:
+      return segment().define_scopes(std::move(words));
+    case NoteType::kDeferred:
+      if (on_deferred_) on_deferred_(words);
+      return;
+    case NoteType::kCapture:
+      innermost().capture = read_capture(reader);
+      return;
   }
   throw Damage("a note has an unknown type");
 }
@@ -177,7 +273,11 @@ void Decoder::open_segment(SegmentHeader header) {
   if (depth_ != header.open_calls) throw Damage("it does not continue the segment before it");
   time_ns_ = header.time_ns + (static_cast<uint64_t>(header.process.start_unix_ns) -
                                static_cast<uint64_t>(start_unix_ns_));
-  newest_id_ = 0;
+  newest_id_ = last_node_ = 0;
+  context_ = {};
+  values_.reset();
+  next_key_.stream = header.stream_key();
+  if (rank_ >= 0) header.process.rank = rank_;
   closed_.reset();
   segment_ = std::make_shared<Segment>(std::move(header));
 }

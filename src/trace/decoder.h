@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "trace/call.h"
@@ -25,15 +27,19 @@ class Decoder {
  public:
   // Ids are drawn from `next_id`, which the streams of a trace share. Times are given from
   // `start_unix_ns`.
-  Decoder(uint64_t& next_id, int64_t start_unix_ns)
-      : next_id_(&next_id), start_unix_ns_(start_unix_ns) {}
+  // A `rank` that is not negative replaces that of the segments.
+  Decoder(uint64_t& next_id, int64_t start_unix_ns, int64_t rank = -1)
+      : next_id_(&next_id), start_unix_ns_(start_unix_ns), rank_(rank) {}
+
+  // Is handed the words of each note of deferred summaries.
+  void on_deferred(std::function<void(Words)> handler) { on_deferred_ = std::move(handler); }
 
   // Reads on until a call ends and returns it, or returns null when `records` is used up. The call
   // is valid until this decoder is next used.
-  const Call* next(ByteReader& records);
+  Call* next(ByteReader& records);
 
   // Gives up the innermost call that has not ended, if any.
-  const Call* next_unfinished();
+  Call* next_unfinished();
 
   // Forgets the current segment and the open calls, after records were lost.
   void reset();
@@ -46,8 +52,11 @@ class Decoder {
 
  private:
   void begin_call(uint64_t signature, ByteReader& records);
-  const Call* end_call(uint64_t signature, ByteReader& records);
-  const Call* pop();
+  Call* end_call(uint64_t signature, ByteReader& records);
+  Call* pop();
+  Call& innermost();
+  void read_context(uint64_t operand, ByteReader& records);
+  uint64_t read_node(uint64_t number);
   void read_note(uint64_t type, ByteReader& records);
   void open_segment(SegmentHeader header);
   void read_event(size_t tensor_count, ByteReader& records, std::vector<TensorRef>& tensors);
@@ -56,11 +65,17 @@ class Decoder {
 
   uint64_t* next_id_;
   int64_t start_unix_ns_;
+  int64_t rank_;
+  std::function<void(Words)> on_deferred_;
   std::shared_ptr<Segment> segment_;
   std::optional<CloseNote> closed_;
   ThreadInfo thread_;
   uint64_t time_ns_ = 0;
   uint64_t newest_id_ = 0;
+  CallKey next_key_;
+  CallContext context_;
+  uint64_t last_node_ = 0;
+  ValuesCodec values_;
   // The first `depth_` are open. One without arguments began in a segment that is lost.
   std::vector<Call> stack_;
   size_t depth_ = 0;

@@ -9,7 +9,7 @@
 #include "trace/error.h"
 #include "trace/escape.h"
 #include "trace/file_descriptor.h"
-#include "trace/format.h"
+#include "trace/file_sink.h"
 
 namespace torchtap {
 namespace {
@@ -46,10 +46,15 @@ void write_manifest(const fs::path& directory) {
 
 bool is_segment_name(const fs::path& file) { return file.extension() == kSegmentSuffix; }
 
+bool is_part_name(const fs::path& file) {
+  return is_segment_name(file) || file.extension() == kRankSuffix ||
+         file.extension() == kCaptureSuffix || file.filename() == kLedgerName;
+}
+
 void empty_trace(const fs::path& directory) {
   std::vector<fs::path> segments;
   for (const auto& entry : fs::directory_iterator(directory)) {
-    if (is_segment_name(entry.path()) && !entry.is_directory()) {
+    if (is_part_name(entry.path()) && !entry.is_directory()) {
       segments.push_back(entry.path());
     } else if (entry.path().filename() != kManifestName) {
       throw TraceError("will not replace " + in_quotes(directory.native()) + ": it holds " +
@@ -118,6 +123,19 @@ std::vector<std::string> list_segments(const std::string& path) {
     throw TraceError("cannot read " + in_quotes(path) + ": " + error.code().message() +
                      "; check the path and its permissions");
   }
+}
+
+int64_t read_rank(const std::string& path, const ProcessInfo& process) {
+  int64_t rank = process.rank;
+  try {
+    std::array<uint8_t, 24> bytes{};
+    const FileDescriptor file(process_prefix(path, process).append(kRankSuffix), O_RDONLY);
+    const auto* text = reinterpret_cast<const char*>(bytes.data());
+    std::from_chars(text, text + file.read_at(0, bytes), rank);
+  } catch (const std::system_error&) {
+    return process.rank;
+  }
+  return rank;
 }
 
 void require_known_version(const std::string& path, uint64_t version) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -36,6 +37,20 @@ class FileDescriptor {
       if (count > 0) filled += static_cast<size_t>(count);
     }
     return filled;
+  }
+
+  void write_at(size_t offset, std::span<const uint8_t> bytes) const {
+    // Passing the limit would raise SIGXFSZ.
+    rlimit limit{};
+    if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes.size() > limit.rlim_cur)
+      fail(EFBIG);
+    while (!bytes.empty()) {
+      const ssize_t count = ::pwrite(fd_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+      if (count < 0 && errno != EINTR) fail(errno);
+      if (count <= 0) continue;
+      offset += static_cast<size_t>(count);
+      bytes = bytes.subspan(static_cast<size_t>(count));
+    }
   }
 
   [[noreturn]] static void fail(int code) {

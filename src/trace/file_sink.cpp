@@ -1,7 +1,7 @@
 #include "trace/file_sink.h"
 
+#include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <array>
@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstring>
 #include <tuple>
+#include <utility>
 
 #include "trace/crc32c.h"
 #include "trace/file_descriptor.h"
@@ -27,26 +28,33 @@ constexpr size_t kLargestGrowthBytes = size_t{1} << 20;
 // Makes the file system reserve room: a store to a hole on a full disk would raise SIGBUS. Writing
 // zeros does so anywhere, and unlike fallocate leaves a tail that is quick to cut off again.
 void allocate(const FileDescriptor& file, size_t start, size_t end) {
-  // Passing the limit would raise SIGXFSZ.
-  rlimit limit{};
-  if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && end > limit.rlim_cur) FileDescriptor::fail(EFBIG);
   static std::array<uint8_t, size_t{64} << 10> zeros{};
-  while (start < end) {
-    const ssize_t count = ::pwrite(file.get(), zeros.data(), std::min(zeros.size(), end - start),
-                                   static_cast<off_t>(start));
-    if (count < 0 && errno != EINTR) FileDescriptor::fail(errno);
-    if (count > 0) start += static_cast<size_t>(count);
+  for (; start < end; start += zeros.size()) {
+    file.write_at(start, std::span(zeros).first(std::min(zeros.size(), end - start)));
   }
+}
+
+uint8_t* map(const FileDescriptor& file, size_t start, size_t end) {
+  void* mapped = ::mmap(nullptr, end - start, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(),
+                        static_cast<off_t>(start));
+  if (mapped == MAP_FAILED) FileDescriptor::fail(errno);
+  ::madvise(mapped, end - start, MADV_DONTFORK);
+  return static_cast<uint8_t*>(mapped);
 }
 
 }  // namespace
 
-FileSink::FileSink(const std::string& directory, const ProcessInfo& process, uint64_t stream)
-    : growth_bytes_(kFirstGrowthBytes) {
-  std::array<char, 80> name{};
-  std::snprintf(name.data(), name.size(), "/%" PRId64 "-%08" PRIx64 ".%" PRIu64 ".", process.pid,
-                process.token, stream);
-  path_prefix_ = directory + name.data();
+std::string process_prefix(const std::string& directory, const ProcessInfo& process) {
+  std::array<char, 48> name{};
+  std::snprintf(name.data(), name.size(), "/%" PRId64 "-%08" PRIx64, process.pid, process.token);
+  return directory + name.data();
+}
+
+FileSink::FileSink(const std::string& directory, const ProcessInfo& process, uint64_t stream,
+                   uint64_t max_bytes)
+    : path_prefix_(process_prefix(directory, process) + "." + std::to_string(stream) + "."),
+      growth_bytes_(kFirstGrowthBytes) {
+  if (max_bytes != 0) budget_.emplace(directory, max_bytes);
 }
 
 FileSink::~FileSink() { finish_segment(); }
@@ -95,29 +103,40 @@ void FileSink::publish(bool sealed) {
 [[gnu::noinline]] void FileSink::move_window(size_t needed_end, int open_flags) {
   const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
   const size_t start = block_ / page * page;
+  if (budget_) growth_bytes_ = std::min(growth_bytes_, budget_->share_bytes() / 4);
   const size_t end = (std::max(needed_end, window_end_ + growth_bytes_) + page - 1) / page * page;
+  if (budget_) {
+    budget_->claim(end - window_end_);
+    full_ = window_end_ >= budget_->share_bytes();
+  }
 
   const FileDescriptor file(path_, O_RDWR | open_flags);
+  // The mapping of the header keeps this lock, which says that the segment is being written.
+  const bool holds_header = budget_ && header_ == nullptr;
+  if (holds_header) ::flock(file.get(), LOCK_SH);
   allocate(file, window_end_, end);
-  void* mapped = ::mmap(nullptr, end - start, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(),
-                        static_cast<off_t>(start));
-  if (mapped == MAP_FAILED) FileDescriptor::fail(errno);
-  ::madvise(mapped, end - start, MADV_DONTFORK);
+  if (holds_header) {
+    header_ = map(file, 0, kSegmentHeaderBytes);
+    call_count_ = reinterpret_cast<uint64_t*>(header_ + kCallCountOffset);
+  }
+  uint8_t* const mapped = map(file, start, end);
 
   if (window_ != nullptr) ::munmap(window_, window_end_ - window_start_);
-  window_ = static_cast<uint8_t*>(mapped);
+  window_ = mapped;
   window_start_ = start;
   window_end_ = end;
   growth_bytes_ = std::min(2 * growth_bytes_, kLargestGrowthBytes);
 }
 
 void FileSink::finish_segment() {
-  if (window_ == nullptr) return;
-  publish(true);
-  ::munmap(window_, window_end_ - window_start_);
-  window_ = nullptr;
-  // If this fails the file keeps a tail of zeros, which readers accept.
-  std::ignore = ::truncate(path_.c_str(), static_cast<off_t>(end_));
+  if (window_ != nullptr) {
+    publish(true);
+    ::munmap(std::exchange(window_, nullptr), window_end_ - window_start_);
+    // If this fails the file keeps a tail of zeros, which readers accept.
+    std::ignore = ::truncate(path_.c_str(), static_cast<off_t>(end_));
+  }
+  call_count_ = nullptr;
+  if (header_ != nullptr) ::munmap(std::exchange(header_, nullptr), kSegmentHeaderBytes);
 }
 
 }  // namespace torchtap

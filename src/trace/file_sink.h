@@ -2,19 +2,26 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
+#include "trace/budget.h"
 #include "trace/format.h"
 #include "trace/sink.h"
 
 namespace torchtap {
+
+// "DIRECTORY/PID-TOKEN", with which the names of a process's files begin.
+std::string process_prefix(const std::string& directory, const ProcessInfo& process);
 
 // Writes a stream as segment files through a shared mapping, so that the kernel holds each record
 // from the moment it is committed. It keeps no descriptor open, which the program could close or
 // notice, and its mapping does not pass to a forked child: there a FileSink must be leaked.
 class FileSink final : public Sink {
  public:
-  FileSink(const std::string& directory, const ProcessInfo& process, uint64_t stream);
+  // A `max_bytes` other than 0 is the budget of the whole directory.
+  FileSink(const std::string& directory, const ProcessInfo& process, uint64_t stream,
+           uint64_t max_bytes = 0);
   ~FileSink() override;
 
   void open_segment(uint64_t sequence) override;
@@ -28,6 +35,8 @@ class FileSink final : public Sink {
   void move_window(size_t needed_end, int open_flags);
   void finish_segment();
 
+  std::optional<Budget> budget_;
+  uint8_t* header_ = nullptr;  // Mapped if there is a budget.
   std::string path_prefix_;
   std::string path_;
   uint8_t* window_ = nullptr;

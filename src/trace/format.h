@@ -3,14 +3,17 @@
 //   NAME.ttap/
 //     manifest                     "torchtap trace 1\n"
 //     PID-TOKEN.STREAM.SEQ.seg     one self-contained segment of one stream of calls
+//     PID-TOKEN.rank               the rank of a process that learned it after it began
+//     PID-TOKEN.NUMBER.capture     the bytes of one call's arguments
+//     ledger                       what --max-size has dropped
 //
-//   segment   | "TTAPSEG\n" | u64 version | block | block | ...
+//   segment   | "TTAPSEG\n" | u64 version | u64 call count | block | block | ...
 //   block     | u64 commit: length:31, sealed:1, crc32c:32 | records | zeros to 8 bytes |
 //   record    | varint head: operand << 2 | kind | body |
 //     begin     operand: signature    body: time delta, one reference per tensor argument
 //     end       operand: signature    body: time delta, one reference per tensor result
 //     note      operand: note type    body: word count, words
-//     context   operand: context      no body
+//     context   operand: number << 4 | context type
 #pragma once
 
 #include <bit>
@@ -26,8 +29,18 @@ inline constexpr uint64_t kFormatVersion = 1;
 inline constexpr std::string_view kManifestName = "manifest";
 inline constexpr std::string_view kManifestPrefix = "torchtap trace ";
 inline constexpr std::string_view kSegmentSuffix = ".seg";
+inline constexpr std::string_view kRankSuffix = ".rank";
+inline constexpr std::string_view kCaptureSuffix = ".capture";
+inline constexpr std::string_view kLedgerName = "ledger";
 inline constexpr std::string_view kSegmentMagic = "TTAPSEG\n";
-inline constexpr size_t kSegmentHeaderBytes = 16;
+inline constexpr size_t kCallCountOffset = 16;
+inline constexpr size_t kSegmentHeaderBytes = 24;
+
+// The calls that begin in a segment, for whoever deletes it. Zero unless there is a size budget.
+struct CallCount {
+  uint32_t calls;
+  uint32_t copy;  // The same again, as no checksum covers the header.
+};
 
 // Limits that a writer keeps and a reader enforces.
 inline constexpr size_t kMaxBlockBytes = size_t{1} << 27;
@@ -36,6 +49,11 @@ inline constexpr size_t kMaxSegmentWords = size_t{1} << 23;
 inline constexpr size_t kMaxSegmentDefinitions = size_t{1} << 17;
 inline constexpr size_t kMaxValueDepth = 32;
 inline constexpr size_t kMaxCallDepth = size_t{1} << 16;
+inline constexpr size_t kMaxCallValues = size_t{1} << 19;
+// A writer cuts names, stacks and nests of scopes that are longer.
+inline constexpr size_t kMaxTextBytes = 4096;
+inline constexpr size_t kMaxStackFrames = 2048;
+inline constexpr size_t kMaxScopes = 256;
 
 // The word in front of a block. The writer replaces it with one atomic store after each record, so
 // whatever it covers is whole and checksummed even if the process is killed.
@@ -51,17 +69,67 @@ constexpr size_t align_block(size_t offset) { return (offset + 7) & ~size_t{7}; 
 enum class RecordKind : uint8_t { kBegin, kEnd, kNote, kContext };
 inline constexpr unsigned kRecordKindBits = 2;
 
-enum class NoteType : uint8_t { kSegment, kClose, kThread, kOperator, kArguments, kResults };
+enum class NoteType : uint8_t {
+  kSegment,
+  kClose,
+  kThread,
+  kOperator,
+  kArguments,
+  kResults,
+  kText,
+  kSite,
+  kScopes,
+  kDeferred,
+  kCapture,
+};
 // A reader skips notes from this type on if it does not know them.
 inline constexpr uint64_t kFirstOptionalNote = 16;
 
-enum class CloseReason : uint8_t { kContinues, kStopped, kFault };
+enum class ContextType : uint8_t {
+  // These hold for the calls that begin from here on in the segment.
+  kSite,
+  kScopes,
+  kFlags,
+  kStep,
+  kNodeName,
+  kForwardOp,
+  kNode,
+  // These tell of the innermost open call.
+  kBuilt,   // Body: how many autograd nodes.
+  kValues,  // Body: that many summaries.
+  kRandom,
+};
+inline constexpr unsigned kContextTypeBits = 4;
+// What fits into a head.
+inline constexpr uint64_t kContextNumberMask = ~uint64_t{0} >> (kRecordKindBits + kContextTypeBits);
+
+// An autograd node is known by its thread and its sequence number there. 0 is no node.
+constexpr uint64_t node_key(uint64_t thread, uint64_t sequence) {
+  return (thread % 0xffff + 1) << 40 | (sequence & ((uint64_t{1} << 40) - 1));
+}
+
+enum class Phase : uint8_t { kForward, kBackward, kOptimizer };
+inline constexpr uint64_t kContextPhaseMask = 3;
+inline constexpr uint64_t kContextCompiled = 4;     // In a region of torch.compile.
+inline constexpr uint64_t kContextCompiling = 8;    // Made by the compiler.
+inline constexpr uint64_t kContextRecomputed = 16;  // Forward code that checkpointing runs again.
+
+// Stands for the entry into a compiled region, whose kernels bypass the dispatcher.
+inline constexpr std::string_view kCompiledRegionName = "torchtap::compiled_region";
+
+// The options that a segment note tells of.
+inline constexpr uint64_t kRecordedValues = 1;
+inline constexpr uint64_t kRecordedStacks = 2;
+inline constexpr uint64_t kRecordedInner = 4;
+
+enum class CloseReason : uint8_t { kContinues, kStopped, kFault, kException };
 
 // What is known of a call when it begins.
 enum class Role : uint8_t {
   kKernel,    // On its way to a kernel.
   kPassesOn,  // Taken by a composite, autocast, a transform, a mode or a subclass.
   kInner,     // Made by a kernel.
+  kMarker,    // No call of torch's: see kCompiledRegionName.
 };
 
 // The first word of a results signature.
@@ -73,6 +141,12 @@ inline constexpr uint64_t kParameterKeywordOnly = 1;
 inline constexpr uint64_t kParameterHasDefault = 2;
 inline constexpr uint64_t kParameterMutated = 4;
 inline constexpr uint64_t kParameterAliased = 8;
+
+// What an operator does with values, in the last word of its note.
+inline constexpr uint64_t kOperatorKeepsValues = 1;  // A view, an allocation, or the like.
+inline constexpr uint64_t kOperatorCollective = 2;
+inline constexpr uint64_t kOperatorReadsOut = 4;  // Hands its argument's values to Python.
+inline constexpr uint64_t kOperatorTakesIn = 8;   // Its argument has just been made from data.
 
 // The low bits of a tensor reference.
 inline constexpr uint64_t kRefHasStorageFields = 1;

@@ -1,11 +1,13 @@
 #include "trace/reader.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <tuple>
 #include <utility>
 
+#include "trace/budget.h"
 #include "trace/directory.h"
 
 namespace torchtap {
@@ -15,8 +17,20 @@ constexpr size_t kHeaderReadBytes = 8192;
 
 }  // namespace
 
-Reader::Reader(const std::string& path) {
+Reader::Reader(const std::string& path, std::optional<uint64_t> only_stream) {
   scan(path);
+  if (const Ledger ledger = Ledger::read(path); ledger.dropped_segments != 0) {
+    dropped_ = true;
+    warnings_.add("the oldest " + std::to_string(ledger.dropped_calls) +
+                  " calls, of all levels, were dropped to keep within --max-size");
+  }
+  if (only_stream) {
+    std::erase_if(streams_, [&](const StreamFiles& stream) { return stream.key != *only_stream; });
+  }
+  for (StreamFiles& stream : streams_) {
+    stream.has_budget = dropped_;
+    total_bytes_ += stream.bytes;
+  }
   std::ranges::stable_sort(
       processes_, {}, [](const ProcessSummary& process) { return process.info.start_unix_ns; });
   if (!processes_.empty()) start_unix_ns_ = processes_.front().info.start_unix_ns;
@@ -37,16 +51,20 @@ void Reader::scan(const std::string& path) {
       const SegmentHeader header = Decoder::read_header(ByteReader(*block));
 
       const ProcessKey key{header.process.pid, header.process.token};
-      ProcessSummary& process =
-          processes.try_emplace(key, ProcessSummary{header.process, header.torch_version})
-              .first->second;
+      const auto [known, added] = processes.try_emplace(
+          key, ProcessSummary{header.process, header.torch_version, 0, header.recorded});
+      ProcessSummary& process = known->second;
+      if (added) process.info.rank = read_rank(path, header.process);
       StreamFiles& stream = streams[{key, header.stream}];
       if (stream.files.empty()) {
         ++process.streams;
-        stream.process = header.process;
+        stream.process = process.info;
+        stream.key = header.stream_key();
         stream.time_ns = header.time_ns;
       }
       stream.time_ns = std::min(stream.time_ns, header.time_ns);
+      std::error_code gone;
+      if (const auto bytes = std::filesystem::file_size(file, gone); !gone) stream.bytes += bytes;
       stream.files.push_back({header.sequence, file});
     } catch (const Damage& damage) {
       warnings_.add_damage(file, 0, damage);
@@ -57,6 +75,18 @@ void Reader::scan(const std::string& path) {
     std::ranges::stable_sort(stream.files, {}, &StreamFiles::File::sequence);
     streams_.push_back(std::move(stream));
   }
+}
+
+bool Reader::has_values() const {
+  return std::ranges::any_of(processes_, [](const ProcessSummary& process) {
+    return (process.recorded & kRecordedValues) != 0;
+  });
+}
+
+double Reader::progress() const {
+  uint64_t bytes = finished_bytes_ + (current_.reader ? current_.reader->bytes_read() : 0);
+  for (const Cursor& cursor : waiting_) bytes += cursor.reader->bytes_read();
+  return bytes >= total_bytes_ ? 1 : static_cast<double>(bytes) / static_cast<double>(total_bytes_);
 }
 
 uint64_t Reader::begin_ns(const StreamFiles& stream) const {
@@ -74,9 +104,9 @@ const Call* Reader::next() {
   while (next_stream_ < streams_.size() &&
          (waiting_.empty() || begin_ns(streams_[next_stream_]) <= waiting_.front().end_ns)) {
     const StreamFiles& stream = streams_[next_stream_++];
-    Cursor cursor{
-        std::make_unique<StreamReader>(stream, Decoder(next_id_, start_unix_ns_), warnings_),
-        &stream};
+    Cursor cursor{std::make_unique<StreamReader>(
+                      stream, Decoder(next_id_, start_unix_ns_, stream.process.rank), warnings_),
+                  &stream};
     if (advance(cursor)) wait(std::move(cursor));
   }
   if (waiting_.empty()) return nullptr;
@@ -95,10 +125,12 @@ void Reader::wait(Cursor cursor) {
 bool Reader::advance(Cursor& cursor) {
   cursor.call = cursor.reader->next();
   if (cursor.call != nullptr) {
-    cursor.end_ns = cursor.call->start_ns + cursor.call->duration_ns;
+    const Call& call = *cursor.call;
+    cursor.end_ns = call.finished() ? call.start_ns + call.duration_ns : UINT64_MAX;
     return true;
   }
-  if (const auto& note = cursor.reader->closed()) {
+  finished_bytes_ += cursor.reader->bytes_read();
+  if (const auto& note = cursor.reader->closed(); note && !dropped_) {
     const ProcessInfo& info = cursor.stream->process;
     const auto process = std::ranges::find(
         processes_, std::pair(info.pid, info.token),

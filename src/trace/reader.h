@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,13 +16,16 @@ struct ProcessSummary {
   ProcessInfo info;
   std::string torch_version;
   uint64_t streams = 0;
+  uint64_t recorded = 0;  // The kRecorded flags.
 };
 
 // Streams all calls of a trace, of all threads and processes, in the order in which they ended.
+// Those that never did come last.
 class Reader {
  public:
   // Throws TraceError if `path` is no trace, or one of a newer format.
-  explicit Reader(const std::string& path);
+  // Given the `stream` of a CallKey, it reads that stream alone.
+  explicit Reader(const std::string& path, std::optional<uint64_t> only_stream = {});
   Reader(const Reader&) = delete;
   Reader& operator=(const Reader&) = delete;
 
@@ -29,7 +33,11 @@ class Reader {
   const Call* next();
 
   const std::vector<ProcessSummary>& processes() const { return processes_; }
+  bool has_values() const;
   size_t stream_count() const { return streams_.size(); }
+
+  // How much of the trace has been read, from 0 to 1.
+  double progress() const;
 
   // What was found missing or damaged so far. Empty at the end means that the trace is whole.
   std::vector<std::string> warnings() const { return warnings_.messages(); }
@@ -51,12 +59,15 @@ class Reader {
   std::vector<ProcessSummary> processes_;
   std::vector<StreamFiles> streams_;  // In the order in which they begin.
   int64_t start_unix_ns_ = 0;
+  bool dropped_ = false;
   uint64_t next_id_ = 0;
 
   // A stream holds memory only from its first call to its last.
   size_t next_stream_ = 0;
   std::vector<Cursor> waiting_;  // A heap, with the earliest call on top.
   Cursor current_;
+  uint64_t total_bytes_ = 0;
+  uint64_t finished_bytes_ = 0;
 };
 
 }  // namespace torchtap

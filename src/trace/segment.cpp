@@ -19,22 +19,18 @@ Names read_names(ValueReader& reader) {
   return names;
 }
 
-void read_signature(ValueReader& reader, Signature& signature) {
+uint64_t next_serial() {
   static std::atomic<uint64_t> last_serial;
-  signature.serial = ++last_serial;
+  return ++last_serial;
+}
+
+void read_signature(ValueReader& reader, Signature& signature) {
+  signature.serial = next_serial();
   signature.values = reader.rest();
   for (; !reader.done(); ++signature.value_count) reader.skip(signature.tensor_count);
 }
 
 }  // namespace
-
-std::string dotted(std::string_view name) {
-  std::string result(name);
-  if (const size_t colons = name.find("::"); colons != std::string_view::npos) {
-    result.replace(colons, 2, 1, '.');
-  }
-  return result;
-}
 
 SegmentHeader SegmentHeader::parse(Words words) {
   ValueReader reader(words);
@@ -47,6 +43,7 @@ SegmentHeader SegmentHeader::parse(Words words) {
   header.sequence = reader.word();
   header.open_calls = reader.word();
   header.time_ns = reader.word();
+  header.recorded = reader.word();
   header.torch_version = reader.text();
   header.dtypes = read_names(reader);
   header.layouts = read_names(reader);
@@ -56,7 +53,7 @@ SegmentHeader SegmentHeader::parse(Words words) {
   return header;
 }
 
-void Segment::throw_undefined() { throw Damage("a call uses a signature that is not defined"); }
+void Segment::throw_undefined() { throw Damage("a call refers to a definition that is missing"); }
 
 Words Segment::keep(std::vector<Word> note) {
   word_count_ += note.size();
@@ -85,6 +82,7 @@ void Segment::define_operator(std::vector<Word> note) {
       if (tensors != 0) throw Damage("a default value is a tensor");
     }
   }
+  if (!reader.done()) op.flags = reader.word();
   if (!operators_.emplace(number, std::move(op)).second) {
     throw Damage("an operator is defined twice");
   }
@@ -95,7 +93,7 @@ void Segment::define_arguments(std::vector<Word> note) {
   const auto op = operators_.find(reader.word());
   if (op == operators_.end()) throw Damage("a signature uses an operator that is not defined");
   const Word role = reader.word();
-  if (role > static_cast<Word>(Role::kInner)) throw Damage("a call has an unknown role");
+  if (role > static_cast<Word>(Role::kMarker)) throw Damage("a call has an unknown role");
 
   Arguments arguments;
   arguments.op = &op->second;
@@ -113,6 +111,38 @@ void Segment::define_results(std::vector<Word> note) {
   results.flags = reader.word();
   read_signature(reader, results);
   results_.push_back(results);
+}
+
+void Segment::define_text(std::vector<Word> note) {
+  const std::string_view text = ValueReader(keep(std::move(note))).text();
+  if (text.size() > kMaxTextBytes) throw Damage("a name is longer than the format allows");
+  texts_.push_back(text);
+}
+
+void Segment::define_site(std::vector<Word> note) {
+  ValueReader reader(keep(std::move(note)));
+  const auto read_frame = [&](StackFrame& frame) {
+    frame.file = text(reader.word());
+    frame.line = static_cast<uint32_t>(reader.word());
+    frame.function = text(reader.word());
+  };
+  Origin origin;
+  for (auto* name : {&origin.api, &origin.module, &origin.module_class, &origin.root_class}) {
+    *name = text(reader.word());
+  }
+  read_frame(origin);
+  const uint64_t frames = reader.word();
+  if (frames > kMaxStackFrames) throw Damage("a stack is deeper than the format allows");
+  for (uint64_t frame = 0; frame < frames; ++frame) read_frame(origin.stack.emplace_back());
+  origin.serial = next_serial();
+  sites_.push_back(std::move(origin));
+}
+
+void Segment::define_scopes(std::vector<Word> note) {
+  if (note.size() > kMaxScopes) throw Damage("scopes nest too deeply");
+  Scopes scopes;
+  for (const Word number : keep(std::move(note))) scopes.push_back(text(number).value_or(""));
+  scopes_.push_back(std::move(scopes));
 }
 
 }  // namespace torchtap

@@ -1,4 +1,4 @@
-// What the notes of a segment define: its header, operators and signatures.
+// What the notes of a segment define: its header, operators, signatures and origins.
 #pragma once
 
 #include <cstddef>
@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "trace/format.h"
+#include "trace/op_match.h"
+#include "trace/origin.h"
 #include "trace/values.h"
 #include "trace/words.h"
 
@@ -33,11 +35,16 @@ struct SegmentHeader {
   uint64_t sequence = 0;
   uint64_t open_calls = 0;  // Calls that began in earlier segments and have not ended.
   uint64_t time_ns = 0;
+  uint64_t recorded = 0;  // The kRecorded flags.
   std::string torch_version;
   Names dtypes;
   Names layouts;
   Names memory_formats;
   Names device_types;
+
+  uint64_t stream_key() const {
+    return mix(mix(process.token, static_cast<uint64_t>(process.pid)), stream);
+  }
 
   static SegmentHeader parse(Words words);
 };
@@ -48,14 +55,14 @@ struct Parameter {
   Words default_value;  // Empty if it has none.
 };
 
-// "aten::add" as Python spells it: "aten.add".
-std::string dotted(std::string_view name);
-
 struct Operator {
   std::string_view name;      // "aten::add"
   std::string_view overload;  // "Tensor", or "default"
   std::string dotted_name;    // "aten.add.Tensor"
   std::vector<Parameter> parameters;
+  uint64_t flags = 0;  // The kOperator flags.
+
+  bool has(uint64_t flag) const { return (flags & flag) != 0; }
 };
 
 struct Signature {
@@ -84,6 +91,20 @@ class Segment {
   void define_operator(std::vector<Word> note);
   void define_arguments(std::vector<Word> note);
   void define_results(std::vector<Word> note);
+  void define_text(std::vector<Word> note);
+  void define_site(std::vector<Word> note);
+  void define_scopes(std::vector<Word> note);
+
+  // Number 0 of these is none.
+  OptionalText text(uint64_t number) const {
+    return number == 0 ? OptionalText() : defined(texts_, number - 1);
+  }
+  const Origin* site(uint64_t number) const {
+    return number == 0 ? nullptr : &defined(sites_, number - 1);
+  }
+  const Scopes* scopes(uint64_t number) const {
+    return number == 0 ? nullptr : &defined(scopes_, number - 1);
+  }
 
   const Arguments& arguments(uint64_t number) const { return defined(arguments_, number); }
   const Results& results(uint64_t number) const { return defined(results_, number); }
@@ -103,6 +124,9 @@ class Segment {
   std::unordered_map<uint64_t, Operator> operators_;
   std::deque<Arguments> arguments_;
   std::deque<Results> results_;
+  std::deque<std::string_view> texts_;
+  std::deque<Origin> sites_;
+  std::deque<Scopes> scopes_;
 };
 
 }  // namespace torchtap

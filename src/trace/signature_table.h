@@ -16,7 +16,6 @@ class SignatureTable {
   SignatureTable();
 
   size_t size() const { return size_; }
-  size_t word_count() const { return words_.size(); }
 
   std::optional<uint32_t> find(Words words, uint64_t hash) const {
     for (size_t index = hash;; ++index) {

@@ -27,6 +27,17 @@ class Sink {
 
   // Publishes the record that was written from the reserved address up to `end`.
   virtual void commit(const uint8_t* end) = 0;
+
+  // Whether the sink asks for a new segment.
+  bool full() const { return full_; }
+
+  void count_call() {
+    if (call_count_ != nullptr) *call_count_ += uint64_t{1} << 32 | 1;
+  }
+
+ protected:
+  bool full_ = false;
+  uint64_t* call_count_ = nullptr;  // A CallCount, if the sink keeps one.
 };
 
 }  // namespace torchtap

@@ -1,6 +1,8 @@
 #include "trace/stream_reader.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <utility>
 
 #include "trace/escape.h"
@@ -9,7 +11,7 @@ namespace torchtap {
 namespace {
 
 constexpr size_t kReadAheadBytes = size_t{64} << 10;
-constexpr size_t kMostWarnings = 20;
+constexpr size_t kMostWarnings = 100;
 
 }  // namespace
 
@@ -33,13 +35,70 @@ std::vector<std::string> Warnings::messages() const {
   return all;
 }
 
+// Reads the stream a second time, a little ahead, for the summaries that came late from a device.
+class StreamReader::Lookahead {
+ public:
+  explicit Lookahead(const StreamFiles& stream) : reader_(stream, Decoder(ids_, 0), warnings_) {
+    reader_.decoder_.on_deferred([this](Words note) { add(note); });
+  }
+
+  void resolve(TensorValues& values) {
+    while (newest_ < values.ticket && !done_) done_ = reader_.read_call() == nullptr;
+    const auto& [ticket, summary] = known_[values.ticket % kLiveTickets];
+    const bool found = ticket == values.ticket;
+    values.state = found ? TensorValues::State::kChecked : TensorValues::State::kUnchecked;
+    if (found) values.summary = summary;
+  }
+
+ private:
+  void add(Words note) {
+    std::array<Word, sizeof(Summary) / sizeof(Word)> words{};
+    if (note.size() % words.size() != 1) throw Damage("a note of summaries is cut");
+    uint64_t ticket = note[0];
+    for (Words rest = note.subspan(1); !rest.empty(); rest = rest.subspan(words.size())) {
+      std::ranges::copy(rest.first(words.size()), words.begin());
+      known_[ticket % kLiveTickets] = {ticket, std::bit_cast<Summary>(words)};
+      newest_ = ticket++;
+    }
+  }
+
+  uint64_t ids_ = 0;
+  Warnings warnings_;
+  StreamReader reader_;
+  std::vector<std::pair<uint64_t, Summary>> known_{kLiveTickets};
+  uint64_t newest_ = 0;
+  bool done_ = false;
+};
+
 StreamReader::StreamReader(const StreamFiles& stream, Decoder decoder, Warnings& warnings)
     : stream_(stream), decoder_(std::move(decoder)), warnings_(warnings) {}
 
+StreamReader::~StreamReader() = default;
+
 const Call* StreamReader::next() {
+  Call* call = read_call();
+  if (call == nullptr) return nullptr;
+  for (TensorValues& values : call->values) {
+    if (values.state != TensorValues::State::kDeferred) continue;
+    if (!lookahead_) lookahead_ = std::make_unique<Lookahead>(stream_);
+    lookahead_->resolve(values);
+  }
+  if (!call->finished() && !std::exchange(told_unfinished_, true)) {
+    std::string message = "thread " + std::to_string(call->thread.number) + " of " + process_name();
+    append_escaped(message.append(" was last in "), call->op().dotted_name);
+    if (const Origin& origin = call->origin(); origin.file) {
+      append_escaped(message.append(", called at "), *origin.file);
+      message.append(":").append(std::to_string(origin.line));
+    }
+    warnings_.add(message);
+  }
+  return call;
+}
+
+Call* StreamReader::read_call() {
   while (true) {
     try {
-      if (const Call* call = decoder_.next(records_)) return call;
+      if (Call* call = decoder_.next(records_)) return call;
       if (!next_block()) return decoder_.next_unfinished();
     } catch (const Damage& damage) {
       skip_rest_of_file(damage);
@@ -51,6 +110,7 @@ bool StreamReader::next_block() {
   while (blocks_ || open_next_file()) {
     if (const auto block = blocks_->next()) {  // NOLINT(bugprone-unchecked-optional-access)
       records_ = ByteReader(*block);
+      bytes_read_ += block->size();
       return true;
     }
     finish_file();
@@ -62,7 +122,7 @@ bool StreamReader::open_next_file() {
   if (next_file_ == stream_.files.size()) return false;
   const uint64_t expected = next_file_ == 0 ? 0 : stream_.files[next_file_ - 1].sequence + 1;
   const StreamFiles::File& file = stream_.files[next_file_++];
-  if (file.sequence != expected) {
+  if (file.sequence != expected && !(stream_.has_budget && expected == 0)) {
     warnings_.add("calls of " + process_name() + " are missing: the segments before " +
                   in_quotes(file.path) + " do not lead up to it");
     decoder_.reset();
@@ -84,6 +144,8 @@ void StreamReader::finish_file() {
                     in_quotes(stream_.files.back().path) + " is missing");
       decoder_.reset();
     }
+  } else if (note->is(CloseReason::kException)) {
+    warnings_.add("the trace is incomplete: " + process_name() + " ended with an exception");
   } else if (!note->is(CloseReason::kStopped)) {
     warnings_.add("the trace is incomplete: recording stopped early in " + process_name() +
                   ", and " + std::to_string(note->lost_calls) + " calls were lost");

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,6 +22,9 @@ struct StreamFiles {
 
   ProcessInfo process;
   uint64_t time_ns = 0;     // When the first of them begins, on the process's clock.
+  bool has_budget = false;  // Its first segments may have been dropped.
+  uint64_t key = 0;         // As in the CallKey of its calls.
+  uint64_t bytes = 0;
   std::vector<File> files;  // In order of sequence.
 };
 
@@ -40,14 +44,22 @@ class Warnings {
 class StreamReader {
  public:
   StreamReader(const StreamFiles& stream, Decoder decoder, Warnings& warnings);
+  StreamReader(const StreamReader&) = delete;
+  StreamReader& operator=(const StreamReader&) = delete;
+  ~StreamReader();
 
   // The next call to end, then those that never did, then null. Valid until the next call.
   const Call* next();
+
+  uint64_t bytes_read() const { return bytes_read_; }
 
   // The close note that ended the stream, once it has been read.
   const std::optional<CloseNote>& closed() const { return decoder_.closed(); }
 
  private:
+  class Lookahead;
+
+  Call* read_call();
   bool next_block();
   bool open_next_file();
   void finish_file();
@@ -60,6 +72,9 @@ class StreamReader {
   size_t next_file_ = 0;
   std::optional<BlockReader> blocks_;
   ByteReader records_;
+  uint64_t bytes_read_ = 0;
+  bool told_unfinished_ = false;
+  std::unique_ptr<Lookahead> lookahead_;
 };
 
 }  // namespace torchtap

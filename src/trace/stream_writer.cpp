@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <utility>
 
+#include "trace/values.h"
 #include "trace/varint.h"
 
 namespace torchtap {
@@ -11,11 +13,20 @@ namespace {
 
 // Scalars that change at every step would grow the dictionaries for ever.
 constexpr size_t kDictionaryEntries = size_t{1} << 15;
-constexpr size_t kDictionaryWords = size_t{1} << 18;
-static_assert(3 * (kDictionaryEntries + 1) <= kMaxSegmentDefinitions);
+constexpr size_t kDictionaryWords = size_t{1} << 19;
+static_assert(kDictionaryEntries + 2 * kMaxStackFrames + kMaxScopes + 64 <= kMaxSegmentDefinitions);
 
 uint8_t* put_head(uint8_t* out, RecordKind kind, uint64_t operand) {
   return put_varint(out, operand << kRecordKindBits | static_cast<uint64_t>(kind));
+}
+
+uint8_t* put_context_head(uint8_t* out, ContextType type, uint64_t number) {
+  return put_head(out, RecordKind::kContext,
+                  number << kContextTypeBits | static_cast<uint64_t>(type));
+}
+
+constexpr size_t event_bytes(const Event& event) {
+  return (2 + 3 * event.tensors.size()) * kMaxVarintBytes;
 }
 
 constexpr size_t note_bytes(size_t words) { return (2 + words) * kMaxVarintBytes; }
@@ -48,27 +59,52 @@ void StreamWriter::set_thread(const ThreadInfo& thread) {
   if (segment_open_) write_thread();
 }
 
-void StreamWriter::begin(Words definition, const Event& arguments) {
-  if (bytes_left_ == 0) [[unlikely]] {
+void StreamWriter::begin(Words definition, const Event& arguments, const Context& context) {
+  if (bytes_left_ == 0 || sink_->full()) [[unlikely]] {
     next_segment(arguments.time_ns);
   }
   const uint64_t hash = hash_words(arguments.signature);
   const auto known = arguments_.find(arguments.signature, hash);
-  write_event(RecordKind::kBegin,
-              known ? *known : define_arguments(definition, arguments.signature, hash), arguments);
+  const uint32_t signature =
+      known ? *known : define_arguments(definition, arguments.signature, hash);
+
+  // Apart, since it may have to write notes first.
+  std::array<uint8_t, kContextSlots * kMaxVarintBytes> changes;
+  uint8_t* const changes_end = put_context(changes.data(), context);
+
+  uint8_t* const start = sink_->reserve(changes.size() + event_bytes(arguments));
+  uint8_t* out = start;
+  for (const uint8_t* byte = changes.data(); byte != changes_end;) *out++ = *byte++;
+  commit(start, put_event(out, RecordKind::kBegin, signature, arguments));
+  sink_->count_call();
   ++open_calls_;
 }
 
-void StreamWriter::end(const Event& results) {
+void StreamWriter::end(const Event& results, const Findings& findings) {
   if (bytes_left_ == 0) [[unlikely]] {
     next_segment(results.time_ns);
   }
-  const uint64_t hash = hash_words(results.signature);
-  const auto known = results_.find(results.signature, hash);
-  write_event(RecordKind::kEnd,
-              known ? *known : define(NoteType::kResults, results_, results.signature, hash),
-              results);
+  const Words words = results.signature;
+  const uint64_t hash = hash_words(words);
+  const auto known = results_.find(words, hash);
+  const uint32_t signature =
+      known ? *known : define(NoteType::kResults, results_, words, hash, words);
+  if (!findings.capture.empty()) write_note(NoteType::kCapture, findings.capture);
+
+  uint8_t* const start = sink_->reserve(event_bytes(results) + 4 * kMaxVarintBytes +
+                                        findings.values.size() * ValuesCodec::kMaxBytes);
+  commit(start, put_event(put_findings(start, findings), RecordKind::kEnd, signature, results));
   --open_calls_;
+}
+
+void StreamWriter::resolve(uint64_t first_ticket, std::span<const Summary> summaries) {
+  if (!segment_open_) return;
+  WordBuffer note;
+  note.push(first_ticket);
+  for (const Summary& summary : summaries) {
+    note.append(std::bit_cast<std::array<Word, sizeof(Summary) / sizeof(Word)>>(summary));
+  }
+  write_note(NoteType::kDeferred, note.words());
 }
 
 void StreamWriter::close(CloseReason reason, uint64_t streams, uint64_t lost_calls) {
@@ -76,10 +112,51 @@ void StreamWriter::close(CloseReason reason, uint64_t streams, uint64_t lost_cal
   sink_.reset();
 }
 
-void StreamWriter::write_event(RecordKind kind, uint32_t signature, const Event& event) {
-  uint8_t* const start = sink_->reserve((2 + 3 * event.tensors.size()) * kMaxVarintBytes);
+uint8_t* StreamWriter::put_context(uint8_t* out, const Context& context) {
+  const auto changed = [this](ContextType type, uint64_t key) {
+    return std::exchange(context_[static_cast<size_t>(type)], key) != key;
+  };
+  const auto put = [&](ContextType type, uint64_t key, const auto& number) {
+    if (changed(type, key)) out = put_context_head(out, type, key == 0 ? 0 : number());
+  };
+  put(ContextType::kSite, context.site != nullptr ? context.site->key : 0,
+      [&] { return number_of(*context.site); });
+  put(ContextType::kScopes, context.scopes_key, [&] { return number_of_scopes(context); });
+  put(ContextType::kFlags, context.flags, [&] { return context.flags; });
+  put(ContextType::kStep, context.step, [&] { return context.step; });
+  put(ContextType::kNodeName, context.node_name.key, [&] { return number_of(context.node_name); });
+  put(ContextType::kForwardOp, context.forward_op.key,
+      [&] { return number_of(context.forward_op); });
+  if (changed(ContextType::kNode, context.node)) {
+    out = put_node(out, ContextType::kNode, context.node);
+  }
+  return out;
+}
+
+uint8_t* StreamWriter::put_node(uint8_t* out, ContextType type, uint64_t node) {
+  if (node == 0) return put_context_head(out, type, 0);
+  return put_context_head(out, type, zigzag(node - std::exchange(last_node_, node)) + 1);
+}
+
+uint8_t* StreamWriter::put_findings(uint8_t* out, const Findings& findings) {
+  if (findings.nodes != 0) {
+    out = put_varint(put_node(out, ContextType::kBuilt, findings.first_node), findings.nodes);
+  }
+  if (findings.random_state != 0) {
+    out = put_context_head(out, ContextType::kRandom,
+                           (findings.random_state & kContextNumberMask) | 1);
+  }
+  if (!findings.values.empty()) {
+    out = put_context_head(out, ContextType::kValues, findings.values.size());
+    for (const TensorValues& values : findings.values) out = values_.put(out, values);
+  }
+  return out;
+}
+
+uint8_t* StreamWriter::put_event(uint8_t* out, RecordKind kind, uint32_t signature,
+                                 const Event& event) {
   const uint64_t time_ns = std::max(event.time_ns, time_ns_);
-  uint8_t* out = put_varint(put_head(start, kind, signature), time_ns - time_ns_);
+  out = put_varint(put_head(out, kind, signature), time_ns - time_ns_);
   time_ns_ = time_ns;
   uint64_t newest_id = newest_id_;
   for (const TensorRef& tensor : event.tensors) {
@@ -87,15 +164,55 @@ void StreamWriter::write_event(RecordKind kind, uint32_t signature, const Event&
     newest_id = std::max(newest_id, tensor.id);
   }
   newest_id_ = newest_id;
-  bytes_left_ -= std::min(bytes_left_, static_cast<size_t>(out - start));
-  sink_->commit(out);
+  return out;
+}
+
+void StreamWriter::commit(const uint8_t* start, const uint8_t* end) {
+  bytes_left_ -= std::min(bytes_left_, static_cast<size_t>(end - start));
+  sink_->commit(end);
+}
+
+// Texts, sites and scopes are numbered from 1: 0 stands for none.
+uint32_t StreamWriter::number_of(const Text& text) {
+  if (text.key == 0) return 0;
+  const Words key(&text.key, 1);
+  if (const auto known = texts_.find(key, text.key >> 1)) [[likely]] {
+    return *known + 1;
+  }
+  WordBuffer note;
+  put_text(note, text.view);
+  return define(NoteType::kText, texts_, key, text.key >> 1, note.words()) + 1;
+}
+
+uint32_t StreamWriter::number_of(const Site& site) {
+  const Words key(&site.key, 1);
+  if (const auto known = sites_.find(key, site.key >> 1)) [[likely]] {
+    return *known + 1;
+  }
+  WordBuffer note;
+  const auto add = [&](const SourceLine& at) {
+    note.append(std::array<Word, 3>{number_of(at.file), at.line, number_of(at.function)});
+  };
+  for (const Text& text : {site.api, site.module, site.module_class, site.root_class}) {
+    note.push(number_of(text));
+  }
+  add(site.source);
+  note.push(site.stack.size());
+  for (const SourceLine& frame : site.stack) add(frame);
+  return define(NoteType::kSite, sites_, key, site.key >> 1, note.words()) + 1;
+}
+
+uint32_t StreamWriter::number_of_scopes(const Context& context) {
+  const Words key(&context.scopes_key, 1);
+  if (const auto known = scopes_.find(key, context.scopes_key >> 1)) return *known + 1;
+  WordBuffer note;
+  for (const Text& name : context.scopes) note.push(number_of(name));
+  return define(NoteType::kScopes, scopes_, key, context.scopes_key >> 1, note.words()) + 1;
 }
 
 void StreamWriter::write_note(NoteType type, Words words) {
   uint8_t* const start = sink_->reserve(note_bytes(words.size()));
-  const uint8_t* const end = put_note(start, type, words);
-  bytes_left_ -= std::min(bytes_left_, static_cast<size_t>(end - start));
-  sink_->commit(end);
+  commit(start, put_note(start, type, words));
 }
 
 void StreamWriter::write_close(CloseReason reason, uint64_t streams, uint64_t lost_calls) {
@@ -113,25 +230,29 @@ void StreamWriter::write_thread() {
                                                           uint64_t hash) {
   const uint64_t operator_hash = hash_words(definition.first(1));
   if (!operators_.find(definition, operator_hash)) {
-    define(NoteType::kOperator, operators_, definition, operator_hash);
+    define(NoteType::kOperator, operators_, definition, operator_hash, definition);
   }
-  return define(NoteType::kArguments, arguments_, signature, hash);
+  return define(NoteType::kArguments, arguments_, signature, hash, signature);
 }
 
-[[gnu::noinline]] uint32_t StreamWriter::define(NoteType type, SignatureTable& table,
-                                                Words signature, uint64_t hash) {
-  write_note(type, signature);
-  const uint32_t number = table.insert(signature, hash);
-  if (table.size() >= kDictionaryEntries || table.word_count() >= kDictionaryWords) bytes_left_ = 0;
-  return number;
+[[gnu::noinline]] uint32_t StreamWriter::define(NoteType type, SignatureTable& table, Words key,
+                                                uint64_t hash, Words note) {
+  write_note(type, note);
+  defined_words_ += note.size();
+  if (++definitions_ >= kDictionaryEntries || defined_words_ >= kDictionaryWords) bytes_left_ = 0;
+  return table.insert(key, hash);
 }
 
 [[gnu::noinline]] void StreamWriter::next_segment(uint64_t time_ns) {
   if (segment_open_) write_close(CloseReason::kContinues, 0, 0);
   sink_->open_segment(next_sequence_);
-  operators_.clear();
-  arguments_.clear();
-  results_.clear();
+  for (auto* table : {&operators_, &arguments_, &results_, &texts_, &sites_, &scopes_}) {
+    table->clear();
+  }
+  definitions_ = defined_words_ = 0;
+  context_ = {};
+  last_node_ = 0;
+  values_.reset();
   bytes_left_ = options_.segment_bytes;
   time_ns_ = std::max(time_ns, time_ns_);
   newest_id_ = 0;
@@ -141,7 +262,7 @@ void StreamWriter::write_thread() {
   header.append(std::array{process.token, static_cast<Word>(process.pid),
                            static_cast<Word>(process.rank),
                            static_cast<Word>(process.start_unix_ns), options_.stream,
-                           next_sequence_++, open_calls_, time_ns_});
+                           next_sequence_++, open_calls_, time_ns_, options_.recorded});
   header.append(options_.vocabulary);
   write_note(NoteType::kSegment, header.words());
   segment_open_ = true;

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
 
+#include "trace/context.h"
 #include "trace/format.h"
 #include "trace/signature_table.h"
 #include "trace/sink.h"
+#include "trace/tensor_values.h"
 #include "trace/words.h"
 
 namespace torchtap {
@@ -19,6 +22,7 @@ struct StreamOptions {
   Words vocabulary;
   // A segment ends when it passes this size or its dictionaries fill up.
   size_t segment_bytes = size_t{8} << 20;
+  uint64_t recorded = 0;  // The kRecorded flags.
 };
 
 // One half of a call: its arguments or its results.
@@ -26,6 +30,15 @@ struct Event {
   Words signature;
   std::span<const TensorRef> tensors;
   uint64_t time_ns;
+};
+
+// What is known of a call at its end, besides its results.
+struct Findings {
+  uint64_t first_node = 0;  // The autograd nodes that it built, some perhaps by nested calls.
+  uint64_t nodes = 0;
+  std::span<const TensorValues> values;
+  uint64_t random_state = 0;  // A hash of the generator before the call, if the call drew from it.
+  Words capture;              // Its capture note, if its arguments were saved.
 };
 
 // Encodes the calls of one thread at a time. A call whose signatures were seen before costs no
@@ -38,8 +51,11 @@ class StreamWriter {
   void set_thread(const ThreadInfo& thread);
 
   // `definition` is the operator note of the operator whose number starts the signature.
-  void begin(Words definition, const Event& arguments);
-  void end(const Event& results);
+  void begin(Words definition, const Event& arguments, const Context& context = {});
+  void end(const Event& results, const Findings& findings = {});
+
+  // The summaries of the tickets from `first_ticket` on.
+  void resolve(uint64_t first_ticket, std::span<const Summary> summaries);
 
   uint64_t open_calls() const { return open_calls_; }
 
@@ -47,12 +63,21 @@ class StreamWriter {
   void close(CloseReason reason, uint64_t streams, uint64_t lost_calls);
 
  private:
-  void write_event(RecordKind kind, uint32_t signature, const Event& event);
+  static constexpr size_t kContextSlots = static_cast<size_t>(ContextType::kNode) + 1;
+
+  uint8_t* put_context(uint8_t* out, const Context& context);
+  uint8_t* put_findings(uint8_t* out, const Findings& findings);
+  uint8_t* put_node(uint8_t* out, ContextType type, uint64_t node);
+  uint8_t* put_event(uint8_t* out, RecordKind kind, uint32_t signature, const Event& event);
+  void commit(const uint8_t* start, const uint8_t* end);
+  uint32_t number_of(const Text& text);
+  uint32_t number_of(const Site& site);
+  uint32_t number_of_scopes(const Context& context);
   void write_note(NoteType type, Words words);
   void write_close(CloseReason reason, uint64_t streams, uint64_t lost_calls);
   void write_thread();
   uint32_t define_arguments(Words definition, Words signature, uint64_t hash);
-  uint32_t define(NoteType type, SignatureTable& table, Words signature, uint64_t hash);
+  uint32_t define(NoteType type, SignatureTable& table, Words key, uint64_t hash, Words note);
   void next_segment(uint64_t time_ns);
 
   std::unique_ptr<Sink> sink_;
@@ -65,6 +90,14 @@ class StreamWriter {
   SignatureTable operators_;
   SignatureTable arguments_;
   SignatureTable results_;
+  SignatureTable texts_;  // These three go by key.
+  SignatureTable sites_;
+  SignatureTable scopes_;
+  size_t definitions_ = 0;
+  size_t defined_words_ = 0;
+  std::array<uint64_t, kContextSlots> context_{};  // What was last said, by ContextType.
+  uint64_t last_node_ = 0;
+  ValuesCodec values_;
   bool segment_open_ = false;
   size_t bytes_left_ = 0;  // Zero when the next event must start a new segment.
   uint64_t time_ns_ = 0;

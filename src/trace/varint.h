@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <span>
 
 #include "trace/error.h"
@@ -37,6 +38,15 @@ class ByteReader {
       if (byte < 0x80) return value;
     }
     throw Damage("a number runs past its record");
+  }
+
+  template <typename T>
+  T fixed() {
+    if (remaining() < sizeof(T)) throw Damage("a number runs past its record");
+    T value{};
+    std::memcpy(&value, next_, sizeof value);
+    next_ += sizeof value;
+    return value;
   }
 
  private:

@@ -3,18 +3,39 @@
 import ctypes
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from torchtap._adapter.cache import ensure_adapter
+from torchtap._adapter.names import settings_for
 from torchtap._adapter.sources import RECORDER
 from torchtap._adapter.torch_install import find_torch, require_loaded
 from torchtap._errors import AdapterError
+from torchtap._options import Options
+
+
+class _RawOptions(ctypes.Structure):
+    """TorchtapOptions of src/record/exports.cpp."""
+
+    _fields_ = (
+        ("directory", ctypes.c_char_p),
+        ("consumer", ctypes.c_void_p),
+        ("torch_version", ctypes.c_char_p),
+        ("capture", ctypes.c_char_p),
+        ("capture_bytes", ctypes.c_uint64),
+        ("max_bytes", ctypes.c_uint64),
+        ("values", ctypes.c_bool),
+        ("stacks", ctypes.c_bool),
+        ("inner", ctypes.c_bool),
+        ("stop_on_nan", ctypes.c_bool),
+        ("follow_forks", ctypes.c_bool),
+    )
 
 
 class Recorder:
-    """The entry points of src/record/exports.cpp. ctypes lets go of the GIL, as they require."""
+    """The entry points of src/record are called without the GIL, those of src/origin with it."""
 
-    def __init__(self, library: Path, torch_version: str) -> None:
+    def __init__(self, library: Path, torch_version: str, names: tuple[object, ...]) -> None:
         try:
             loaded = ctypes.CDLL(os.fspath(library))
         except OSError as error:
@@ -24,39 +45,51 @@ class Recorder:
             ) from None
         self._torch_version = torch_version.encode()
         self._start = loaded.torchtap_start
-        self._start.argtypes = (
-            ctypes.c_char_p,
-            ctypes.c_void_p,
-            ctypes.c_char_p,
-            ctypes.c_bool,
-            ctypes.c_bool,
-            ctypes.POINTER(ctypes.c_uint64),
-        )
+        self._start.argtypes = (ctypes.POINTER(_RawOptions), ctypes.POINTER(ctypes.c_uint64))
         self._stop = loaded.torchtap_stop
-        self._stop.argtypes = (ctypes.c_uint64,)
+        self._stop.argtypes = (ctypes.c_uint64, ctypes.c_bool)
         self._start.restype = self._stop.restype = ctypes.c_char_p
+        self._step = loaded.torchtap_step
+        self._origins = ctypes.PyDLL(os.fspath(library))
+        self._origins.torchtap_configure(ctypes.py_object(names))
 
-    def start_trace(self, directory: Path, *, inner: bool, follow_forks: bool) -> int:
-        return self._begin(os.fsencode(directory), None, inner, follow_forks)
+    def start_trace(self, directory: Path, options: Options, *, follow_forks: bool) -> int:
+        return self._begin(
+            _RawOptions(
+                directory=os.fsencode(directory),
+                capture=os.fsencode("\n".join(options.capture)),
+                capture_bytes=options.capture_size,
+                max_bytes=options.max_size or 0,
+                values=options.values,
+                stacks=options.stacks,
+                inner=options.inner,
+                stop_on_nan=options.stop_on_nan,
+                follow_forks=follow_forks,
+            )
+        )
 
     def start_live(self, consumer: int) -> int:
         """`consumer` is the address of a LiveConsumer, which must outlive the recording."""
-        return self._begin(None, consumer, False, False)
+        return self._begin(_RawOptions(consumer=consumer, capture=b""))
 
-    def stop(self, recording: int) -> None:
-        self._check("stop", self._stop(recording))
+    def stop(self, recording: int, *, exception: bool = False) -> None:
+        self._check("stop", self._stop(recording, exception))
 
-    def _begin(
-        self, directory: bytes | None, consumer: int | None, inner: bool, follow_forks: bool
-    ) -> int:
+    def step(self) -> None:
+        self._step()
+
+    def on_alarm(self, handler: Callable[[], type[BaseException] | None]) -> None:
+        self._origins.torchtap_on_alarm(ctypes.py_object(handler))
+
+    def _begin(self, options: _RawOptions) -> int:
+        options.torch_version = self._torch_version
+        self._origins.torchtap_refresh_modules()
         recording = ctypes.c_uint64()
         try:
-            failure = self._start(
-                directory, consumer, self._torch_version, inner, follow_forks, recording
-            )
+            failure = self._start(options, recording)
         except BaseException:
             # Ctrl-C arrives as the call returns, when the recording is already on.
-            self._stop(recording)
+            self._stop(recording, False)
             raise
         self._check("start", failure)
         return recording.value
@@ -75,4 +108,4 @@ def load_recorder() -> Recorder:
     import torch.version
 
     require_loaded(install, torch.version.__version__, torch.version.git_version)
-    return Recorder(ensure_adapter(RECORDER, install), install.version)
+    return Recorder(ensure_adapter(RECORDER, install), install.version, settings_for(torch))

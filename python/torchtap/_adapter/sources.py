@@ -34,4 +34,4 @@ def unit_files(folders: tuple[str, ...]) -> list[Path]:
     return sorted(path for path in paths if path.suffix in (".h", ".cpp"))
 
 
-RECORDER = Adapter("recorder", (("record", "trace"), ("scan",)))
+RECORDER = Adapter("recorder", (("record", "trace"), ("scan",), ("origin",)), needs_python=True)

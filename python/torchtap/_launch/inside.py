@@ -17,6 +17,12 @@ def _stop() -> None:
         _stops.pop()()
 
 
+def _died_of_exception() -> bool:
+    """Test runners and prompts leave a last traceback too, but one that did not end the program."""
+    traceback = getattr(sys, "last_traceback", None)
+    return traceback is not None and traceback.tb_frame.f_back is None and not hasattr(sys, "ps1")
+
+
 def _stop_with_worker(_: object = None) -> None:
     """Forked workers of multiprocessing leave by os._exit, after its finalizers alone."""
     from multiprocessing import process, util
@@ -32,10 +38,13 @@ def start(encoded: str) -> None:
 
     settings = Settings.decode(encoded)
     recorder = load_recorder()
-    recording = recorder.start_trace(
-        Path(settings.start_directory, settings.trace), inner=settings.inner, follow_forks=True
-    )
-    _stops.append(lambda: recorder.stop(recording))
+    trace = Path(settings.start_directory, settings.trace)
+    if settings.options.stop_on_nan:
+        from torchtap._launch.alarm import Alarm
+
+        recorder.on_alarm(Alarm(trace))
+    recording = recorder.start_trace(trace, settings.options, follow_forks=True)
+    _stops.append(lambda: recorder.stop(recording, exception=_died_of_exception()))
     _stop_with_worker()
     util.register_after_fork(recorder, _stop_with_worker)
 

@@ -1,27 +1,30 @@
 """What `torchtap run` tells the processes of a program, through one environment variable."""
 
-from dataclasses import dataclass
+import dataclasses
+import json
+
+from torchtap._options import Options
 
 VARIABLE = "TORCHTAP_RUN"
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Settings:
     first_pid: int
     """The process that `torchtap run` became. sitecustomize reads this field by itself."""
     watcher_pid: int
     """0 if there is no watcher."""
-    inner: bool
     start_directory: str
     trace: str
     """As the user gave it, so perhaps relative to `start_directory`."""
+    options: Options
 
     def encode(self) -> str:
-        numbers = (self.first_pid, self.watcher_pid, int(self.inner), len(self.start_directory))
-        return ":".join(map(str, numbers)) + f":{self.start_directory}{self.trace}"
+        return f"{self.first_pid}:{json.dumps(dataclasses.asdict(self))}"
 
     @staticmethod
     def decode(text: str) -> "Settings":
-        *numbers, paths = text.split(":", 4)
-        first_pid, watcher_pid, inner, split = map(int, numbers)
-        return Settings(first_pid, watcher_pid, bool(inner), paths[:split], paths[split:])
+        fields = json.loads(text.partition(":")[2])
+        options = fields.pop("options")
+        options["capture"] = tuple(options["capture"])
+        return Settings(**fields, options=Options(**options))

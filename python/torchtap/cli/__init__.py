@@ -8,9 +8,19 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import torchtap
-from torchtap.cli import doctor, run, show, stats
+from torchtap.cli import diff, doctor, nan, repro, run, show, stats, why
 
 _ERROR = 2
+_COMMANDS = (
+    run,
+    show,
+    stats,
+    why,
+    nan,
+    diff,
+    repro,
+    doctor,
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,7 +35,8 @@ def _make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"torchtap {torchtap.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, module in (("run", run), ("show", show), ("stats", stats), ("doctor", doctor)):
+    for module in _COMMANDS:
+        name = module.__name__.rpartition(".")[2]
         summary = module.__doc__
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         module.add_arguments(command)

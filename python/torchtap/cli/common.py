@@ -1,15 +1,34 @@
 """What the commands that read a trace share."""
 
 import argparse
+import contextlib
 import io
+import json
 import os
 import sys
+from collections.abc import Iterator
 
+from torchtap._questions import DiffReport, NanReport, OnProgress, Warn, Why
 from torchtap._trace import LEVELS
 
 
-def add_trace_arguments(parser: argparse.ArgumentParser) -> None:
+def count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise argparse.ArgumentTypeError(f"{text!r} is no whole number from 0 up")
+    return int(text)
+
+
+def add_trace_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("trace", metavar="TRACE", help="the NAME.ttap directory to read")
+
+
+def add_trace_arguments(parser: argparse.ArgumentParser) -> None:
+    add_trace_argument(parser)
+    parser.add_argument(
+        "--compiling",
+        action="store_true",
+        help="also count the calls that torch.compile makes while it compiles",
+    )
     parser.add_argument(
         "--level",
         choices=LEVELS,
@@ -49,3 +68,29 @@ def tell(message: str) -> None:
 
 def warn(message: str) -> None:
     tell(f"warning: {message}")
+
+
+@contextlib.contextmanager
+def question() -> Iterator[tuple[OnProgress, Warn]]:
+    """Shows progress on a terminal while an answer is worked out, and then the warnings."""
+    shown = -1
+    warnings: list[str] = []
+
+    def progress(share: float) -> None:
+        nonlocal shown
+        if int(100 * share) > shown:
+            shown = int(100 * share)
+            print(f"\rtorchtap: reading, {shown}%", end="", file=sys.stderr, flush=True)
+
+    try:
+        yield progress if sys.stderr.isatty() else None, warnings.append
+    finally:
+        if shown >= 0:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    for message in warnings:
+        warn(message)
+
+
+def print_answer(answer: Why | NanReport | DiffReport, *, as_json: bool) -> None:
+    prepare_stdout(json=as_json)
+    sys.stdout.write(f"{json.dumps(answer.json)}\n" if as_json else str(answer))

@@ -2,15 +2,34 @@
 
 import argparse
 import os
+import re
 import shutil
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from torchtap._errors import Error
+from torchtap._options import DEFAULT_CAPTURE_SIZE, Options, parse_max_size, parse_size
 
 _SITE = Path(__file__).absolute().parents[1] / "_launch" / "site"
-_TAKES_VALUE = ("-o", "--output")
+_TAKES_VALUE = ("-o", "--output", "--max-size", "--capture", "--capture-size")
+
+
+def _size(parse: Callable[[str], int]) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def _capture(text: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,18}|(?![0-9]+$)[A-Za-z0-9_.:*?!\[\]-]+", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not nan, an index or an operator pattern")
+    return text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,10 +41,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.epilog = "Everything from the program on is the program's, options too."
     parser.add_argument(
-        *_TAKES_VALUE, metavar="TRACE", help="the trace to create (default: PROGRAM.ttap)"
+        "-o", "--output", metavar="TRACE", help="the trace to create (default: PROGRAM.ttap)"
     )
     parser.add_argument("--force", action="store_true", help="replace a trace that exists")
+    parser.add_argument(
+        "--values", action="store_true", help="also store summaries of tensors, for nan and diff"
+    )
+    parser.add_argument("--stacks", action="store_true", help="also store whole Python stacks")
     parser.add_argument("--inner", action="store_true", help="also store calls made by kernels")
+    parser.add_argument(
+        "--max-size",
+        metavar="SIZE",
+        type=_size(parse_max_size),
+        help="keep only the newest calls within this much disk, such as 2GB",
+    )
+    parser.add_argument(
+        "--stop-on-nan",
+        action="store_true",
+        help="stop with a report once a loss or a weight is not finite; implies --values",
+    )
+    parser.add_argument(
+        "--capture",
+        metavar="nan|INDEX|PATTERN",
+        type=_capture,
+        action="append",
+        default=[],
+        help="save the inputs of these calls for repro; can be repeated; nan implies --values",
+    )
+    parser.add_argument(
+        "--capture-size",
+        metavar="SIZE",
+        type=_size(parse_size),
+        default=DEFAULT_CAPTURE_SIZE,
+        help="the most that each process may save (default: 256MB)",
+    )
 
 
 def split_program(words: list[str]) -> tuple[list[str], list[str]]:
@@ -75,9 +124,18 @@ def execute(arguments: argparse.Namespace) -> int:
         ensure_adapter(RECORDER, find_torch())
     _core.create_trace(os.fsencode(trace), arguments.force, "--force")
 
+    options = Options(
+        values=arguments.values or arguments.stop_on_nan or "nan" in arguments.capture,
+        stacks=arguments.stacks,
+        inner=arguments.inner,
+        max_size=arguments.max_size,
+        stop_on_nan=arguments.stop_on_nan,
+        capture=tuple(arguments.capture),
+        capture_size=arguments.capture_size,
+    )
     here = os.getcwd()
     watcher = farewell.start_watcher(here, trace)
-    told = settings.Settings(os.getpid(), watcher, arguments.inner, here, trace)
+    told = settings.Settings(os.getpid(), watcher, here, trace, options)
     environment = {
         **os.environ,
         settings.VARIABLE: told.encode(),

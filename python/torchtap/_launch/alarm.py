@@ -1,0 +1,50 @@
+"""`run --stop-on-nan`: what happens when the recorder sees a NaN or Inf do harm."""
+
+import contextlib
+import ctypes
+import os
+import sys
+import threading
+from pathlib import Path
+
+
+class StoppedOnNan(SystemExit):
+    """Unwinds the program as sys.exit(1) does, so that `except Exception` cannot swallow it."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
+
+
+class Alarm:
+    def __init__(self, trace: Path) -> None:
+        self._trace = trace
+        self._stopped_pid = 0
+        self._false_alarms = 0
+
+    def _report(self) -> str | None:
+        try:
+            from torchtap._questions import find_nan
+            from torchtap._reports.nan import describe_nan
+
+            answer = find_nan(self._trace, False, None, lambda _: None)
+        except ImportError:  # The core was compiled for another Python.
+            return "a backward root or a weight is not finite: `torchtap nan` says why\n"
+        return describe_nan(answer) if answer.found else None
+
+    def __call__(self) -> type[BaseException] | None:
+        if self._stopped_pid == os.getpid():
+            return None
+        # A deliberate infinity can sound it at every step, and each look reads the whole trace.
+        count, self._false_alarms = self._false_alarms, self._false_alarms + 1
+        if count & (count - 1) or (report := self._report()) is None:
+            return None
+        self._stopped_pid = os.getpid()
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+        os.write(2, os.fsencode(f"torchtap: stopping the program (--stop-on-nan)\n{report}"))
+        main = threading.main_thread()
+        if threading.current_thread() is not main and main.ident is not None:
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                ctypes.c_ulong(main.ident), ctypes.py_object(StoppedOnNan)
+            )
+        return StoppedOnNan

@@ -1,0 +1,1 @@
+"""The answers of `why`, `nan` and `diff` as text for people."""

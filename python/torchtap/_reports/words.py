@@ -1,0 +1,102 @@
+"""How reports spell calls, places and values."""
+
+import linecache
+import os
+
+from torchtap import _core
+from torchtap._calls import Call, Summary, TensorInfo
+
+_WIDEST_CALL = 140
+_LARGEST_SOURCE_BYTES = 10_000_000
+
+
+def clip(text: str, width: int = _WIDEST_CALL) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def op_of(call: Call) -> str:
+    return _core.printable(call.op.replace("::", ".", 1))
+
+
+def module_of(call: Call) -> str | None:
+    if call.module is None:
+        return None
+    return _core.printable(f"{call.module or 'the root'} ({call.module_class})")
+
+
+def line_of(call: Call) -> str | None:
+    if call.file is None:
+        return None
+    return _core.printable(f"{os.path.basename(call.file)}:{call.line}")
+
+
+def source_of(call: Call) -> str:
+    """The line as it is on disk now, if it is."""
+    if not call.file or not call.line or "\0" in call.file or not os.path.isfile(call.file):
+        return ""
+    if os.path.getsize(call.file) > _LARGEST_SOURCE_BYTES:
+        return ""
+    return clip(_core.printable(linecache.getline(call.file, call.line).strip()))
+
+
+def when(call: Call) -> str:
+    rank = "" if call.rank is None else f" on rank {call.rank}"
+    return f"step {call.step}{rank}"
+
+
+def one_line(call: Call) -> str:
+    notes = [line_of(call), call.module and _core.printable(call.module)]
+    notes.append(None if call.phase == "forward" else call.phase)
+    notes.append(None if call.rank is None else f"rank {call.rank}")
+    comment = "  ".join(filter(None, notes))
+    return f"{call.index:>6}  {clip(call.text, 110)}" + (f"  # {comment}" if comment else "")
+
+
+def type_of(tensor: TensorInfo) -> str:
+    sizes = ", ".join("?" if size is None else str(size) for size in tensor.shape)
+    return f"{_core.short_dtype(tensor.dtype)}[{sizes}]"
+
+
+def values_of(summary: Summary, digits: int = 4) -> str:
+    if not summary.checked:
+        return "unchecked"
+    parts = [
+        f"{name} {figure:.{digits}g}"
+        for name in ("min", "max", "mean", "norm")
+        if (figure := getattr(summary, name)) is not None
+    ]
+    counts = ((summary.nan, "nan"), (summary.posinf, "+inf"), (summary.neginf, "-inf"))
+    parts += [f"{count:,} {name} of {summary.count:,}" for count, name in counts if count]
+    return ", ".join(parts) or "empty"
+
+
+def results_of(call: Call) -> list[tuple[TensorInfo, Summary]]:
+    """What the call returned or wrote, each once."""
+    found = {tensor.id: (tensor, tensor.written) for tensor in call.inputs if tensor.written}
+    found.update({tensor.id: (tensor, tensor.summary) for tensor in call.outputs if tensor.summary})
+    return list(found.values())
+
+
+def field(name: str, text: str) -> str:
+    return f"  {name:<8} {text}"
+
+
+def place_fields(call: Call) -> list[str]:
+    """The call, and where it comes from."""
+    lines = [field("call", f"{call.index}: {clip(call.text)}")]
+    if call.api:
+        lines.append(field("api", _core.printable(call.api)))
+    if module := module_of(call):
+        lines.append(field("module", module))
+    if call.file:
+        forward = call.forward is not None and not call.recomputed
+        place = _core.printable(f"{call.file}:{call.line}")
+        lines.append(field("line", f"{place} (the forward call)" if forward else place))
+        if source := source_of(call):
+            lines.append(field("", f"  {source}"))
+    phase = f"{call.phase} (recomputed)" if call.recomputed else call.phase
+    if call.node:
+        built_by = f", the backward of {call.forward.op}" if call.forward else ""
+        phase += _core.printable(f", in {call.node}{built_by}")
+    lines.append(field("when", f"{when(call)}, {phase}"))
+    return lines

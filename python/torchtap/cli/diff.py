@@ -1,0 +1,45 @@
+"""Name the first real difference between two runs, or two ranks."""
+
+import argparse
+import math
+
+from torchtap._errors import Error
+from torchtap._questions import compare
+from torchtap.cli import common
+
+
+def _tolerance(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is no tolerance: write a number such as 1e-4")
+    return value
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", metavar="TRACE_A", help="the first run")
+    parser.add_argument(
+        "b", metavar="TRACE_B", nargs="?", help="the second; not needed with --ranks"
+    )
+    parser.add_argument(
+        "--rtol",
+        type=_tolerance,
+        help="compare summaries, not hashes, within this share of their size",
+    )
+    parser.add_argument("--atol", type=_tolerance, help="the same, within this absolute amount")
+    parser.add_argument(
+        "--ranks", nargs=2, metavar=("A", "B"), type=common.count, help="compare these two ranks"
+    )
+    parser.add_argument("--json", action="store_true", help="one JSON object")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if arguments.b is None and arguments.ranks is None:
+        raise Error("there is nothing to compare with; give a second trace, or --ranks 0 1")
+    paths = (arguments.a, arguments.a if arguments.b is None else arguments.b)
+    with common.question() as (progress, warn):
+        report = compare(paths, arguments.ranks, arguments.rtol, arguments.atol, progress, warn)
+    common.print_answer(report, as_json=arguments.json)
+    return int(not report.identical)

@@ -1,0 +1,61 @@
+"""Write a script that reruns a captured call with torch alone."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from torchtap._calls import Call, parse_call
+from torchtap._errors import Error
+from torchtap._questions import find_nan
+from torchtap._trace import read_lines
+from torchtap.cli import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_trace_argument(parser)
+    parser.add_argument("-o", "--output", metavar="DIR", required=True, help="where to write")
+    parser.add_argument(
+        "--index",
+        type=common.count,
+        help="the call to rerun (default: the one that `nan` blames, or else the first captured)",
+    )
+    parser.add_argument("--force", action="store_true", help="replace a script that is there")
+
+
+def _choose(trace: str, index: int | None) -> Call:
+    from torchtap import _core
+    from torchtap._trace import check_trace
+
+    if index is None and check_trace(trace)["values"]:
+        with common.question() as (progress, warn):
+            blamed = find_nan(trace, False, progress, warn).origin
+        if blamed is not None and blamed.capture is not None:
+            return blamed
+        if blamed is not None:
+            common.warn(
+                f"call {blamed.index}, {_core.printable(blamed.op)}, which `nan` blames, was not "
+                f"captured: for that, record with --capture {blamed.index}"
+            )
+    stop = None if index is None else index + 1
+    for piece in read_lines(
+        trace, "captured", "op", {"start": index or 0, "stop": stop}, common.warn
+    ):
+        return parse_call(piece.partition("\n")[0])
+    if index is None:
+        raise Error(
+            "the trace holds no captured call; record with `run --capture nan|INDEX|PATTERN`"
+        )
+    raise Error(f"call {index} was not captured; record with `run --capture {index}`")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from torchtap._reports.words import one_line
+    from torchtap._repro import SCRIPT, write_repro
+
+    common.prepare_stdout(json=False)
+    call = _choose(arguments.trace, arguments.index)
+    directory = Path(arguments.output)
+    write_repro(Path(arguments.trace), call, directory, force=arguments.force)
+    print(f"call {one_line(call).lstrip()}")
+    print(f"rerun it with: python {shlex.quote(str(directory / SCRIPT))}")
+    return 0

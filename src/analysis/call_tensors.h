@@ -1,0 +1,41 @@
+// The tensors of a call, each with its type and its place among the arguments.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "trace/call.h"
+#include "trace/value_reader.h"
+
+namespace torchtap {
+
+// The elements of a storage that a tensor can reach.
+struct Region {
+  int64_t first = 0;
+  uint64_t extent = 0;
+  uint64_t elements = 0;
+
+  bool covers(const Region& other) const;
+  bool overlaps(const Region& other) const;
+};
+
+struct CallTensor {
+  Value type;
+  const TensorRef* ref = nullptr;
+  const Parameter* parameter = nullptr;  // Null for a result.
+  int64_t position = -1;                 // In the list that holds it, if one does.
+
+  Region region() const;
+  bool mutated() const {
+    return parameter != nullptr && (parameter->flags & kParameterMutated) != 0;
+  }
+};
+
+std::vector<CallTensor> input_tensors(const Call& call);
+std::vector<CallTensor> output_tensors(const Call& call);
+
+// Whether two views of one storage may share an element. It is exact for the usual slices.
+bool may_share_elements(const CallTensor& left, const CallTensor& right);
+
+}  // namespace torchtap

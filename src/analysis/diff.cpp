@@ -1,0 +1,328 @@
+#include "analysis/diff.h"
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+#include <utility>
+
+#include "analysis/diff_alignment.h"
+#include "analysis/diff_lanes.h"
+#include "analysis/recent_map.h"
+
+namespace torchtap {
+namespace {
+
+constexpr size_t kMostExtraGroups = 100;
+constexpr size_t kMostCauses = 6;
+
+// How the contents of a storage came from calls that one run alone made.
+struct Lineage {
+  CallKey first;
+  CallKey last;
+  std::optional<CallKey> draw;
+};
+
+struct ParameterState {
+  uint64_t shared_hash = 0;                                 // As a call of both runs last saw it.
+  std::optional<std::pair<uint64_t, CallKey>> extra_write;  // Its time too.
+};
+
+struct RunState {
+  RecentMap<Lineage> lineages;
+  RecentMap<CallKey> draws;  // Extra ones, by the state that they began from.
+  RecentMap<bool> garbage;   // Storages whose difference stems from uninitialised memory.
+  std::unordered_map<uint64_t, ParameterState> parameters;
+  std::optional<std::pair<uint64_t, CallKey>> trailing;  // The first extra since the last pair.
+};
+
+// What the comparisons of all lanes add to.
+class Tally {
+ public:
+  Tally(DiffAnswer& answer, const RunLanes& b) : answer_(answer), modules_(b.modules) {}
+
+  void extra(RunCall call, uint64_t key, uint64_t count, bool listed) {
+    answer_.extra_calls[call.run] += count;
+    if (!listed) return;
+    if (const auto known = groups_.find({call.run, key}); known != groups_.end()) {
+      answer_.extras[known->second].count += count;
+    } else if (groups_.size() < kMostExtraGroups) {
+      groups_[{call.run, key}] = answer_.extras.size();
+      answer_.extras.push_back({call, count});
+    }
+  }
+
+  void pair(const DiffStep& a, const DiffStep& b, bool differs) {
+    ++answer_.matched;
+    const auto module = modules_.find(b.module);
+    if (!answer_.values || module == modules_.end()) return;
+    const auto [place, added] = rows_.try_emplace(b.module, answer_.growth.size());
+    if (added) answer_.growth.push_back(module->second);
+    ModuleGrowth& row = answer_.growth[place->second];
+    ++row.calls;
+    row.differing += differs ? 1 : 0;
+    if (a.keys[DiffStep::kExact] == b.keys[DiffStep::kExact]) return;
+    const double distance = Comparer::distance(a, b);
+    if (row.first == 0) row.first = distance;
+    row.largest = std::max(row.largest, distance);
+  }
+
+  void differ(Difference difference) {
+    if (!answer_.difference || difference.time_ns < answer_.difference->time_ns) {
+      answer_.difference = std::move(difference);
+    }
+  }
+
+ private:
+  DiffAnswer& answer_;
+  const std::map<uint64_t, ModuleGrowth>& modules_;
+  std::map<std::pair<size_t, uint64_t>, size_t> groups_;
+  std::unordered_map<uint64_t, size_t> rows_;
+};
+
+class LaneComparison {
+ public:
+  LaneComparison(std::array<LaneWindow, 2>& lanes, const Comparer& comparer, bool values,
+                 Tally& tally)
+      : lanes_(lanes), comparer_(comparer), values_(values), tally_(tally) {}
+
+  void run() {
+    while (true) {
+      const DiffStep* a = lanes_[0].at(0);
+      const DiffStep* b = lanes_[1].at(0);
+      if (a == nullptr && b == nullptr) break;
+      if (b != nullptr) now_ns_ = b->time_ns;
+      const Move move = a != nullptr && b != nullptr ? next_move(lanes_, comparer_, parted_)
+                                                     : Move{false, a == nullptr ? size_t{1} : 0, 1};
+      if (move.pair) {
+        pair(*a, *b);
+        for (LaneWindow& lane : lanes_) lane.pop();
+        continue;
+      }
+      for (size_t count = 0; count < std::max<size_t>(move.extras, 1); ++count) {
+        extra(move.run, *lanes_[move.run].at(0));
+        lanes_[move.run].pop();
+      }
+    }
+    if (!parted_) finish();
+  }
+
+ private:
+  void part(Difference difference) {
+    parted_ = true;
+    tally_.differ(std::move(difference));
+  }
+
+  void extra(size_t run, const DiffStep& step) {
+    tally_.extra({run, step.call}, step.keys[DiffStep::kSameLine], 1, !parted_);
+    if (parted_) return;
+    if (!values_) return part({DifferenceKind::kStructure, {run, step.call}, {}, {}, now_ns_});
+
+    RunState& state = runs_[run];
+    if (!state.trailing) state.trailing = {now_ns_, step.call};
+    Lineage lineage{step.call, step.call, {}};
+    bool garbage = false;
+    for (const StepTensor& input : step.inputs) {
+      if (input.values.state == TensorValues::State::kUnchecked) continue;
+      garbage = garbage || is_garbage(run, input);
+      if (const Lineage* earlier = state.lineages.find(input.storage)) {
+        lineage.first = std::min(lineage.first, earlier->first);
+        if (!lineage.draw) lineage.draw = earlier->draw;
+      }
+    }
+    if (step.random_state != 0) {
+      state.draws[step.random_state] = step.call;
+      if (!lineage.draw) lineage.draw = step.call;
+    }
+    if (step.reads_out) return;
+    for (const StepTensor& output : step.outputs) {
+      state.lineages[output.storage] = lineage;
+      if (garbage) state.garbage[output.storage] = true;
+      const auto parameter =
+          output.written ? state.parameters.find(output.storage) : state.parameters.end();
+      if (parameter == state.parameters.end() || !output.values.checked()) continue;
+      auto& [shared_hash, write] = parameter->second;
+      if (output.values.summary.hash == shared_hash) {
+        write.reset();
+      } else if (!write) {
+        write = {now_ns_, step.call};
+      }
+    }
+  }
+
+  bool is_garbage(size_t run, const StepTensor& tensor) {
+    return tensor.values.has(TensorValues::kUninitialised) ||
+           (!runs_[run].garbage.empty() && runs_[run].garbage.find(tensor.storage) != nullptr);
+  }
+
+  void pair(const DiffStep& a, const DiffStep& b) {
+    const bool same = values_ ? comparer_.same_results(a, b)
+                              : a.keys[DiffStep::kExact] == b.keys[DiffStep::kExact];
+    const bool excused = !same && !parted_ && !judge(a, b);
+    tally_.pair(a, b, !same && !excused);
+    if (parted_) return;
+    for (const size_t run : {0, 1}) remember(runs_[run], run == 0 ? a : b, excused);
+  }
+
+  static void remember(RunState& state, const DiffStep& step, bool excused) {
+    state.trailing.reset();
+    for (const auto* tensors : {&step.inputs, &step.outputs}) {
+      for (const StepTensor& tensor : *tensors) {
+        if (tensor.values.has(TensorValues::kParameter) && tensor.values.checked()) {
+          state.parameters[tensor.storage] = {tensor.values.summary.hash, {}};
+        }
+      }
+    }
+    if (step.reads_out) return;
+    for (const StepTensor& output : step.outputs) {
+      state.lineages.erase(output.storage);
+      if (excused) state.garbage[output.storage] = true;
+    }
+  }
+
+  // The results differ. Says whether that is a real difference, and if so reports it.
+  bool judge(const DiffStep& a, const DiffStep& b) {
+    Difference difference{DifferenceKind::kResult, {1, b.call}, {{a.call, b.call}}, {}, b.time_ns};
+    bool inputs = a.inputs.size() != b.inputs.size();
+    bool garbage = false;
+    std::optional<RunCall> draw;
+    for (size_t index = 0; index < std::min(a.inputs.size(), b.inputs.size()); ++index) {
+      const std::array<const StepTensor*, 2> both{&a.inputs[index], &b.inputs[index]};
+      if (comparer_.same(*both[0], *both[1])) continue;
+      if (both[0]->shape == both[1]->shape &&
+          (is_garbage(0, *both[0]) || is_garbage(1, *both[1]))) {
+        garbage = true;
+        continue;
+      }
+      inputs = true;
+      for (const size_t run : {1, 0}) {
+        const Lineage* lineage = runs_[run].lineages.find(both[run]->storage);
+        if (lineage == nullptr || difference.causes.size() >= kMostCauses) continue;
+        if (lineage->first != lineage->last) difference.causes.push_back({run, lineage->first});
+        difference.causes.push_back({run, lineage->last});
+        if (!draw && lineage->draw) draw = {run, *lineage->draw};
+      }
+    }
+    const bool shifted = a.random_state != b.random_state;
+    if (shifted && !draw) draw = shifting_draw(a, b);
+
+    if (draw && a.arguments == b.arguments) {
+      difference.kind = DifferenceKind::kRandomState;
+      difference.first = *draw;
+    } else if (comparer_.exact() &&
+               (dtypes_differ(a.inputs, b.inputs) || dtypes_differ(a.outputs, b.outputs))) {
+      difference.kind = DifferenceKind::kDtype;
+    } else if (a.arguments != b.arguments) {
+      difference.kind = DifferenceKind::kArguments;
+    } else if (inputs ||
+               (a.inputs.size() == 1 && !a.inputs[0].values.checked() && !shifted && values_)) {
+      difference.kind = DifferenceKind::kInputs;
+    } else if (shifted) {
+      difference.kind = DifferenceKind::kRandomState;
+    } else if (garbage || only_scratch_differs(a, b)) {
+      // It matters only once the program looks at what was computed from it.
+      const auto raw = [](const DiffStep& step) {
+        return step.inputs.empty() || step.inputs[0].values.has(TensorValues::kUninitialised);
+      };
+      if (!b.reads_out || raw(a) || raw(b)) return false;
+      difference.kind = DifferenceKind::kUninitialised;
+    }
+    part(std::move(difference));
+    return true;
+  }
+
+  // The extra draw that began from the state which the other run still has.
+  std::optional<RunCall> shifting_draw(const DiffStep& a, const DiffStep& b) {
+    if (const CallKey* draw = runs_[1].draws.find(a.random_state)) return RunCall{1, *draw};
+    if (const CallKey* draw = runs_[0].draws.find(b.random_state)) return RunCall{0, *draw};
+    return std::nullopt;
+  }
+
+  static bool dtypes_differ(const std::vector<StepTensor>& a, const std::vector<StepTensor>& b) {
+    return a.size() == b.size() &&
+           !std::ranges::equal(a, b, {}, &StepTensor::dtype, &StepTensor::dtype);
+  }
+
+  bool only_scratch_differs(const DiffStep& a, const DiffStep& b) const {
+    return values_ && a.scalars == b.scalars &&
+           std::ranges::equal(a.outputs, b.outputs, [this](const auto& left, const auto& right) {
+             return comparer_.same(left, right) || left.values.has(TensorValues::kUninitialised);
+           });
+  }
+
+  // No call of both runs differs, but what follows the last of them may.
+  void finish() {
+    for (const size_t run : {1, 0}) {
+      std::optional<std::pair<uint64_t, CallKey>> first;
+      for (const auto& [storage, parameter] : runs_[run].parameters) {
+        if (parameter.extra_write && (!first || *parameter.extra_write < *first)) {
+          first = parameter.extra_write;
+        }
+      }
+      if (first)
+        return part({DifferenceKind::kExtraWrite, {run, first->second}, {}, {}, first->first});
+    }
+    const auto& a = runs_[0].trailing;
+    const auto& b = runs_[1].trailing;
+    if (a && b) part({DifferenceKind::kStructure, {1, b->second}, {}, {{0, a->second}}, b->first});
+  }
+
+  std::array<LaneWindow, 2>& lanes_;
+  const Comparer& comparer_;
+  bool values_;
+  Tally& tally_;
+  std::array<RunState, 2> runs_;
+  bool parted_ = false;
+  uint64_t now_ns_ = 0;  // On run B's clock.
+};
+
+}  // namespace
+
+DiffAnswer compare_runs(const std::array<RunChoice, 2>& runs, std::optional<Tolerance> tolerance,
+                        Progress& progress) {
+  DiffAnswer answer;
+  const std::array<bool, 2> has_values{Reader(runs[0].path).has_values(),
+                                       Reader(runs[1].path).has_values()};
+  answer.values = has_values[0] && has_values[1];
+  std::array<RunLanes, 2> lanes;
+  const auto read_lanes = [&](bool split) {
+    for (const size_t run : {0, 1}) {
+      progress.begin_pass(0.2 * static_cast<double>(run), 0.2 * static_cast<double>(run + 1));
+      lanes[run] = RunLanes::read(runs[run], answer.values, split, progress);
+    }
+  };
+  read_lanes(false);
+  if (lanes[0].has_autograd_thread() != lanes[1].has_autograd_thread()) read_lanes(true);
+  for (const size_t run : {0, 1}) {
+    answer.unchecked += lanes[run].unchecked;
+    for (const std::string& warning : lanes[run].warnings) {
+      answer.warnings.push_back((run == 0 ? "run A: " : "run B: ") + warning);
+    }
+  }
+
+  const Comparer comparer(answer.values ? tolerance : std::nullopt);
+  Tally tally(answer, lanes[1]);
+  progress.begin_pass(0.4, 0.8);
+  for (const auto& [a, b] : pair_lanes(lanes[0], lanes[1], !runs[0].rank)) {
+    if (a == nullptr || b == nullptr) {
+      const Lane& lane = a != nullptr ? *a : *b;
+      const RunCall first{a != nullptr ? size_t{0} : 1, lane.first_call};
+      tally.extra(first, lane.opening, lane.steps, true);
+      // A helper thread may come and go, but not the main thread of a rank.
+      if (!answer.values ||
+          (lane.process == 0 && lane.thread == 0 && lane.part != Lane::Part::kNodes)) {
+        tally.differ({DifferenceKind::kStructure, first, {}, {}, UINT64_MAX});
+      }
+    } else if (a->whole == b->whole) {
+      answer.matched += a->steps;
+    } else {
+      std::array<LaneWindow, 2> windows{LaneWindow(runs[0].path, *a, answer.values, progress),
+                                        LaneWindow(runs[1].path, *b, answer.values, progress)};
+      LaneComparison(windows, comparer, answer.values, tally).run();
+    }
+  }
+  std::erase_if(answer.growth,
+                [](const auto& row) { return row.differing == 0 && row.largest == 0; });
+  return answer;
+}
+
+}  // namespace torchtap

@@ -1,0 +1,94 @@
+#include "analysis/diff_alignment.h"
+
+#include <algorithm>
+
+namespace torchtap {
+namespace {
+
+constexpr size_t kConfirmingSteps = 8;
+constexpr size_t kNone = SIZE_MAX;
+constexpr Move kPair{true};
+
+class Alignment {
+ public:
+  Alignment(std::array<LaneWindow, 2>& lanes, const Comparer& comparer, bool parted)
+      : lanes_(lanes),
+        comparer_(comparer),
+        parted_(parted),
+        heads_{lanes[0].at(0), lanes[1].at(0)} {}
+
+  Move decide() {
+    const auto alike = [this](DiffStep::Likeness likeness) {
+      return heads_[0]->keys[likeness] == heads_[1]->keys[likeness];
+    };
+    // An extra draw of the same shape gives the very numbers that the other run draws next.
+    const bool draws = heads_[0]->random_state != 0 && !alike(DiffStep::kSameLine);
+    const bool same =
+        alike(DiffStep::kExact) || (!comparer_.exact() && alike(DiffStep::kSameModule) &&
+                                    comparer_.same_results(*heads_[0], *heads_[1]));
+    if (same && !draws) return kPair;
+    if (alike(DiffStep::kSameLine)) return parted_ ? kPair : on_the_same_line();
+
+    std::array<size_t, 2> distances{};
+    for (const size_t run : {0, 1}) {
+      distances[run] = ahead(run, DiffStep::kSameLine);
+      if (!parted_ && !same) distances[run] = std::min(distances[run], twin_ahead(run));
+    }
+    if (distances == std::array{kNone, kNone}) {
+      if (same || alike(DiffStep::kSameModule)) return kPair;
+      for (const size_t run : {0, 1}) distances[run] = ahead(run, DiffStep::kSameModule);
+    }
+    return {false, distances[1] <= distances[0] ? size_t{1} : 0, 1};
+  }
+
+ private:
+  // How many steps of `run` come before the counterpart of the other run's next step.
+  size_t ahead(size_t run, DiffStep::Likeness likeness) {
+    return lanes_[run].find(*heads_[1 - run], likeness).value_or(kNone);
+  }
+
+  // Constants come again at every step of a program, so a twin counts only within the step.
+  size_t twin_ahead(size_t run) {
+    const size_t distance = ahead(run, DiffStep::kExact);
+    if (distance == kNone) return kNone;
+    const uint64_t step = lanes_[run].at(distance)->step;
+    return step == heads_[0]->step || step == heads_[1]->step ? distance : kNone;
+  }
+
+  // One line with two results is a difference, unless a run passes it once more than the other, as
+  // for a validation batch. That run then has calls to spare, and agrees again after them.
+  Move on_the_same_line() {
+    const size_t run = lanes_[1].remaining() > lanes_[0].remaining() ? 1 : 0;
+    if (lanes_[run].remaining() == lanes_[1 - run].remaining()) return kPair;
+    const size_t distance = twin_ahead(run);
+    if (distance == kNone) return kPair;
+    // With a twin each way, the two may just have changed places.
+    if (twin_ahead(1 - run) != kNone &&
+        lanes_[run].remaining() - lanes_[1 - run].remaining() < distance) {
+      return kPair;
+    }
+    for (size_t offset = 1; offset < kConfirmingSteps; ++offset) {
+      const DiffStep* mine = lanes_[run].at(distance + offset);
+      const DiffStep* other = lanes_[1 - run].at(offset);
+      if (mine == nullptr || other == nullptr ||
+          mine->keys[DiffStep::kSameLine] != other->keys[DiffStep::kSameLine]) {
+        break;
+      }
+      if (!comparer_.same_results(*mine, *other)) return kPair;
+    }
+    return {false, run, distance};
+  }
+
+  std::array<LaneWindow, 2>& lanes_;
+  const Comparer& comparer_;
+  bool parted_;
+  std::array<const DiffStep*, 2> heads_;
+};
+
+}  // namespace
+
+Move next_move(std::array<LaneWindow, 2>& lanes, const Comparer& comparer, bool parted) {
+  return Alignment(lanes, comparer, parted).decide();
+}
+
+}  // namespace torchtap

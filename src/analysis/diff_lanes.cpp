@@ -1,0 +1,175 @@
+#include "analysis/diff_lanes.h"
+
+#include <algorithm>
+#include <functional>
+#include <tuple>
+#include <utility>
+
+#include "trace/error.h"
+#include "trace/escape.h"
+
+namespace torchtap {
+namespace {
+
+constexpr uint64_t kOpeningSteps = 8;
+// A stretch of extra calls that is longer than this is not bridged.
+constexpr size_t kWindowSteps = size_t{1} << 17;
+
+Lane::Part part_of(const Call& call) {
+  return call.context.node_name ? Lane::Part::kNodes : Lane::Part::kRest;
+}
+
+}  // namespace
+
+bool Lane::holds(const Call& call) const {
+  return call.thread.number == thread && (part == Part::kAll || part == part_of(call));
+}
+
+RunLanes RunLanes::read(const RunChoice& run, bool values, bool split, Progress& progress) {
+  Reader reader(run.path);
+  std::map<uint64_t, size_t> places;
+  std::map<int64_t, size_t> per_rank;
+  for (const ProcessSummary& process : reader.processes()) {
+    places[mix(process.info.token, static_cast<uint64_t>(process.info.pid))] =
+        per_rank[process.info.rank]++;
+  }
+  if (run.rank && !per_rank.contains(*run.rank)) {
+    throw TraceError(in_quotes(run.path) + " holds no rank " + std::to_string(*run.rank) +
+                     "; `torchtap show --json` gives the rank of each call");
+  }
+
+  RunLanes found;
+  std::map<std::tuple<uint64_t, uint64_t, Lane::Part>, Lane> lanes;
+  DiffStep step;
+  while (const Call* call = reader.next()) {
+    progress.tick(reader);
+    const int64_t rank = call->header().process.rank;
+    if (!DiffStep::counts(*call, values) || run.rank.value_or(rank) != rank) continue;
+    step.assign(*call, values);
+    const Lane::Part part = split ? part_of(*call) : Lane::Part::kAll;
+    Lane& lane = lanes[{call->key.stream, call->thread.number, part}];
+    if (lane.steps++ == 0) {
+      lane = {call->key.stream, call->thread.number, part, rank, places[call->process_key()],
+              call->key,        call->start_ns,      1};
+    }
+    lane.steps_in_nodes += call->context.node_name ? 1 : 0;
+    lane.whole = mix(lane.whole, step.keys[DiffStep::kExact]);
+    if (lane.steps <= kOpeningSteps) lane.opening = lane.whole;
+    if (values) found.unchecked += std::ranges::count(call->values, false, &TensorValues::checked);
+    if (const auto [row, added] = found.modules.try_emplace(step.module); added) {
+      row->second.module = call->origin().module;
+      row->second.phase = call->phase();
+    }
+  }
+  for (const auto& [key, lane] : lanes) found.lanes.push_back(lane);
+  std::ranges::stable_sort(found.lanes, {}, &Lane::start_ns);
+  found.warnings = reader.warnings();
+  return found;
+}
+
+bool RunLanes::has_autograd_thread() const {
+  return std::ranges::any_of(lanes, [](const Lane& lane) {
+    return lane.thread != 0 && lane.steps_in_nodes == lane.steps;
+  });
+}
+
+// Threads are numbered by their first call, which is a race. So lanes are paired by what they
+// compute before they are paired by number.
+std::vector<std::array<const Lane*, 2>> pair_lanes(const RunLanes& a, const RunLanes& b,
+                                                   bool by_rank) {
+  using Key = std::array<uint64_t, 4>;
+  const std::array<std::function<std::optional<uint64_t>(const Lane&)>, 5> tiers{
+      [](const Lane& lane) {
+        return lane.process == 0 && lane.thread == 0 && lane.part != Lane::Part::kNodes
+                   ? std::optional<uint64_t>(0)
+                   : std::nullopt;
+      },
+      [](const Lane& lane) { return lane.whole; }, [](const Lane& lane) { return lane.opening; },
+      [](const Lane& lane) { return mix(lane.process, lane.thread); },
+      [](const Lane& lane) { return lane.process; }};
+
+  std::vector<std::array<const Lane*, 2>> pairs;
+  std::vector<const Lane*> left;
+  for (const Lane& lane : a.lanes) left.push_back(&lane);
+  for (const Lane& lane : b.lanes) pairs.push_back({nullptr, &lane});
+  for (const auto& tier : tiers) {
+    const auto key_of = [&](const Lane& lane) {
+      const std::optional<uint64_t> key = tier(lane);
+      return Key{by_rank ? static_cast<uint64_t>(std::max<int64_t>(lane.rank, 0)) : 0,
+                 static_cast<uint64_t>(lane.part), key.value_or(0),
+                 key ? 0 : reinterpret_cast<uintptr_t>(&lane)};
+    };
+    std::multimap<Key, const Lane**> waiting;
+    for (const Lane*& lane : left) {
+      if (lane != nullptr) waiting.emplace(key_of(*lane), &lane);
+    }
+    for (auto& [mine, other] : pairs) {
+      if (mine != nullptr) continue;
+      const Key key = key_of(*other);
+      const auto found = waiting.lower_bound(key);
+      if (found == waiting.end() || found->first != key) continue;
+      mine = std::exchange(*found->second, nullptr);
+      waiting.erase(found);
+    }
+  }
+  for (const Lane* lane : left) {
+    if (lane != nullptr) pairs.push_back({lane, nullptr});
+  }
+  return pairs;
+}
+
+const DiffStep* LaneWindow::at(size_t distance) {
+  if (distance >= std::min<uint64_t>(kWindowSteps, remaining())) return nullptr;
+  while (slots_.size() <= distance) {
+    const Call* call = reader_.next();
+    if (call == nullptr) return nullptr;
+    progress_.tick(reader_);
+    if (!lane_.holds(*call) || !DiffStep::counts(*call, values_)) continue;
+    if (spare_.empty()) spare_.emplace_back();
+    slots_.emplace_back(std::move(spare_.back())).step.assign(*call, values_);
+    spare_.pop_back();
+  }
+  return &slots_[distance].step;
+}
+
+void LaneWindow::pop() {
+  Slot& slot = slots_.front();
+  for (size_t likeness = 0; indexed_ > 0 && likeness < chains_.size(); ++likeness) {
+    const auto chain = chains_[likeness].find(slot.step.keys[likeness]);
+    if (chain->second.last == popped_) {
+      chains_[likeness].erase(chain);
+    } else {
+      chain->second.first = slot.next[likeness];
+    }
+  }
+  if (indexed_ > 0) --indexed_;
+  ++popped_;
+  spare_.push_back(std::move(slot));
+  slots_.pop_front();
+}
+
+bool LaneWindow::index_one_more() {
+  const DiffStep* step = at(indexed_);
+  // A counterpart lies in this step of the program, or the next few.
+  if (step == nullptr || step->step > slots_.front().step.step + 2) return false;
+  const uint64_t number = popped_ + indexed_++;
+  for (size_t likeness = 0; likeness < chains_.size(); ++likeness) {
+    const auto [chain, added] =
+        chains_[likeness].try_emplace(step->keys[likeness], Chain{number, number});
+    if (!added) slots_[std::exchange(chain->second.last, number) - popped_].next[likeness] = number;
+  }
+  return true;
+}
+
+std::optional<size_t> LaneWindow::find(const DiffStep& wanted, DiffStep::Likeness likeness) {
+  const uint64_t key = wanted.keys[likeness];
+  if (const auto chain = chains_[likeness].find(key); chain != chains_[likeness].end()) {
+    return chain->second.first - popped_;
+  }
+  while (index_one_more()) {
+    if (slots_[indexed_ - 1].step.keys[likeness] == key) return indexed_ - 1;
+  }
+  return std::nullopt;
+}
+
+}  // namespace torchtap

@@ -1,0 +1,90 @@
+// `diff` compares lanes: the calls of one thread, in order.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "analysis/diff_step.h"
+#include "trace/reader.h"
+
+namespace torchtap {
+
+struct Lane {
+  // On a GPU autograd has a thread of its own. To compare with such a run, a lane is split
+  // likewise.
+  enum class Part : uint8_t { kAll, kNodes, kRest };
+
+  uint64_t stream = 0;
+  uint64_t thread = 0;
+  Part part = Part::kAll;
+  int64_t rank = -1;
+  size_t process = 0;  // Its place among the processes of its rank.
+  CallKey first_call;
+  uint64_t start_ns = 0;
+  uint64_t steps = 0;
+  uint64_t steps_in_nodes = 0;
+  uint64_t opening = 0;  // Hashes of its first few steps, and of all.
+  uint64_t whole = 0;
+
+  bool holds(const Call& call) const;
+};
+
+struct RunLanes {
+  std::vector<Lane> lanes;  // In the order in which they begin.
+  uint64_t unchecked = 0;
+  std::vector<std::string> warnings;
+  std::map<uint64_t, ModuleGrowth> modules;  // By DiffStep::module.
+
+  static RunLanes read(const RunChoice& run, bool values, bool split, Progress& progress);
+  bool has_autograd_thread() const;
+};
+
+// A lane without a counterpart has null beside it.
+std::vector<std::array<const Lane*, 2>> pair_lanes(const RunLanes& a, const RunLanes& b,
+                                                   bool by_rank);
+
+// The steps of a lane that are yet to be matched. It reads ahead only as far as it is asked to.
+class LaneWindow {
+ public:
+  LaneWindow(const std::string& path, const Lane& lane, bool values, Progress& progress)
+      : reader_(path, lane.stream), lane_(lane), values_(values), progress_(progress) {}
+
+  // Null beyond the end of the lane or of the window. Valid until it is popped.
+  const DiffStep* at(size_t distance);
+  void pop();
+  uint64_t remaining() const { return lane_.steps - popped_; }
+
+  // How far ahead the first step is that is like `wanted`.
+  std::optional<size_t> find(const DiffStep& wanted, DiffStep::Likeness likeness);
+
+ private:
+  struct Slot {
+    DiffStep step;
+    std::array<uint64_t, 3> next{};  // The number of the next step with each key.
+  };
+  struct Chain {
+    uint64_t first;
+    uint64_t last;
+  };
+
+  bool index_one_more();
+
+  Reader reader_;
+  const Lane& lane_;
+  bool values_;
+  Progress& progress_;
+  std::deque<Slot> slots_;
+  std::vector<Slot> spare_;  // Popped, with their memory.
+  uint64_t popped_ = 0;
+  size_t indexed_ = 0;  // The first so many slots are in the chains.
+  std::array<std::unordered_map<uint64_t, Chain>, 3> chains_;
+};
+
+}  // namespace torchtap

@@ -1,0 +1,148 @@
+#include "analysis/diff_step.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <string_view>
+
+#include "trace/value_reader.h"
+
+namespace torchtap {
+namespace {
+
+uint64_t hash_of(std::string_view text) { return std::hash<std::string_view>()(text); }
+
+// Appends the tensors among `words`, and returns a hash of the rest. Enums go by name, which other
+// versions of torch share, and devices are left out.
+uint64_t split(Words words, const Call& call, const std::vector<TensorRef>& refs,
+               std::vector<StepTensor>& tensors) {
+  tensors.clear();
+  uint64_t hash = 0;
+  for (ValueReader reader(words); !reader.done();) {
+    const Value value = reader.value();
+    if (value.tag == Tag::kTensor) {
+      tensors.push_back({hash_of(call.header().dtypes[value.tensor().dtype]),
+                         hash_words(value.sizes(), value.sizes().size()),
+                         refs[tensors.size()].storage,
+                         false,
+                         {}});
+    } else if (value.tag == Tag::kDtype) {
+      hash = mix(hash, hash_of(call.header().dtypes[value.operand]));
+    } else if (value.tag != Tag::kDevice) {
+      hash = hash_words(value.body, mix(hash, value_head(value.tag, value.operand)));
+    }
+  }
+  return hash;
+}
+
+// Each difference of two summaries, with the size that it is to be judged against.
+std::array<std::array<double, 2>, 4> gaps(const TensorValues& left, const TensorValues& right) {
+  const auto rms = [](const TensorValues& values) {
+    return values.norm() / std::sqrt(std::max(1.0, static_cast<double>(values.finite())));
+  };
+  const auto gap = [](double a, double b) { return a == b ? 0 : std::fabs(a - b); };
+  const Summary& a = left.summary;
+  const Summary& b = right.summary;
+  const double bound = std::max({-a.min, a.max, -b.min, b.max});
+  const double size = std::max(rms(left), rms(right));
+  return {{{gap(a.min, b.min), bound},
+           {gap(a.max, b.max), bound},
+           {gap(left.mean(), right.mean()), size},
+           {gap(rms(left), rms(right)), size}}};
+}
+
+bool same_counts(const TensorValues& left, const TensorValues& right) {
+  return left.count == right.count && left.summary.nans == right.summary.nans &&
+         left.summary.positive_infs == right.summary.positive_infs &&
+         left.summary.negative_infs == right.summary.negative_infs;
+}
+
+}  // namespace
+
+bool DiffStep::counts(const Call& call, bool values) {
+  if (call.compiling() || !call.finished()) return false;
+  if (!values) return call.at(Level::kOp);
+  if (call.op().has(kOperatorReadsOut)) return !call.values.empty();
+  return call.at(Level::kOp) && !call.op().has(kOperatorKeepsValues);
+}
+
+void DiffStep::assign(const Call& from, bool values) {
+  const Origin& origin = from.origin();
+  call = from.key;
+  op = hash_of(from.op().dotted_name);
+  step = from.context.step;
+  time_ns = from.start_ns;
+  random_state = values ? from.random_state : 0;
+  reads_out = from.op().has(kOperatorReadsOut);
+  arguments = split(from.arguments->values, from, from.inputs, inputs);
+  scalars = split(from.results->values, from, from.outputs, outputs);
+  if (reads_out && values) scalars = 0;  // The argument stands for it.
+  scalars += from.raised() ? 1 : 0;
+
+  if (values) {
+    for (const TensorValues& found : from.values) {
+      if (found.access == Access::kResult) {
+        outputs[found.tensor].values = found;
+      } else if (found.access == Access::kRead) {
+        inputs[found.tensor].values = found;
+      }
+      if (found.access == Access::kWritten || (reads_out && found.access == Access::kRead)) {
+        StepTensor& output = outputs.emplace_back(inputs[found.tensor]);
+        output.values = found;
+        output.written = !reads_out;
+      }
+    }
+  }
+
+  uint64_t exact = mix(op, scalars);
+  bool all_known = values;
+  for (const StepTensor& output : outputs) {
+    exact = mix(exact + output.dtype, output.shape ^ output.values.summary.hash);
+    all_known = all_known && (output.values.checked() || &output != &outputs.back());
+  }
+  if (!all_known) {
+    exact = mix(exact, arguments);
+    for (const StepTensor& input : inputs) exact = mix(exact + input.dtype, input.shape);
+  }
+  std::string_view file = origin.file.value_or("");
+  file.remove_prefix(file.rfind('/') + 1);
+  module = mix(origin.module ? hash_of(*origin.module) : 0, static_cast<uint64_t>(from.phase()));
+  keys = {exact, mix(mix(op, module), hash_of(file) + origin.line), mix(op, module)};
+}
+
+bool Comparer::same(const StepTensor& left, const StepTensor& right) const {
+  if (left.shape != right.shape || (!tolerance_ && left.dtype != right.dtype)) return false;
+  const TensorValues& a = left.values;
+  const TensorValues& b = right.values;
+  if (!a.checked() || !b.checked()) return true;
+  if (a.summary.hash == b.summary.hash && left.dtype == right.dtype) return true;
+  return tolerance_ && same_counts(a, b) && std::ranges::all_of(gaps(a, b), [&](const auto& gap) {
+           return gap[0] <= tolerance_->absolute + tolerance_->relative * gap[1];
+         });
+}
+
+bool Comparer::same_results(const DiffStep& left, const DiffStep& right) const {
+  return left.op == right.op && left.scalars == right.scalars &&
+         std::ranges::equal(left.outputs, right.outputs,
+                            [this](const auto& a, const auto& b) { return same(a, b); });
+}
+
+double Comparer::distance(const DiffStep& left, const DiffStep& right) {
+  double largest = 0;
+  for (size_t index = 0; index < std::min(left.outputs.size(), right.outputs.size()); ++index) {
+    const TensorValues& a = left.outputs[index].values;
+    const TensorValues& b = right.outputs[index].values;
+    if (!a.checked() || !b.checked() || a.has(TensorValues::kUninitialised) ||
+        b.has(TensorValues::kUninitialised)) {
+      continue;
+    }
+    if (!same_counts(a, b)) return std::numeric_limits<double>::infinity();
+    for (const auto& [gap, size] : gaps(a, b)) {
+      if (gap > 0 && size > 0) largest = std::max(largest, gap / size);
+    }
+  }
+  return largest;
+}
+
+}  // namespace torchtap

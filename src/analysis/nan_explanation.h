@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "analysis/nan.h"
+
+namespace torchtap {
+
+// The likely cause in plain words, from the operator and the ranges of its arguments.
+std::string explain_nan(const Call& origin, NanCause cause, bool was_handed_mask);
+
+}  // namespace torchtap

@@ -1,0 +1,213 @@
+#include "analysis/nan_ledger.h"
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <string_view>
+#include <tuple>
+
+#include "trace/error.h"
+
+namespace torchtap {
+namespace {
+
+constexpr size_t kMostGroups = 1000;
+// Ranks can pass a NaN around in a ring.
+constexpr int kMostRankHops = 64;
+
+uint8_t bit_of(HarmKind kind) { return static_cast<uint8_t>(1U << static_cast<unsigned>(kind)); }
+
+}  // namespace
+
+NanLedger::NanLedger() : hops_(1), sources_(1) {}
+
+NanLedger::Seen NanLedger::seen(const Call& call) {
+  const std::hash<std::string_view> hash;
+  const Origin& origin = call.origin();
+  const uint64_t place = hash_words(
+      std::array<Word, 5>{hash(call.op().name), hash(origin.file.value_or("")), origin.line,
+                          hash(origin.module.value_or("")), static_cast<Word>(call.phase())});
+  return {call.key, place, call.start_ns, 0};
+}
+
+NanLedger::Taint NanLedger::add_hop(const Hop& hop) {
+  if (hops_.size() == std::numeric_limits<Taint>::max()) {
+    throw TraceError("the trace holds too many non-finite tensors; record less, with --max-size");
+  }
+  hops_.push_back(hop);
+  return static_cast<Taint>(hops_.size() - 1);
+}
+
+NanLedger::Taint NanLedger::add_source(const Call& call, const Seen& origin, NanCause cause,
+                                       bool deliberate, Taint mask) {
+  const auto number = static_cast<uint32_t>(sources_.size());
+  sources_.push_back({origin, origin.key, mask, cause, deliberate});
+  if (cause == NanCause::kCollective) receivers_[number] = call.process_key();
+  if (call.phase() == Phase::kBackward || cause == NanCause::kCollective) {
+    made_in_backward_[call.process_key()].push_back(number);
+  }
+  return add_hop({origin.key, 0, number, 0});
+}
+
+NanLedger::Taint NanLedger::pass_on(const Call& call, Taint from, uint8_t flags) {
+  // From a damaged parameter it spreads to everything, and there is no more to learn.
+  if ((source_of(from).harms & bit_of(HarmKind::kParameter)) != 0) return from;
+  return add_hop({call.key, from, hops_[from].source, flags});
+}
+
+void NanLedger::reach(const Call& call, Taint taint, bool survives) {
+  Source& source = source_of(taint);
+  source.end = call.key;
+  source.discarded = !survives;
+}
+
+// A mask is never to blame, but the call that makes all of a loss infinite with it is.
+NanLedger::Taint NanLedger::blame_for_mask(Taint taint, HarmKind kind) {
+  const uint8_t wanted = kind == HarmKind::kReadOut ? kInLoss : kCollapses | kInLoss;
+  std::vector<Taint> way;
+  size_t length = 0;
+  for (Taint hop = taint; hop != 0 && way.size() < kMostGroups; hop = hops_[hop].from) {
+    way.push_back(hop);
+    if ((hops_[hop].flags & wanted) != 0) length = way.size();
+  }
+  if (length == 0) return 0;
+  const Taint culprit = way[length - 1];
+  Taint& first = blamed_masks_[culprit];
+  if (first == 0) {
+    const CallKey key = hops_[culprit].call;
+    Seen origin = source_of(taint).origin;
+    origin.key = key;
+    sources_.push_back({origin, key, taint, NanCause::kComputed});
+    first = add_hop({key, 0, static_cast<uint32_t>(sources_.size() - 1), 0});
+  }
+  Taint blamed = first;
+  for (size_t index = length - 1; index-- > 0;) {
+    blamed = add_hop({hops_[way[index]].call, blamed, hops_[blamed].source, 0});
+  }
+  return blamed;
+}
+
+void NanLedger::harm(const Call& call, Taint taint, HarmKind kind, uint32_t tensor) {
+  if (deliberate(taint)) taint = blame_for_mask(taint, kind);
+  if (taint == 0) return;
+  Source& source = source_of(taint);
+  if ((source.harms & bit_of(kind)) != 0) return;
+  source.harms |= bit_of(kind);
+  damages_.push_back({{kind, call.key, tensor}, taint});
+}
+
+void NanLedger::send(const Call& call, uint64_t collective, Taint taint) {
+  sent_.push_back({call.process_key(), collective, call.start_ns, taint});
+}
+
+// The sources of one backward pass merge in the gradients, so the check sees only some of them.
+void NanLedger::skip_step(const Call& call, Taint taint) {
+  source_of(taint).gradient_skipped = true;
+  for (const uint32_t source : made_in_backward_[call.process_key()])
+    sources_[source].skipped = true;
+  end_scaled_step(call);
+}
+
+void NanLedger::end_scaled_step(const Call& call) { made_in_backward_[call.process_key()].clear(); }
+
+bool NanLedger::counts(const Damage& damage) const {
+  const Source& source = source_of(damage.taint);
+  const HarmKind kind = damage.harm.kind;
+  if (kind == HarmKind::kParameter || kind == HarmKind::kBackwardRoot) return true;
+  return !source.skipped && !(source.gradient_skipped && kind == HarmKind::kGradient);
+}
+
+// Settled last, since a sender's call can end after its data has been used elsewhere.
+NanLedger::Taint NanLedger::sender_of(uint32_t source) const {
+  const auto receiver = receivers_.find(source);
+  if (receiver == receivers_.end()) return 0;
+  const Seen& origin = sources_[source].origin;
+  Taint best = 0;
+  std::tuple<bool, uint64_t> nearest{true, std::numeric_limits<uint64_t>::max()};
+  for (const Sent& sent : sent_) {
+    const std::tuple gap(
+        sent.collective != origin.collective,
+        std::max(sent.time_ns, origin.time_ns) - std::min(sent.time_ns, origin.time_ns));
+    if (sent.process != receiver->second && gap < nearest)
+      std::tie(nearest, best) = std::pair(gap, sent.taint);
+  }
+  return best;
+}
+
+uint32_t NanLedger::first_source(Taint taint) const {
+  uint32_t source = hops_[taint].source;
+  for (int hop = 0; hop < kMostRankHops; ++hop) {
+    const Taint sender = sender_of(source);
+    if (sender == 0) break;
+    source = hops_[sender].source;
+  }
+  return source;
+}
+
+void NanLedger::judge(NanAnswer& answer) const {
+  const auto first = std::ranges::find_if(damages_, [this](const Damage& damage) {
+    return counts(damage) && !sources_[first_source(damage.taint)].deliberate;
+  });
+  if (first == damages_.end()) return;
+
+  NanVerdict& verdict = answer.verdict.emplace();
+  uint32_t source = 0;
+  Taint taint = first->taint;
+  for (int ranks = 0; taint != 0 && ranks <= kMostRankHops; ++ranks) {
+    source = hops_[taint].source;
+    for (; taint != 0; taint = hops_[taint].from) {
+      verdict.path.push_back(hops_[taint].call);
+      if ((hops_[taint].flags & kBecomesNan) != 0) verdict.first_nan = hops_[taint].call;
+    }
+    taint = sender_of(source);
+  }
+  std::ranges::reverse(verdict.path);
+  if (verdict.path.back() != first->harm.call) verdict.path.push_back(first->harm.call);
+  verdict.origin = sources_[source].origin.key;
+  verdict.cause = sources_[source].cause;
+  if (const Taint mask = sources_[source].mask) verdict.mask = source_of(mask).origin.key;
+
+  for (auto damage = first; damage != damages_.end(); ++damage) {
+    const uint32_t own = hops_[damage->taint].source;
+    if ((own == source || own == hops_[first->taint].source) && counts(*damage) &&
+        std::ranges::count(verdict.harms, damage->harm.kind, &Harm::kind) == 0) {
+      verdict.harms.push_back(damage->harm);
+    }
+  }
+}
+
+void NanLedger::conclude(NanAnswer& answer) {
+  judge(answer);
+  std::unordered_map<uint32_t, CallKey> harmful;
+  for (const Damage& damage : damages_) {
+    if (counts(damage)) harmful.try_emplace(hops_[damage.taint].source, damage.harm.call);
+  }
+
+  std::map<std::tuple<uint64_t, NanCause, Fate>, size_t> groups;
+  size_t left_out = 0;
+  for (uint32_t number = 1; number < sources_.size(); ++number) {
+    const Source& source = sources_[number];
+    const auto harm = harmful.find(number);
+    const Fate fate = harm != harmful.end()                       ? Fate::kHarm
+                      : source.deliberate                         ? Fate::kMask
+                      : source.skipped || source.gradient_skipped ? Fate::kSkippedByScaler
+                      : source.discarded                          ? Fate::kDiscarded
+                                                                  : Fate::kUnused;
+    const std::tuple key(source.origin.place, source.cause, fate);
+    if (const auto known = groups.find(key); known != groups.end()) {
+      ++answer.sources[known->second].count;
+    } else if (groups.size() < kMostGroups) {
+      groups.emplace(key, answer.sources.size());
+      answer.sources.push_back({source.origin.key, source.cause, fate,
+                                harm != harmful.end() ? harm->second : source.end, 1});
+    } else {
+      ++left_out;
+    }
+  }
+  if (left_out != 0) {
+    answer.warnings.push_back(std::to_string(left_out) + " sources, beyond the first " +
+                              std::to_string(kMostGroups) + " places, are judged but not listed");
+  }
+}
+
+}  // namespace torchtap

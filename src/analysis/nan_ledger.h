@@ -1,0 +1,104 @@
+// The sources of non-finite values, the hops that those made, and the harm that they did.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "analysis/nan.h"
+
+namespace torchtap {
+
+class NanLedger {
+ public:
+  // Names a hop: one call that non-finite values went through. 0 is none.
+  using Taint = uint32_t;
+
+  enum HopFlag : uint8_t {
+    kBecomesNan = 1,
+    kCollapses = 2,  // A partly infinite tensor becomes a wholly infinite one.
+    kInLoss = 4,
+  };
+
+  // What a later source needs to know of a call that is long gone.
+  struct Seen {
+    CallKey key;
+    uint64_t place = 0;  // A hash of its operator, line and module.
+    uint64_t time_ns = 0;
+    uint64_t collective = 0;  // Equal for the calls of all ranks that make up one collective.
+  };
+
+  NanLedger();
+
+  static Seen seen(const Call& call);
+
+  // `call` is the one being read, and `origin` the one to name.
+  Taint add_source(const Call& call, const Seen& origin, NanCause cause, bool deliberate,
+                   Taint mask = 0);
+  Taint pass_on(const Call& call, Taint from, uint8_t flags);
+
+  bool deliberate(Taint taint) const { return source_of(taint).deliberate; }
+  NanCause cause(Taint taint) const { return source_of(taint).cause; }
+  bool older(Taint left, Taint right) const { return hops_[left].source < hops_[right].source; }
+
+  void reach(const Call& call, Taint taint, bool survives);
+  void harm(const Call& call, Taint taint, HarmKind kind, uint32_t tensor);
+  void send(const Call& call, uint64_t collective, Taint taint);
+
+  // A GradScaler has found `taint` in the gradients, and will skip the step.
+  void skip_step(const Call& call, Taint taint);
+  void end_scaled_step(const Call& call);
+
+  void conclude(NanAnswer& answer);
+
+ private:
+  struct Hop {
+    CallKey call;
+    Taint from = 0;
+    uint32_t source = 0;
+    uint8_t flags = 0;
+  };
+  struct Source {
+    Seen origin;
+    CallKey end;
+    Taint mask = 0;
+    NanCause cause{};
+    bool deliberate = false;
+    bool discarded = false;
+    bool skipped = false;           // By a GradScaler, with all that came of it but updates.
+    bool gradient_skipped = false;  // Only its gradients were.
+    uint8_t harms = 0;              // A bit for each kind.
+  };
+  struct Damage {
+    Harm harm;
+    Taint taint;
+  };
+  struct Sent {
+    uint64_t process;
+    uint64_t collective;
+    uint64_t time_ns;
+    Taint taint;
+  };
+
+  Source& source_of(Taint taint) { return sources_[hops_[taint].source]; }
+  const Source& source_of(Taint taint) const { return sources_[hops_[taint].source]; }
+  Taint add_hop(const Hop& hop);
+  Taint blame_for_mask(Taint taint, HarmKind kind);
+  bool counts(const Damage& damage) const;
+  Taint sender_of(uint32_t source) const;
+  uint32_t first_source(Taint taint) const;
+  void judge(NanAnswer& answer) const;
+
+  std::deque<Hop> hops_;
+  std::deque<Source> sources_;
+  std::vector<Damage> damages_;  // The first of each kind for each source, in order.
+  std::vector<Sent> sent_;
+  std::unordered_map<uint32_t, uint64_t> receivers_;  // The process of each collective source.
+  std::unordered_map<uint64_t, std::vector<uint32_t>> made_in_backward_;  // By process.
+  std::unordered_map<Taint, Taint> blamed_masks_;
+};
+
+}  // namespace torchtap

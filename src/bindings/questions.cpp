@@ -1,0 +1,56 @@
+// why, nan and diff. Each answers in JSON.
+#include <nanobind/stl/optional.h>
+
+#include "bindings/bindings.h"
+#include "render/reports.h"
+
+namespace nb = nanobind;
+using nb::literals::operator""_a;
+
+namespace torchtap {
+
+Progress progress_to(const nb::object& callback) {
+  return Progress([callback](double share) {
+    {
+      const nb::gil_scoped_release other_threads;
+    }
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (!callback.is_none()) callback(share);
+  });
+}
+
+void bind_questions(nb::module_& module) {
+  module.def(
+      "why",
+      [](const nb::bytes& path, uint64_t tensor, uint64_t before, size_t depth,
+         const nb::object& callback) {
+        Progress progress = progress_to(callback);
+        return to_str(why_report(explain_tensor(to_string(path), tensor, before, depth, progress)));
+      },
+      "path"_a, "tensor"_a, "before"_a, "depth"_a, "progress"_a.none());
+
+  module.def(
+      "nan",
+      [](const nb::bytes& path, bool all, const nb::object& callback) {
+        Progress progress = progress_to(callback);
+        return to_str(nan_report(to_string(path), all, progress));
+      },
+      "path"_a, "all"_a, "progress"_a.none());
+
+  module.def(
+      "diff",
+      [](const nb::bytes& a, const nb::bytes& b, std::optional<int64_t> rank_a,
+         std::optional<int64_t> rank_b, std::optional<double> rtol, std::optional<double> atol,
+         const nb::object& callback) {
+        Progress progress = progress_to(callback);
+        std::optional<Tolerance> tolerance;
+        if (rtol || atol) tolerance = {rtol.value_or(0), atol.value_or(0)};
+        return to_str(
+            diff_report({RunChoice{to_string(a), rank_a}, RunChoice{to_string(b), rank_b}},
+                        tolerance, progress));
+      },
+      "a"_a, "b"_a, "rank_a"_a.none(), "rank_b"_a.none(), "rtol"_a.none(), "atol"_a.none(),
+      "progress"_a.none());
+}
+
+}  // namespace torchtap

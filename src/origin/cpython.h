@@ -1,0 +1,128 @@
+// Everything that origins take from CPython beyond its stable API, and the place for differences
+// between its versions.
+#pragma once
+
+#include <Python.h>
+#include <frameobject.h>
+
+#if PY_VERSION_HEX < 0x030A0000 || PY_VERSION_HEX >= 0x030E0000 || defined(Py_GIL_DISABLED)
+#error "torchtap supports CPython 3.10 to 3.13, with the GIL"
+#endif
+#if PY_VERSION_HEX >= 0x030B0000
+#define Py_BUILD_CORE  // NOLINT(readability-identifier-naming)
+#include <internal/pycore_frame.h>
+#undef Py_BUILD_CORE
+#endif
+
+#include <cstdint>
+#include <utility>
+
+namespace torchtap {
+
+#if PY_VERSION_HEX < 0x030B0000
+
+using RawFrame = PyFrameObject;
+inline RawFrame* top_of(PyThreadState* thread) { return thread->frame; }
+inline RawFrame* caller_of(const RawFrame* frame) { return frame->f_back; }
+inline PyCodeObject* code_of(const RawFrame* frame) { return frame->f_code; }
+inline uint64_t position_of(const RawFrame* frame) {
+  return reinterpret_cast<uintptr_t>(frame->f_code) + (static_cast<uint64_t>(frame->f_lasti) << 47);
+}
+inline bool is_running(RawFrame* frame) { return frame->f_lasti >= 0; }
+inline int offset_of(RawFrame* frame) { return 2 * frame->f_lasti; }
+inline PyObject* local_names(PyCodeObject* code) { return code->co_varnames; }
+inline PyObject* first_slot(const RawFrame* frame) { return frame->f_localsplus[0]; }
+
+#else
+
+using RawFrame = _PyInterpreterFrame;
+#if PY_VERSION_HEX < 0x030D0000
+inline RawFrame* top_of(PyThreadState* thread) { return thread->cframe->current_frame; }
+inline PyCodeObject* code_of(const RawFrame* frame) { return frame->f_code; }
+inline uint64_t position_of(const RawFrame* frame) {
+  return reinterpret_cast<uintptr_t>(frame->prev_instr);
+}
+#else
+inline RawFrame* top_of(PyThreadState* thread) { return thread->current_frame; }
+// None for the frames that mark an entry from C.
+inline PyCodeObject* code_of(const RawFrame* frame) {
+  return reinterpret_cast<PyCodeObject*>(frame->f_executable);
+}
+inline uint64_t position_of(const RawFrame* frame) {
+  return reinterpret_cast<uintptr_t>(frame->instr_ptr);
+}
+#endif
+inline RawFrame* caller_of(const RawFrame* frame) { return frame->previous; }
+inline bool is_running(RawFrame* frame) { return !_PyFrame_IsIncomplete(frame); }
+inline int offset_of(RawFrame* frame) { return 2 * _PyInterpreterFrame_LASTI(frame); }
+inline PyObject* local_names(PyCodeObject* code) { return code->co_localsplusnames; }
+inline PyObject* first_slot(const RawFrame* frame) { return frame->localsplus[0]; }
+
+#endif
+
+inline bool is_finalizing() {
+#if PY_VERSION_HEX < 0x030D0000
+  return _Py_IsFinalizing() != 0;
+#else
+  return Py_IsFinalizing() != 0;
+#endif
+}
+
+// For a frame whose code has a parameter. May be null.
+inline PyObject* first_argument(const RawFrame* frame) {
+  PyObject* value = first_slot(frame);
+  return value != nullptr && PyCell_Check(value) ? PyCell_GET(value) : value;
+}
+
+// Only reading needs no GIL.
+class WeakRef {
+ public:
+  WeakRef() = default;
+  // It is never alive if `object` takes no weak references.
+  explicit WeakRef(PyObject* object) : ref_(PyWeakref_NewRef(object, nullptr)) {
+    if (ref_ == nullptr) PyErr_Clear();
+  }
+  WeakRef(const WeakRef& other) : ref_(Py_XNewRef(other.ref_)) {}
+  WeakRef(WeakRef&& other) noexcept : ref_(std::exchange(other.ref_, nullptr)) {}
+  WeakRef& operator=(WeakRef other) noexcept {
+    std::swap(ref_, other.ref_);
+    return *this;
+  }
+  ~WeakRef() { Py_XDECREF(ref_); }
+
+  bool alive() const { return ref_ != nullptr && target() != Py_None; }
+  // Borrowed, or null.
+  PyObject* get() const { return alive() && Py_REFCNT(target()) > 0 ? target() : nullptr; }
+
+ private:
+  PyObject* target() const {
+    return __atomic_load_n(&reinterpret_cast<PyWeakReference*>(ref_)->wr_object, __ATOMIC_RELAXED);
+  }
+
+  PyObject* ref_ = nullptr;
+};
+
+// Holds the GIL, keeps the collector from running the program's finalizers, and leaves the error
+// indicator as it was.
+class QuietGil {
+ public:
+  QuietGil() : state_(PyGILState_Ensure()), collecting_(PyGC_Disable() != 0) {
+    PyErr_Fetch(&type_, &value_, &traceback_);
+  }
+  QuietGil(const QuietGil&) = delete;
+  QuietGil& operator=(const QuietGil&) = delete;
+  ~QuietGil() {
+    PyErr_Restore(type_, value_, traceback_);
+    if (collecting_) PyGC_Enable();
+    PyGILState_Release(state_);
+  }
+
+ private:
+  PyGILState_STATE state_;
+  bool collecting_;
+  PyObject* type_ = nullptr;
+  PyObject* value_ = nullptr;
+  PyObject* traceback_ = nullptr;
+};
+
+}  // namespace torchtap

@@ -1,0 +1,112 @@
+#include "origin/cpython.h"
+
+#include <algorithm>
+#include <bit>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "origin/describe.h"
+#include "origin/locator.h"
+#include "origin/module_index.h"
+#include "origin/process.h"
+#include "origin/torch_names.h"
+#include "trace/words.h"
+
+namespace torchtap {
+
+// An open table of stacks. It starts afresh when full, as recursion can make stacks without end.
+struct Locator::Cache {
+  static constexpr size_t kMostSlots = size_t{1} << 17;
+
+  struct Slot {
+    uint64_t key = 0;
+    const Place* place = nullptr;
+    uint64_t epoch = 0;
+    std::vector<WeakRef> witnesses;
+  };
+
+  Slot& slot_of(uint64_t key) {
+    for (size_t index = key >> 32;; ++index) {
+      Slot& slot = slots[index & (slots.size() - 1)];
+      if (slot.key == key || slot.place == nullptr) return slot;
+    }
+  }
+
+  [[gnu::noinline]] const Place* add(uint64_t key, RawFrame* top, const Question& question) {
+    if (is_finalizing()) return without_python(question);
+    const QuietGil gil;
+    if (question.op.view.find("c10d") != std::string_view::npos) learn_rank();
+    Slot added{key, nullptr, 0, {}};
+    added.place = describe(top, question, added.witnesses);
+    added.epoch = ModuleIndex::epoch();
+
+    if (2 * ++used > slots.size()) {
+      const bool grows = slots.size() < kMostSlots;
+      used = 1;
+      for (Slot& old : std::exchange(slots, std::vector<Slot>(slots.size() * (grows ? 2 : 1)))) {
+        if (!grows || old.place == nullptr) continue;
+        slot_of(old.key) = std::move(old);
+        ++used;
+      }
+    }
+    Slot& slot = slot_of(key);
+    if (slot.place != nullptr) --used;
+    slot = std::move(added);
+    return slot.place;
+  }
+
+  const Place* without_python(const Question& question) {
+    if (question.base != nullptr) return question.base;
+    const auto [found, added] = frameless.try_emplace(question.op.key);
+    Place& place = found->second;
+    if (added) {
+      place.site.api = TorchNames::get().api_of(question.op);
+      place.site.seal();
+      place.without_stack = &place.site;
+    }
+    return &place;
+  }
+
+  std::vector<Slot> slots = std::vector<Slot>(256);
+  size_t used = 0;
+  std::unordered_map<uint64_t, Place> frameless;
+  const PyCodeObject* module_call = TorchNames::get().module_call;
+};
+
+Locator::Locator() : cache_(std::make_unique<Cache>()) {}
+
+Locator::~Locator() = default;
+
+const void* Locator::top_frame() {
+  PyThreadState* thread = PyGILState_GetThisThreadState();
+  // Finalization frees the states of the other threads.
+  return thread != nullptr && !is_finalizing() ? top_of(thread) : nullptr;
+}
+
+// See Note [Frames without the GIL].
+const Place* Locator::locate(const void* top, const Question& question) {
+  if (top == nullptr) return cache_->without_python(question);
+
+  uint64_t key = mix(question.op.key + static_cast<uint64_t>(question.within),
+                     reinterpret_cast<uintptr_t>(question.base) + (question.stacks ? 1 : 0));
+  const auto add = [&key](uint64_t word) {
+    key = (std::rotl(key, 29) ^ word) * 0x9e3779b97f4a7c15;
+  };
+  auto* const innermost = static_cast<RawFrame*>(const_cast<void*>(top));
+  const PyCodeObject* const module_call = cache_->module_call;
+  for (const RawFrame* frame = innermost; frame != nullptr && frame != question.since;
+       frame = caller_of(frame)) {
+    add(position_of(frame));
+    if (code_of(frame) == module_call) add(reinterpret_cast<uintptr_t>(first_argument(frame)));
+  }
+
+  const Cache::Slot& slot = cache_->slot_of(key);
+  if (slot.place != nullptr && slot.epoch == ModuleIndex::epoch() &&
+      std::ranges::all_of(slot.witnesses, &WeakRef::alive)) [[likely]] {
+    return slot.place;
+  }
+  return cache_->add(key, innermost, question);
+}
+
+}  // namespace torchtap

@@ -1,0 +1,70 @@
+// What concerns the Python process as a whole, and the entry points that are called with the GIL.
+#include "origin/cpython.h"
+
+#include <atomic>
+
+#include "origin/locator.h"
+#include "origin/module_index.h"
+#include "origin/process.h"
+#include "origin/torch_names.h"
+
+namespace torchtap {
+namespace {
+
+constinit std::atomic<int64_t> learned_rank = -1;
+PyObject* alarm_handler = nullptr;
+
+// Takes over the reference to `object`. Null passes through.
+PyObject* attribute(PyObject* object, const char* name) {
+  if (object == nullptr) return nullptr;
+  PyObject* value = PyObject_GetAttrString(object, name);
+  Py_DECREF(object);
+  return value;
+}
+
+}  // namespace
+
+void learn_rank() {
+  if (learned_rank >= 0) return;
+  PyObject* module =
+      PyDict_GetItemString(PyImport_GetModuleDict(), "torch.distributed.distributed_c10d");
+  PyObject* method =
+      attribute(attribute(attribute(Py_XNewRef(module), "_world"), "_default_pg"), "rank");
+  PyObject* rank = method != nullptr ? PyObject_CallNoArgs(method) : nullptr;
+  if (rank != nullptr) learned_rank = PyLong_AsLongLong(rank);
+  PyErr_Clear();
+  Py_XDECREF(rank);
+  Py_XDECREF(method);
+}
+
+int64_t distributed_rank() { return learned_rank.load(std::memory_order_relaxed); }
+
+bool sound_alarm() {
+  if (Locator::top_frame() == nullptr) return false;
+  const QuietGil gil;
+  if (alarm_handler == nullptr) return true;
+  PyObject* exception = PyObject_CallNoArgs(alarm_handler);
+  if (exception == nullptr) {
+    PyErr_WriteUnraisable(alarm_handler);
+  } else if (exception != Py_None) {
+    PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), exception);
+  }
+  Py_XDECREF(exception);
+  return true;
+}
+
+}  // namespace torchtap
+
+extern "C" [[gnu::visibility("default")]] void torchtap_configure(PyObject* settings) {
+  torchtap::TorchNames::get().configure(settings);
+}
+
+extern "C" [[gnu::visibility("default")]] void torchtap_refresh_modules() {
+  const torchtap::QuietGil gil;
+  torchtap::ModuleIndex::get().refresh();
+}
+
+// `handler()` returns the class of the exception that is to stop the program, or None.
+extern "C" [[gnu::visibility("default")]] void torchtap_on_alarm(PyObject* handler) {
+  Py_XSETREF(torchtap::alarm_handler, Py_NewRef(handler));
+}

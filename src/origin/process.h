@@ -1,0 +1,8 @@
+#pragma once
+
+namespace torchtap {
+
+// Sets what distributed_rank() gives, if there is a default group. Needs the GIL.
+void learn_rank();
+
+}  // namespace torchtap

@@ -1,0 +1,37 @@
+// What Python tells the adapter, once, about the torch that is loaded.
+#pragma once
+
+#include "origin/cpython.h"
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "trace/context.h"
+
+namespace torchtap {
+
+// It does not change after configure(), so reading needs no GIL.
+struct TorchNames {
+  static TorchNames& get();
+
+  // Takes the tuple that python/torchtap/_adapter/names.py makes. False with an exception set.
+  bool configure(PyObject* settings);
+
+  // "torch.nn.functional.conv2d" for "aten::conv2d".
+  Text api_of(const Text& op) const;
+
+  std::string torch_folder;  // Both end with a slash.
+  std::string torchtap_folder;
+  PyTypeObject* module_type = nullptr;
+  PyTypeObject* sequential_type = nullptr;
+  const PyCodeObject* module_call = nullptr;
+  std::unordered_map<const void*, Text> functions;  // The public ones, by their code.
+  std::unordered_map<uint64_t, Text> operators;     // By the key of their name.
+};
+
+// The bytes of a str, valid while it lives. Needs the GIL.
+std::string_view bytes_of(PyObject* text);
+
+}  // namespace torchtap

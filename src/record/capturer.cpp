@@ -1,0 +1,160 @@
+#include "record/capturer.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdio>
+
+#include "record/generators.h"
+#include "trace/file_descriptor.h"
+#include "trace/format.h"
+#include "trace/op_match.h"
+
+namespace torchtap {
+namespace {
+
+// A call is counted at its end, after the calls of autograd or other threads that end within it.
+constexpr uint64_t kIndexSlack = 64;
+// A line that makes a harmless NaN at every step would use up the room: it keeps its first capture
+// and its latest ones.
+constexpr size_t kCapturesPerSite = 4;
+// What even a tiny file takes on disk.
+constexpr uint64_t kSmallestFileBytes = 4096;
+
+std::vector<uint8_t> bytes_of_tensor(const at::Tensor& bytes) {
+  const auto* data = static_cast<const uint8_t*>(bytes.const_data_ptr());
+  return {data, data + bytes.nbytes()};
+}
+
+std::vector<uint8_t> copy_of(const TensorMemory& memory) {
+  if (memory.device().is_cpu()) return {memory.data(), memory.data() + memory.extent_bytes()};
+  const QuietOperators quiet;
+  return bytes_of_tensor(memory.alias_of_bytes().cpu());
+}
+
+}  // namespace
+
+CaptureOptions CaptureOptions::parse(std::string_view lines, uint64_t max_bytes) {
+  CaptureOptions options;
+  options.max_bytes = max_bytes;
+  while (!lines.empty()) {
+    const std::string_view line = lines.substr(0, lines.find('\n'));
+    lines.remove_prefix(std::min(lines.size(), line.size() + 1));
+    uint64_t index = 0;
+    if (line == "nan") {
+      options.non_finite = true;
+    } else if (std::from_chars(line.begin(), line.end(), index).ptr == line.end()) {
+      options.indices.push_back(index);
+    } else {
+      options.patterns.emplace_back(line);
+    }
+  }
+  return options;
+}
+
+std::optional<CaptureDraft> Capturer::begin(const c10::FunctionSchema& schema,
+                                            const OperatorTraits& op,
+                                            std::span<const c10::IValue> arguments,
+                                            std::span<const SeenTensor> tensors,
+                                            std::span<const Use> uses) const {
+  CaptureDraft draft;
+  draft.matches = std::ranges::any_of(options_.patterns, [&](const std::string& pattern) {
+    return op_matches(pattern, schema.name(), schema.overload_name());
+  });
+  const uint64_t ended = calls_.load(std::memory_order_relaxed);
+  draft.first_index = ended;
+  if (!draft.matches && !(options_.non_finite && !op.has(kOperatorKeepsValues)) &&
+      std::ranges::none_of(options_.indices,
+                           [ended](uint64_t index) { return index - ended < kIndexSlack; })) {
+    return std::nullopt;
+  }
+
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    auto& [memory, copy] = draft.inputs.emplace_back();
+    memory = TensorMemory::of(*tensors[index].impl());
+    if (memory && !memory->plain()) memory.reset();
+    if (!memory) continue;
+    if (uses[index] == Use::kOverwritten || op.allocates) {
+      copy.emplace();
+    } else if (uses[index] == Use::kMutated && memory->extent_bytes() <= options_.max_bytes) {
+      copy = copy_of(*memory);
+    }
+  }
+  if (const auto generator = op.draws ? generator_of(arguments) : std::nullopt) {
+    const QuietOperators quiet;
+    draft.random_state = bytes_of_tensor(generator->get_state());
+  }
+  return draft;
+}
+
+std::vector<Word> Capturer::end(const std::optional<CaptureDraft>& draft, uint64_t site,
+                                bool nested, bool made_non_finite) {
+  const uint64_t index = calls_.fetch_add(1, std::memory_order_relaxed);
+  if (!draft) return {};
+  // A listing can put it anywhere among the calls that it nests, or after the one around it.
+  const bool chosen = draft->matches || std::ranges::any_of(options_.indices, [&](uint64_t wanted) {
+                        return wanted >= draft->first_index && wanted <= index + (nested ? 1 : 0);
+                      });
+  if (!chosen && !(options_.non_finite && made_non_finite)) return {};
+
+  // Copying from a device can wait for the GIL, so it comes before the lock.
+  CaptureDraft on_host = *draft;
+  uint64_t bytes = 0;
+  for (auto& [memory, copy] : on_host.inputs) {
+    if (!copy && memory && !memory->readable()) memory.reset();
+    if (!memory) continue;
+    bytes += copy ? copy->size() : memory->extent_bytes();
+    if (!copy && !memory->device().is_cpu() && bytes <= options_.max_bytes) copy = copy_of(*memory);
+  }
+  try {
+    const std::scoped_lock lock(mutex_);
+    return save(on_host, chosen ? nullptr : &non_finite_[site]);
+  } catch (const std::system_error& error) {
+    give_up(error.what());
+    return {};
+  }
+}
+
+std::vector<Word> Capturer::save(const CaptureDraft& draft, std::deque<Saved>* series) {
+  std::vector<std::span<const uint8_t>> parts{draft.random_state};
+  std::vector<Word> note{files_, 0, draft.random_state.size()};
+  uint64_t bytes = draft.random_state.size();
+  for (const auto& [memory, copy] : draft.inputs) {
+    std::span<const uint8_t> part;
+    if (memory) part = copy ? std::span(*copy) : std::span(memory->data(), memory->extent_bytes());
+    note.insert(note.end(), {memory.has_value(), bytes, part.size()});
+    parts.push_back(part);
+    bytes += part.size();
+  }
+  bytes = std::max(bytes, kSmallestFileBytes);
+
+  const auto fits = [&] { return used_bytes_ + bytes <= options_.max_bytes; };
+  while (series != nullptr && !series->empty() && (series->size() >= kCapturesPerSite || !fits())) {
+    const auto old = series->begin() + (series->size() > 1 ? 1 : 0);
+    ::unlink(old->path.c_str());
+    used_bytes_ -= old->bytes;
+    series->erase(old);
+  }
+  if (!fits()) {
+    give_up("they pass --capture-size");
+    return {};
+  }
+
+  const std::string path = path_prefix_ + "." + std::to_string(files_++) + kCaptureSuffix.data();
+  used_bytes_ += bytes;
+  if (series != nullptr) series->push_back({path, bytes});
+  const FileDescriptor file(path, O_WRONLY | O_CREAT | O_EXCL);
+  size_t offset = 0;
+  for (const auto& part : parts) {
+    file.write_at(offset, part);
+    offset += part.size();
+  }
+  return note;
+}
+
+void Capturer::give_up(const std::string& reason) {
+  if (warned_.exchange(true)) return;
+  ::dprintf(STDERR_FILENO, "torchtap: warning: the inputs of some calls are not captured: %s\n",
+            reason.c_str());
+}
+
+}  // namespace torchtap

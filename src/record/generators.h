@@ -1,0 +1,18 @@
+#pragma once
+
+#include <ATen/core/Generator.h>
+#include <ATen/core/ivalue.h>
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+namespace torchtap {
+
+// The generator that a random operator with these arguments draws from, if it has one.
+std::optional<at::Generator> generator_of(std::span<const c10::IValue> arguments);
+
+// Changes with every draw. 0 if it cannot be read.
+uint64_t hash_of_state(const at::Generator& generator);
+
+}  // namespace torchtap

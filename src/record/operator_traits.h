@@ -1,0 +1,32 @@
+// What an operator does with the values of its tensors, from its schema, tags and name.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "record/torch_internals.h"
+
+namespace torchtap {
+
+enum class Use : uint8_t {
+  kIgnored,  // Only its shape, dtype or storage matters.
+  kRead,
+  kMutated,
+  kOverwritten,
+};
+
+struct OperatorTraits {
+  OperatorTraits(const c10::OperatorHandle& handle, const c10::FunctionSchema& schema);
+
+  std::vector<Use> uses;  // By parameter.
+  uint64_t flags = 0;     // The kOperator flags.
+  bool allocates = false;
+  bool completes = false;    // It returns its argument, whose values have only now arrived.
+  bool has_scratch = false;  // Results after the first may hold uninitialised memory.
+  bool seeds_backward = false;
+  bool draws = false;
+
+  bool has(uint64_t flag) const { return (flags & flag) != 0; }
+};
+
+}  // namespace torchtap

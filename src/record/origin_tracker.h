@@ -1,0 +1,114 @@
+// Gives each call of one thread its context: place, scopes, phase and autograd node.
+//
+// Note [Autograd nodes]
+// A node takes the next sequence number of its thread when it is built. So it belongs to the
+// innermost call that is open when the counter passes it, or to the autograd.Function that
+// announces its number. A ring that all threads share keeps that call's place until backward runs
+// the node.
+#pragma once
+
+#include <ATen/record_function.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "origin/locator.h"
+#include "trace/context.h"
+
+namespace torchtap {
+
+// Where a call in progress is.
+struct Whereabouts {
+  const Place* place = nullptr;
+  const void* frame = nullptr;  // The innermost Python frame when it began.
+  const Text* op = nullptr;
+  bool in_node = false;  // `place` is that of the forward call.
+  bool recomputed = false;
+  uint64_t first_node = 0;  // The autograd nodes that it has built.
+  uint64_t nodes = 0;
+};
+
+// The record_function ranges that are open on a thread. They can end in any order.
+class ScopeStack {
+ public:
+  void push(const at::RecordFunction& event);
+  // Says whether that ended a whole step of an optimizer.
+  bool remove(const at::RecordFunction& event);
+  void clear();
+
+  bool in_optimizer() const { return in_optimizer_; }
+  std::span<const Text> names() const { return names_; }
+  uint64_t key() const { return key_; }
+
+ private:
+  struct Scope {
+    const at::RecordFunction* event;
+    std::string name;
+  };
+
+  void changed();
+
+  std::vector<Scope> scopes_;  // The first `size_` are open. The rest keep their memory.
+  size_t size_ = 0;
+  std::vector<Text> names_;
+  uint64_t key_ = 0;
+  bool in_optimizer_ = false;
+};
+
+class OriginTracker {
+ public:
+  // For a call that begins at `depth`, within `parent` unless that is null. It may wait for the
+  // GIL.
+  Whereabouts locate(const Text& op, Whereabouts* parent, size_t depth, bool stacks);
+
+  // Gives the nodes built since the last event to `call`.
+  void claim_nodes(Whereabouts& call);
+
+  void announce_function(const at::RecordFunction& event, const Whereabouts& at);
+
+  // Says whether the node is the backward of a compiled region.
+  bool begin_node(const at::RecordFunction& event, std::string_view name, size_t depth);
+  bool end_node(const at::RecordFunction& event) {
+    if (nodes_.empty() || nodes_.back().event != &event) return false;
+    nodes_.pop_back();
+    return true;
+  }
+  bool accumulates_gradient() const { return !nodes_.empty() && nodes_.back().accumulates; }
+
+  // Unlike the rest, these need the lock of the thread's recorder: a scope can end on any thread.
+  ScopeStack& scopes() { return scopes_; }
+  Context context(const Whereabouts& at) const;
+
+  void count_region(int change) { regions_ += change; }
+  bool compiled() const { return regions_ > 0 || (!nodes_.empty() && nodes_.back().compiled); }
+
+  void thread_ended();
+
+ private:
+  struct RunningNode {
+    const at::RecordFunction* event;
+    size_t depth;
+    const void* frame;
+    Text name;
+    uint64_t key = 0;
+    const Place* place = nullptr;  // These are null unless a recorded call built it.
+    const Text* op = nullptr;
+    bool compiled = false;
+    bool accumulates = false;
+  };
+
+  Whereabouts locate_in_node(const Text& op, const void* frame, bool stacks);
+  void remember_nodes(uint64_t first, uint64_t end, const Place* place, const Text* op) const;
+
+  Locator locator_;
+  ScopeStack scopes_;
+  std::vector<RunningNode> nodes_;
+  uint64_t next_sequence_ = 0;
+  int regions_ = 0;
+};
+
+}  // namespace torchtap

@@ -1,0 +1,147 @@
+#include "record/tensor_memory.h"
+
+#include <ATen/NestedTensorImpl.h>
+#include <ATen/Parallel.h>
+#include <ATen/SparseCsrTensorImpl.h>
+#include <ATen/SparseTensorImpl.h>
+
+#include <algorithm>
+
+#include "record/device_scan.h"
+#include "trace/words.h"
+
+namespace torchtap {
+namespace {
+
+// A broadcast can have more elements than could be read in a day.
+constexpr size_t kMostElementsPerStored = size_t{1} << 12;
+constexpr size_t kAlwaysReadElements = size_t{1} << 28;
+constexpr size_t kThreadedBytes = size_t{4} << 20;
+
+constexpr c10::DispatchKeySet kUnreadableKeys{
+    c10::DispatchKey::ZeroTensor,       c10::DispatchKey::Functionalize,
+    c10::DispatchKey::Batched,          c10::DispatchKey::MkldnnCPU,
+    c10::DispatchKey::FuncTorchBatched, c10::DispatchKey::FuncTorchGradWrapper};
+
+uint64_t hash_of_indices(const at::Tensor& indices) {
+  const auto memory = TensorMemory::of(*indices.unsafeGetTensorImpl());
+  return memory && memory->device().is_cpu() ? memory->scan().hash : 0;
+}
+
+}  // namespace
+
+TensorMemory::TensorMemory(c10::StorageImpl* storage)
+    : storage_(c10::weak_intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage)) {}
+
+std::optional<TensorMemory> TensorMemory::of(const c10::TensorImpl& tensor) {
+  const c10::DispatchKeySet keys = tensor.key_set();
+  const auto part = [](const at::Tensor& values, uint64_t structure) {
+    auto memory = of(*values.unsafeGetTensorImpl());
+    if (memory) {
+      memory->plain_ = false;
+      memory->structure_ = structure;
+    }
+    return memory;
+  };
+  if (keys.has(c10::DispatchKey::Sparse) || keys.has(c10::DispatchKey::SparseCsr)) [[unlikely]] {
+    if (const auto* sparse = dynamic_cast<const at::SparseTensorImpl*>(&tensor)) {
+      return part(sparse->values(), hash_of_indices(sparse->indices()));
+    }
+    if (const auto* sparse = dynamic_cast<const at::SparseCsrTensorImpl*>(&tensor)) {
+      return part(sparse->values(), mix(hash_of_indices(sparse->compressed_indices()),
+                                        hash_of_indices(sparse->plain_indices())));
+    }
+  }
+
+  c10::StorageImpl* storage = tensor.unsafe_storage().unsafeGetStorageImpl();
+  const c10::ScalarType type = tensor.dtype().toScalarType();
+  const std::optional<Element> element = element_of(type);
+  if (storage == nullptr || !element || keys.has_any(kUnreadableKeys) ||
+      tensor.has_symbolic_sizes_strides() || storage->device_type() == c10::kMeta ||
+      storage->sym_nbytes().is_heap_allocated()) {
+    return std::nullopt;
+  }
+
+  std::optional<TensorMemory> result = TensorMemory(storage);
+  TensorMemory& memory = *result;
+  memory.type_ = c10::toUnderlying(type);
+  memory.element_ = *element;
+  memory.item_bytes_ = c10::elementSize(type);
+  memory.negative_ = tensor.is_neg();
+  memory.conjugate_ = tensor.is_conj();
+  memory.plain_ = memory.type_ == type;
+  if (keys.has(c10::DispatchKey::NestedTensor)) {
+    memory.plain_ = false;
+    memory.sizes_ = {static_cast<int64_t>(storage->nbytes() / memory.item_bytes_)};
+    memory.strides_ = {1};
+  } else {
+    memory.offset_ = static_cast<size_t>(tensor.storage_offset_default());
+    memory.sizes_ = tensor.sizes_default();
+    memory.strides_ = tensor.strides_default();
+  }
+  memory.numel_ = memory.extent_ = 1;
+  for (size_t dim = 0; dim < memory.sizes_.size(); ++dim) {
+    if (memory.strides_[dim] < 0) return std::nullopt;
+    memory.numel_ *= static_cast<size_t>(memory.sizes_[dim]);
+    memory.extent_ += static_cast<size_t>((memory.sizes_[dim] - 1) * memory.strides_[dim]);
+  }
+  if (memory.numel_ == 0) memory.extent_ = 0;
+  if (!memory.readable() || (memory.numel_ > kAlwaysReadElements &&
+                             memory.numel_ / kMostElementsPerStored > memory.extent_)) {
+    return std::nullopt;
+  }
+  return result;
+}
+
+// The usual accessors throw for some storages, and copy others.
+const uint8_t* TensorMemory::data() const {
+  const auto* start = static_cast<const uint8_t*>(storage()._mutable_data_ptr_no_checks().get());
+  return start != nullptr ? start + offset_ * item_bytes_ : nullptr;
+}
+
+bool TensorMemory::readable() const {
+  if (storage_.expired()) return false;
+  return numel_ == 0 ||
+         (data() != nullptr && (offset_ + extent_) * item_bytes_ <= storage().nbytes());
+}
+
+uint64_t TensorMemory::count() const { return c10::isComplexType(type_) ? 2 * numel_ : numel_; }
+
+Summary TensorMemory::scan() const {
+  const bool threaded = numel_ * item_bytes_ >= kThreadedBytes && !at::in_parallel_region();
+  Summary summary = summarise({data(),
+                               element_,
+                               {sizes_.data(), sizes_.size()},
+                               {strides_.data(), strides_.size()},
+                               negative_,
+                               conjugate_},
+                              threaded ? static_cast<unsigned>(at::get_num_threads()) : 1);
+  if (structure_ != 0) summary.hash = mix(summary.hash, structure_);
+  return summary;
+}
+
+at::Tensor TensorMemory::make_alias(c10::ScalarType type) const {
+  return at::detail::make_tensor<c10::TensorImpl>(
+      c10::Storage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(&storage())),
+      c10::DispatchKeySet(c10::computeDispatchKey(type, c10::kStrided, device())),
+      c10::scalarTypeToTypeMeta(type));
+}
+
+at::Tensor TensorMemory::alias() const {
+  at::Tensor tensor = make_alias(type_);
+  c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  impl.set_sizes_and_strides(c10::IntArrayRef(sizes_), c10::IntArrayRef(strides_),
+                             static_cast<int64_t>(offset_));
+  impl._set_neg(negative_);
+  impl._set_conj(conjugate_);
+  return tensor;
+}
+
+at::Tensor TensorMemory::alias_of_bytes() const {
+  at::Tensor tensor = make_alias(c10::kByte);
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous({static_cast<int64_t>(extent_bytes())});
+  tensor.unsafeGetTensorImpl()->set_storage_offset(static_cast<int64_t>(offset_ * item_bytes_));
+  return tensor;
+}
+
+}  // namespace torchtap

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/record_function.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "record/tensor_facts.h"
+#include "scan/scan.h"
+
+namespace torchtap {
+
+// Where the elements of a tensor lie. It can outlive the tensor, and keeps no data alive. Destroy
+// it with no lock held: see Note [Dropping weak references].
+class TensorMemory {
+ public:
+  // For a sparse or nested tensor, that of its values. Nothing if there is no memory to read, as
+  // for a meta tensor or a wrapper, whose parts are seen by the calls that it makes.
+  static std::optional<TensorMemory> of(const c10::TensorImpl& tensor);
+
+  // Whether the storage lives and is large enough. All that reads memory requires it.
+  bool readable() const;
+
+  c10::StorageImpl& storage() const { return *storage_._unsafe_get_target(); }
+  c10::Device device() const { return storage().device(); }
+  bool plain() const { return plain_; }
+  uint64_t count() const;
+  size_t extent_bytes() const { return extent_ * item_bytes_; }
+  bool fills_storage() const { return numel_ * item_bytes_ == storage().nbytes(); }
+
+  // For host memory.
+  const uint8_t* data() const;
+  Summary scan() const;
+
+  // Plain tensors on the same storage. Use them with a QuietOperators.
+  at::Tensor alias() const;
+  at::Tensor alias_of_bytes() const;
+
+ private:
+  explicit TensorMemory(c10::StorageImpl* storage);
+  at::Tensor make_alias(c10::ScalarType type) const;
+
+  c10::weak_intrusive_ptr<c10::StorageImpl> storage_;
+  c10::ScalarType type_{};
+  Element element_{};
+  size_t item_bytes_ = 0;
+  size_t offset_ = 0;
+  size_t numel_ = 0;
+  size_t extent_ = 0;  // Elements from the first to the last.
+  at::DimVector sizes_;
+  at::DimVector strides_;
+  uint64_t structure_ = 0;  // A hash of the indices of a sparse tensor.
+  bool negative_ = false;
+  bool conjugate_ = false;
+  bool plain_ = true;
+};
+
+// While it lives, this thread's operators go straight to their kernels, unseen by observers, modes,
+// autocast and autograd.
+class QuietOperators {
+ private:
+  at::DisableRecordFunctionGuard observers_;
+  c10::impl::ForceDispatchKeyGuard keys_{
+      c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
+      c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView};
+};
+
+}  // namespace torchtap

@@ -1,0 +1,272 @@
+#include "record/value_recorder.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "trace/format.h"
+
+namespace torchtap {
+namespace {
+
+// See Note [Reading arguments again]. NumPy may share a storage that cannot be resized.
+constexpr size_t kAlwaysReadBytes = size_t{16} << 10;
+constexpr size_t kAlwaysReadSharedBytes = size_t{1} << 20;
+constexpr size_t kKeptSummaries = 8192;
+constexpr size_t kSampledWords = 16;
+
+// StorageEntry::contents holds two flags of TensorValues, and above them a count of writes.
+constexpr uint64_t kContentFlags = TensorValues::kUninitialised | TensorValues::kProduced;
+constexpr uint64_t kOneWrite = 8;
+
+constinit std::atomic<uint64_t> summaries_forgotten = 0;
+
+uint64_t change_contents(StorageEntry& entry, uint64_t set, uint64_t clear) {
+  const uint64_t contents =
+      ((entry.contents.load(std::memory_order_relaxed) & ~clear) | set) + kOneWrite;
+  entry.contents.store(contents, std::memory_order_relaxed);
+  return contents;
+}
+
+// 0 if the storage needs no watching.
+uint64_t sample_of(c10::StorageImpl& storage, uint64_t contents) {
+  const size_t bytes = storage.nbytes();
+  const auto* data = static_cast<const uint8_t*>(storage._mutable_data_ptr_no_checks().get());
+  if (storage.device_type() != c10::kCPU || data == nullptr || bytes == 0 ||
+      (bytes <= kAlwaysReadBytes && (contents & TensorValues::kUninitialised) == 0)) {
+    return 0;
+  }
+  const size_t width = std::min(bytes, sizeof(Word));
+  uint64_t hash = 0;
+  for (size_t index = 0; index < kSampledWords; ++index) {
+    Word word = 0;
+    const uint8_t* at = data + (bytes - width) * index / (kSampledWords - 1);
+    width == sizeof word ? std::memcpy(&word, at, sizeof word) : std::memcpy(&word, at, width);
+    hash = mix(hash, word);
+  }
+  return hash | 1;
+}
+
+}  // namespace
+
+void forget_summaries() { ++summaries_forgotten; }
+
+ValueRecorder::ValueRecorder()
+    : host_is_device_(std::getenv("TORCHTAP_SCAN_AS_DEVICE") != nullptr) {}
+
+ValueRecorder::Tensor ValueRecorder::look_at(const SeenTensor& seen) {
+  const c10::TensorImpl& impl = *seen.impl();
+  const c10::VariableVersion& version = impl.version_counter();
+  // Asking a view whether it is a leaf can rebuild its grad_fn.
+  const bool parameter = impl.autograd_meta() != nullptr && !seen.tensor->is_view() &&
+                         impl.requires_grad() && seen.tensor->is_leaf();
+  return {TensorMemory::of(impl), &impl, seen.geometry,
+          version.enabled() ? version.current_version() : 0, parameter};
+}
+
+bool ValueRecorder::on_host(const TensorMemory& memory) const {
+  return memory.device().is_cpu() && !host_is_device_;
+}
+
+void ValueRecorder::summarise(const TensorMemory& memory, bool guarded, TensorValues& values) {
+  values.count = memory.count();
+  if (on_host(memory) || values.count == 0) {
+    values.summary = memory.scan();
+    values.state = TensorValues::State::kChecked;
+  } else {
+    values.ticket = queue_.add(memory, guarded);
+    values.state =
+        values.ticket != 0 ? TensorValues::State::kDeferred : TensorValues::State::kUnchecked;
+  }
+}
+
+// Where the summary of `tensor` is kept, or null if it is always read anew.
+ValueRecorder::Kept* ValueRecorder::kept_for(const Tensor& tensor, const StorageEntry& entry,
+                                             uint64_t& key) {
+  if (!tensor.memory || !tensor.memory->plain()) return nullptr;
+  const TensorMemory& memory = *tensor.memory;
+  const bool shared = memory.device().is_cpu() && !memory.storage().resizable();
+  const size_t limit = shared ? kAlwaysReadSharedBytes : on_host(memory) ? kAlwaysReadBytes : 0;
+  if (memory.extent_bytes() <= limit) return nullptr;
+  if (kept_.empty()) kept_.resize(kKeptSummaries);
+  const uint64_t place = mix(entry.id.load(std::memory_order_relaxed), tensor.geometry);
+  key = mix(place + summaries_forgotten.load(std::memory_order_relaxed),
+            entry.contents.load(std::memory_order_relaxed) << 24 ^ tensor.version);
+  return &kept_[place % kKeptSummaries];
+}
+
+void ValueRecorder::read(Argument& argument, const Circumstances& circumstances) {
+  const Tensor& tensor = argument.tensor;
+  TensorValues& values = argument.before;
+  values.tensor = argument.index;
+  if (!tensor.memory) return;
+  c10::StorageImpl& storage = tensor.memory->storage();
+  StorageEntry* entry = find_storage(&storage);
+  uint64_t contents = 0;
+  Kept* kept = nullptr;
+  uint64_t key = 0;
+  if (entry != nullptr) {
+    contents = entry->contents.load(std::memory_order_relaxed);
+    const uint64_t sample = sample_of(storage, contents);
+    // Compiled kernels write to the buffers around them at any time.
+    if (sample != entry->sample.load(std::memory_order_relaxed) || circumstances.compiled) {
+      contents = change_contents(*entry, 0, TensorValues::kUninitialised);
+      entry->sample.store(sample_of(storage, contents), std::memory_order_relaxed);
+    }
+    if (!circumstances.compiled && !circumstances.backward_root)
+      kept = kept_for(tensor, *entry, key);
+  }
+
+  argument.recalled =
+      kept != nullptr && kept->key == key &&
+      (kept->values.checked() || queue_.last_ticket() - kept->values.ticket < kLiveTickets / 4);
+  if (argument.recalled) {
+    values = kept->values;
+  } else {
+    summarise(*tensor.memory, circumstances.backward_root, values);
+    if (kept != nullptr && values.state != TensorValues::State::kUnchecked) *kept = {key, values};
+  }
+  values.tensor = argument.index;
+  values.access = Access::kRead;
+  values.flags = (contents & kContentFlags) | (tensor.parameter ? TensorValues::kParameter : 0);
+}
+
+// Notes a write that sets and clears flags of the storage, and gives what the tensor now holds.
+TensorValues ValueRecorder::written(const Tensor& tensor, uint64_t set, uint64_t clear, bool scans,
+                                    bool keeps) {
+  TensorValues values;
+  if (!tensor.memory || !tensor.memory->readable()) return values;
+  c10::StorageImpl& storage = tensor.memory->storage();
+  StorageEntry* entry = find_storage(&storage);
+  uint64_t contents = set;
+  if (entry != nullptr) {
+    contents = change_contents(*entry, set, clear);
+    entry->sample.store(sample_of(storage, contents), std::memory_order_relaxed);
+  }
+  if (scans) summarise(*tensor.memory, tensor.parameter, values);
+  uint64_t key = 0;
+  if (entry != nullptr && keeps && values.state != TensorValues::State::kUnchecked) {
+    if (Kept* kept = kept_for(tensor, *entry, key)) *kept = {key, values};
+  }
+  values.flags = (contents & kContentFlags) | (tensor.parameter ? TensorValues::kParameter : 0);
+  return values;
+}
+
+void ValueRecorder::begin(const OperatorTraits& op, std::span<const c10::IValue> arguments,
+                          std::span<const SeenTensor> tensors, std::span<const Use> uses,
+                          Circumstances circumstances) {
+  OpenCall& call = calls_.emplace_back(OpenCall{arguments_.size(), circumstances, {}, 0});
+  if (op.draws) call.generator = generator_of(arguments);
+  if (call.generator) call.random_state = hash_of_state(*call.generator);
+
+  // Each argument and result has at most two summaries.
+  for (size_t index = 0; index < std::min(tensors.size(), kMaxCallValues / 4); ++index) {
+    Use use = uses[index];
+    if (use == Use::kIgnored) {
+      if (!circumstances.backward_root && (!circumstances.gradient || op.allocates)) continue;
+      use = Use::kRead;
+    }
+    Argument& argument = arguments_.emplace_back();
+    argument.tensor = look_at(tensors[index]);
+    argument.index = static_cast<uint32_t>(index);
+    argument.use = use;
+    if (use != Use::kOverwritten) read(argument, circumstances);
+  }
+}
+
+void ValueRecorder::end(const OperatorTraits& op, std::span<const SeenTensor> results) {
+  const OpenCall& call = calls_.back();
+  const auto arguments = std::span(arguments_).subspan(call.first_argument);
+  const bool drew = call.generator && hash_of_state(*call.generator) != call.random_state;
+  random_state_ = drew ? call.random_state : 0;
+  alarming_ = false;
+  ended_.clear();
+
+  const bool in_flight = op.has(kOperatorCollective);
+  for (Argument& argument : arguments) {
+    if (argument.use == Use::kRead) continue;
+    // `out=` may have resized it.
+    const auto returned = std::ranges::find(results, argument.tensor.impl, &SeenTensor::impl);
+    if (returned != results.end()) {
+      argument.tensor = look_at(*returned);
+    } else {
+      ++argument.tensor.version;
+    }
+    const std::optional<TensorMemory>& memory = argument.tensor.memory;
+    const bool overwritten = argument.use == Use::kOverwritten;
+    const bool whole = memory && memory->readable() && memory->fills_storage();
+    TensorValues& values = ended_.emplace_back(
+        written(argument.tensor, TensorValues::kProduced,
+                in_flight || (overwritten && whole) ? TensorValues::kUninitialised : 0, !in_flight,
+                !call.circumstances.compiled));
+    values.tensor = argument.index;
+    values.access = Access::kWritten;
+    if (overwritten) values.flags &= ~TensorValues::kUninitialised;
+    alarming_ |= argument.tensor.parameter && !values.has(TensorValues::kUninitialised) &&
+                 values.non_finite() > argument.before.non_finite();
+  }
+  end_results(op, results.first(std::min(results.size(), kMaxCallValues / 4)), call);
+
+  const bool suspect = std::ranges::any_of(ended_, &TensorValues::non_finite);
+  const size_t outputs = ended_.size();
+  for (Argument& argument : arguments) {
+    if (argument.use == Use::kOverwritten) continue;
+    const std::optional<TensorMemory>& memory = argument.tensor.memory;
+    if (suspect && argument.recalled && argument.use == Use::kRead &&
+        argument.before.non_finite() == 0 && memory && memory->readable()) {
+      summarise(*memory, false, argument.before);
+    }
+    ended_.push_back(argument.before);
+    alarming_ |= call.circumstances.backward_root && argument.before.non_finite() != 0;
+  }
+  std::rotate(ended_.begin(), ended_.begin() + static_cast<ptrdiff_t>(outputs), ended_.end());
+  unwind(calls_.size() - 1);
+}
+
+void ValueRecorder::end_results(const OperatorTraits& op, std::span<const SeenTensor> results,
+                                const OpenCall& call) {
+  if ((op.has(kOperatorKeepsValues) && !op.allocates) || op.has(kOperatorReadsOut)) return;
+  const auto arguments = std::span(arguments_).subspan(call.first_argument);
+  for (size_t index = 0; index < results.size(); ++index) {
+    const SeenTensor& result = results[index];
+    if (op.allocates) {
+      written(look_at(result), TensorValues::kUninitialised, 0, false, false);
+      continue;
+    }
+    const bool is_argument = std::ranges::any_of(arguments, [&](const Argument& argument) {
+      return argument.use != Use::kRead && argument.tensor.impl == result.impl();
+    });
+    if (is_argument) continue;
+    const uint64_t scratch = op.has_scratch && index > 0 ? TensorValues::kUninitialised : 0;
+    Tensor tensor = look_at(result);
+    tensor.parameter = false;
+    TensorValues& values = ended_.emplace_back(
+        written(tensor, TensorValues::kProduced | scratch, TensorValues::kUninitialised,
+                !op.has(kOperatorCollective), !call.circumstances.compiled));
+    values.tensor = static_cast<uint32_t>(index);
+    values.access = Access::kResult;
+  }
+}
+
+void ValueRecorder::unwind(size_t depth) {
+  if (depth >= calls_.size()) return;
+  arguments_.resize(calls_[depth].first_argument);
+  calls_.resize(depth);
+}
+
+bool ValueRecorder::made_non_finite() const {
+  bool read_nan = false;
+  bool read_inf = false;
+  for (const TensorValues& values : ended_) {
+    if (values.access == Access::kRead) {
+      read_nan |= values.summary.nans != 0;
+      read_inf |= values.infs() != 0;
+    } else if (!read_nan && !values.has(TensorValues::kUninitialised) &&
+               (values.summary.nans != 0 || (!read_inf && values.infs() != 0))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace torchtap

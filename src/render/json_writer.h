@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "analysis/tensor_text.h"
+#include "render/numbers.h"
+#include "trace/escape.h"
+
+namespace torchtap {
+
+// Places the commas and colons.
+class JsonWriter {
+ public:
+  explicit JsonWriter(std::string& out) : out_(out) {}
+
+  void open(char bracket) {
+    next() += bracket;
+    needs_comma_ = false;
+  }
+  void close(char bracket) {
+    out_ += bracket;
+    needs_comma_ = true;
+  }
+  JsonWriter& key(std::string_view name) {
+    string(name);
+    out_ += ": ";
+    needs_comma_ = false;
+    return *this;
+  }
+
+  void null() { next() += "null"; }
+  void boolean(bool value) { next() += value ? "true" : "false"; }
+  void string(std::string_view text) { append_json_string(next(), text); }
+  void string_if(const std::optional<std::string_view>& text) { text ? string(*text) : null(); }
+  void integer(std::integral auto value) { append_integer(next(), value); }
+  void integer_if(bool present, std::integral auto value) { present ? integer(value) : null(); }
+
+  // {"kind": "text"}, for what JSON has no word for.
+  void tagged(std::string_view kind, std::string_view text) {
+    open('{');
+    key(kind).string(text);
+    close('}');
+  }
+
+  void real(double value) {
+    if (std::isfinite(value)) return append_float(next(), value);
+    tagged("float", std::isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
+  }
+
+ private:
+  std::string& next() {
+    if (std::exchange(needs_comma_, true)) out_ += ", ";
+    return out_;
+  }
+
+  std::string& out_;
+  bool needs_comma_ = false;
+};
+
+}  // namespace torchtap

@@ -1,0 +1,22 @@
+// The answers of `why`, `nan` and `diff` as JSON. docs/json.md lists their fields.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+
+#include "analysis/diff.h"
+#include "analysis/progress.h"
+#include "analysis/why.h"
+
+namespace torchtap {
+
+std::string why_report(const WhyTree& tree);
+
+// With `all` it lists every source.
+std::string nan_report(const std::string& path, bool all, Progress& progress);
+
+std::string diff_report(const std::array<RunChoice, 2>& runs, std::optional<Tolerance> tolerance,
+                        Progress& progress);
+
+}  // namespace torchtap

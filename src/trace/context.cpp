@@ -1,0 +1,50 @@
+#include "trace/context.h"
+
+#include <array>
+#include <atomic>
+#include <functional>
+#include <string>
+
+#include "trace/format.h"
+#include "trace/words.h"
+
+namespace torchtap {
+
+Text Text::of(std::string_view text) {
+  text = text.substr(0, kMaxTextBytes);
+  return {std::hash<std::string_view>()(text) | 1, text};
+}
+
+const Text& Text::intern(std::string_view text) {
+  struct Link {
+    std::string bytes;
+    Text text;
+    const Link* next;
+  };
+  static constinit std::array<std::atomic<const Link*>, 4096> buckets{};
+
+  const Text wanted = of(text);
+  std::atomic<const Link*>& bucket = buckets[wanted.key / 2 % buckets.size()];
+  const Link* first = bucket.load(std::memory_order_acquire);
+  for (const Link* link = first; link != nullptr; link = link->next) {
+    if (link->text.key == wanted.key) return link->text;
+  }
+  // Two threads may both add the same text, which does no harm.
+  auto* added = new Link{std::string(wanted.view), {}, first};
+  added->text = {wanted.key, added->bytes};
+  while (!bucket.compare_exchange_weak(added->next, added)) {
+  }
+  return added->text;
+}
+
+void Site::seal() {
+  key = hash_words(std::array{api.key, module.key, module_class.key, root_class.key});
+  const auto add = [this](const SourceLine& at) {
+    key = hash_words(std::array<Word, 3>{at.file.key, at.line, at.function.key}, key);
+  };
+  add(source);
+  for (const SourceLine& frame : stack) add(frame);
+  key |= 1;
+}
+
+}  // namespace torchtap

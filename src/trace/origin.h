@@ -1,0 +1,42 @@
+// Where a call comes from, as read back. The texts belong to the call's segment.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+namespace torchtap {
+
+using OptionalText = std::optional<std::string_view>;
+
+struct StackFrame {
+  OptionalText file;
+  uint32_t line = 0;
+  OptionalText function;
+};
+
+struct Origin : StackFrame {
+  OptionalText api;
+  OptionalText module;  // Empty for a root model.
+  OptionalText module_class;
+  OptionalText root_class;
+  std::vector<StackFrame> stack;  // The outermost frame first.
+  uint64_t serial = 0;            // As that of a Signature, but 0 for the unknown origin.
+};
+
+// The record_function ranges around a call, the outermost first.
+using Scopes = std::vector<std::string_view>;
+
+// What the context records of a stream have said so far.
+struct CallContext {
+  const Origin* origin = nullptr;
+  const Scopes* scopes = nullptr;
+  uint64_t flags = 0;
+  uint64_t step = 0;
+  OptionalText node_name;
+  OptionalText forward_op;
+  uint64_t node = 0;
+};
+
+}  // namespace torchtap
