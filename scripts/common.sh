@@ -44,7 +44,9 @@ use_venv() {
   export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
 }
 
-# Modules are compiled as they are imported, and most of torch's and transformers' never are.
+# Most modules of torch and transformers are never imported, so pip compiles none. Python must then
+# keep the bytecode of the others, or every process that imports torch compiles it anew.
+unset PYTHONDONTWRITEBYTECODE
 pip_install() { locked venv python -m pip install -qq --no-compile "$@"; }
 
 install_torch() {
