@@ -14,7 +14,7 @@ def tiny_add():
     return step
 
 
-def _training_step(model, loss_of):
+def training_step(model, loss_of):
     optimizer = torch.optim.AdamW(model.parameters())
 
     def step():
@@ -30,7 +30,7 @@ def mlp_step():
     blocks = ((nn.Linear(64, 64), nn.LayerNorm(64), nn.GELU()) for _ in range(8))
     model = nn.Sequential(*(layer for block in blocks for layer in block))
     batch = torch.randn(16, 64)
-    return _training_step(model, lambda model: model(batch).square().mean())
+    return training_step(model, lambda model: model(batch).square().mean())
 
 
 def llama_generate():
@@ -59,7 +59,7 @@ def gpt2_step():
         n_layer=4, n_embd=128, n_head=4, vocab_size=1000, bos_token_id=0, eos_token_id=0
     )
     tokens = torch.randint(0, 1000, (2, 32))
-    return _training_step(GPT2LMHeadModel(config), lambda model: model(tokens, labels=tokens).loss)
+    return training_step(GPT2LMHeadModel(config), lambda model: model(tokens, labels=tokens).loss)
 
 
 WORKLOADS = {"add": tiny_add, "mlp": mlp_step, "llama": llama_generate, "gpt2": gpt2_step}

@@ -53,6 +53,16 @@ def show_json(*arguments):
     return [json.loads(line, parse_constant=refuse) for line in done.stdout.split("\n")[:-1]]
 
 
+def here():
+    """The caller's line."""
+    return sys._getframe(1).f_lineno
+
+
+def only(trace, op=None, **filters):
+    (call,) = trace.calls(op=op, **filters)
+    return call
+
+
 def assert_error(done, *phrases):
     """Exit status 2, and one line on stderr that holds each phrase."""
     assert done.returncode == 2, done.stderr

@@ -76,7 +76,7 @@ class InPlace(nn.Module):
 
     def forward(self, x):
         hidden = self.layer(x).mul_(x).add_(1)
-        hidden[:, :2].sigmoid_()
+        hidden[:, :2].neg_()
         hidden[0] = 2.5
         return hidden.t_().unsqueeze_(0).clamp(min=-1)
 

@@ -11,11 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils.checkpoint import checkpoint
 
 import torchtap
-
-
-def only(trace, pattern):
-    (call,) = trace.calls(op=pattern)
-    return call
+from commands import only
 
 
 def ids(tensors):

@@ -40,8 +40,8 @@ def test_inner_calls_are_those_the_profiler_sees_and_change_no_other_level():
         torchtap.record() as shallow,
     ):
         layer(x).relu().flatten(1).t().sum()
-    events = sorted(profile.events(), key=lambda event: event.id)
-    assert [call.op for call in deep.calls("all")] == [event.name for event in events]
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda e: e.correlation_id())
+    assert [call.op for call in deep.calls("all")] == [event.name() for event in events]
     assert [call.op for call in deep.calls("all") if not call.inner] == [
         call.op for call in shallow.calls("all")
     ]

@@ -38,7 +38,7 @@ struct RunState {
 // What the comparisons of all lanes add to.
 class Tally {
  public:
-  Tally(DiffAnswer& answer, const RunLanes& b) : answer_(answer), modules_(b.modules) {}
+  Tally(DiffAnswer& answer, RunLanes& b) : answer_(answer), modules_(b.modules) {}
 
   void extra(RunCall call, uint64_t key, uint64_t count, bool listed) {
     answer_.extra_calls[call.run] += count;
@@ -55,15 +55,18 @@ class Tally {
     ++answer_.matched;
     const auto module = modules_.find(b.module);
     if (!answer_.values || module == modules_.end()) return;
-    const auto [place, added] = rows_.try_emplace(b.module, answer_.growth.size());
-    if (added) answer_.growth.push_back(module->second);
-    ModuleGrowth& row = answer_.growth[place->second];
+    ModuleGrowth& row = module->second;
     ++row.calls;
+    const double distance =
+        a.keys[DiffStep::kExact] != b.keys[DiffStep::kExact] ? Comparer::distance(a, b) : 0;
+    if ((differs || distance > 0) && row.differing == 0 && row.largest == 0) order_.push_back(&row);
     row.differing += differs ? 1 : 0;
-    if (a.keys[DiffStep::kExact] == b.keys[DiffStep::kExact]) return;
-    const double distance = Comparer::distance(a, b);
     if (row.first == 0) row.first = distance;
     row.largest = std::max(row.largest, distance);
+  }
+
+  void finish() {
+    for (const ModuleGrowth* row : order_) answer_.growth.push_back(*row);
   }
 
   void differ(Difference difference) {
@@ -74,9 +77,9 @@ class Tally {
 
  private:
   DiffAnswer& answer_;
-  const std::map<uint64_t, ModuleGrowth>& modules_;
+  std::map<uint64_t, ModuleGrowth>& modules_;
   std::map<std::pair<size_t, uint64_t>, size_t> groups_;
-  std::unordered_map<uint64_t, size_t> rows_;
+  std::vector<const ModuleGrowth*> order_;
 };
 
 class LaneComparison {
@@ -320,8 +323,7 @@ DiffAnswer compare_runs(const std::array<RunChoice, 2>& runs, std::optional<Tole
       LaneComparison(windows, comparer, answer.values, tally).run();
     }
   }
-  std::erase_if(answer.growth,
-                [](const auto& row) { return row.differing == 0 && row.largest == 0; });
+  tally.finish();
   return answer;
 }
 

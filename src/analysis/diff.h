@@ -71,7 +71,7 @@ struct DiffAnswer {
   uint64_t unchecked = 0;
   std::array<uint64_t, 2> extra_calls{};
   std::vector<ExtraCalls> extras;    // Those before the first difference of each thread.
-  std::vector<ModuleGrowth> growth;  // In order of first call.
+  std::vector<ModuleGrowth> growth;  // In the order in which they first differ.
   std::vector<std::string> warnings;
 };
 

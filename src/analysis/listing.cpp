@@ -37,7 +37,9 @@ const Entry* Listing::next(size_t& budget) {
       Entry& entry = numbering_.enter(*call);
       link(entry, true);
       done_ = entry.index + 1 >= selection_.stop;
-      if (entry.index >= selection_.start && matches(*call)) return &entry;
+      if (entry.index < selection_.start || selection_.limit == 0 || !matches(*call)) continue;
+      --selection_.limit;
+      return &entry;
     } else if (added_ != nullptr && added_->contains(call->key)) {
       Entry& entry = numbering_.peek(*call);
       link(entry, false);

@@ -23,6 +23,7 @@ struct Selection {
   std::vector<OpPattern> patterns;  // Any of them; all calls if there are none.
   uint64_t start = 0;
   uint64_t stop = std::numeric_limits<uint64_t>::max();
+  uint64_t limit = std::numeric_limits<uint64_t>::max();  // Of entries. It still reads to the end.
   OriginFilter origin;
   // Also list the calls that torch.compile makes while compiling. Like the level, this does count.
   bool compiling = false;

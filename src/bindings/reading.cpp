@@ -64,6 +64,7 @@ Selection select(const std::string& path, Level level, const nb::dict& options) 
   if (const auto tail = option<size_t>(options, "tail")) {
     Progress progress = progress_to(nb::none());
     selection.start = start_of_tail(path, selection, *tail, progress);
+    selection.limit = *tail;  // The trace may be growing.
   }
   return selection;
 }

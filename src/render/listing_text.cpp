@@ -47,6 +47,11 @@ std::string ListingText::comment(const Call& call) const {
   if (origin.file) append_line_of(out.append("  "), origin, false);
   if (origin.module && !style_.tree) {
     add(origin.module->empty() ? origin.module_class.value_or("") : *origin.module);
+    // A number alone says little.
+    if (!origin.module->empty() && origin.module->back() >= '0' && origin.module->back() <= '9') {
+      append_escaped(out.append(" ("), origin.module_class.value_or(""));
+      out += ')';
+    }
   }
   if (call.recomputed()) {
     add("recomputed");

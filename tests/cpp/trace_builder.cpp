@@ -55,9 +55,9 @@ std::string TemporaryTrace::segment(uint64_t sequence, uint64_t stream) const {
 }
 
 Stream::Stream(const TemporaryTrace& trace, size_t segment_bytes, uint64_t stream,
-               const ProcessInfo& process)
-    : writer_(std::make_unique<FileSink>(trace.path(), process, stream),
-              {process, stream, vocabulary(), segment_bytes}) {
+               const ProcessInfo& process, uint64_t max_bytes)
+    : writer_(std::make_unique<FileSink>(trace.path(), process, stream, max_bytes),
+              {process, stream, vocabulary(), segment_bytes, kRecordedValues}) {
   writer_.set_thread({stream, process.pid + static_cast<int64_t>(stream)});
 }
 
@@ -79,7 +79,7 @@ void Stream::begin(std::string_view name, uint64_t tensor, int64_t other, Role r
   put_vector(signature_);
   put_int(signature_, other);
   const std::array tensors{TensorRef{tensor, tensor, 0}};
-  writer_.begin(definition_.words(), {signature_.words(), tensors, time_ns_});
+  writer_.begin(definition_.words(), {signature_.words(), tensors, time_ns_}, context);
 }
 
 void Stream::end(uint64_t tensor, uint64_t flags) {
@@ -87,7 +87,7 @@ void Stream::end(uint64_t tensor, uint64_t flags) {
   signature_.push(flags);
   put_vector(signature_);
   const std::array tensors{TensorRef{tensor, tensor, 0}};
-  writer_.end({signature_.words(), tensors, time_ns_});
+  writer_.end({signature_.words(), tensors, time_ns_}, findings);
 }
 
 void Stream::chain(uint64_t first, uint64_t count) {

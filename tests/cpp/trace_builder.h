@@ -38,7 +38,8 @@ inline constexpr ProcessInfo kProcess{.token = 1, .pid = 100, .rank = -1, .start
 class Stream {
  public:
   explicit Stream(const TemporaryTrace& trace, size_t segment_bytes = size_t{8} << 20,
-                  uint64_t stream = 0, const ProcessInfo& process = kProcess);
+                  uint64_t stream = 0, const ProcessInfo& process = kProcess,
+                  uint64_t max_bytes = 0);
 
   void begin(std::string_view name, uint64_t tensor, int64_t other = 0, Role role = Role::kKernel);
   void end(uint64_t tensor, uint64_t flags = kResultIsOp);
@@ -49,6 +50,10 @@ class Stream {
   void wait(uint64_t duration_ns) { time_ns_ += duration_ns; }
   void close(uint64_t streams = 1) { writer_.close(CloseReason::kStopped, streams, 0); }
   StreamWriter& writer() { return writer_; }
+
+  // For the calls that follow.
+  Context context;
+  Findings findings;
 
  private:
   StreamWriter writer_;

@@ -43,8 +43,9 @@ class Alarm:
             sys.stdout.flush()
         os.write(2, os.fsencode(f"torchtap: stopping the program (--stop-on-nan)\n{report}"))
         main = threading.main_thread()
-        if threading.current_thread() is not main and main.ident is not None:
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                ctypes.c_ulong(main.ident), ctypes.py_object(StoppedOnNan)
-            )
-        return StoppedOnNan
+        if threading.current_thread() is main or main.ident is None:
+            return StoppedOnNan
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(
+            ctypes.c_ulong(main.ident), ctypes.py_object(StoppedOnNan)
+        )
+        return SystemExit  # A thread prints a traceback for any other class.

@@ -35,9 +35,16 @@ def _damaged(harm: dict[str, Any]) -> tuple[str, str, Call]:
     return "NaN" if summary and summary.nan else "Inf", what, call
 
 
-def _verdict(harms: list[dict[str, Any]]) -> Iterator[str]:
-    for place, harm in enumerate(harm for harm in harms if harm["call"]):
+def _verdict(answer: dict[str, Any]) -> Iterator[str]:
+    for place, harm in enumerate(harm for harm in answer["harms"] if harm["call"]):
         value, what, call = _damaged(harm)
+        if place == 0 and harm["kind"] == "gradient":
+            # The call that computed it tells whose it is.
+            makers = [
+                make_call(fields) for fields in answer["path"] if fields and fields["forward"]
+            ]
+            if makers and (module := words.module_of(makers[-1])):
+                what += f" in module {module}"
         where = ", ".join(filter(None, (words.when(call), words.line_of(call))))
         yield f"{value} reached {what} at {where}." if place == 0 else f"  then {what} at {where}"
 
@@ -88,7 +95,7 @@ def _sources(sources: list[dict[str, Any]]) -> Iterator[str]:
 def _lines(report: NanReport) -> Iterator[str]:
     answer = report.json
     if report.found:
-        yield from _verdict(answer["harms"])
+        yield from _verdict(answer)
         if report.origin is not None:
             yield from ("", *_origin(report.origin, answer), "", *_path(answer))
     else:

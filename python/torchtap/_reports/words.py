@@ -45,7 +45,7 @@ def when(call: Call) -> str:
 
 
 def one_line(call: Call) -> str:
-    notes = [line_of(call), call.module and _core.printable(call.module)]
+    notes = [line_of(call), call.module and module_of(call)]
     notes.append(None if call.phase == "forward" else call.phase)
     notes.append(None if call.rank is None else f"rank {call.rank}")
     comment = "  ".join(filter(None, notes))

@@ -1,0 +1,185 @@
+// Origins and summaries, from the writer to the questions that read them.
+#include <gtest/gtest.h>
+
+#include <array>
+#include <bit>
+#include <random>
+#include <vector>
+
+#include "analysis/call_tensors.h"
+#include "render/reports.h"
+#include "trace/crc32c.h"
+#include "trace/directory.h"
+#include "trace/error.h"
+#include "trace_builder.h"
+
+namespace torchtap::test {
+namespace {
+
+TensorValues checked(Access access, uint64_t hash, uint64_t nans = 0) {
+  return {0, access, TensorValues::State::kChecked, 0, 4, 0, {hash, nans, 0, 0, -1, 0.1, 2, 3}};
+}
+
+// Calls that use every kind of context record. From the middle on their results hold a NaN.
+void write_rich_calls(const TemporaryTrace& trace, uint64_t calls, size_t segment_bytes) {
+  Stream stream(trace, segment_bytes);
+  const std::array scopes{Text::of("outer"), Text::of("")};
+  for (uint64_t call = 0; call < calls; ++call) {
+    Site site{.api = Text::of("torch.add"),
+              .module = call % 3 == 0 ? Text() : Text::of(""),
+              .source = {Text::of("train.py"), static_cast<uint32_t>(call % 7), Text::of("main")},
+              .stack = {{Text::of("outer.py"), 1, Text::of("<module>")}}};
+    site.seal();
+    stream.context = {&site,
+                      scopes,
+                      call % 2,
+                      call % 3,
+                      call / 10,
+                      Text::of("AddBackward0"),
+                      Text::of("aten::add"),
+                      call == 0 ? 0 : node_key(1, call - 1)};
+    const std::array values{checked(Access::kRead, call, call > calls / 2 ? 1 : 0),
+                            checked(Access::kResult, call + 1, call >= calls / 2 ? 1 : 0)};
+    stream.findings = {node_key(1, call), 1, values, 2 * call + 1, {}};
+    stream.chain(call, 1);
+  }
+  stream.close();
+}
+
+TEST(Context, ReadsBackAcrossSegments) {
+  const TemporaryTrace trace;
+  write_rich_calls(trace, 2000, 5000);
+  ASSERT_GT(list_segments(trace.path()).size(), 10);
+  Listing listing(trace.path(), {});
+  Progress progress;
+  uint64_t count = 0;
+  listing.visit(progress, [&](const Entry& entry) {
+    const Call& call = *entry.call;
+    const uint64_t number = count++;
+    EXPECT_EQ(call.origin().line, number % 7);
+    EXPECT_EQ(call.origin().module, number % 3 == 0 ? OptionalText() : "");
+    EXPECT_EQ(call.origin().stack.at(0).function, "<module>");
+    EXPECT_EQ(call.context.scopes != nullptr, number % 2 == 1);
+    EXPECT_EQ(call.phase(), static_cast<Phase>(number % 3));
+    EXPECT_EQ(call.context.step, number / 10);
+    EXPECT_EQ(entry.forward_index, number == 0 ? std::nullopt : std::optional(number - 1));
+    EXPECT_EQ(call.random_state, 2 * number + 1);
+    EXPECT_EQ(call.values.at(0).summary.hash, number);
+    EXPECT_EQ(call.values.at(1).summary.max, 0.1);
+    return !::testing::Test::HasFailure();
+  });
+  EXPECT_EQ(count, 2000);
+}
+
+TEST(Values, AnySummaryReadsBackAndARepeatedOneIsShort) {
+  std::mt19937_64 random(std::hash<std::string>()("values"));
+  ValuesCodec writer;
+  ValuesCodec reader;
+  for (int round = 0; round < 5000; ++round) {
+    TensorValues values = checked(Access::kWritten, random() % 3000, random() % 2 * random());
+    values.tensor = static_cast<uint32_t>(random());
+    values.count = random();
+    values.flags = random() % 8;
+    values.summary.min = round % 2 == 0 ? std::bit_cast<double>(random() >> 2) : -0.5;
+    values.summary.max = static_cast<double>(random() % 100);
+    for (const size_t longest : {ValuesCodec::kMaxBytes, size_t{8}}) {
+      std::array<uint8_t, ValuesCodec::kMaxBytes> bytes{};
+      const std::span<const uint8_t> written(bytes.data(), writer.put(bytes.data(), values));
+      ASSERT_LE(written.size(), longest);
+      ByteReader source(written);
+      const TensorValues read = reader.read(source);
+      using Bits = std::array<uint64_t, 8>;
+      ASSERT_EQ(std::bit_cast<Bits>(read.summary), std::bit_cast<Bits>(values.summary));
+      ASSERT_EQ(std::tie(read.tensor, read.count, read.flags),
+                std::tie(values.tensor, values.count, values.flags));
+      ASSERT_EQ(source.remaining(), 0);
+    }
+  }
+}
+
+TEST(Values, ADeferredSummaryIsFoundLaterOrLeftUnchecked) {
+  const TemporaryTrace trace;
+  Stream stream(trace, 200);
+  for (uint64_t ticket = 1; ticket <= 40; ++ticket) {
+    const std::array values{
+        TensorValues{0, Access::kResult, TensorValues::State::kDeferred, 0, 4, ticket, {}}};
+    stream.findings.values = values;
+    stream.chain(ticket - 1, 1);
+    if (ticket != 35) continue;
+    std::vector<Summary> summaries(30);
+    for (size_t index = 0; index < summaries.size(); ++index) summaries[index].hash = 100 + index;
+    stream.writer().resolve(1, summaries);
+  }
+  stream.close();
+  const Reading reading = read_trace(trace);
+  ASSERT_EQ(reading.calls.size(), 40);
+  for (size_t index = 0; index < 40; ++index) {
+    const TensorValues& values = reading.calls[index].values.at(0);
+    EXPECT_EQ(values.checked(), index < 30);
+    EXPECT_EQ(values.summary.hash, index < 30 ? 100 + index : 0);
+  }
+}
+
+TEST(Questions, SurviveForgedRecordsWithSoundChecksums) {
+  const TemporaryTrace original;
+  const TemporaryTrace forged;
+  write_rich_calls(original, 12, 1 << 20);
+  const std::string whole = read_file(original.segment(0));
+  constexpr size_t kStart = kSegmentHeaderBytes + sizeof(Commit);
+  std::mt19937 random(static_cast<uint32_t>(whole.size()));
+  size_t differing = 0;
+  for (int round = 0; round < 1500; ++round) {
+    std::string bytes = whole;
+    for (int change = 0; change <= round % 3; ++change) {
+      bytes[kStart + random() % (bytes.size() - kStart)] = static_cast<char>(random());
+    }
+    const std::span records(reinterpret_cast<const uint8_t*>(bytes.data()) + kStart,
+                            bytes.size() - kStart);
+    const Commit commit{static_cast<uint32_t>(records.size()), 1, crc32c(0, records)};
+    bytes.replace(kSegmentHeaderBytes, sizeof commit,
+                  std::bit_cast<std::array<char, sizeof commit>>(commit).data(), sizeof commit);
+    write_file(forged.segment(0), bytes);
+    Progress progress;
+    try {
+      read_trace(forged, {Level::kAll, {}});
+      const std::string report =
+          diff_report({RunChoice{original.path(), {}}, RunChoice{forged.path(), {}}},
+                      round % 2 == 0 ? std::optional(Tolerance{0.1, 0}) : std::nullopt, progress);
+      differing += report.starts_with(R"({"identical": false)") ? 1 : 0;
+      nan_report(forged.path(), true, progress);
+      why_report(explain_tensor(forged.path(), 5, UINT64_MAX, 3, progress));
+    } catch (const TraceError&) {
+      continue;  // It has no values, or no such tensor.
+    }
+  }
+  EXPECT_GT(differing, 50);
+}
+
+TEST(CallTensors, ViewsThatShareAnElementAreNeverToldApart) {
+  std::mt19937 random(std::hash<std::string>()("views"));
+  size_t told_apart = 0;
+  for (int round = 0; round < 20'000; ++round) {
+    std::array<std::array<Word, 4>, 2> bodies{};
+    std::array<TensorRef, 2> refs{};
+    std::array<CallTensor, 2> tensors;
+    std::array<uint64_t, 2> elements{};
+    for (const size_t side : {0, 1}) {
+      bodies[side] = {1 + random() % 4, 1 + random() % 3, random() % 3 * 6, random() % 3};
+      refs[side].offset = static_cast<int64_t>(random() % 12);
+      const TensorType type{.flags = TensorType::kHasStrides, .rank = 2};
+      tensors[side] = {{Tag::kTensor, type.pack(), bodies[side]}, &refs[side]};
+      const auto [rows, columns, row_stride, column_stride] = bodies[side];
+      for (Word index = 0; index < rows * columns; ++index) {
+        elements[side] |= uint64_t{1} << (refs[side].offset + index / columns * row_stride +
+                                          index % columns * column_stride);
+      }
+    }
+    const bool may_share = may_share_elements(tensors[0], tensors[1]);
+    ASSERT_TRUE(may_share || (elements[0] & elements[1]) == 0) << round;
+    told_apart += !may_share && tensors[0].region().overlaps(tensors[1].region()) ? 1 : 0;
+  }
+  EXPECT_GT(told_apart, 1000);
+}
+
+}  // namespace
+}  // namespace torchtap::test

@@ -1,0 +1,44 @@
+"""Every released format version opens, whole."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from commands import cli, show_json
+from torchtap import _core
+
+GOLDEN = Path(__file__).with_name("golden")
+VERSIONS = range(1, _core.FORMAT_VERSION + 1)
+
+
+def assert_holds(found, expected):
+    """Later releases may add fields."""
+    if isinstance(expected, dict):
+        for name, value in expected.items():
+            assert_holds(found[name], value)
+    elif isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            assert_holds(*pair)
+    else:
+        assert found == expected
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_every_call_reads_as_it_did_when_it_was_written(version):
+    trace = GOLDEN / f"v{version}.ttap"
+    assert (trace / "manifest").read_text() == f"torchtap trace {version}\n"
+    expected = list(map(json.loads, trace.with_suffix(".jsonl").read_text("utf-8").splitlines()))
+    assert_holds(show_json(trace), expected)
+    tree = cli("show", trace, "--level", "all", "--plain")
+    assert tree.stdout == trace.with_suffix(".txt").read_text()
+    assert "damaged" not in tree.stderr
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_questions_are_still_answered(version, folder):
+    trace = GOLDEN / f"v{version}.ttap"
+    origin = json.loads(cli("nan", trace, "--json").stdout)["origin"]
+    assert (origin["op"], origin["step"], origin["scopes"]) == ("aten::log", 1, ["forward \u4e2d"])
+    assert cli("repro", trace, "-o", "out").returncode == 0
+    assert cli("diff", trace, trace).returncode == 0
