@@ -1,0 +1,197 @@
+// torchtap.catalog._native. Answers cross as text or JSON, which Python prints or parses.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "analysis/coverage.h"
+#include "bindings/bindings.h"
+#include "catalog/api_list.h"
+#include "catalog/diff.h"
+#include "catalog/error.h"
+#include "catalog/render_coverage.h"
+#include "catalog/render_ops.h"
+
+namespace nb = nanobind;
+
+namespace torchtap::catalog {
+namespace {
+
+// Work is handed back to Python in pieces of this size, so that Ctrl-C gets a turn.
+constexpr size_t kCallsPerPiece = 100'000;
+constexpr size_t kSignaturesToTry = 8;
+
+using Conditions = std::vector<std::pair<std::string, Strings>>;
+
+std::string_view view(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+void bind_catalog(nb::module_& module) {
+  module.attr("LARGEST_SNAPSHOT_BYTES") = kLargestSnapshotBytes;
+  module.def("frame_snapshot", &frame_snapshot);
+  module.def("looks_like_snapshot",
+             [](const nb::bytes& text) { return looks_like_snapshot(view(text)); });
+
+  nb::class_<Catalog>(module, "Catalog")
+      .def("__init__",
+           [](Catalog* self, const nb::bytes& text, const std::string& source) {
+             new (self) Catalog(parse_snapshot(view(text), source), source);
+           })
+      .def("__len__", [](const Catalog& self) { return self.ops().size(); })
+      .def("torch_version", &Catalog::torch_version)
+      .def("is_backend", &Backend::is_name)
+      .def("has",
+           [](const Catalog& self, std::string_view name) {
+             return !look_up(self, read_name(self, name)).empty();
+           })
+      .def("keys",
+           [](const Catalog& self) {
+             std::vector<std::pair<std::string_view, std::string_view>> keys;
+             for (const Key& key : self.keys()) keys.emplace_back(key.name, name_of(key.source));
+             return keys;
+           })
+      .def("resolve",
+           [](const Catalog& self, std::string_view name) {
+             const Op& op = resolve(self, name);
+             return concat({op.name, ".", op.schema.overload});
+           })
+      .def("kernel", [](const Catalog& self, std::string_view name, std::string_view key) {
+        return name_of(kernel_of(resolve(self, name), self.key(key)));
+      });
+
+  nb::class_<Labels>(module, "Labels")
+      .def(
+          "__init__",
+          [](Labels* self, const Catalog& catalog, std::string_view source, std::string_view text) {
+            new (self) Labels(catalog, source, read_label_items(catalog, text));
+          })
+      .def("warnings", &Labels::warnings);
+
+  nb::class_<Rows>(module, "Rows")
+      .def(
+          "__init__",
+          [](Rows* self, const Catalog& catalog, const Labels* labels, const Backend* lacking,
+             const Strings& patterns, const Conditions& conditions, const Strings& keys,
+             bool unique, bool native_order) {
+            new (self)
+                Rows(catalog, {patterns, conditions, lacking, labels, keys, unique}, native_order);
+          },
+          nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+          nb::arg(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
+      .def("__len__", [](const Rows& self) { return self.ops().size(); })
+      .def("warnings", &Rows::warnings)
+      .def("one",
+           [](const Rows& self, std::string_view name) {
+             return json_of(self, resolve(self.catalog(), name));
+           })
+      .def("render", &render_rows)
+      .def("totals", &render_totals)
+      .def("functorch", &render_functorch)
+      .def("diff", &render_diff);
+}
+
+void bind_backend(nb::module_& module) {
+  const nb::keep_alive<0, 1> keeps_catalog;
+  nb::class_<Backend>(module, "Backend")
+      .def_static("named", &Backend::named, keeps_catalog)
+      .def_static("built_into", &Backend::built_into, keeps_catalog)
+      .def_static(
+          "from_text",
+          [](const Catalog& catalog, const std::string& source, std::string_view text,
+             bool composites) {
+            OpList list(catalog, source, read_list_items(catalog, text), false);
+            return Backend::listed(catalog, std::move(list), composites);
+          },
+          keeps_catalog)
+      .def_static(
+          "from_names",
+          [](const Catalog& catalog, const std::string& source,
+             const std::vector<std::pair<size_t, std::string>>& names, bool exact,
+             bool composites) {
+            std::vector<ListItem> items;
+            items.reserve(names.size());
+            for (const auto& [line, name] : names) items.push_back({line, name, {}});
+            return Backend::listed(catalog, OpList(catalog, source, items, exact), composites);
+          },
+          keeps_catalog)
+      .def("lacks", [](const Backend& self, std::string_view name,
+                       std::string_view overload) { return self.judge(name, overload).lacks(); })
+      .def("warnings", [](const Backend& self) {
+        const OpList* list = self.list();
+        return list != nullptr ? describe_unknown(self.catalog(), list->source(), list->unknown())
+                               : Strings();
+      });
+}
+
+void bind_coverage(nb::module_& module) {
+  nb::class_<Coverage>(module, "Coverage")
+      .def(
+          "__init__",
+          [](Coverage* self, const Backend& backend, const nb::bytes& path, bool all_signatures) {
+            new (self) Coverage(to_string(path), backend, all_signatures);
+          },
+          nb::keep_alive<1, 2>())
+      .def("read", [](Coverage& self) { return self.read(kCallsPerPiece); })
+      // `attempt` gets the call objects of one operator, and returns what the backend lacks of its
+      // decomposition, or None if it cannot tell.
+      .def("try_decompositions",
+           [](Coverage& self, const nb::callable& attempt) {
+             for (Need* need : self.needs()) {
+               if (!need->verdict.lacks() || !need->has_decomposition()) continue;
+               Strings calls;
+               for (const CallSignature* signature : need->sorted_signatures()) {
+                 if (calls.size() < kSignaturesToTry) calls.push_back(signature->first_call);
+               }
+               need->decomposition_lacks = nb::cast<std::optional<Strings>>(attempt(calls));
+             }
+           })
+      .def("found",
+           [](Coverage& self) {
+             const std::vector<Need*> needs = self.needs();
+             return std::any_of(needs.begin(), needs.end(),
+                                [](const Need* need) { return need->verdict.lacks(); });
+           })
+      .def("warnings", &Coverage::warnings)
+      .def("trace_warnings", [](const Coverage& self) { return self.reader().warnings(); })
+      .def("text", [](Coverage& self, bool colour) { return to_str(coverage_text(self, colour)); })
+      .def("json", &coverage_json)
+      .def("signatures", &coverage_signatures);
+}
+
+void bind_api(nb::module_& module) {
+  nb::class_<ApiList>(module, "ApiList")
+      .def(nb::init<>())
+      .def(nb::init<const Catalog&>())
+      .def("add", &ApiList::add)
+      .def("merge",
+           [](ApiList& self, const ApiList& other, const Catalog& catalog) {
+             ApiList::Merged merged = self.merge(other, catalog);
+             return std::pair(merged.added, std::move(merged.absent));
+           })
+      .def("yaml", &ApiList::yaml)
+      .def("json", &ApiList::json)
+      .def("diff", &ApiList::diff);
+}
+
+}  // namespace
+}  // namespace torchtap::catalog
+
+NB_MODULE(_native, module) {
+  using namespace torchtap;
+  // A catalog in a global may outlive the module.
+  nb::set_leak_warnings(false);
+  // The errors of a trace are translated there.
+  nb::module_::import_("torchtap._core");
+  nb::register_exception_translator([](const std::exception_ptr& exception, void* /*payload*/) {
+    try {
+      std::rethrow_exception(exception);
+    } catch (const catalog::CatalogError& error) {
+      const nb::object type = nb::module_::import_("torchtap.catalog._errors").attr("CatalogError");
+      PyErr_SetObject(type.ptr(), to_str(error.what()).ptr());
+    }
+  });
+  catalog::bind_catalog(module);
+  catalog::bind_backend(module);
+  catalog::bind_coverage(module);
+  catalog::bind_api(module);
+}

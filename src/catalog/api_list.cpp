@@ -1,0 +1,118 @@
+#include "catalog/api_list.h"
+
+#include <cctype>
+
+#include "catalog/error.h"
+#include "catalog/output.h"
+
+namespace torchtap::catalog {
+namespace {
+
+// In quotes where a YAML loader would give anything but this string.
+std::string yaml_scalar(const std::string& text) {
+  const bool plain = !text.empty() &&
+                     (std::isalpha(static_cast<uint8_t>(text[0])) || text[0] == '_') &&
+                     std::all_of(text.begin(), text.end(), [](char c) {
+                       return std::isalnum(static_cast<uint8_t>(c)) || c == '_' || c == '.';
+                     });
+  const bool reserved = has_word("null true false yes no on off", lower(text));
+  if (plain && !reserved) return text;
+  std::string out;
+  append_json_string(out, text);
+  return out;
+}
+
+}  // namespace
+
+ApiList::ApiList(const Catalog& catalog) : torch_version_(catalog.torch_version()) {
+  for (const FunctionFacts& function : catalog.functions()) {
+    if (function.wrap) spaces_[function.space][function.name] = function.operators;
+  }
+  if (spaces_.empty()) {
+    throw CatalogError(concat({"the snapshot ", catalog.source(), " holds no Python functions; ",
+                               "write it again with `torchtap ops --save FILE`"}));
+  }
+}
+
+void ApiList::add(std::string_view space, std::string_view name) {
+  spaces_[printable(space)].try_emplace(printable(name));
+}
+
+ApiList::Merged ApiList::merge(const ApiList& other, const Catalog& catalog) {
+  Merged merged;
+  ApiList wanted = other.without(*this);
+  for (const FunctionFacts& function : catalog.functions()) {
+    const auto space = wanted.spaces_.find(function.space);
+    if (space == wanted.spaces_.end() || space->second.erase(function.name) == 0) continue;
+    spaces_[function.space][function.name] = function.operators;
+    ++merged.added;
+  }
+  for (const auto& [space, names] : wanted.spaces_) {
+    for (const auto& entry : names) merged.absent.push_back(concat({space, ".", entry.first}));
+  }
+  return merged;
+}
+
+ApiList ApiList::without(const ApiList& other) const {
+  ApiList rest;
+  for (const auto& [space, names] : spaces_) {
+    const auto theirs = other.spaces_.find(space);
+    for (const auto& entry : names) {
+      if (theirs == other.spaces_.end() || !theirs->second.contains(entry.first)) {
+        rest.spaces_[space].insert(entry);
+      }
+    }
+  }
+  return rest;
+}
+
+std::string ApiList::names_as_yaml(std::string_view indent) const {
+  std::string out;
+  for (const auto& [space, names] : spaces_) {
+    out += concat({indent, yaml_scalar(space), ":\n"});
+    for (const auto& entry : names) out += concat({indent, "- ", yaml_scalar(entry.first), "\n"});
+  }
+  return out;
+}
+
+void ApiList::write_names(JsonWriter& json) const {
+  json.open('{');
+  for (const auto& [space, names] : spaces_) {
+    json.key(space).open('[');
+    for (const auto& entry : names) json.string(entry.first);
+    json.close(']');
+  }
+  json.close('}');
+}
+
+std::string ApiList::yaml() const { return names_as_yaml(""); }
+
+std::string ApiList::json() const {
+  return json_line([this](JsonWriter& json) {
+    json.key("torch").string(torch_version_);
+    json.key("functions").open('{');
+    for (const auto& [space, names] : spaces_) {
+      json.key(space).open('{');
+      for (const auto& [name, operators] : names) write_strings(json.key(name), operators);
+      json.close('}');
+    }
+    json.close('}');
+  });
+}
+
+std::string ApiList::diff(const ApiList& after, std::string_view format) const {
+  const ApiList added = after.without(*this);
+  const ApiList removed = without(after);
+  if (format == "json") {
+    return json_line([&](JsonWriter& json) {
+      added.write_names(json.key("added"));
+      removed.write_names(json.key("removed"));
+    });
+  }
+  const auto section = [](std::string_view title, const ApiList& list) {
+    return concat({title, list.spaces_.empty() ? ": {}\n" : ":\n", list.names_as_yaml("  ")});
+  };
+  return section("added", added) + section("removed", removed);
+}
+
+}  // namespace torchtap::catalog

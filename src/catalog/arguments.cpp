@@ -1,0 +1,119 @@
+#include "catalog/arguments.h"
+
+#include "trace/value_reader.h"
+
+namespace torchtap::catalog {
+namespace {
+
+template <typename Test>
+bool any_value(Words values, const Test& test) {
+  for (ValueReader reader(values); !reader.done();) {
+    if (test(reader.value())) return true;
+  }
+  return false;
+}
+
+// Empty if the operator has no such parameter.
+Words argument(const Call& call, std::string_view name) {
+  ValueReader reader(call.arguments->values);
+  for (const Parameter& parameter : call.op().parameters) {
+    size_t tensors = 0;
+    const Words value = reader.skip(tensors);
+    if (parameter.name == name) return value;
+  }
+  return {};
+}
+
+// Some operators' results have a size that depends on the data only for some arguments.
+bool has_static_result(const Call& call) {
+  const auto is_given = [](const Value& value) { return value.tag != Tag::kNone; };
+  const auto is_mask = [&](const Value& value) {
+    return value.tag == Tag::kTensor &&
+           one_of(call.header().dtypes[value.tensor().dtype], {"bool", "uint8"});
+  };
+  if (call.op().name == "aten::index") return !any_value(argument(call, "indices"), is_mask);
+  const auto is_list = [](const Value& value) { return value.is_sequence(); };
+  return any_value(argument(call, "output_size"), is_given) ||
+         any_value(argument(call, "target_lengths"), is_list);
+}
+
+// torch.nn's Python code calls these for some devices, and other operators for the rest.
+bool is_skipped_fast_path(const Key& key, std::string_view name) {
+  return !one_of(key.device, {"CPU", "CUDA", "XPU", "PrivateUse1"}) &&
+         one_of(name, {"aten::_transformer_encoder_layer_fwd", "aten::_native_multi_head_attention",
+                       "aten::_nested_tensor_from_mask", "aten::to_padded_tensor",
+                       "aten::_nested_tensor_from_mask_left_aligned"});
+}
+
+}  // namespace
+
+std::string_view layout_of(const Call& call) {
+  const SegmentHeader& names = call.header();
+  const bool is_factory = call.arguments->tensor_count == 0;
+  std::string_view found;
+  any_value(call.arguments->values, [&](const Value& value) {
+    std::string_view layout;
+    std::string_view dtype;
+    if (value.tag == Tag::kTensor) {
+      layout = names.layouts[value.tensor().layout];
+      dtype = names.dtypes[value.tensor().dtype];
+      if ((value.tensor().flags & TensorType::kNested) != 0) found = "NestedTensor";
+    }
+    if (value.tag == Tag::kLayout) layout = names.layouts[value.operand];
+    if (value.tag == Tag::kDtype && is_factory) dtype = names.dtypes[value.operand];
+    if (layout.starts_with("sparse")) found = layout == "sparse_coo" ? "Sparse" : "SparseCsr";
+    if (layout == "_mkldnn") found = "Mkldnn";
+    if (dtype.starts_with("qint") || dtype.starts_with("quint")) found = "Quantized";
+    return !found.empty();
+  });
+  return found;
+}
+
+Verdict judge_call(const Backend& backend, const Call& call) {
+  const Operator& op = call.op();
+  Verdict verdict = backend.judge(op.name, op.overload, layout_of(call));
+  if (!verdict.lacks() || backend.key() == nullptr) return verdict;
+  if (is_skipped_fast_path(*backend.key(), op.name)) {
+    return {Kernel::kUnknown,
+            concat({"torch.nn does not take this fast path on ", backend.name(),
+                    "; record after torch.backends.mha.set_fastpath_enabled(False)"})};
+  }
+  const Op* known = backend.catalog().find(full_name_of(op.name, op.overload));
+  if (backend.is_meta() && known != nullptr && known->has_tag("dynamic_output_shape") &&
+      has_static_result(call)) {
+    return {Kernel::kOwn, {}};
+  }
+  return verdict;
+}
+
+bool is_cpu_choice(const Backend& backend, std::string_view name) {
+  // vmap is judged as it runs on the CPU.
+  if (backend.is_vmap() || (backend.key() != nullptr && backend.key()->device == "CPU")) {
+    return false;
+  }
+  for (const char* part : {"mkldnn", "onednn", "mkl::", "nnpack", "_for_cpu", "_cpu_fallback",
+                           "slow_conv", "thnn_conv"}) {
+    if (has_part(name, part)) return true;
+  }
+  return false;
+}
+
+bool is_served_by_subclass(const Catalog& catalog, const Call& call) {
+  const auto is_subclass = [](const Value& value) {
+    return value.tag == Tag::kTensor && (value.tensor().flags & TensorType::kSubclass) != 0;
+  };
+  if (!any_value(call.arguments->values, is_subclass)) return false;
+  const Op* op = catalog.find(full_name_of(call.op().name, call.op().overload));
+  const Key* cpu = catalog.find_key(concat({layout_of(call), "CPU"}));
+  return op != nullptr && cpu != nullptr && kernel_of(*op, *cpu) == Kernel::kNone;
+}
+
+bool has_float64(const Call& call) {
+  return any_value(call.arguments->values, [&](const Value& value) {
+    if (value.tag == Tag::kDtype) return call.header().dtypes[value.operand] == "float64";
+    return value.tag == Tag::kTensor && value.tensor().rank > 0 &&
+           call.header().dtypes[value.tensor().dtype] == "float64";
+  });
+}
+
+}  // namespace torchtap::catalog

@@ -1,0 +1,16 @@
+// The forms in which `torchtap coverage` prints its findings.
+#pragma once
+
+#include <string>
+
+#include "analysis/coverage.h"
+
+namespace torchtap::catalog {
+
+std::string coverage_text(Coverage& coverage, bool colour);
+std::string coverage_json(Coverage& coverage, bool with_signatures);
+
+// JSON Lines: the first call of each distinct signature, with `calls` and `status`.
+std::string coverage_signatures(Coverage& coverage);
+
+}  // namespace torchtap::catalog

@@ -1,0 +1,124 @@
+#include "catalog/support.h"
+
+namespace torchtap::catalog {
+namespace {
+
+// What derivatives.yaml or torch.library says of the operator itself. Empty if they are silent.
+std::string_view stated_derivative(const Op& op) {
+  if (op.has_trait("formula")) return "formula";
+  if (op.has_trait("no_formula")) return "none";
+  return op.has_trait("nondifferentiable") ? "nondifferentiable" : "";
+}
+
+// The operator whose formula torchgen uses for `op`, which has none of its own.
+const Op* formula_donor(const Catalog& catalog, const Op& op) {
+  constexpr std::string_view kCopy = "_copy";
+  if (op.generated_from != nullptr) return op.generated_from;
+  if (op.schema.kind == Kind::kInplace) return op.functional;
+  if (!op.name.ends_with(kCopy)) return nullptr;
+  const std::string_view view = std::string_view(op.name).substr(0, op.name.size() - kCopy.size());
+  const Op* found = catalog.find(full_name_of(view, op.schema.overload));
+  return found != nullptr && found->schema.kind == Kind::kView ? found : nullptr;
+}
+
+// The conditions of the loop in functorch's BatchedFallback.cpp.
+bool vmap_can_loop(const Schema& schema) {
+  const auto is_tensor = [](const Argument& a) { return a.type == "Tensor"; };
+  const auto is_list = [](const Argument& a) { return a.holds_tensors() && a.type.ends_with(']'); };
+  const auto is_annotated = [](const Argument& a) { return a.written || a.aliased; };
+  const auto& arguments = schema.arguments;
+  const auto& returns = schema.returns;
+  if (returns.empty() || !std::all_of(returns.begin(), returns.end(), is_tensor) ||
+      std::any_of(arguments.begin(), arguments.end(), is_list)) {
+    return false;
+  }
+  const bool inplace = arguments[0].written && returns.size() == 1 && returns[0].written;
+  return std::none_of(arguments.begin() + (inplace ? 1 : 0), arguments.end(), is_annotated);
+}
+
+}  // namespace
+
+std::string_view autograd_support(const Catalog& catalog, const Op& op) {
+  const Registration* kernel = op.registration("Autograd");
+  if (kernel == nullptr) kernel = op.registration("AutogradCPU");
+  if (kernel == nullptr && op.is_implicit_composite()) return "composite";
+  const std::string_view stated = stated_derivative(op);
+  // Such an operator has a formula only for the backends that have a kernel of their own.
+  if (op.is_implicit_composite()) return stated == "formula" ? stated : "composite";
+  if (!stated.empty()) return stated;
+
+  const Schema& schema = op.schema;
+  const bool makes_tensors = schema.returns_tensors() || schema.kind != Kind::kFunctional;
+  if (!schema.takes_tensors() || !makes_tensors) return "nondifferentiable";
+  if (kernel == nullptr) return "none";
+  if (schema.space != "aten") return "formula";
+  if (!catalog.has_native_functions()) return "unknown";
+
+  // Where torchgen finds no formula it registers one boxed kernel, whose backward raises.
+  if (kernel->boxed || schema.kind == Kind::kOut) return "none";
+  if (const Op* donor = formula_donor(catalog, op)) {
+    if (const std::string_view lent = stated_derivative(*donor); !lent.empty()) return lent;
+  }
+  // These get their derivatives from the single-tensor operator, or have them written by hand.
+  if (op.category == "foreach") return "formula";
+  const bool by_hand = one_of(schema.stem(), {"copy", "_fw_primal", "_make_dual"});
+  return by_hand ? "formula" : "nondifferentiable";
+}
+
+std::string_view vmap_support(const Op& op) {
+  // Operators that draw random numbers meet this key first. That file's kernels only refuse.
+  const Registration* random = op.registration("FuncTorchVmapMode");
+  if (random != nullptr && random->file == "VmapModeRegistrations.cpp") return "none";
+  if (op.has_trait("vmap_decomposition")) return "decomposition";
+  if (const Registration* rule = op.registration("FuncTorchBatched")) {
+    // That file holds the kernels that refuse operators with results of data-dependent size.
+    return rule->file == "BatchRulesDynamic.cpp" ? "none" : "rule";
+  }
+  if (op.registration("FuncTorchBatchedDecomposition") != nullptr) return "decomposition";
+  if (random != nullptr) {
+    return random->file == "BatchRulesDecompositions.cpp" ? "decomposition" : "rule";
+  }
+  // These composites are taken apart before any transform sees them.
+  if (op.registration("FuncTorchDynamicLayerFrontMode") != nullptr) return "decomposition";
+  if (!op.schema.takes_tensors() && op.schema.kind != Kind::kOut) return "unneeded";
+  // A composite kernel does not serve this key, so other composites loop too.
+  return !op.schema.arguments.empty() && vmap_can_loop(op.schema) ? "fallback" : "none";
+}
+
+std::string_view meta_support(const Catalog& catalog, const Op& op) {
+  const Key* meta = catalog.find_key("Meta");
+  if (meta == nullptr || op.has_trait("meta_raises")) return "none";
+  if (op.has_tag("dynamic_output_shape") || op.has_tag("data_dependent_output")) {
+    return "data_dependent";
+  }
+  const auto works = [&](const Op& candidate) {
+    // The fallback for meta tensors only raises.
+    const Kernel kernel = kernel_of(candidate, *meta);
+    return kernel == Kernel::kOwn || kernel == Kernel::kComposite;
+  };
+  if (!works(op)) return "none";
+  const Kernel kernel = kernel_of(op, *meta);
+  const bool calls_source = kernel == Kernel::kComposite && op.generated_from != nullptr;
+  return calls_source && !works(*op.generated_from) ? "none" : name_of(kernel);
+}
+
+std::string_view decomposition_support(const Op& op) {
+  if (op.has_trait("core_decomposition")) return "core";
+  return op.has_trait("decomposition") ? "python" : "none";
+}
+
+Strings autocast_devices(const Catalog& catalog, const Op& op) {
+  constexpr std::string_view kPrefix = "Autocast";
+  Strings devices;
+  for (const Registration& kernel : op.registered) {
+    if (!kernel.key.starts_with(kPrefix)) continue;
+    const Key* key = catalog.find_key(kernel.key);
+    if (key != nullptr && op.table[key->index] == 'o') {
+      devices.push_back(lower(kernel.key.substr(kPrefix.size())));
+    }
+  }
+  sort_unique(devices);
+  return devices;
+}
+
+}  // namespace torchtap::catalog

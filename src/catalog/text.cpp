@@ -1,0 +1,132 @@
+#include "catalog/text.h"
+
+#include <cctype>
+#include <numeric>
+
+#include "trace/escape.h"
+
+namespace torchtap::catalog {
+namespace {
+
+constexpr size_t kLongestQuote = 100;
+
+char lower_char(char c) { return static_cast<char>(std::tolower(static_cast<unsigned char>(c))); }
+
+// Insertions, deletions, substitutions and swaps of neighbours.
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> older(b.size() + 1);
+  std::vector<size_t> previous(b.size() + 1);
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(previous.begin(), previous.end(), size_t{0});
+  for (size_t i = 1; i <= a.size(); ++i) {
+    row[0] = i;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t substitution = previous[j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1);
+      row[j] = std::min({previous[j] + 1, row[j - 1] + 1, substitution});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
+        row[j] = std::min(row[j], older[j - 2] + 1);
+      }
+    }
+    older.swap(previous);
+    previous.swap(row);
+  }
+  return previous.back();
+}
+
+}  // namespace
+
+bool has_word(std::string_view words, std::string_view word) {
+  if (word.empty()) return false;
+  for (size_t at = words.find(word); at != std::string_view::npos; at = words.find(word, at + 1)) {
+    const size_t end = at + word.size();
+    if ((at == 0 || words[at - 1] == ' ') && (end == words.size() || words[end] == ' ')) {
+      return true;
+    }
+  }
+  return false;
+}
+
+Views split(std::string_view text, char separator) {
+  Views parts;
+  if (text.empty()) return parts;
+  for (size_t end = text.find(separator); end != std::string_view::npos;
+       end = text.find(separator)) {
+    parts.push_back(text.substr(0, end));
+    text.remove_prefix(end + 1);
+  }
+  parts.push_back(text);
+  return parts;
+}
+
+Strings split_copy(std::string_view text, char separator) {
+  const Views parts = split(text, separator);
+  return {parts.begin(), parts.end()};
+}
+
+std::string join(const Strings& parts, std::string_view separator) {
+  std::string out;
+  for (const std::string& part : parts) {
+    if (&part != parts.data()) out += separator;
+    out += part;
+  }
+  return out;
+}
+
+std::string concat(std::initializer_list<std::string_view> parts) {
+  std::string out;
+  for (const std::string_view part : parts) out += part;
+  return out;
+}
+
+std::string_view trim(std::string_view text, std::string_view junk) {
+  text.remove_prefix(std::min(text.find_first_not_of(junk), text.size()));
+  return text.substr(0, text.find_last_not_of(junk) + 1);
+}
+
+std::string lower(std::string_view text) {
+  std::string out(text);
+  std::transform(out.begin(), out.end(), out.begin(), lower_char);
+  return out;
+}
+
+void sort_unique(Strings& words) {
+  std::sort(words.begin(), words.end());
+  words.erase(std::unique(words.begin(), words.end()), words.end());
+}
+
+std::string printable(std::string_view text) {
+  if (std::all_of(text.begin(), text.end(), [](char c) { return c >= ' ' && c <= '~'; })) {
+    return std::string(text);
+  }
+  std::string out;
+  append_escaped(out, text);
+  return out;
+}
+
+std::string quoted(std::string_view text) {
+  return in_quotes(text.substr(0, kLongestQuote)) + (text.size() > kLongestQuote ? "..." : "");
+}
+
+std::string with_commas(uint64_t number) {
+  std::string digits = std::to_string(number);
+  for (size_t at = digits.size(); at > 3;) digits.insert(at -= 3, 1, ',');
+  return digits;
+}
+
+std::string counted(uint64_t number, std::string_view noun) {
+  return concat({with_commas(number), " ", noun, number == 1 ? "" : "s"});
+}
+
+Nearest::Nearest(std::string_view word) : word_(lower(word.substr(0, kLongestQuote))) {}
+
+void Nearest::offer(std::string_view spelling, std::string_view answer) {
+  spelling = spelling.substr(0, kLongestQuote);
+  const auto [shorter, longer] = std::minmax({spelling.size(), word_.size()});
+  if (longer - shorter >= distance_) return;
+  if (const size_t distance = edit_distance(word_, lower(spelling)); distance < distance_) {
+    distance_ = distance;
+    best_ = answer;
+  }
+}
+
+}  // namespace torchtap::catalog

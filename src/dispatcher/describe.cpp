@@ -1,0 +1,151 @@
+// Writes what the live dispatcher holds as the `key` and `op` records of a snapshot, whose format
+// catalog/snapshot.h defines. It reads, and changes nothing.
+#include <algorithm>
+#include <cctype>
+#include <cstddef>
+#include <exception>
+#include <span>
+#include <sstream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "record/torch_internals.h"
+
+namespace torchtap {
+namespace exposed {
+
+struct RegisteredKernel {
+  friend constexpr auto member(RegisteredKernel);
+};
+
+template struct Expose<RegisteredKernel, &c10::impl::OperatorEntry::getKernelForDispatchKey>;
+
+}  // namespace exposed
+
+namespace {
+
+using c10::DispatchKey;
+using c10::impl::OperatorEntry;
+
+// A renamed PrivateUse1 backend leaves these names alone, so that snapshots compare.
+std::string_view name_of(DispatchKey key) { return c10::toString(key); }
+
+std::vector<DispatchKey> runtime_keys() {
+  std::vector<DispatchKey> keys;
+  for (const DispatchKey key : c10::DispatchKeySet(c10::DispatchKeySet::FULL)) {
+    // torch has no name for some keys that nothing uses.
+    const std::string_view name = name_of(key);
+    if (!name.starts_with("UNKNOWN") && !name.ends_with("Undefined")) keys.push_back(key);
+  }
+  return keys;
+}
+
+std::vector<DispatchKey> with_alias_keys(std::vector<DispatchKey> keys) {
+  for (auto code = static_cast<size_t>(DispatchKey::StartOfAliasKeys);
+       code <= static_cast<size_t>(DispatchKey::EndOfAliasKeys); ++code) {
+    keys.push_back(static_cast<DispatchKey>(code));
+  }
+  return keys;
+}
+
+// "CUDA" for CUDA and SparseCUDA. Empty for a key above the backends, such as AutogradCUDA.
+std::string_view device_of(DispatchKey key) {
+  const DispatchKey functionality = c10::toFunctionalityKey(key);
+  if (functionality >= DispatchKey::BackendSelect) return {};
+  if (!c10::isPerBackendFunctionalityKey(functionality)) return name_of(key);
+  return name_of(
+      c10::toRuntimePerBackendFunctionalityKey(DispatchKey::Dense, c10::toBackendComponent(key)));
+}
+
+char table_letter(const OperatorEntry& entry, DispatchKey key) {
+  const auto found = (entry.*member(exposed::ComputeKernel{}))(c10::Dispatcher::singleton(), key);
+  const c10::KernelFunction& kernel = found.first.kernel;
+  const std::string_view kind = found.second;
+  if (!kernel.isValid() || kind == "ambiguous autogradother") return '-';
+  char letter = 'o';
+  if (kind == "default backend kernel") letter = 'e';
+  if (kind == "math kernel" || kind == "nested kernel" || kind == "batched kernel") letter = 'i';
+  if (kind == "backend fallback") letter = 'f';
+  return kernel.isFallthrough() ? static_cast<char>(std::toupper(letter)) : letter;
+}
+
+// "RegisterCPU_0.cpp" of "registered at /build/RegisterCPU_0.cpp:1297".
+std::string source_file(std::string_view debug) {
+  constexpr std::string_view kPrefix = "registered at ";
+  if (!debug.starts_with(kPrefix)) return {};
+  debug.remove_prefix(kPrefix.size());
+  debug = debug.substr(0, debug.rfind(':'));
+  std::string file(debug.substr(debug.rfind('/') + 1));
+  std::ranges::replace_if(file, [](char c) { return c == ',' || c == ':' || c < ' '; }, '_');
+  return file;
+}
+
+void write_operator(std::ostream& out, const OperatorEntry& entry,
+                    std::span<const DispatchKey> table_keys, std::span<const DispatchKey> all_keys,
+                    std::span<const char* const> tag_names) {
+  std::string schema = c10::toString(entry.schema());
+  std::ranges::replace_if(schema, [](char c) { return c == '\t' || c == '\n' || c == '\r'; }, ' ');
+  out << "op\t" << schema << '\t';
+  for (const DispatchKey key : table_keys) out << table_letter(entry, key);
+
+  out << '\t';
+  std::string_view separator;
+  for (const at::Tag tag : entry.getTags()) {
+    const auto code = static_cast<size_t>(tag);
+    out << separator << (code < tag_names.size() ? tag_names[code] : "unnamed");
+    separator = ",";
+  }
+
+  out << '\t';
+  separator = {};
+  for (const DispatchKey key : all_keys) {
+    const auto* kernel = (entry.*member(exposed::RegisteredKernel{}))(key);
+    if (kernel == nullptr) continue;
+    out << separator << name_of(key) << ':' << source_file(kernel->debug);
+    if (kernel->inferred_function_schema == nullptr) out << ":boxed";
+    separator = ",";
+  }
+  out << '\n';
+}
+
+std::string describe(std::span<const char* const> tag_names) {
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  const std::vector<DispatchKey> table_keys = runtime_keys();
+  const std::vector<DispatchKey> all_keys = with_alias_keys(table_keys);
+  std::ostringstream out;
+  for (const DispatchKey key : table_keys) {
+    out << "key\t" << name_of(key) << '\t' << device_of(key) << '\t'
+        << (dispatcher.hasBackendFallbackForDispatchKey(key) ? "fallback" : "") << '\n';
+  }
+
+  std::vector<c10::OperatorName> names = dispatcher.getAllOpNames();
+  std::ranges::sort(names, [](const c10::OperatorName& a, const c10::OperatorName& b) {
+    return a.name != b.name ? a.name < b.name : a.overload_name < b.overload_name;
+  });
+  for (const c10::OperatorName& name : names) {
+    // A kernel can be registered for an operator that nothing has defined yet.
+    if (const auto handle = dispatcher.findSchema(name)) {
+      write_operator(out, entry_of(*handle), table_keys, all_keys, tag_names);
+    }
+  }
+  return out.str();
+}
+
+}  // namespace
+}  // namespace torchtap
+
+// Returns the records, or the message of a failure; either is valid until this thread's next call.
+// C++ has no names for tags, so the caller gives them, in the order of their codes.
+extern "C" [[gnu::visibility("default")]] const char* torchtap_describe_dispatcher(
+    const char* const* tag_names, size_t tag_count, bool* failed) {
+  thread_local std::string text;
+  try {
+    text = torchtap::describe({tag_names, tag_count});
+    *failed = false;
+  } catch (const std::exception& error) {
+    text = error.what();
+    *failed = true;
+  }
+  return text.c_str();
+}
