@@ -82,6 +82,8 @@ endif()
 
 add_subdirectory(src/scan)
 
+add_subdirectory(src/catalog)
+
 if(TORCHTAP_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)

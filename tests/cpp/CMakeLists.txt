@@ -18,6 +18,9 @@ target_sources(torchtap_tests PRIVATE budget_test.cpp context_test.cpp)
 target_sources(torchtap_tests PRIVATE scan_reference.cpp scan_test.cpp)
 target_link_libraries(torchtap_tests PRIVATE torchtap_scan)
 
+target_sources(torchtap_tests PRIVATE catalog_engine_test.cpp)
+target_link_libraries(torchtap_tests PRIVATE torchtap_catalog)
+
 # Apart, as it replaces operator new.
 add_executable(torchtap_allocation_test allocation_test.cpp trace_builder.cpp)
 target_link_libraries(torchtap_allocation_test PRIVATE torchtap_core GTest::gtest_main)
