@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import torchtap
-from torchtap.cli import diff, doctor, nan, repro, run, show, stats, why
+from torchtap.cli import api, coverage, diff, doctor, nan, ops, repro, run, show, stats, why
 
 _ERROR = 2
 _COMMANDS = (
@@ -19,6 +19,9 @@ _COMMANDS = (
     nan,
     diff,
     repro,
+    ops,
+    coverage,
+    api,
     doctor,
 )
 

@@ -1,0 +1,195 @@
+"""The installed torch, as the records of a snapshot. src/catalog/snapshot.h defines them."""
+
+import ctypes
+import functools
+import importlib
+import importlib.util
+import inspect
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from torchtap._adapter.cache import ensure_adapter
+from torchtap._adapter.sources import Adapter
+from torchtap._adapter.torch_install import TorchInstall, find_torch, require_loaded
+from torchtap._errors import AdapterError
+from torchtap.catalog import _yaml
+from torchtap.catalog._errors import CatalogError
+
+CATALOG = Adapter("catalog", (("dispatcher",),))
+
+
+def record(*fields: str) -> str:
+    return "\t".join(fields) + "\n"
+
+
+def import_torch() -> TorchInstall:
+    try:
+        install = find_torch()
+    except AdapterError as error:
+        raise AdapterError(f"{error}, or read a snapshot with --snapshot FILE") from None
+    import torch.version
+
+    require_loaded(install, torch.version.__version__, torch.version.git_version)
+    return install
+
+
+def _import_from(folder: str, module: str) -> ModuleType:
+    sys.path.insert(0, folder)
+    try:
+        return importlib.import_module(module)
+    finally:
+        sys.path.remove(folder)
+
+
+def _import_file(path: Path) -> None:
+    found = getattr(_import_from(os.fspath(path.parent), path.stem), "__file__", None)
+    if found is None or not path.samefile(found):
+        raise ImportError(f"another module is already called {path.stem}")
+
+
+def import_library(name: str) -> None:
+    """Imports a module or a Python file, or loads a shared library."""
+    import torch
+
+    try:
+        if re.search(r"\.so(\.\d+)*$", name) and os.path.isfile(name):
+            torch.ops.load_library(name)
+        elif name.endswith(".py") and os.path.isfile(name):
+            _import_file(Path(name).absolute())
+        else:
+            # As `python -m` does, so that a module beside the user is found.
+            _import_from(os.getcwd(), name)
+    except (Exception, SystemExit) as error:
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        raise CatalogError(
+            f"cannot import {name!r} ({cause}); give a module, a .py file or a .so that loads here"
+        ) from error
+
+
+def torch_record() -> str:
+    import torch
+
+    return record("torch", torch.version.__version__, torch._C._get_privateuse1_backend_name())
+
+
+@functools.cache
+def _describe_function() -> Any:
+    library = ensure_adapter(CATALOG, import_torch())
+    try:
+        # It keeps the GIL, so that no other thread registers an operator meanwhile.
+        describe = ctypes.PyDLL(os.fspath(library)).torchtap_describe_dispatcher
+    except OSError as error:
+        raise AdapterError(
+            f"cannot load the catalog's adapter: {error}; delete {library.parent} to rebuild it"
+        ) from None
+    describe.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.POINTER(ctypes.c_bool))
+    describe.restype = ctypes.c_char_p
+    return describe
+
+
+def _dispatcher_records() -> str:
+    import torch
+
+    names = {int(tag): name.encode() for name, tag in torch.Tag.__members__.items()}
+    tags = (ctypes.c_char_p * len(names))(*(names[code] for code in sorted(names)))
+    failed = ctypes.c_bool()
+    text: str = _describe_function()(tags, len(tags), failed).decode(errors="replace")
+    if failed:
+        cause = text.partition("\n")[0]
+        raise AdapterError(f"cannot read the dispatcher: {cause}; run `torchtap doctor`")
+    return text
+
+
+def _torchgen_yaml(path: str) -> list[dict[str, Any]]:
+    """Empty if this torch was packaged without the file. Its facts are then unknown."""
+    spec = importlib.util.find_spec("torchgen")
+    if spec is None or spec.origin is None:
+        return []
+    file = Path(spec.origin).parent / "packaged" / path
+    if not file.is_file():
+        return []
+    entries: list[dict[str, Any]] = _yaml.load_strings(file.read_bytes())
+    return entries
+
+
+def _native_records() -> Iterator[str]:
+    for entry in _torchgen_yaml("ATen/native/native_functions.yaml"):
+        keys = [key.strip() for keys in entry.get("dispatch", ()) for key in keys.split(",")]
+        if "ufunc_inner_loop" in entry:
+            keys += ["CPU", "CUDA"]
+        yield record(
+            "native",
+            entry["func"].partition("(")[0],
+            ",".join(keys),
+            entry.get("structured_delegate", ""),
+            entry.get("autogen", "").replace(" ", ""),
+        )
+
+
+def _derivative_records() -> Iterator[str]:
+    for entry in _torchgen_yaml("autograd/derivatives.yaml"):
+        name, _, signature = entry["name"].partition("(")
+        # The other members give the derivatives of results, for forward mode.
+        arguments = set(re.findall(r" (\w+)(?=[,=)])", signature.partition(") -> ")[0] + ")"))
+        formulas = [
+            formula
+            for names, formula in entry.get("dispatch", {"Default": entry})
+            .get("Default", {})
+            .items()
+            if names != "name" and names.partition(",")[0] in arguments
+            if formula != "non_differentiable"
+        ]
+        if any(not formula.startswith("not_implemented") for formula in formulas):
+            trait = "formula"
+        else:
+            declared = "output_differentiability" in entry or "non_differentiable" in entry.values()
+            trait = "nondifferentiable" if declared and not formulas else "no_formula"
+        yield record("trait", f"aten::{name}", trait)
+
+
+@functools.cache
+def _torchgen_records() -> str:
+    return "".join((*_native_records(), *_derivative_records()))
+
+
+def _lazy_vmap_decompositions() -> list[str]:
+    """The first vmap of a process registers these. Asking must not, so they are read instead."""
+    from torch._functorch import vmap
+
+    try:
+        source = inspect.getsource(vmap.lazy_load_decompositions)
+    except (AttributeError, OSError):
+        return []
+    return [f"aten::{name}" for name in re.findall(r"ops\.aten\.(\w+)\.default", source)]
+
+
+def _traits() -> Iterator[tuple[str, str]]:
+    import torch
+    from torch import _decomp
+    from torch._library import custom_ops, utils
+
+    def names(operators: Iterable[Any]) -> Iterator[str]:
+        return (op.name() for op in operators if isinstance(op, torch._ops.OpOverload))
+
+    yield from ((name, "decomposition") for name in names(_decomp.decomposition_table))
+    core = _decomp._core_aten_decompositions_post_autograd()
+    yield from ((name, "core_decomposition") for name in names(core))
+    yield from ((name, "vmap_decomposition") for name in _lazy_vmap_decompositions())
+
+    # custom_op registers an autograd and a meta kernel even if they have nothing to do but raise.
+    for definition in list(custom_ops.OPDEFS.values()):
+        op = definition._opoverload
+        yield op.name(), "no_formula" if definition._backward_fn is None else "formula"
+        if definition._abstract_fn is None and not utils.can_generate_trivial_fake_impl(op):
+            yield op.name(), "meta_raises"
+
+
+def operator_records() -> str:
+    dispatcher = _dispatcher_records()
+    traits = (record("trait", name, trait) for name, trait in sorted(_traits()))
+    return "".join((dispatcher, _torchgen_records(), *traits))

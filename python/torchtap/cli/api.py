@@ -1,0 +1,56 @@
+"""List the Python functions and methods that a tracer must wrap."""
+
+import argparse
+import sys
+
+from torchtap._errors import Error
+from torchtap.cli import common
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--format",
+        choices=("yaml", "json"),
+        default="yaml",
+        help="yaml: names by namespace (the default); json: with the operators behind each",
+    )
+    parser.add_argument(
+        "--json", dest="format", action="store_const", const="json", help="--format json"
+    )
+    parser.add_argument(
+        "--snapshot", metavar="FILE", help="read what `ops --save` wrote, not the installed torch"
+    )
+    parser.add_argument(
+        "--merge",
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="add the names of another version's list that exist here; can be repeated",
+    )
+    parser.add_argument(
+        "--diff",
+        metavar=("OLD", "NEW"),
+        nargs="+",
+        help="what changed between two lists or snapshots, or from one to this list",
+    )
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from torchtap.catalog import _sources
+
+    paths = arguments.diff or []
+    if len(paths) > 2 or (len(paths) == 2 and (arguments.snapshot or arguments.merge)):
+        raise Error("--diff takes OLD and NEW; give no third list, --snapshot or --merge with both")
+    lists = [_sources.read_api_list(path)[0] for path in paths]
+    if len(lists) < 2:
+        snapshot = None
+        if arguments.snapshot is not None:
+            snapshot = _sources.open_catalog(arguments.snapshot).catalog
+        lists.append(_sources.open_api(snapshot, arguments.merge, common.tell, common.warn))
+
+    common.prepare_stdout(json=True)
+    if paths:
+        sys.stdout.write(lists[0].diff(lists[1], arguments.format))
+    else:
+        sys.stdout.write(lists[0].json() if arguments.format == "json" else lists[0].yaml())
+    return 0
