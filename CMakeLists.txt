@@ -13,14 +13,14 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 add_library(torchtap_options INTERFACE)
 target_include_directories(torchtap_options INTERFACE ${PROJECT_SOURCE_DIR}/src)
-target_compile_options(torchtap_options INTERFACE -Wall -Wextra)
+target_compile_options(torchtap_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
 
 set(writer_sources
     src/trace/budget.cpp
     src/trace/context.cpp
     src/trace/crc32c.cpp
     src/trace/file_sink.cpp
-    src/trace/signature_table.cpp
+    src/trace/key_table.cpp
     src/trace/stream_writer.cpp
     src/trace/tensor_values.cpp)
 

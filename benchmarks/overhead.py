@@ -5,10 +5,12 @@ a target is missed.
 """
 
 import argparse
+import contextlib
 import gc
 import random
 import sys
 import tempfile
+import threading
 import time
 import warnings
 from pathlib import Path
@@ -19,12 +21,41 @@ import torchtap
 from peers import PEERS
 from workloads import WORKLOADS
 
-# On these workloads each peer must add at least so many times as much as torchtap.
-TARGET_WORKLOADS = ("mlp", "llama")
-TARGETS = {"profiler": 10, "logging mode": 10, "DebugMode stacks": 50}
+# On these workloads the peer must add at least so many times as much as torchtap.
+TARGETS = (
+    ("profiler", "torchtap", ("mlp", "llama"), 10),
+    ("logging mode", "torchtap", ("mlp", "llama"), 10),
+    ("DebugMode stacks", "torchtap", ("mlp", "llama"), 50),
+    ("DebugMode hashes", "torchtap values", ("gpt2",), 10),
+)
 # Their differences are small beside the machine's noise, and their samples cheap.
-CHEAP = ("bare", "floor", "torchtap")
+CHEAP = ("bare", "floor", "torchtap", "torchtap values")
 CHEAP_SAMPLES = 10
+
+
+# Beside a busy thread each operator waits for the GIL for a switch interval. This one keeps those
+# waits from burying all else. Any taking of the GIL by the recorder would still add it to a call.
+BUSY_SWITCH_INTERVAL_S = 50e-6
+
+
+@contextlib.contextmanager
+def busy_thread():
+    running = True
+
+    def spin():
+        while running:
+            pass
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(BUSY_SWITCH_INTERVAL_S)
+    thread = threading.Thread(target=spin)
+    thread.start()
+    try:
+        yield
+    finally:
+        running = False
+        thread.join()
+        sys.setswitchinterval(interval)
 
 
 def sample(peer, step, steps, scratch):
@@ -36,7 +67,7 @@ def sample(peer, step, steps, scratch):
     return time.perf_counter() - start
 
 
-def measure(workload, peers, rounds, steps, scratch):
+def measure(workload, peers, arguments, scratch):
     """Returns the ops in a step, and each peer's microseconds per op."""
     step = WORKLOADS[workload]()
     for _ in range(3):
@@ -49,14 +80,15 @@ def measure(workload, peers, rounds, steps, scratch):
     cheap = [peer for peer in peers if peer in CHEAP]
     costly = [peer for peer in peers if peer not in CHEAP]
     best = dict.fromkeys(peers, float("inf"))
-    for _ in range(rounds):
-        turns = [peer for _ in range(CHEAP_SAMPLES) for peer in order.sample(cheap, len(cheap))]
-        for peer in turns + order.sample(costly, len(costly)):
-            if peer in costly:
-                sample(
-                    peer, step, 1, scratch
-                )  # Warms the caches, as repeating does for the others.
-            best[peer] = min(best[peer], sample(peer, step, steps, scratch))
+    steps = arguments.steps
+    with busy_thread() if arguments.busy_thread else contextlib.nullcontext():
+        for _ in range(arguments.rounds):
+            turns = [peer for _ in range(CHEAP_SAMPLES) for peer in order.sample(cheap, len(cheap))]
+            for peer in turns + order.sample(costly, len(costly)):
+                # Warms the caches, as repeating does for the others.
+                if peer in costly:
+                    sample(peer, step, 1, scratch)
+                best[peer] = min(best[peer], sample(peer, step, steps, scratch))
     return ops, {peer: seconds * 1e6 / (ops * steps) for peer, seconds in best.items()}
 
 
@@ -81,15 +113,15 @@ def report(results, peers):
 
     print_row("torchtap / floor", [f"{ratio(r, 'torchtap', 'floor'):.2f}" for r in added.values()])
     missed = []
-    for peer, target in TARGETS.items():
+    for peer, ours, workloads, target in TARGETS:
         if peer not in peers:
             continue
-        ratios = {workload: ratio(row, peer, "torchtap") for workload, row in added.items()}
-        print_row(f"{peer} / torchtap", [f"{value:.1f}" for value in ratios.values()])
+        ratios = {workload: ratio(row, peer, ours) for workload, row in added.items()}
+        print_row(f"{peer} / {ours}", [f"{value:.1f}" for value in ratios.values()])
         missed += [
-            f"{workload}: {peer} adds {value:.1f} times as much as torchtap, not {target}"
+            f"{workload}: {peer} adds {value:.1f} times as much as {ours}, not {target}"
             for workload, value in ratios.items()
-            if workload in TARGET_WORKLOADS and not value >= target
+            if workload in workloads and not value >= target
         ]
     return missed
 
@@ -100,6 +132,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--steps", type=int, default=1, help="steps in one context")
     parser.add_argument("--floor-only", action="store_true", help="leave out the slow peers")
+    parser.add_argument(
+        "--busy-thread", action="store_true", help="beside a Python thread that never rests"
+    )
     arguments = parser.parse_args()
 
     torch.set_num_threads(1)
@@ -107,7 +142,7 @@ def main():
     peers = list(CHEAP if arguments.floor_only else PEERS)
     with tempfile.TemporaryDirectory() as scratch:
         results = {
-            workload: measure(workload, peers, arguments.rounds, arguments.steps, Path(scratch))
+            workload: measure(workload, peers, arguments, Path(scratch))
             for workload in arguments.workloads
         }
     print(f"torch {torch.__version__}, Python {sys.version.split()[0]}\n")

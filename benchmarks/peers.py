@@ -72,6 +72,9 @@ PEERS = {
     "bare": lambda _: contextlib.nullcontext(),
     "floor": floor,
     "torchtap": lambda scratch: torchtap.record(scratch / "benchmark.ttap", force=True),
+    "torchtap values": lambda scratch: torchtap.record(
+        scratch / "benchmark.ttap", values=True, force=True
+    ),
     "idle mode": lambda _: _IdleMode(),
     "profiler": profiler,
     "execution trace": execution_trace,

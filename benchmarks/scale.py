@@ -45,7 +45,7 @@ class Usage:
     peak_mb: float
 
 
-def measure(*command, **variables):
+def measure(*command, status=0, **variables):
     # A child's peak starts at its parent's size, which is why this process never imports torch.
     start = time.perf_counter()
     with subprocess.Popen(
@@ -56,9 +56,9 @@ def measure(*command, **variables):
         env={**os.environ, **variables},
     ) as process:
         output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode != 0:
+        _, outcome, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(outcome)
+    if process.returncode != status:
         raise subprocess.CalledProcessError(process.returncode, command)
     return Usage(output, time.perf_counter() - start, usage.ru_maxrss * 1024 / MB)
 

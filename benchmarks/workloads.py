@@ -25,11 +25,15 @@ def training_step(model, loss_of):
     return step
 
 
-def mlp_step():
+def mlp():
     torch.manual_seed(0)
     blocks = ((nn.Linear(64, 64), nn.LayerNorm(64), nn.GELU()) for _ in range(8))
     model = nn.Sequential(*(layer for block in blocks for layer in block))
-    batch = torch.randn(16, 64)
+    return model, torch.randn(16, 64)
+
+
+def mlp_step():
+    model, batch = mlp()
     return training_step(model, lambda model: model(batch).square().mean())
 
 

@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-COMMON_FLAGS = ("-std=c++20", "-Wall", "-Wextra")
+COMMON_FLAGS = ("-std=c++20", "-Wall", "-Wextra", "-Wno-missing-field-initializers")
 # Where a finding starts. Its notes and source lines follow.
 FINDING = re.compile(r"^(?=(?:\S[^\n]*?: )?(?:error|warning): )", re.MULTILINE)
 CLASH = re.compile(r"^([^:\n]+\.cpp):\d+:\d+: error: .*\[clang-diagnostic-error\]$", re.MULTILINE)

@@ -1,6 +1,7 @@
 """Level `op` and the text form, against a Python TorchDispatchMode on the installed torch."""
 
 import contextlib
+import re
 import warnings
 
 import pytest
@@ -168,7 +169,13 @@ def test_calls_of_forward_mode_formulas():
         with forward_ad.dual_level():
             forward_ad.make_dual(torch.randn(3), torch.randn(3)).sin().exp()
 
-    assert differences(*run_both(lambda: program)) <= {SAVED_DETACH}
+    # The two calls that make and open a dual tensor reach a mode only as the alias inside them.
+    logged, recorded = (
+        [re.sub(r"\$\d+", "$", line) for line in lines if not re.search("alias|_dual|_fw_", line)]
+        for lines in run_both(lambda: program)
+    )
+    assert recorded == logged
+    assert len(recorded) > 8
 
 
 # These ask whether their tensors are subclasses, and compute in another way under a mode.

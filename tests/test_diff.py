@@ -6,6 +6,7 @@ import threading
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import torchtap
 from commands import assert_error, cli, here
@@ -267,3 +268,27 @@ def test_the_command_reports_with_its_exit_status():
     assert_error(cli("diff", a.path), "second trace")
     assert_error(cli("diff", a.path, "--ranks", "0", "1"), "no rank 0")
     assert_error(cli("diff", a.path, b.path, "--rtol", "nan"), "no tolerance")
+
+
+def test_checkpointing_and_another_kind_of_optimizer_are_no_difference():
+    def program(changed):
+        model = nn.Sequential(nn.Linear(4, 8), nn.Dropout(), nn.GELU(), nn.Linear(8, 1))
+        optimizer = torch.optim.Adam(model.parameters(), foreach=changed)
+        for _ in range(3):
+            x = torch.randn(5, 4)
+            (checkpoint(model, x, use_reentrant=False) if changed else model(x)).sum().backward()
+            optimizer.step()
+
+    report = compare(program)
+    assert report.identical, str(report)
+    assert report.json["only_in_a"] > 50
+
+
+def test_an_extra_draw_is_blamed_although_the_next_draw_agrees_by_chance():
+    def program(changed):
+        if changed:
+            torch.rand(1)
+        torch.randint(1, (1,))
+        torch.randn(4)
+
+    assert verdict(program) == ("random_state", "rand")

@@ -48,7 +48,7 @@ def test_a_view_that_is_changed_in_place_and_saved_keeps_its_id():
 def test_under_checkpointing_every_argument_of_backward_has_a_producer():
     weight = torch.ones(4, 4, requires_grad=True)
     with torchtap.record() as trace:
-        block = lambda x: (x @ weight).t()[1:].sin().exp()  # noqa: E731
+        block = lambda x: (x @ weight).t()[1:].exp().sin()  # noqa: E731
         checkpoint(block, torch.ones(2, 4), use_reentrant=False).sum().backward()
     known, outside = set(), []
     for call in trace:

@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import torchtap
 import workloads
@@ -118,6 +119,31 @@ def test_the_call_that_does_the_damage_is_named_with_its_likely_cause(program, o
     report = ask(program)
     assert report.origin.op == f"aten::{op}", str(report)
     assert words in report.json["explanation"]
+
+
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize(
+    "make_mask",
+    [torch.log, lambda keep: (1 - keep).mul(-1e9), lambda keep: keep.masked_fill(keep == 0, -INF)],
+)
+def test_an_overflow_is_told_from_the_mask_beside_it(make_mask, fused):
+    def program():
+        mask, x = make_mask(torch.ones(3, 3).tril()).half(), torch.full((3, 4), 200.0).half()
+        (torch.addmm(mask, x, x.T) if fused else x @ x.T + mask).softmax(1).tolist()
+
+    assert blamed(program)[0] == ("addmm" if fused else "mm")
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_recomputed_source_is_named_as_it_first_ran(reentrant):
+    def program():
+        x = torch.tensor([-1.0, 1.0], requires_grad=True)
+        checkpoint(
+            lambda x: x.sqrt().where(x > 0, 0).exp(), x, use_reentrant=reentrant
+        ).sum().backward()
+
+    origin = ask(program).origin
+    assert (origin.op, origin.phase) == ("aten::sqrt", "forward")
 
 
 def test_a_parameter_that_is_written_through_data_is_harm():

@@ -22,9 +22,14 @@ struct Lineage {
   std::optional<CallKey> draw;
 };
 
+// A call, with the time on run B's clock.
+using Moment = std::pair<uint64_t, CallKey>;
+
+// One that a call of both runs has used.
 struct ParameterState {
-  uint64_t shared_hash = 0;                                 // As a call of both runs last saw it.
-  std::optional<std::pair<uint64_t, CallKey>> extra_write;  // Its time too.
+  StepTensor latest;
+  uint64_t counterpart = 0;           // Its storage in the other run.
+  std::optional<Moment> extra_write;  // The first since that call.
 };
 
 struct RunState {
@@ -32,7 +37,8 @@ struct RunState {
   RecentMap<CallKey> draws;  // Extra ones, by the state that they began from.
   RecentMap<bool> garbage;   // Storages whose difference stems from uninitialised memory.
   std::unordered_map<uint64_t, ParameterState> parameters;
-  std::optional<std::pair<uint64_t, CallKey>> trailing;  // The first extra since the last pair.
+  std::optional<Moment> trailing;        // The first extra since the last pair.
+  std::vector<StepTensor> last_results;  // Of the last extra.
 };
 
 // What the comparisons of all lanes add to.
@@ -136,6 +142,7 @@ class LaneComparison {
       state.draws[step.random_state] = step.call;
       if (!lineage.draw) lineage.draw = step.call;
     }
+    state.last_results = step.outputs;
     if (step.reads_out) return;
     for (const StepTensor& output : step.outputs) {
       state.lineages[output.storage] = lineage;
@@ -143,12 +150,8 @@ class LaneComparison {
       const auto parameter =
           output.written ? state.parameters.find(output.storage) : state.parameters.end();
       if (parameter == state.parameters.end() || !output.values.checked()) continue;
-      auto& [shared_hash, write] = parameter->second;
-      if (output.values.summary.hash == shared_hash) {
-        write.reset();
-      } else if (!write) {
-        write = {now_ns_, step.call};
-      }
+      parameter->second.latest = output;
+      if (!parameter->second.extra_write) parameter->second.extra_write = {now_ns_, step.call};
     }
   }
 
@@ -158,20 +161,33 @@ class LaneComparison {
   }
 
   void pair(const DiffStep& a, const DiffStep& b) {
+    // A draw from a shifted state can give the same result by chance.
+    if (a.random_state != b.random_state) {
+      if (!shifting_draw_) shifting_draw_ = shifting_draw(a, b);
+    } else if (a.random_state != 0) {
+      shifting_draw_.reset();
+    }
     const bool same = values_ ? comparer_.same_results(a, b)
                               : a.keys[DiffStep::kExact] == b.keys[DiffStep::kExact];
     const bool excused = !same && !parted_ && !judge(a, b);
     tally_.pair(a, b, !same && !excused);
     if (parted_) return;
-    for (const size_t run : {0, 1}) remember(runs_[run], run == 0 ? a : b, excused);
+    remember(runs_[0], a, b, excused);
+    remember(runs_[1], b, a, excused);
   }
 
-  static void remember(RunState& state, const DiffStep& step, bool excused) {
+  static void remember(RunState& state, const DiffStep& step, const DiffStep& other, bool excused) {
     state.trailing.reset();
-    for (const auto* tensors : {&step.inputs, &step.outputs}) {
-      for (const StepTensor& tensor : *tensors) {
-        if (tensor.values.has(TensorValues::kParameter) && tensor.values.checked()) {
-          state.parameters[tensor.storage] = {tensor.values.summary.hash, {}};
+    for (const auto tensors : {&DiffStep::inputs, &DiffStep::outputs}) {
+      for (size_t index = 0; index < std::min((step.*tensors).size(), (other.*tensors).size());
+           ++index) {
+        const StepTensor& mine = (step.*tensors)[index];
+        const StepTensor& theirs = (other.*tensors)[index];
+        if (!mine.values.checked()) continue;
+        if ((mine.values.has(TensorValues::kParameter) &&
+             theirs.values.has(TensorValues::kParameter)) ||
+            (mine.written && state.parameters.contains(mine.storage))) {
+          state.parameters[mine.storage] = {mine, theirs.storage, {}};
         }
       }
     }
@@ -206,7 +222,7 @@ class LaneComparison {
       }
     }
     const bool shifted = a.random_state != b.random_state;
-    if (shifted && !draw) draw = shifting_draw(a, b);
+    if (shifted && !draw) draw = shifting_draw_;
 
     if (draw && a.arguments == b.arguments) {
       difference.kind = DifferenceKind::kRandomState;
@@ -254,19 +270,34 @@ class LaneComparison {
 
   // No call of both runs differs, but what follows the last of them may.
   void finish() {
+    bool ends_alike = false;
     for (const size_t run : {1, 0}) {
-      std::optional<std::pair<uint64_t, CallKey>> first;
+      std::vector<Moment> writes;
       for (const auto& [storage, parameter] : runs_[run].parameters) {
-        if (parameter.extra_write && (!first || *parameter.extra_write < *first)) {
-          first = parameter.extra_write;
+        const auto other = runs_[1 - run].parameters.find(parameter.counterpart);
+        if (!parameter.extra_write || other == runs_[1 - run].parameters.end()) continue;
+        if (comparer_.same(parameter.latest, other->second.latest)) {
+          ends_alike = true;  // As when two kinds of optimizer make the same update.
+        } else {
+          writes.push_back(*parameter.extra_write);
         }
       }
-      if (first)
-        return part({DifferenceKind::kExtraWrite, {run, first->second}, {}, {}, first->first});
+      if (writes.empty()) continue;
+      const auto [time_ns, write] = std::ranges::min(writes);
+      return part({DifferenceKind::kExtraWrite, {run, write}, {}, {}, time_ns});
     }
-    const auto& a = runs_[0].trailing;
-    const auto& b = runs_[1].trailing;
-    if (a && b) part({DifferenceKind::kStructure, {1, b->second}, {}, {{0, a->second}}, b->first});
+    const auto& [a, b] = runs_;
+    ends_alike = ends_alike || std::ranges::equal(a.last_results, b.last_results,
+                                                  [this](const auto& left, const auto& right) {
+                                                    return comparer_.same(left, right);
+                                                  });
+    if (a.trailing && b.trailing && !ends_alike) {
+      part({DifferenceKind::kStructure,
+            {1, b.trailing->second},
+            {},
+            {{0, a.trailing->second}},
+            b.trailing->first});
+    }
   }
 
   std::array<LaneWindow, 2>& lanes_;
@@ -274,6 +305,7 @@ class LaneComparison {
   bool values_;
   Tally& tally_;
   std::array<RunState, 2> runs_;
+  std::optional<RunCall> shifting_draw_;
   bool parted_ = false;
   uint64_t now_ns_ = 0;  // On run B's clock.
 };

@@ -108,7 +108,9 @@ void DiffStep::assign(const Call& from, bool values) {
   std::string_view file = origin.file.value_or("");
   file.remove_prefix(file.rfind('/') + 1);
   module = mix(origin.module ? hash_of(*origin.module) : 0, static_cast<uint64_t>(from.phase()));
-  keys = {exact, mix(mix(op, module), hash_of(file) + origin.line), mix(op, module)};
+  const uint64_t role = from.recomputed() ? 1 : hash_of(from.context.node_name.value_or(""));
+  keys = {exact, mix(mix(op, module), (hash_of(file) + origin.line) ^ role),
+          mix(op, module + (from.recomputed() ? 1 : 0))};
 }
 
 bool Comparer::same(const StepTensor& left, const StepTensor& right) const {

@@ -82,8 +82,8 @@ void Listing::link(Entry& entry, bool listed) {
   }
 }
 
-// Autograd can use a result before the call ends, to save it or to work out a tangent. The calls
-// that do so, though nested, go after it.
+// Autograd can use a result before the call ends, to save it, and works out a tangent after the
+// kernel has run. The calls that do so, though nested, go after it.
 const Call* Listing::next_in_flow_order() {
   while (next_ready_ == ready_.size()) {
     const Call* call = read();
@@ -100,7 +100,8 @@ const Call* Listing::next_in_flow_order() {
     auto place = std::ranges::find_if(calls.rbegin(), calls.rend(), [call](const Call& earlier) {
                    return earlier.id < call->id;
                  }).base();
-    while (place != calls.end() && !shares_result(*call, place->inputs)) {
+    while (place != calls.end() && !shares_result(*call, place->inputs) &&
+           place->op().name != "aten::_fw_primal") {
       // Then a nested call made the result.
       place = shares_result(*call, place->outputs) ? calls.end() : place + 1;
     }

@@ -70,10 +70,19 @@ bool looks_like_mask(const TensorValues& values) {
   return values.summary.nans == 0 && values.summary.min == 0 && values.summary.max == 0;
 }
 
+// As of `log` on zeros and ones, or the sum of two masks that hold the dtype's lowest number.
+bool may_serve_as_mask(const TensorValues& values) {
+  constexpr double kLowestHalf = -65504;
+  const Summary& summary = values.summary;
+  return summary.nans == 0 && summary.positive_infs == 0 && values.finite() != 0 &&
+         summary.max == 0 && (summary.min == 0 || summary.min <= kLowestHalf);
+}
+
 // Whether a result has infinities that the mask among the arguments does not account for.
 bool overflows_beside(const Call& call, const TensorValues& mask, const TensorValues& result) {
-  const bool flips = name_has(call, {"neg", "mul", "div", "sub", "abs", "pow", "loss", "mm", "norm",
-                                     "backward", "conv", "dot", "prod", "::_foreach", "::add"});
+  const bool is_bias = mask.tensor == 0 && name_has(call, {"addmm", "addbmm"});
+  const bool flips = !is_bias && name_has(call, {"neg", "mul", "div", "sub", "abs", "pow", "loss",
+                                                 "mm", "norm", "backward", "conv", "dot", "prod"});
   if (!flips && result.summary.positive_infs != 0 && mask.summary.positive_infs == 0) return true;
   const bool moves = name_has(call, {"cum", "pool", "roll", "index", "gather", "scatter"});
   return call.inputs.size() == 1 && !moves && result.count == mask.count &&
@@ -86,6 +95,10 @@ class NanSearch {
 
   void read(const Call& call, NanAnswer& answer) {
     if (call.marker()) processes_[call.process_key()].compiled_region = NanLedger::seen(call);
+    const bool shares = call.op().has(kOperatorTakesIn) || call.op().name == "aten::set_" ||
+                        (call.op().name == "aten::resolve_neg" && !call.values.empty());
+    if (shares && !call.outputs.empty())
+      shared_[call.process_key() + call.outputs[0].storage] = true;
     if (call.values.empty()) return;
     if (call.op().name == "aten::_amp_update_scale_") ledger_.end_scaled_step(call);
 
@@ -214,7 +227,7 @@ class NanSearch {
       cause = NanCause::kCollective;
     } else if (values.has(TensorValues::kUninitialised)) {
       cause = NanCause::kUninitialised;
-    } else if (region && !taken_in) {
+    } else if (region && !taken_in && shared_.find(storage_key(call, values)) == nullptr) {
       origin = *region;
       cause = NanCause::kCompiledRegion;
     } else if (values.has(TensorValues::kProduced) && !taken_in) {
@@ -237,7 +250,8 @@ class NanSearch {
     const auto rank = [&](const Bringer& bringer) {
       const Taint taint = bringer.taints.*kind;
       return std::tuple(
-          !ledger_.deliberate(taint), ledger_.cause(taint) != NanCause::kUninitialised,
+          !ledger_.deliberate(taint), !ledger_.masks(taint),
+          ledger_.cause(taint) != NanCause::kUninitialised,
           name_has(call, {"where", "masked_"}) && amount(*bringer.values) == amount(result));
     };
     const Bringer* best = nullptr;
@@ -269,7 +283,8 @@ class NanSearch {
             : has_number(call, [](double x) { return std::isnan(x); }) ? NanCause::kConstant
                                                                        : NanCause::kComputed;
         own_source_ =
-            ledger_.add_source(call, NanLedger::seen(call), cause, is_printing(call), mask);
+            ledger_.add_source(call, first_run_of(call, result), cause, is_printing(call), mask);
+        if (may_serve_as_mask(result)) ledger_.let_mask(own_source_);
       }
       return own_source_;
     };
@@ -283,7 +298,8 @@ class NanSearch {
     }
     if (result.infs() == 0) return taints;
     const bool given = has_number(call, [](double x) { return std::isinf(x); });
-    if (inf != nullptr && (mask == 0 || given || !overflows_beside(call, *inf->values, result))) {
+    if (inf != nullptr && (!ledger_.masks(inf->taints.inf) || given ||
+                           !overflows_beside(call, *inf->values, result))) {
       const bool collapses = result.finite() == 0 && inf->values->finite() != 0;
       taints.inf = ledger_.pass_on(call, inf->taints.inf,
                                    (collapses ? NanLedger::kCollapses : 0) |
@@ -294,6 +310,13 @@ class NanSearch {
       taints.inf = computed();
     }
     return taints;
+  }
+
+  // A call that checkpointing repeats is named as it first ran.
+  NanLedger::Seen first_run_of(const Call& call, const TensorValues& result) {
+    const uint64_t key = mix(call.process_key() + call.origin().line, result.summary.hash);
+    const NanLedger::Seen* first = call.recomputed() ? first_runs_.find(key) : nullptr;
+    return first != nullptr ? *first : first_runs_[key] = NanLedger::seen(call);
   }
 
   void store(const Call& call, const TensorValues& values, Taints taints) {
@@ -343,6 +366,8 @@ class NanSearch {
   NanLedger ledger_;
   RecentMap<StorageState> storages_;
   RecentMap<bool> parameters_;
+  RecentMap<bool> shared_;  // Storages whose data came from outside torch, or that NumPy has.
+  RecentMap<NanLedger::Seen> first_runs_{size_t{1} << 14};
   RecentMap<std::pair<uint64_t, Taints>> by_hash_;
   std::unordered_map<uint64_t, ProcessState> processes_;
 

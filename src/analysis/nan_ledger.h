@@ -41,6 +41,9 @@ class NanLedger {
   Taint pass_on(const Call& call, Taint from, uint8_t flags);
 
   bool deliberate(Taint taint) const { return source_of(taint).deliberate; }
+  // A computed infinity that is used as a mask can be blamed, but is the last suspect.
+  void let_mask(Taint taint) { source_of(taint).masks = true; }
+  bool masks(Taint taint) const { return source_of(taint).masks || deliberate(taint); }
   NanCause cause(Taint taint) const { return source_of(taint).cause; }
   bool older(Taint left, Taint right) const { return hops_[left].source < hops_[right].source; }
 
@@ -67,6 +70,7 @@ class NanLedger {
     Taint mask = 0;
     NanCause cause{};
     bool deliberate = false;
+    bool masks = false;
     bool discarded = false;
     bool skipped = false;           // By a GradScaler, with all that came of it but updates.
     bool gradient_skipped = false;  // Only its gradients were.

@@ -22,6 +22,7 @@ inline std::string to_string(const nanobind::bytes& bytes) { return {bytes.c_str
 
 // Bytes that are not UTF-8 become U+FFFD.
 inline nanobind::str to_str(std::string_view text) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it.
   PyObject* result = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace");
   if (result == nullptr) throw nanobind::python_error();
   return nanobind::steal<nanobind::str>(result);

@@ -15,7 +15,6 @@
 #endif
 
 #include <cstdint>
-#include <utility>
 
 namespace torchtap {
 
@@ -74,33 +73,11 @@ inline PyObject* first_argument(const RawFrame* frame) {
   return value != nullptr && PyCell_Check(value) ? PyCell_GET(value) : value;
 }
 
-// Only reading needs no GIL.
-class WeakRef {
- public:
-  WeakRef() = default;
-  // It is never alive if `object` takes no weak references.
-  explicit WeakRef(PyObject* object) : ref_(PyWeakref_NewRef(object, nullptr)) {
-    if (ref_ == nullptr) PyErr_Clear();
-  }
-  WeakRef(const WeakRef& other) : ref_(Py_XNewRef(other.ref_)) {}
-  WeakRef(WeakRef&& other) noexcept : ref_(std::exchange(other.ref_, nullptr)) {}
-  WeakRef& operator=(WeakRef other) noexcept {
-    std::swap(ref_, other.ref_);
-    return *this;
-  }
-  ~WeakRef() { Py_XDECREF(ref_); }
-
-  bool alive() const { return ref_ != nullptr && target() != Py_None; }
-  // Borrowed, or null.
-  PyObject* get() const { return alive() && Py_REFCNT(target()) > 0 ? target() : nullptr; }
-
- private:
-  PyObject* target() const {
-    return __atomic_load_n(&reinterpret_cast<PyWeakReference*>(ref_)->wr_object, __ATOMIC_RELAXED);
-  }
-
-  PyObject* ref_ = nullptr;
-};
+// Needs no GIL. None once the target has died.
+inline PyObject* target_of(PyObject* weak_ref) {
+  return __atomic_load_n(&reinterpret_cast<PyWeakReference*>(weak_ref)->wr_object,
+                         __ATOMIC_RELAXED);
+}
 
 // Holds the GIL, keeps the collector from running the program's finalizers, and leaves the error
 // indicator as it was.

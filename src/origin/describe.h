@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "origin/locator.h"
+#include "origin/weak_ref.h"
 
 namespace torchtap {
 

@@ -19,12 +19,41 @@ namespace torchtap {
 struct Locator::Cache {
   static constexpr size_t kMostSlots = size_t{1} << 17;
 
-  struct Slot {
-    uint64_t key = 0;
-    const Place* place = nullptr;
+  struct Grounds {
     uint64_t epoch = 0;
     std::vector<WeakRef> witnesses;
   };
+  struct alignas(64) Slot {
+    uint64_t key = 0;
+    const Place* place = nullptr;
+    uint64_t checked_at = 0;  // What changes() gave when the grounds last held.
+    std::unique_ptr<Grounds> grounds;
+    // What came after it last time. Kernels evict these from the processor's caches, and programs
+    // repeat themselves, so they are fetched a call ahead. The pointers are never followed.
+    const void* next_slot = nullptr;
+    const void* next_place = nullptr;
+  };
+
+  const Place* use(Slot& slot) {
+    previous->next_slot = &slot;
+    previous->next_place = slot.place;
+    previous = &slot;
+    __builtin_prefetch(slot.next_slot);
+    __builtin_prefetch(slot.next_place);
+    return slot.place;
+  }
+
+  static uint64_t changes() { return ModuleIndex::epoch() + WeakRef::deaths(); }
+
+  [[gnu::noinline]] static bool still_holds(Slot& slot) {
+    const uint64_t now = changes();
+    if (slot.grounds->epoch != ModuleIndex::epoch() ||
+        !std::ranges::all_of(slot.grounds->witnesses, &WeakRef::alive)) {
+      return false;
+    }
+    slot.checked_at = now;
+    return true;
+  }
 
   Slot& slot_of(uint64_t key) {
     for (size_t index = key >> 32;; ++index) {
@@ -37,13 +66,14 @@ struct Locator::Cache {
     if (is_finalizing()) return without_python(question);
     const QuietGil gil;
     if (question.op.view.find("c10d") != std::string_view::npos) learn_rank();
-    Slot added{key, nullptr, 0, {}};
-    added.place = describe(top, question, added.witnesses);
-    added.epoch = ModuleIndex::epoch();
+    Slot added{key, nullptr, changes(), std::make_unique<Grounds>()};
+    added.place = describe(top, question, added.grounds->witnesses);
+    added.grounds->epoch = ModuleIndex::epoch();
 
     if (2 * ++used > slots.size()) {
       const bool grows = slots.size() < kMostSlots;
       used = 1;
+      previous = &no_slot;
       for (Slot& old : std::exchange(slots, std::vector<Slot>(slots.size() * (grows ? 2 : 1)))) {
         if (!grows || old.place == nullptr) continue;
         slot_of(old.key) = std::move(old);
@@ -53,10 +83,10 @@ struct Locator::Cache {
     Slot& slot = slot_of(key);
     if (slot.place != nullptr) --used;
     slot = std::move(added);
-    return slot.place;
+    return use(slot);
   }
 
-  const Place* without_python(const Question& question) {
+  [[gnu::noinline]] const Place* without_python(const Question& question) {
     if (question.base != nullptr) return question.base;
     const auto [found, added] = frameless.try_emplace(question.op.key);
     Place& place = found->second;
@@ -70,6 +100,8 @@ struct Locator::Cache {
 
   std::vector<Slot> slots = std::vector<Slot>(256);
   size_t used = 0;
+  Slot no_slot;
+  Slot* previous = &no_slot;
   std::unordered_map<uint64_t, Place> frameless;
   const PyCodeObject* module_call = TorchNames::get().module_call;
 };
@@ -98,13 +130,13 @@ const Place* Locator::locate(const void* top, const Question& question) {
   for (const RawFrame* frame = innermost; frame != nullptr && frame != question.since;
        frame = caller_of(frame)) {
     add(position_of(frame));
-    if (code_of(frame) == module_call) add(reinterpret_cast<uintptr_t>(first_argument(frame)));
+    if (code_of(frame) == module_call) add(reinterpret_cast<uintptr_t>(first_slot(frame)));
   }
 
-  const Cache::Slot& slot = cache_->slot_of(key);
-  if (slot.place != nullptr && slot.epoch == ModuleIndex::epoch() &&
-      std::ranges::all_of(slot.witnesses, &WeakRef::alive)) [[likely]] {
-    return slot.place;
+  Cache::Slot& slot = cache_->slot_of(key);
+  if (slot.place != nullptr && (slot.checked_at == Cache::changes() || Cache::still_holds(slot)))
+      [[likely]] {
+    return cache_->use(slot);
   }
   return cache_->add(key, innermost, question);
 }

@@ -4,8 +4,8 @@
 // Callbacks mostly run without the GIL, yet a thread's own frames cannot change while it is in one.
 // So the locator hashes their positions, and the modules being called, and looks the hash up in a
 // cache of its own. Only a stack that is new to it is described, under the GIL. Addresses can be
-// reused, so an entry keeps weak references to the code and modules that it names, and whether
-// those live can be read without the GIL too.
+// reused, so an entry keeps weak references to the code and modules that it names. It looks at
+// them again, which needs no GIL either, whenever any object that is watched has died.
 #pragma once
 
 #include <cstdint>
@@ -16,14 +16,14 @@
 namespace torchtap {
 
 // Lives as long as the process.
-struct Place {
-  Site site;
+struct alignas(64) Place {
   const Site* without_stack = nullptr;
   const Place* checkpoint = nullptr;  // Of the innermost call of checkpoint() around it.
   bool compiling = false;
   bool starts_backward = false;  // In torch.autograd's own code, on the way to the engine.
   bool in_closure = false;       // In the closure that an optimizer was handed.
   bool recomputed = false;
+  Site site;
 };
 
 struct Question {

@@ -59,11 +59,6 @@ ModuleIndex& ModuleIndex::get() {
   return *index;
 }
 
-std::atomic<uint64_t>& ModuleIndex::changes() {
-  static constinit std::atomic<uint64_t> count = 0;
-  return count;
-}
-
 const ModuleIndex::Member* ModuleIndex::Root::find(PyObject* module) const {
   const auto found = members.find(module);
   if (found == members.end() || !found->second.self.alive() || !found->second.parent.alive()) {

@@ -11,6 +11,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "origin/weak_ref.h"
 #include "trace/context.h"
 
 namespace torchtap {
@@ -44,7 +45,10 @@ class ModuleIndex {
     const Member* find(PyObject* module) const;
   };
 
-  static std::atomic<uint64_t>& changes();
+  static std::atomic<uint64_t>& changes() {
+    static constinit std::atomic<uint64_t> count = 0;
+    return count;
+  }
 
   Root* owner_of(PyObject* module);
   Root& add_root(PyObject* module);

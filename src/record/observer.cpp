@@ -26,8 +26,7 @@ void on_scope_end(const at::RecordFunction& event, at::ObserverContext* context)
 class Hooks {
  public:
   Hooks()
-      : operators_(watch_operators()),
-        callback_(at::addGlobalCallback(at::RecordFunctionCallback(&on_begin, &on_end)
+      : callback_(at::addGlobalCallback(at::RecordFunctionCallback(&on_begin, &on_end)
                                             .needsInputs(true)
                                             .needsOutputs(true)
                                             .scopes({at::RecordScope::FUNCTION}))),
@@ -42,7 +41,6 @@ class Hooks {
   }
 
  private:
-  c10::RegistrationHandleRAII operators_;
   at::CallbackHandle callback_;
   at::CallbackHandle scope_callback_;
 };
@@ -212,7 +210,11 @@ void on_scope_end(const at::RecordFunction& event, at::ObserverContext* /*contex
 }  // namespace
 
 uint64_t start_recording(RecordingOptions options) {
-  return Observer::get().start(std::move(options));
+  // Of a whole program, many processes never call an operator. Those are to leave no file.
+  const bool prepares = !options.follow_forks;
+  const uint64_t id = Observer::get().start(std::move(options));
+  if (prepares) recorder_of_this_thread().prepare(id);
+  return id;
 }
 
 void stop_recording(uint64_t id, CloseReason reason) { Observer::get().stop(id, reason); }

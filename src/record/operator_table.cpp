@@ -1,5 +1,6 @@
 #include "record/operator_table.h"
 
+#include <atomic>
 #include <stdexcept>
 #include <utility>
 
@@ -43,25 +44,20 @@ uint64_t flags_of(const c10::Argument& argument) {
   return flags;
 }
 
-// Runs under the dispatcher's lock.
-class DeregistrationListener final : public c10::OpRegistrationListener {
-  void onOperatorRegistered(const c10::OperatorHandle& /*op*/) override {}
-  void onOperatorDeregistered(const c10::OperatorHandle& /*op*/) override {
-    OperatorTable::invalidate_all();
-  }
-};
+constinit std::atomic<Word> next_operator_number = 0;
 
 }  // namespace
 
 OperatorInfo::OperatorInfo(const c10::OperatorHandle& handle, const c10::FunctionSchema& schema)
-    : name(Text::intern(schema.name())),
-      routes(entry_of(handle)),
+    : number(next_operator_number++),
+      name(Text::intern(schema.name())),
+      is_aten(schema.name().starts_with("aten::")),
       traits(handle, schema),
-      is_aten(schema.name().starts_with("aten::")) {
-  static std::atomic<Word> next_number;
+      routes(entry_of(handle)) {
+  if (!is_built_in(handle)) removable = std::make_unique<c10::FunctionSchema>(schema);
   ValueEncoder encoder;
   WordBuffer& note = encoder.words();
-  note.push(next_number++);
+  note.push(number);
   put_text(note, schema.name());
   put_text(note, schema.overload_name());
   note.push(schema.arguments().size());
@@ -83,21 +79,15 @@ OperatorInfo::OperatorInfo(const c10::OperatorHandle& handle, const c10::Functio
   definition.assign(note.words().begin(), note.words().end());
 }
 
-[[gnu::noinline]] OperatorInfo& OperatorTable::add(const c10::FunctionSchema& schema) {
-  if (const uint64_t now = epoch().load(std::memory_order_acquire); now != epoch_) {
-    for (auto& [address, info] : operators_) retired_.push_back(std::move(info));
-    operators_.clear();
-    epoch_ = now;
+[[gnu::noinline]] OperatorInfo& OperatorTable::check(const c10::FunctionSchema& schema) {
+  const auto found = operators_.find(&schema);
+  if (found != operators_.end()) {
+    if (*found->second->removable == schema) return *found->second;
+    retired_.push_back(std::move(found->second));
+    operators_.erase(found);
   }
-  return *operators_.emplace(&schema, std::make_unique<OperatorInfo>(find_handle(schema), schema))
-              .first->second;
-}
-
-c10::RegistrationHandleRAII watch_operators() {
-  auto handle = c10::Dispatcher::singleton().addRegistrationListener(
-      std::make_unique<DeregistrationListener>());
-  OperatorTable::invalidate_all();
-  return handle;
+  auto added = std::make_unique<OperatorInfo>(find_handle(schema), schema);
+  return *operators_.emplace(&schema, std::move(added)).first->second;
 }
 
 }  // namespace torchtap

@@ -4,10 +4,10 @@
 #include <torch/csrc/autograd/function.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 
 #include "record/torch_internals.h"
+#include "record/zero_pages.h"
 #include "trace/format.h"
 #include "trace/words.h"
 
@@ -27,8 +27,8 @@ struct BuiltNode {
 };
 
 BuiltNode& built_node(uint64_t key) {
-  static constinit std::array<BuiltNode, kRememberedNodes> ring{};
-  return ring[(key + (key >> 40) * 162'013) % kRememberedNodes];
+  static ZeroPages<BuiltNode, kRememberedNodes> ring;
+  return ring[key + (key >> 40) * 162'013];
 }
 
 // For the threads of autograd, which have no Python frames.

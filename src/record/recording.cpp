@@ -97,7 +97,7 @@ void Recording::mark_step() {
 
 uint64_t Recording::steps_of_all() { return all_steps.load(std::memory_order_relaxed); }
 
-void Recording::set_rank(int64_t rank) {
+[[gnu::noinline]] void Recording::set_rank(int64_t rank) {
   if (rank < 0 || rank_.exchange(rank) == rank || options_.consumer) return;
   const std::string text = std::to_string(rank) + "\n";
   FileDescriptor(process_prefix(options_.directory, process_).append(kRankSuffix),
@@ -123,7 +123,7 @@ ThreadInfo Recording::name_this_thread() {
   return {tid == process_.pid ? 0 : ++threads_, tid};
 }
 
-void Recording::fail(const std::exception& error) {
+[[gnu::noinline]] void Recording::fail(const std::exception& error) {
   if (failed_.exchange(true)) return;
   // Not through stderr's FILE, whose lock another thread may hold.
   ::dprintf(STDERR_FILENO,
@@ -181,6 +181,16 @@ void Attachment::resolve(uint64_t first_ticket, std::span<const Summary> summari
   if (!writer_) writer_ = recording_->open_stream();
   writer_->set_thread(recording_->name_this_thread());
   thread_named_ = true;
+}
+
+void Attachment::prepare() {
+  try {
+    if (writer_) return;
+    introduce_thread();
+    writer_->open(recording_->since_start(monotonic_ns()));
+  } catch (const std::exception& error) {
+    recording_->fail(error);
+  }
 }
 
 void Attachment::close(CloseReason reason) {

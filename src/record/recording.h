@@ -97,6 +97,9 @@ class Attachment {
   void end(Event results, Findings findings);
   void resolve(uint64_t first_ticket, std::span<const Summary> summaries);
 
+  // Opens its file, on the thread itself, so that the first call does not wait for that.
+  void prepare();
+
   void change_thread() { thread_named_ = false; }
   void close(CloseReason reason);
 

@@ -6,10 +6,11 @@
 // inner: autograd's `clone` in `mul_`, the conjugate fallback's `clone`, a mode's re-entry.
 #pragma once
 
+#include <c10/util/SmallVector.h>
+
 #include <array>
 #include <cstdint>
 #include <cstring>
-#include <vector>
 
 #include "record/torch_internals.h"
 
@@ -65,7 +66,7 @@ class Routes {
   Known work_out(c10::DispatchKeySet keys) const;
 
   const c10::impl::OperatorEntry* entry_;
-  std::vector<Known> known_;
+  c10::SmallVector<Known, 2> known_;
 };
 
 }  // namespace torchtap

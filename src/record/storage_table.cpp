@@ -1,7 +1,8 @@
 #include "record/storage_table.h"
 
-#include <array>
 #include <memory>
+
+#include "record/zero_pages.h"
 
 namespace torchtap {
 namespace {
@@ -11,8 +12,8 @@ constexpr size_t kYoungStorages = 32;
 
 // Neighbours on the heap are neighbours here, so a small program touches few pages.
 StorageEntry& bucket_of(const c10::StorageImpl* storage) {
-  static constinit std::array<StorageEntry, kStorageBuckets> buckets{};
-  return buckets[reinterpret_cast<uintptr_t>(storage) / 64 % kStorageBuckets];
+  static ZeroPages<StorageEntry, kStorageBuckets> buckets;
+  return buckets[reinterpret_cast<uintptr_t>(storage) / 64];
 }
 
 StorageEntry& next_entry(StorageEntry& entry) {
@@ -43,6 +44,8 @@ bool remove_if_dead(StorageEntry& entry, DroppedStorages& dropped) {
 
 }  // namespace
 
+void prefetch_storage(const c10::StorageImpl* storage) { __builtin_prefetch(&bucket_of(storage)); }
+
 StorageEntry* find_storage(const c10::StorageImpl* storage) {
   StorageEntry* entry = &bucket_of(storage);
   while (entry != nullptr && entry->storage.load(std::memory_order_acquire) != storage) {
@@ -51,7 +54,7 @@ StorageEntry* find_storage(const c10::StorageImpl* storage) {
   return entry;
 }
 
-void DroppedStorages::release() {
+[[gnu::noinline]] void DroppedStorages::release() {
   // One at a time: Python that runs meanwhile may call operators, which add more.
   while (!storages_.empty()) {
     c10::StorageImpl* storage = storages_.back();

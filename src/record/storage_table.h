@@ -30,6 +30,7 @@ struct alignas(64) StorageEntry {
 };
 
 StorageEntry* find_storage(const c10::StorageImpl* storage);
+void prefetch_storage(const c10::StorageImpl* storage);
 
 // Weak references whose storages are out of the table.
 //

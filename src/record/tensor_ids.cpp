@@ -52,6 +52,11 @@ uint64_t TensorIds::next_id() { return id_counter.load(kRelaxed); }
 
 void TensorIds::forget_storageless() { no_storage_id.store(new_id(), kRelaxed); }
 
+void TensorIds::prefetch(const SeenTensor& tensor) {
+  prefetch_storage(tensor.storage);
+  prefetch_view(tensor.impl());
+}
+
 TensorRef TensorIds::argument(const SeenTensor& tensor) {
   StorageEntry* entry = nullptr;
   if (tensor.storage != nullptr) {

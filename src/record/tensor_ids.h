@@ -32,6 +32,9 @@ class TensorIds {
   // Forgets the tensors that have no storage. The others are forgotten with their pins.
   static void forget_storageless();
 
+  // Starts fetching what argument() or result() will read.
+  static void prefetch(const SeenTensor& tensor);
+
   TensorRef argument(const SeenTensor& tensor);
 
   // `first_id` is what next_id() gave when the call began.

@@ -84,8 +84,8 @@ void ThreadRecorder::guarded(const Action& action) {
   skipped_depth_ = 0;
 }
 
-void ThreadRecorder::begin_call(const at::RecordFunction& event,
-                                const c10::FunctionSchema& schema) {
+[[gnu::flatten]] void ThreadRecorder::begin_call(const at::RecordFunction& event,
+                                                 const c10::FunctionSchema& schema) {
   const bool inner = made_by_kernel(event, schema);
   if (inner && (wants() & kRecordedInner) == 0) {
     skipped_depth_ = 1;
@@ -112,8 +112,6 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
   if (event.inputs().size() < op.parameters.size()) {
     throw std::runtime_error("a call of " + frame.schema->name() + " lacks arguments");
   }
-  frame.at = locate(op.name, frames_.size() - 1);
-  frame.op = &op;
   if (op.results.empty()) frame.exceptions = std::uncaught_exceptions();
 
   const bool looks_at_values = (wants() & (kRecordedValues | kWantsCaptures)) != 0;
@@ -127,12 +125,15 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
     encoder_.put(arguments[index], op.parameters[index]);
     if (looks_at_values) uses_.resize(encoder_.tensors().size(), op.traits.uses[index]);
   }
+  for (const SeenTensor& tensor : encoder_.tensors()) TensorIds::prefetch(tensor);
+  frame.at = locate(op.name, frames_.size() - 1);
+  frame.op = &op;
   if (frame.role != Role::kInner) {
     const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
     frame.route = op.routes.get((encoder_.keys() | local.included_) - local.excluded_);
     if (frame.route.reaches_kernel) frame.role = Role::kKernel;
   }
-  words[0] = op.number();
+  words[0] = op.number;
   words[1] = static_cast<Word>(frame.role);
 
   std::unique_lock lock(lock_);
@@ -181,7 +182,7 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
                 {origins_.compiled(), root, origins_.accumulates_gradient()});
 }
 
-void ThreadRecorder::end_call(const at::RecordFunction& event) {
+[[gnu::flatten]] void ThreadRecorder::end_call(const at::RecordFunction& event) {
   const uint64_t time_ns = monotonic_ns();
   Frame& frame = frames_.back();
   guarded([&] {
@@ -219,10 +220,11 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
   const std::vector<c10::IValue>& stack = event.outputs();
   const bool raised = op.results.empty() ? std::uncaught_exceptions() > frame.exceptions
                                          : stack.size() < op.results.size();
-  origins_.claim_nodes(frame.at);
   encoder_.clear();
   encoder_.words().push((raised ? kResultRaised : 0) | (frame.is_op() ? kResultIsOp : 0));
-  if (!raised) put_top(encoder_, stack, op.results);
+  if (!raised) put_top(encoder_, stack, {op.results.data(), op.results.size()});
+  for (const SeenTensor& tensor : encoder_.tensors()) TensorIds::prefetch(tensor);
+  origins_.claim_nodes(frame.at);
 
   std::unique_lock lock(lock_);
   if (attachments_.empty()) return;
@@ -265,7 +267,7 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
   }
 }
 
-void ThreadRecorder::fetch_summaries() {
+[[gnu::noinline]] void ThreadRecorder::fetch_summaries() {
   try {
     values_.queue().flush([this](uint64_t ticket, std::span<const Summary> summaries, bool alarm) {
       if (alarm && (wants() & kWantsAlarms) != 0) alarm_is_due = true;
@@ -337,6 +339,13 @@ void ThreadRecorder::end_scope(const at::RecordFunction& event) {
   const std::scoped_lock lock(lock_);
   if (!origins_.scopes().remove(event)) return;
   for (const Attachment& attachment : attachments_) attachment.recording().count_optimizer_step();
+}
+
+void ThreadRecorder::prepare(uint64_t recording) {
+  const std::scoped_lock lock(lock_);
+  for (Attachment& attachment : attachments_) {
+    if (attachment.recording().id() == recording) attachment.prepare();
+  }
 }
 
 void ThreadRecorder::thread_ended() {

@@ -59,6 +59,7 @@ class ThreadRecorder {
   void begin_range(const at::RecordFunction& event);
   void end_range(const at::RecordFunction& event);
   void begin_scope(const at::RecordFunction& event);
+  void prepare(uint64_t recording);
   void thread_ended();
 
   // For any thread.

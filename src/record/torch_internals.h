@@ -73,6 +73,11 @@ inline const c10::impl::OperatorEntry& entry_of(const c10::OperatorHandle& handl
   return (handle.*member(exposed::Definition{}))->op;
 }
 
+// Whether it is one of native_functions.yaml, and so is never deregistered.
+inline bool is_built_in(const c10::OperatorHandle& handle) {
+  return handle.debug().find("ATen/RegisterSchema.cpp") != std::string::npos;
+}
+
 // TensorImpl::device() can call into Python.
 inline std::optional<c10::Device> device_of(const c10::TensorImpl& tensor) {
   return tensor.*member(exposed::Device{});

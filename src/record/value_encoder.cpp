@@ -55,7 +55,9 @@ void ValueEncoder::put(const c10::IValue& value, IntMeaning meaning, size_t dept
 
 bool ValueEncoder::has_room(size_t words) const { return words_.size() + words <= kSignatureRoom; }
 
-void ValueEncoder::put_items(bool list, c10::ArrayRef<c10::IValue> items, size_t depth) {
+[[gnu::noinline, gnu::flatten]] void ValueEncoder::put_items(bool list,
+                                                             c10::ArrayRef<c10::IValue> items,
+                                                             size_t depth) {
   if (depth >= kMaxValueDepth) return put_text(words_, kTooLarge, Tag::kOpaque);
   const size_t head = words_.size();
   words_.push(0);

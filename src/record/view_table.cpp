@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 
+#include "record/zero_pages.h"
 #include "trace/words.h"
 
 namespace torchtap {
@@ -39,7 +40,7 @@ constexpr size_t kViewWays = 8;
 
 // Way by way, so that the later ways stay untouched pages until a program needs them.
 ViewSlot& view_slot(const void* impl, size_t way) {
-  static constinit std::array<ViewSlot, kViewWays * kViewSets> slots{};
+  static ZeroPages<ViewSlot, kViewWays * kViewSets> slots;
   return slots[way * kViewSets + reinterpret_cast<uintptr_t>(impl) / 128 % kViewSets];
 }
 
@@ -49,11 +50,13 @@ struct alignas(64) GeometrySet {
 
 // Storage ids rise, so the table is overwritten like a ring.
 GeometrySet& geometry_set(uint64_t storage_id, uint64_t geometry) {
-  static constinit std::array<GeometrySet, size_t{1} << 14> sets{};
-  return sets[(storage_id / 4 + geometry % 32) % sets.size()];
+  static ZeroPages<GeometrySet, size_t{1} << 14> sets;
+  return sets[storage_id / 4 + geometry % 32];
 }
 
 }  // namespace
+
+void prefetch_view(const void* impl) { __builtin_prefetch(&view_slot(impl, 0)); }
 
 uint64_t find_view(const void* impl, uint64_t key, uint64_t now) {
   for (size_t way = 0; way < kViewWays; ++way) {

@@ -12,6 +12,7 @@ namespace torchtap {
 // By the address of the TensorImpl. The least recently used goes first; `now` is the newest id.
 uint64_t find_view(const void* impl, uint64_t key, uint64_t now);
 void remember_view(const void* impl, uint64_t key, uint64_t id, uint64_t now);
+void prefetch_view(const void* impl);
 
 // The newest view of a storage with a given geometry.
 uint64_t find_geometry(uint64_t storage_id, uint64_t geometry);

@@ -25,6 +25,12 @@ constexpr auto kCrcTable = [] {
     std::memcpy(&word, bytes.data(), sizeof word);
     crc = static_cast<uint32_t>(__builtin_ia32_crc32di(crc, word));
   }
+  if (bytes.size() >= 4) {
+    uint32_t half = 0;
+    std::memcpy(&half, bytes.data(), sizeof half);
+    crc = __builtin_ia32_crc32si(crc, half);
+    bytes = bytes.subspan(4);
+  }
   for (const uint8_t byte : bytes) crc = __builtin_ia32_crc32qi(crc, byte);
   return ~crc;
 }

@@ -39,6 +39,9 @@ uint8_t* map(const FileDescriptor& file, size_t start, size_t end) {
                         static_cast<off_t>(start));
   if (mapped == MAP_FAILED) FileDescriptor::fail(errno);
   ::madvise(mapped, end - start, MADV_DONTFORK);
+#ifdef MADV_POPULATE_WRITE
+  ::madvise(mapped, end - start, MADV_POPULATE_WRITE);  // Cheaper than a fault for each page.
+#endif
   return static_cast<uint8_t*>(mapped);
 }
 

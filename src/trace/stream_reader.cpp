@@ -83,7 +83,9 @@ const Call* StreamReader::next() {
     if (!lookahead_) lookahead_ = std::make_unique<Lookahead>(stream_);
     lookahead_->resolve(values);
   }
-  if (!call->finished() && !std::exchange(told_unfinished_, true)) {
+  if (call->finished()) return call;
+  const std::optional<CloseNote>& note = closed();
+  if (!(note && note->is(CloseReason::kStopped)) && !std::exchange(told_unfinished_, true)) {
     std::string message = "thread " + std::to_string(call->thread.number) + " of " + process_name();
     append_escaped(message.append(" was last in "), call->op().dotted_name);
     if (const Origin& origin = call->origin(); origin.file) {

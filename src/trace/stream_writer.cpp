@@ -25,6 +25,8 @@ uint8_t* put_context_head(uint8_t* out, ContextType type, uint64_t number) {
                   number << kContextTypeBits | static_cast<uint64_t>(type));
 }
 
+uint64_t key_of(Words words) { return hash_words(words, mix(words.size(), 0)); }
+
 constexpr size_t event_bytes(const Event& event) {
   return (2 + 3 * event.tensors.size()) * kMaxVarintBytes;
 }
@@ -63,10 +65,10 @@ void StreamWriter::begin(Words definition, const Event& arguments, const Context
   if (bytes_left_ == 0 || sink_->full()) [[unlikely]] {
     next_segment(arguments.time_ns);
   }
-  const uint64_t hash = hash_words(arguments.signature);
-  const auto known = arguments_.find(arguments.signature, hash);
+  const uint64_t key = key_of(arguments.signature);
+  const uint32_t known = arguments_.find(key);
   const uint32_t signature =
-      known ? *known : define_arguments(definition, arguments.signature, hash);
+      (known != 0 ? known : define_arguments(definition, arguments.signature, key)) - 1;
 
   // Apart, since it may have to write notes first.
   std::array<uint8_t, kContextSlots * kMaxVarintBytes> changes;
@@ -84,11 +86,10 @@ void StreamWriter::end(const Event& results, const Findings& findings) {
   if (bytes_left_ == 0) [[unlikely]] {
     next_segment(results.time_ns);
   }
-  const Words words = results.signature;
-  const uint64_t hash = hash_words(words);
-  const auto known = results_.find(words, hash);
+  const uint64_t key = key_of(results.signature);
+  const uint32_t known = results_.find(key);
   const uint32_t signature =
-      known ? *known : define(NoteType::kResults, results_, words, hash, words);
+      (known != 0 ? known : define(NoteType::kResults, results_, results.signature, key)) - 1;
   if (!findings.capture.empty()) write_note(NoteType::kCapture, findings.capture);
 
   uint8_t* const start = sink_->reserve(event_bytes(results) + 4 * kMaxVarintBytes +
@@ -172,45 +173,45 @@ void StreamWriter::commit(const uint8_t* start, const uint8_t* end) {
   sink_->commit(end);
 }
 
-// Texts, sites and scopes are numbered from 1: 0 stands for none.
 uint32_t StreamWriter::number_of(const Text& text) {
   if (text.key == 0) return 0;
-  const Words key(&text.key, 1);
-  if (const auto known = texts_.find(key, text.key >> 1)) [[likely]] {
-    return *known + 1;
-  }
-  WordBuffer note;
-  put_text(note, text.view);
-  return define(NoteType::kText, texts_, key, text.key >> 1, note.words()) + 1;
+  const uint32_t known = texts_.find(text.key);
+  return known != 0 ? known : define_text(text);
 }
 
 uint32_t StreamWriter::number_of(const Site& site) {
-  const Words key(&site.key, 1);
-  if (const auto known = sites_.find(key, site.key >> 1)) [[likely]] {
-    return *known + 1;
-  }
-  WordBuffer note;
+  const uint32_t known = sites_.find(site.key);
+  return known != 0 ? known : define_site(site);
+}
+
+[[gnu::noinline]] uint32_t StreamWriter::define_text(const Text& text) {
+  text_note_.clear();
+  put_text(text_note_, text.view);
+  return define(NoteType::kText, texts_, text_note_.words(), text.key);
+}
+
+[[gnu::noinline]] uint32_t StreamWriter::define_site(const Site& site) {
+  note_.clear();
   const auto add = [&](const SourceLine& at) {
-    note.append(std::array<Word, 3>{number_of(at.file), at.line, number_of(at.function)});
+    note_.append(std::array<Word, 3>{number_of(at.file), at.line, number_of(at.function)});
   };
-  for (const Text& text : {site.api, site.module, site.module_class, site.root_class}) {
-    note.push(number_of(text));
+  for (const Text* text : {&site.api, &site.module, &site.module_class, &site.root_class}) {
+    note_.push(number_of(*text));
   }
   add(site.source);
-  note.push(site.stack.size());
+  note_.push(site.stack.size());
   for (const SourceLine& frame : site.stack) add(frame);
-  return define(NoteType::kSite, sites_, key, site.key >> 1, note.words()) + 1;
+  return define(NoteType::kSite, sites_, note_.words(), site.key);
 }
 
-uint32_t StreamWriter::number_of_scopes(const Context& context) {
-  const Words key(&context.scopes_key, 1);
-  if (const auto known = scopes_.find(key, context.scopes_key >> 1)) return *known + 1;
-  WordBuffer note;
-  for (const Text& name : context.scopes) note.push(number_of(name));
-  return define(NoteType::kScopes, scopes_, key, context.scopes_key >> 1, note.words()) + 1;
+[[gnu::noinline]] uint32_t StreamWriter::number_of_scopes(const Context& context) {
+  if (const uint32_t known = scopes_.find(context.scopes_key)) return known;
+  note_.clear();
+  for (const Text& name : context.scopes) note_.push(number_of(name));
+  return define(NoteType::kScopes, scopes_, note_.words(), context.scopes_key);
 }
 
-void StreamWriter::write_note(NoteType type, Words words) {
+[[gnu::noinline]] void StreamWriter::write_note(NoteType type, Words words) {
   uint8_t* const start = sink_->reserve(note_bytes(words.size()));
   commit(start, put_note(start, type, words));
 }
@@ -227,28 +228,27 @@ void StreamWriter::write_thread() {
 }
 
 [[gnu::noinline]] uint32_t StreamWriter::define_arguments(Words definition, Words signature,
-                                                          uint64_t hash) {
-  const uint64_t operator_hash = hash_words(definition.first(1));
-  if (!operators_.find(definition, operator_hash)) {
-    define(NoteType::kOperator, operators_, definition, operator_hash, definition);
+                                                          uint64_t key) {
+  const uint64_t operator_key = key_of(definition.first(1));
+  if (operators_.find(operator_key) == 0) {
+    define(NoteType::kOperator, operators_, definition, operator_key);
   }
-  return define(NoteType::kArguments, arguments_, signature, hash, signature);
+  return define(NoteType::kArguments, arguments_, signature, key);
 }
 
-[[gnu::noinline]] uint32_t StreamWriter::define(NoteType type, SignatureTable& table, Words key,
-                                                uint64_t hash, Words note) {
+[[gnu::noinline]] uint32_t StreamWriter::define(NoteType type, KeyTable& table, Words note,
+                                                uint64_t key) {
   write_note(type, note);
   defined_words_ += note.size();
   if (++definitions_ >= kDictionaryEntries || defined_words_ >= kDictionaryWords) bytes_left_ = 0;
-  return table.insert(key, hash);
+  return table.add(key);
 }
 
 [[gnu::noinline]] void StreamWriter::next_segment(uint64_t time_ns) {
   if (segment_open_) write_close(CloseReason::kContinues, 0, 0);
   sink_->open_segment(next_sequence_);
-  for (auto* table : {&operators_, &arguments_, &results_, &texts_, &sites_, &scopes_}) {
+  for (KeyTable* table : {&operators_, &arguments_, &results_, &texts_, &sites_, &scopes_})
     table->clear();
-  }
   definitions_ = defined_words_ = 0;
   context_ = {};
   last_node_ = 0;

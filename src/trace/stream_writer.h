@@ -8,7 +8,7 @@
 
 #include "trace/context.h"
 #include "trace/format.h"
-#include "trace/signature_table.h"
+#include "trace/key_table.h"
 #include "trace/sink.h"
 #include "trace/tensor_values.h"
 #include "trace/words.h"
@@ -47,6 +47,9 @@ class StreamWriter {
  public:
   StreamWriter(std::unique_ptr<Sink> sink, const StreamOptions& options);
 
+  // Opens the first segment now rather than at the first call.
+  void open(uint64_t time_ns) { next_segment(time_ns); }
+
   // Names the thread that makes the calls from here on.
   void set_thread(const ThreadInfo& thread);
 
@@ -76,8 +79,10 @@ class StreamWriter {
   void write_note(NoteType type, Words words);
   void write_close(CloseReason reason, uint64_t streams, uint64_t lost_calls);
   void write_thread();
-  uint32_t define_arguments(Words definition, Words signature, uint64_t hash);
-  uint32_t define(NoteType type, SignatureTable& table, Words key, uint64_t hash, Words note);
+  uint32_t define_arguments(Words definition, Words signature, uint64_t key);
+  uint32_t define(NoteType type, KeyTable& table, Words note, uint64_t key);
+  uint32_t define_text(const Text& text);
+  uint32_t define_site(const Site& site);
   void next_segment(uint64_t time_ns);
 
   std::unique_ptr<Sink> sink_;
@@ -85,14 +90,16 @@ class StreamWriter {
   ThreadInfo thread_;
   uint64_t open_calls_ = 0;
   uint64_t next_sequence_ = 0;
+  WordBuffer note_;
+  WordBuffer text_note_;
 
   // The state of the current segment.
-  SignatureTable operators_;
-  SignatureTable arguments_;
-  SignatureTable results_;
-  SignatureTable texts_;  // These three go by key.
-  SignatureTable sites_;
-  SignatureTable scopes_;
+  KeyTable operators_;
+  KeyTable arguments_;
+  KeyTable results_;
+  KeyTable texts_;
+  KeyTable sites_;
+  KeyTable scopes_;
   size_t definitions_ = 0;
   size_t defined_words_ = 0;
   std::array<uint64_t, kContextSlots> context_{};  // What was last said, by ContextType.

@@ -13,7 +13,7 @@ namespace {
 
 constexpr uint64_t kBudget = 400'000;
 
-uint64_t bytes_of(const TemporaryTrace& trace) {
+uint64_t size_on_disk(const TemporaryTrace& trace) {
   uint64_t bytes = 0;
   for (const auto& file : std::filesystem::directory_iterator(trace.path()))
     bytes += file.file_size();
@@ -41,7 +41,7 @@ TEST(Budget, ThreadsKeepWithinItAndEveryDroppedCallIsCounted) {
       });
     }
   }
-  EXPECT_LE(bytes_of(trace), kBudget);
+  EXPECT_LE(size_on_disk(trace), kBudget);
   const Reading reading = read_trace(trace);
   const uint64_t dropped = Ledger::read(trace.path()).dropped_calls;
   EXPECT_GT(dropped, 0);
@@ -71,7 +71,7 @@ TEST(Budget, AWriterIsRefusedWhenOpenSegmentsFillIt) {
     }
   };
   EXPECT_THROW(open_many(), std::runtime_error);
-  EXPECT_LE(bytes_of(trace), kBudget);
+  EXPECT_LE(size_on_disk(trace), kBudget);
 }
 
 }  // namespace

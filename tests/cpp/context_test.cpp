@@ -16,7 +16,7 @@
 namespace torchtap::test {
 namespace {
 
-TensorValues checked(Access access, uint64_t hash, uint64_t nans = 0) {
+TensorValues summary_for(Access access, uint64_t hash, uint64_t nans = 0) {
   return {0, access, TensorValues::State::kChecked, 0, 4, 0, {hash, nans, 0, 0, -1, 0.1, 2, 3}};
 }
 
@@ -38,8 +38,8 @@ void write_rich_calls(const TemporaryTrace& trace, uint64_t calls, size_t segmen
                       Text::of("AddBackward0"),
                       Text::of("aten::add"),
                       call == 0 ? 0 : node_key(1, call - 1)};
-    const std::array values{checked(Access::kRead, call, call > calls / 2 ? 1 : 0),
-                            checked(Access::kResult, call + 1, call >= calls / 2 ? 1 : 0)};
+    const std::array values{summary_for(Access::kRead, call, call > calls / 2 ? 1 : 0),
+                            summary_for(Access::kResult, call + 1, call >= calls / 2 ? 1 : 0)};
     stream.findings = {node_key(1, call), 1, values, 2 * call + 1, {}};
     stream.chain(call, 1);
   }
@@ -76,7 +76,7 @@ TEST(Values, AnySummaryReadsBackAndARepeatedOneIsShort) {
   ValuesCodec writer;
   ValuesCodec reader;
   for (int round = 0; round < 5000; ++round) {
-    TensorValues values = checked(Access::kWritten, random() % 3000, random() % 2 * random());
+    TensorValues values = summary_for(Access::kWritten, random() % 3000, random() % 2 * random());
     values.tensor = static_cast<uint32_t>(random());
     values.count = random();
     values.flags = random() % 8;

@@ -7,7 +7,7 @@
 #include "render/numbers.h"
 #include "trace/crc32c.h"
 #include "trace/escape.h"
-#include "trace/signature_table.h"
+#include "trace/key_table.h"
 #include "trace/value_reader.h"
 #include "trace/varint.h"
 
@@ -46,13 +46,13 @@ TEST(Crc32c, CanBeExtendedFromAnySplit) {
   }
 }
 
-TEST(SignatureTable, TellsApartSignaturesWhoseHashesCollide) {
-  SignatureTable table;
-  for (Word word = 0; word < 1000; ++word) EXPECT_EQ(table.insert(std::array{word}, 7), word);
-  for (Word word = 0; word < 1000; ++word) EXPECT_EQ(table.find(std::array{word}, 7), word);
-  EXPECT_FALSE(table.find(std::array<Word, 2>{1, 0}, 7));
+TEST(KeyTable, TellsApartKeysThatShareASlot) {
+  KeyTable table;
+  for (Word key = 0; key < 1000; ++key) EXPECT_EQ(table.add(key), key + 1);
+  for (Word key = 0; key < 1000; ++key) EXPECT_EQ(table.find(key), key + 1);
+  EXPECT_EQ(table.find(1000), 0);
   table.clear();
-  EXPECT_FALSE(table.find(std::array<Word, 1>{1}, 7));
+  EXPECT_EQ(table.find(1), 0);
 }
 
 TEST(ValueReader, RefusesValuesThatClaimMoreThanIsThere) {

@@ -1,0 +1,34 @@
+#include "origin/weak_ref.h"
+
+#include <unordered_map>
+
+namespace torchtap {
+
+WeakRef::WeakRef(PyObject* object) {
+  static PyMethodDef method{"torchtap_count_death",
+                            [](PyObject* /*self*/, PyObject* /*ref*/) {
+                              ++death_count();
+                              return Py_NewRef(Py_None);
+                            },
+                            METH_O, nullptr};
+  static PyObject* const callback = PyCFunction_New(&method, nullptr);
+  // CPython shares only the references that have no callback.
+  static auto* shared = new std::unordered_map<PyObject*, WeakRef>();
+  static size_t sweep_at = 0;
+  if (shared->size() > sweep_at) {
+    std::erase_if(*shared, [](const auto& known) { return !known.second.alive(); });
+    sweep_at = 2 * shared->size() + 256;
+  }
+
+  WeakRef& known = (*shared)[object];
+  if (!known.alive()) {
+    Py_XSETREF(known.ref_, PyWeakref_NewRef(object, callback));
+    if (known.ref_ == nullptr) {
+      PyErr_Clear();
+      ++death_count();  // No answer that rests on it may be used again.
+    }
+  }
+  ref_ = Py_XNewRef(known.ref_);
+}
+
+}  // namespace torchtap

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "origin/cpython.h"
+
+#include <atomic>
+#include <cstdint>
+#include <utility>
+
+namespace torchtap {
+
+// Only reading needs no GIL.
+class WeakRef {
+ public:
+  // Rises when the target of any of them dies.
+  static uint64_t deaths() { return death_count().load(std::memory_order_relaxed); }
+
+  WeakRef() = default;
+  // It is never alive if `object` takes no weak references.
+  explicit WeakRef(PyObject* object);
+  WeakRef(const WeakRef& other) : ref_(Py_XNewRef(other.ref_)) {}
+  WeakRef(WeakRef&& other) noexcept : ref_(std::exchange(other.ref_, nullptr)) {}
+  WeakRef& operator=(WeakRef other) noexcept {
+    std::swap(ref_, other.ref_);
+    return *this;
+  }
+  ~WeakRef() { Py_XDECREF(ref_); }
+
+  bool alive() const { return ref_ != nullptr && target_of(ref_) != Py_None; }
+  // Borrowed, or null.
+  PyObject* get() const {
+    return alive() && Py_REFCNT(target_of(ref_)) > 0 ? target_of(ref_) : nullptr;
+  }
+
+ private:
+  static std::atomic<uint64_t>& death_count() {
+    static constinit std::atomic<uint64_t> count = 0;
+    return count;
+  }
+
+  PyObject* ref_ = nullptr;
+};
+
+}  // namespace torchtap
