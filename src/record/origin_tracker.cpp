@@ -27,7 +27,7 @@ struct BuiltNode {
 };
 
 BuiltNode& built_node(uint64_t key) {
-  static ZeroPages<BuiltNode, kRememberedNodes> ring;
+  static const ZeroPages<BuiltNode, kRememberedNodes> ring;
   return ring[key + (key >> 40) * 162'013];
 }
 
@@ -76,8 +76,8 @@ void ScopeStack::changed() {
   }
 }
 
-Whereabouts OriginTracker::locate(const Text& op, Whereabouts* parent, size_t depth, bool stacks) {
-  const void* frame = Locator::top_frame();
+Whereabouts OriginTracker::locate(const Text& op, const void* frame, Whereabouts* parent,
+                                  size_t depth, bool stacks) {
   const bool node_is_nearer = !nodes_.empty() && nodes_.back().depth == depth;
   if (parent != nullptr && parent->place != nullptr && !node_is_nearer) {
     claim_nodes(*parent);

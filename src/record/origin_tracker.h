@@ -63,7 +63,8 @@ class OriginTracker {
  public:
   // For a call that begins at `depth`, within `parent` unless that is null. It may wait for the
   // GIL.
-  Whereabouts locate(const Text& op, Whereabouts* parent, size_t depth, bool stacks);
+  Whereabouts locate(const Text& op, const void* frame, Whereabouts* parent, size_t depth,
+                     bool stacks);
 
   // Gives the nodes built since the last event to `call`.
   void claim_nodes(Whereabouts& call);

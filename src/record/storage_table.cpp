@@ -7,12 +7,12 @@
 namespace torchtap {
 namespace {
 
-constexpr size_t kStorageBuckets = size_t{1} << 16;
+constexpr size_t kStorageBuckets = size_t{1} << 15;
 constexpr size_t kYoungStorages = 32;
 
 // Neighbours on the heap are neighbours here, so a small program touches few pages.
 StorageEntry& bucket_of(const c10::StorageImpl* storage) {
-  static ZeroPages<StorageEntry, kStorageBuckets> buckets;
+  static const ZeroPages<StorageEntry, kStorageBuckets> buckets(kStorageBuckets);
   return buckets[reinterpret_cast<uintptr_t>(storage) / 64];
 }
 

@@ -42,7 +42,6 @@ constinit std::atomic<bool> alarm_is_due = false;
 // See Note [Levels].
 bool ThreadRecorder::made_by_kernel(const at::RecordFunction& event,
                                     const c10::FunctionSchema& schema) {
-  if (frames_.empty()) return at::in_parallel_region();
   Frame& parent = frames_.back();
   if (parent.role != Role::kKernel) return parent.role == Role::kInner;
 
@@ -86,7 +85,11 @@ void ThreadRecorder::guarded(const Action& action) {
 
 [[gnu::flatten]] void ThreadRecorder::begin_call(const at::RecordFunction& event,
                                                  const c10::FunctionSchema& schema) {
-  const bool inner = made_by_kernel(event, schema);
+  bool inner = !frames_.empty() && made_by_kernel(event, schema);
+  const void* python_frame = nullptr;
+  if (!inner || (wants() & kRecordedInner) != 0) python_frame = Locator::top_frame();
+  // The workers of a parallel kernel run no Python, and have no open call to show for it.
+  if (frames_.empty() && python_frame == nullptr) inner = at::in_parallel_region();
   if (inner && (wants() & kRecordedInner) == 0) {
     skipped_depth_ = 1;
     return;
@@ -96,14 +99,15 @@ void ThreadRecorder::guarded(const Action& action) {
     Frame& frame = frames_.emplace_back();
     frame.schema = &schema;
     frame.first_argument = arguments_.size();
+    frame.at.frame = python_frame;
     if (inner) frame.role = Role::kInner;
     if (wants() != 0) write_begin(event, frame);
   });
   if (frames_.size() == depth) skipped_depth_ = 1;
 }
 
-Whereabouts ThreadRecorder::locate(const Text& op, size_t depth) {
-  return origins_.locate(op, depth > 0 ? &frames_[depth - 1].at : nullptr, depth,
+Whereabouts ThreadRecorder::locate(const Text& op, const void* python_frame, size_t depth) {
+  return origins_.locate(op, python_frame, depth > 0 ? &frames_[depth - 1].at : nullptr, depth,
                          (wants() & kRecordedStacks) != 0);
 }
 
@@ -126,7 +130,7 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
     if (looks_at_values) uses_.resize(encoder_.tensors().size(), op.traits.uses[index]);
   }
   for (const SeenTensor& tensor : encoder_.tensors()) TensorIds::prefetch(tensor);
-  frame.at = locate(op.name, frames_.size() - 1);
+  frame.at = locate(op.name, frame.at.frame, frames_.size() - 1);
   frame.op = &op;
   if (frame.role != Role::kInner) {
     const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
@@ -292,7 +296,8 @@ void ThreadRecorder::begin_range(const at::RecordFunction& event) {
       origins_.count_region(1);
       write_marker(name);
     } else if (event.seqNr() >= 0) {
-      origins_.announce_function(event, locate(Text::intern(name), frames_.size()));
+      origins_.announce_function(event,
+                                 locate(Text::intern(name), Locator::top_frame(), frames_.size()));
     }
   });
 }
@@ -317,7 +322,8 @@ void ThreadRecorder::write_marker(std::string_view name) {
   signature.append(std::array{kNumber, static_cast<Word>(Role::kMarker)});
   put_text(signature, name);
 
-  const Whereabouts at = locate(Text::intern(kCompiledRegionName), frames_.size());
+  const Whereabouts at =
+      locate(Text::intern(kCompiledRegionName), Locator::top_frame(), frames_.size());
   const uint64_t time_ns = monotonic_ns();
   const std::scoped_lock lock(lock_);
   Context context = origins_.context(at);

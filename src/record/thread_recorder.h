@@ -106,7 +106,7 @@ class ThreadRecorder {
   void end_call(const at::RecordFunction& event);
   bool made_by_kernel(const at::RecordFunction& event, const c10::FunctionSchema& schema);
   bool resolves_argument(const Frame& parent, const at::RecordFunction& event) const;
-  Whereabouts locate(const Text& op, size_t depth);
+  Whereabouts locate(const Text& op, const void* python_frame, size_t depth);
   void write_begin(const at::RecordFunction& event, Frame& frame);
   void write_end(const at::RecordFunction& event, Frame& frame, uint64_t time_ns);
   void begin_values(std::span<const c10::IValue> arguments, Frame& frame);

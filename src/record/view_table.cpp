@@ -40,7 +40,7 @@ constexpr size_t kViewWays = 8;
 
 // Way by way, so that the later ways stay untouched pages until a program needs them.
 ViewSlot& view_slot(const void* impl, size_t way) {
-  static ZeroPages<ViewSlot, kViewWays * kViewSets> slots;
+  static const ZeroPages<ViewSlot, kViewWays * kViewSets> slots(kViewSets);
   return slots[way * kViewSets + reinterpret_cast<uintptr_t>(impl) / 128 % kViewSets];
 }
 
@@ -50,7 +50,8 @@ struct alignas(64) GeometrySet {
 
 // Storage ids rise, so the table is overwritten like a ring.
 GeometrySet& geometry_set(uint64_t storage_id, uint64_t geometry) {
-  static ZeroPages<GeometrySet, size_t{1} << 14> sets;
+  constexpr size_t kSets = size_t{1} << 14;
+  static const ZeroPages<GeometrySet, kSets> sets(kSets);
   return sets[storage_id / 4 + geometry % 32];
 }
 

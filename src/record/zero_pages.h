@@ -1,19 +1,35 @@
 #pragma once
 
-#include <array>
+#include <sys/mman.h>
+
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <new>
 
 namespace torchtap {
 
-// A table of atomics that all start as zero. It has no constructor, so that as a static it costs
-// the compiler nothing, and the program only the pages that are touched.
+// A table of atomics that all start as zero, and that costs only the pages which are touched. It
+// lasts as long as the process.
 template <typename T, size_t kSize>
 class ZeroPages {
  public:
-  T& operator[](size_t index) { return reinterpret_cast<T*>(bytes_.data())[index % kSize]; }
+  // The first `busy` items are touched all over. Huge pages spare each touch a miss in the TLB.
+  explicit ZeroPages(size_t busy = 0) {
+    constexpr size_t kHugePage = size_t{2} << 20;
+    void* mapped = ::mmap(nullptr, sizeof(T) * kSize + 2 * kHugePage, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (mapped == MAP_FAILED) throw std::bad_alloc();
+    std::byte* start =
+        static_cast<std::byte*>(mapped) + -reinterpret_cast<uintptr_t>(mapped) % kHugePage;
+    if (busy != 0) ::madvise(start, std::max(sizeof(T) * busy, kHugePage), MADV_HUGEPAGE);
+    items_ = reinterpret_cast<T*>(start);
+  }
+
+  T& operator[](size_t index) const { return items_[index % kSize]; }
 
  private:
-  alignas(64) std::array<std::byte, sizeof(T) * kSize> bytes_;
+  T* items_;
 };
 
 }  // namespace torchtap

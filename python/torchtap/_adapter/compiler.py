@@ -22,6 +22,7 @@ _FLAGS = (
     "-DNDEBUG",
     "-DAT_PER_OPERATOR_HEADERS",
     "-fPIC",
+    "-fno-plt",
     "-fvisibility=hidden",
     "-fvisibility-inlines-hidden",
     "-pthread",
