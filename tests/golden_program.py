@@ -1,8 +1,7 @@
-"""Made the traces in tests/golden, which must never be made again: each stands for a released format.
+"""The program of the traces in tests/golden. Each stands for a released format, and never changes.
 
-A new format version adds one, by
-    torchtap run --values --stacks --inner --capture log -o tests/golden/vN.ttap tests/golden_program.py
-from a folder whose path may be published.
+A new version adds vN.ttap, by `torchtap run --values --stacks --inner --capture log`, with what
+`show --json` and `show --level all --plain` then print as vN.jsonl and vN.txt.
 """
 
 import os
