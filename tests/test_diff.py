@@ -292,3 +292,48 @@ def test_an_extra_draw_is_blamed_although_the_next_draw_agrees_by_chance():
         torch.randn(4)
 
     assert verdict(program) == ("random_state", "rand")
+
+
+def both_ways(program):
+    a, b = runs(program)
+    return {(r.kind, r.first.op, r.first.line) if r.first else None for r in (a.diff(b), b.diff(a))}
+
+
+def test_an_extra_layer_or_pass_of_a_loader_is_blamed_for_its_first_draw():
+    def layer(changed):
+        if changed:
+            nn.Linear(4, 8)
+        train()
+
+    def loader(changed):
+        batches = torch.utils.data.DataLoader(torch.randn(8, 4), 4, shuffle=True)
+        if changed:
+            next(iter(batches))
+        for batch in batches:
+            batch.sum().item()
+
+    assert both_ways(layer) == {
+        ("random_state", "aten::uniform_", layer.__code__.co_firstlineno + 2)
+    }
+    assert both_ways(loader) == {
+        ("random_state", "aten::random_", loader.__code__.co_firstlineno + 3)
+    }
+
+
+def test_an_extra_call_inside_an_optimizer_is_not_paired_with_its_neighbour():
+    def program(changed):
+        weight = torch.ones(2, requires_grad=True)
+        weight.sum().backward()
+        torch.optim.AdamW([weight], weight_decay=0.1 * changed).step()
+
+    assert {found[:2] for found in both_ways(program)} == {("inputs", "aten::addcdiv_")}
+
+
+def test_runs_that_each_log_something_else_agree():
+    def log_mean(model, step):
+        model[0].weight.mean().item()
+
+    def log_spread(model, step):
+        model[0].weight.std().item()
+
+    assert both_ways(lambda changed: train(before=log_mean if changed else log_spread)) == {None}

@@ -80,6 +80,31 @@ def test_a_discarded_nan_is_not_blamed_for_a_later_one():
     assert blamed(program) == ("log_", "computed", "read_out")
 
 
+def test_a_nan_is_told_from_others_in_the_same_storage():
+    def columns():
+        table = torch.zeros(3, 2)
+        table[:, 1] = (torch.arange(3.0) - 0.5).log()
+        table[:, 0] = nan_vector()
+        table[:, 1].sum().item()
+
+    assert blamed(columns)[0] == "log"
+    assert blamed(lambda: (torch.arange(3.0).reciprocal() - 0.7).log()[1:].sum().item())[0] == "log"
+
+
+def test_a_root_that_is_handed_its_gradient_is_judged_too():
+    x = torch.ones(3, requires_grad=True)
+    report = ask(lambda: (x + nan_vector()).backward(torch.ones(3)))
+    assert (report.origin.op, report.json["harms"][0]["kind"]) == ("aten::sqrt", "backward_root")
+    assert str(report).startswith("NaN reached the loss")
+    assert not ask(lambda: (x + nan_vector())[1:].backward(torch.ones(2))).found
+
+
+def test_a_gradient_that_a_hook_cleans_is_no_harm():
+    x = torch.zeros(3, requires_grad=True)
+    x.register_hook(torch.nan_to_num)
+    assert not ask(lambda: x.sqrt().sum().backward()).found
+
+
 def test_each_position_of_a_list_is_followed_apart():
     def program():
         first, second = nan_vector(), torch.zeros(3).reciprocal() * 0

@@ -42,9 +42,9 @@ struct RunState {
 };
 
 // What the comparisons of all lanes add to.
-class Tally {
+class DiffTally {
  public:
-  Tally(DiffAnswer& answer, RunLanes& b) : answer_(answer), modules_(b.modules) {}
+  DiffTally(DiffAnswer& answer, RunLanes& b) : answer_(answer), modules_(b.modules) {}
 
   void extra(RunCall call, uint64_t key, uint64_t count, bool listed) {
     answer_.extra_calls[call.run] += count;
@@ -91,7 +91,7 @@ class Tally {
 class LaneComparison {
  public:
   LaneComparison(std::array<LaneWindow, 2>& lanes, const Comparer& comparer, bool values,
-                 Tally& tally)
+                 DiffTally& tally)
       : lanes_(lanes), comparer_(comparer), values_(values), tally_(tally) {}
 
   void run() {
@@ -170,6 +170,7 @@ class LaneComparison {
     const bool same = values_ ? comparer_.same_results(a, b)
                               : a.keys[DiffStep::kExact] == b.keys[DiffStep::kExact];
     const bool excused = !same && !parted_ && !judge(a, b);
+    if (same) lines_agree_ = a.keys[DiffStep::kSameLine] == b.keys[DiffStep::kSameLine];
     tally_.pair(a, b, !same && !excused);
     if (parted_) return;
     remember(runs_[0], a, b, excused);
@@ -200,6 +201,7 @@ class LaneComparison {
 
   // The results differ. Says whether that is a real difference, and if so reports it.
   bool judge(const DiffStep& a, const DiffStep& b) {
+    if (each_logs_its_own(a, b)) return false;
     Difference difference{DifferenceKind::kResult, {1, b.call}, {{a.call, b.call}}, {}, b.time_ns};
     bool inputs = a.inputs.size() != b.inputs.size();
     bool garbage = false;
@@ -247,6 +249,16 @@ class LaneComparison {
     }
     part(std::move(difference));
     return true;
+  }
+
+  // Two lines read out what extra calls have computed.
+  bool each_logs_its_own(const DiffStep& a, const DiffStep& b) {
+    const auto reads_extra = [this](size_t run, const DiffStep& step) {
+      return step.reads_out && !step.inputs.empty() &&
+             runs_[run].lineages.find(step.inputs[0].storage) != nullptr;
+    };
+    return a.keys[DiffStep::kSameLine] != b.keys[DiffStep::kSameLine] && reads_extra(0, a) &&
+           reads_extra(1, b) && lines_agree_;
   }
 
   // The extra draw that began from the state which the other run still has.
@@ -303,9 +315,10 @@ class LaneComparison {
   std::array<LaneWindow, 2>& lanes_;
   const Comparer& comparer_;
   bool values_;
-  Tally& tally_;
+  DiffTally& tally_;
   std::array<RunState, 2> runs_;
   std::optional<RunCall> shifting_draw_;
+  bool lines_agree_ = true;  // Whether the last pair with equal results was of one line.
   bool parted_ = false;
   uint64_t now_ns_ = 0;  // On run B's clock.
 };
@@ -335,7 +348,7 @@ DiffAnswer compare_runs(const std::array<RunChoice, 2>& runs, std::optional<Tole
   }
 
   const Comparer comparer(answer.values ? tolerance : std::nullopt);
-  Tally tally(answer, lanes[1]);
+  DiffTally tally(answer, lanes[1]);
   progress.begin_pass(0.4, 0.8);
   for (const auto& [a, b] : pair_lanes(lanes[0], lanes[1], !runs[0].rank)) {
     if (a == nullptr || b == nullptr) {

@@ -29,14 +29,15 @@ class Alignment {
     if (same && !draws) return kPair;
     if (alike(DiffStep::kSameLine)) return parted_ ? kPair : on_the_same_line();
 
-    std::array<size_t, 2> distances{};
-    for (const size_t run : {0, 1}) {
-      distances[run] = ahead(run, DiffStep::kSameLine);
-      if (!parted_ && !same) distances[run] = std::min(distances[run], twin_ahead(run));
+    constexpr std::array kNeither{kNone, kNone};
+    std::array distances{on_its_line(0), on_its_line(1)};
+    if (distances == kNeither) {
+      if (same) return kPair;
+      if (!parted_) distances = {twin_ahead(0), twin_ahead(1)};
     }
-    if (distances == std::array{kNone, kNone}) {
-      if (same || alike(DiffStep::kSameModule)) return kPair;
-      for (const size_t run : {0, 1}) distances[run] = ahead(run, DiffStep::kSameModule);
+    if (distances == kNeither) {
+      if (alike(DiffStep::kSameModule)) return kPair;
+      distances = {ahead(0, DiffStep::kSameModule), ahead(1, DiffStep::kSameModule)};
     }
     return {false, distances[1] <= distances[0] ? size_t{1} : 0, 1};
   }
@@ -53,6 +54,17 @@ class Alignment {
     if (distance == kNone) return kNone;
     const uint64_t step = lanes_[run].at(distance)->step;
     return step == heads_[0]->step || step == heads_[1]->step ? distance : kNone;
+  }
+
+  // One line can make many calls, as of an optimizer. So a counterpart there that has other results
+  // counts as farther than it is.
+  size_t on_its_line(size_t run) {
+    const size_t distance = ahead(run, DiffStep::kSameLine);
+    if (distance == kNone || parted_) return distance;
+    const size_t twin = twin_ahead(run);
+    const bool on_line = twin != kNone && lanes_[run].at(twin)->keys[DiffStep::kSameLine] ==
+                                              heads_[1 - run]->keys[DiffStep::kSameLine];
+    return std::min(on_line ? twin : kNone, 2 * distance + kConfirmingSteps);
   }
 
   // One line with two results is a difference, unless a run passes it once more than the other, as

@@ -1,8 +1,8 @@
 // Decides, for the next steps of two lanes, whether they are the same call or one is extra.
 //
 // Equal results make a pair. Otherwise each looks ahead for its counterpart in the other lane: a
-// step with its results or its line, or failing that with its operator and module. The step whose
-// counterpart is farther, or that has none, is the extra one.
+// step of its line, or failing that with its results, or with its operator and module. The step
+// whose counterpart is farther, or that has none, is the extra one.
 #pragma once
 
 #include <array>

@@ -32,6 +32,13 @@ struct StorageState {
   struct Part {
     Region region;
     Taints taints;
+    uint64_t type = 0;
+    std::vector<Word> geometry;
+
+    bool may_overlap(const CallTensor& tensor) const {
+      const TensorRef ref{0, 0, region.first};
+      return may_share_elements({{Tag::kTensor, type, geometry}, &ref}, tensor);
+    }
   };
 
   std::vector<Part> parts;  // The latest write last.
@@ -94,6 +101,7 @@ class NanSearch {
   explicit NanSearch(bool several_processes) : several_processes_(several_processes) {}
 
   void read(const Call& call, NanAnswer& answer) {
+    if (call.marker() && call.op().name == kBackwardRootName) return judge_root(call);
     if (call.marker()) processes_[call.process_key()].compiled_region = NanLedger::seen(call);
     const bool shares = call.op().has(kOperatorTakesIn) || call.op().name == "aten::set_" ||
                         (call.op().name == "aten::resolve_neg" && !call.values.empty());
@@ -144,11 +152,14 @@ class NanSearch {
       if (values.access == Access::kWritten || taints.worst() != 0) store(call, values, taints);
       if (taints.worst() == 0) continue;
       survives = true;
+      if (call.nodes != 0 && call.outputs.size() == 1) {
+        by_node_[call.process_key() + call.first_node] = {call.key, taints.worst()};
+      }
       if (values.access == Access::kWritten && !values.has(TensorValues::kUninitialised) &&
           parameters_.find(storage_key(call, values)) != nullptr) {
-        ledger_.harm(call, taints.worst(), HarmKind::kParameter, values.tensor);
+        ledger_.harm(call.key, taints.worst(), HarmKind::kParameter, values.tensor);
       } else if (values.access == Access::kWritten && accumulates(call)) {
-        ledger_.harm(call, taints.worst(), HarmKind::kGradient, values.tensor);
+        ledger_.harm(call.key, taints.worst(), HarmKind::kGradient, values.tensor);
       }
     }
     for (const Bringer& bringer : bringers_) {
@@ -158,14 +169,36 @@ class NanSearch {
     }
   }
 
+  // Hooks run in the same node, before the gradient is kept.
   static bool accumulates(const Call& call) {
-    return call.context.node_name == "torch::autograd::AccumulateGrad";
+    const std::string_view op = call.op().name;
+    return call.context.node_name == "torch::autograd::AccumulateGrad" &&
+           (op == "aten::detach" || op == "aten::add_" || op == "aten::add" ||
+            op == "aten::copy_" || op == "aten::clone");
+  }
+
+  // A root that was handed its gradient shows only as the result of the first node's call.
+  void judge_root(const Call& marker) {
+    if (const auto* root = by_node_.find(marker.process_key() + marker.context.node)) {
+      ledger_.harm(root->first, root->second, HarmKind::kBackwardRoot, kItsResult);
+    }
+  }
+
+  // Whether an operator that works on each element apart has passed on every Inf that it was
+  // brought. Any NaN is then its own.
+  bool keeps_all_infs(const Call& call, const TensorValues& result) const {
+    double brought = 0;
+    for (const Bringer& bringer : bringers_) {
+      brought += static_cast<double>(bringer.values->non_finite()) /
+                 static_cast<double>(bringer.values->count) * static_cast<double>(result.count);
+    }
+    return call.op().has(kOperatorPointwise) && static_cast<double>(result.infs()) + 0.5 > brought;
   }
 
   void judge_use(const Call& call, const Bringer& bringer) {
     const Taint taint = bringer.taints.worst();
     const auto harm = [&](HarmKind kind) {
-      ledger_.harm(call, taint, kind, bringer.values->tensor);
+      ledger_.harm(call.key, taint, kind, bringer.values->tensor);
     };
     if (call.op().name == "aten::_amp_foreach_non_finite_check_and_unscale_") {
       ledger_.skip_step(call, taint);
@@ -182,12 +215,11 @@ class NanSearch {
 
   // Where the non-finite values of an argument come from.
   Taints brought(const Call& call, const TensorValues& values) {
-    const Region region = tensor_of(values).region();
     Taints taints;
     const StorageState* state = storages_.find(storage_key(call, values));
-    const auto take = [&](bool anywhere) {
+    if (state != nullptr) {
       for (auto part = state->parts.rbegin(); part != state->parts.rend(); ++part) {
-        if (!anywhere && !part->region.overlaps(region)) continue;
+        if (!part->may_overlap(tensor_of(values))) continue;
         if (values.summary.nans != 0 && taints.nan == 0) taints.nan = part->taints.nan;
         const Taint inf = part->taints.inf;
         if (values.infs() != 0 && inf != 0 &&
@@ -195,10 +227,7 @@ class NanSearch {
           taints.inf = inf;
         }
       }
-    };
-    if (state != nullptr) take(false);
-    // A view of another dtype has other offsets.
-    if (state != nullptr && taints.worst() == 0 && !state->collective) take(true);
+    }
     if ((values.summary.nans == 0 || taints.nan != 0) && (values.infs() == 0 || taints.inf != 0)) {
       return taints;
     }
@@ -292,7 +321,7 @@ class NanSearch {
     Taints taints;
     if (result.summary.nans != 0) {
       taints.nan = nan != nullptr ? ledger_.pass_on(call, nan->taints.nan, 0)
-                   : inf != nullptr && mask == 0
+                   : inf != nullptr && mask == 0 && !keeps_all_infs(call, result)
                        ? ledger_.pass_on(call, inf->taints.inf, NanLedger::kBecomesNan)
                        : computed();
     }
@@ -327,7 +356,8 @@ class NanSearch {
     if (taints.worst() != 0) {
       // The oldest stays: it is the likeliest to hold the cause.
       if (state.parts.size() == kMostRegions) state.parts.erase(state.parts.begin() + 1);
-      state.parts.push_back({region, taints});
+      const Value& type = tensor_of(values).type;
+      state.parts.push_back({region, taints, type.operand, {type.body.begin(), type.body.end()}});
       if (several_processes_ && values.access != Access::kRead) {
         by_hash_[values.summary.hash] = {call.process_key(), taints};
       }
@@ -365,6 +395,7 @@ class NanSearch {
   bool several_processes_;
   NanLedger ledger_;
   RecentMap<StorageState> storages_;
+  RecentMap<std::pair<CallKey, Taint>> by_node_{size_t{1} << 16};  // The results of their calls.
   RecentMap<bool> parameters_;
   RecentMap<bool> shared_;  // Storages whose data came from outside torch, or that NumPy has.
   RecentMap<NanLedger::Seen> first_runs_{size_t{1} << 14};

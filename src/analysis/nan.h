@@ -32,8 +32,9 @@ inline constexpr size_t kHarmKinds = 4;
 struct Harm {
   HarmKind kind{};
   CallKey call;
-  uint32_t tensor = 0;  // Among the call's arguments.
+  uint32_t tensor = 0;  // Among the call's arguments, or kItsResult.
 };
+inline constexpr uint32_t kItsResult = UINT32_MAX;
 
 enum class Fate : uint8_t { kHarm, kMask, kSkippedByScaler, kDiscarded, kUnused };
 

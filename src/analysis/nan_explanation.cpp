@@ -78,6 +78,7 @@ class Explanation {
     }
     if (name_.starts_with("nll_loss") && makes_nan())
       return "every target is ignored, so the mean divides 0 by 0";
+    if (is({"_ctc_loss"})) return "a target is longer than its input allows";
     if (is({"_to_copy", "copy"})) return "a value is too large for " + std::string(dtype_);
     if (is({"exp", "exp2", "expm1", "sinh", "cosh"}))
       return "its input is too large: " + overflow();

@@ -87,13 +87,13 @@ NanLedger::Taint NanLedger::blame_for_mask(Taint taint, HarmKind kind) {
   return blamed;
 }
 
-void NanLedger::harm(const Call& call, Taint taint, HarmKind kind, uint32_t tensor) {
+void NanLedger::harm(const CallKey& call, Taint taint, HarmKind kind, uint32_t tensor) {
   if (deliberate(taint)) taint = blame_for_mask(taint, kind);
   if (taint == 0) return;
   Source& source = source_of(taint);
   if ((source.harms & bit_of(kind)) != 0) return;
   source.harms |= bit_of(kind);
-  damages_.push_back({{kind, call.key, tensor}, taint});
+  damages_.push_back({{kind, call, tensor}, taint});
 }
 
 void NanLedger::send(const Call& call, uint64_t collective, Taint taint) {

@@ -48,7 +48,7 @@ class NanLedger {
   bool older(Taint left, Taint right) const { return hops_[left].source < hops_[right].source; }
 
   void reach(const Call& call, Taint taint, bool survives);
-  void harm(const Call& call, Taint taint, HarmKind kind, uint32_t tensor);
+  void harm(const CallKey& call, Taint taint, HarmKind kind, uint32_t tensor);
   void send(const Call& call, uint64_t collective, Taint taint);
 
   // A GradScaler has found `taint` in the gradients, and will skip the step.

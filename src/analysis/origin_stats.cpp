@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <utility>
 
 namespace torchtap {
 
@@ -47,7 +48,7 @@ OriginStats::Counters OriginStats::counters_of(const Call& call) {
       break;
   }
   GroupStats& row = rows_[key];
-  row.key = key;
+  row.key = std::move(key);
   return {&row, &row.ops[call.op().dotted_name]};
 }
 

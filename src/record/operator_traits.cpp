@@ -69,6 +69,8 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
     flags |= kOperatorKeepsValues;
   }
 
+  if (handle.hasTag(at::Tag::pointwise)) flags |= kOperatorPointwise;
+
   const bool takes_type_only = name.ends_with("_like") || name.starts_with("new_") ||
                                name == "_new_zeros_with_same_feature_meta";
   const bool normalises = name.find("batch_norm") != std::string_view::npos &&

@@ -78,6 +78,7 @@ class OriginTracker {
     nodes_.pop_back();
     return true;
   }
+  size_t open_nodes() const { return nodes_.size(); }
   bool accumulates_gradient() const { return !nodes_.empty() && nodes_.back().accumulates; }
 
   // Unlike the rest, these need the lock of the thread's recorder: a scope can end on any thread.

@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include <algorithm>
 #include <chrono>
@@ -30,6 +31,18 @@ static_assert(kMostWaitingSummaries <= kLiveTickets / 4);
 
 // Set by any thread, and answered by the next Python thread that ends a call.
 constinit std::atomic<bool> alarm_is_due = false;
+
+// Set when torch makes the gradient of a root, which shows the root.
+constinit std::atomic<bool> backward_is_seeded = false;
+
+// For each node as it begins. The first of a pass is that of a root.
+bool starts_unseeded_backward(size_t open_nodes) {
+  static constinit std::atomic<int> latest_pass = -1;
+  const int pass = torch::autograd::get_current_graph_task_id();
+  if (pass <= latest_pass.load(std::memory_order_relaxed)) return false;
+  latest_pass = pass;
+  return !backward_is_seeded.exchange(false) && open_nodes == 1;
+}
 
 }  // namespace
 
@@ -181,6 +194,7 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
   const bool reads_out = op.has(kOperatorReadsOut) && frames_.size() == 1;
   if ((wants() & kRecordedValues) == 0 || (frame.role != Role::kKernel && !reads_out)) return;
   const bool root = op.seeds_backward && frame.at.place->starts_backward && !frame.at.in_node;
+  if (root) backward_is_seeded = true;
   frame.has_values = true;
   values_.begin(op, arguments, encoder_.tensors(), uses_,
                 {origins_.compiled(), root, origins_.accumulates_gradient()});
@@ -290,11 +304,13 @@ void ThreadRecorder::begin_range(const at::RecordFunction& event) {
   guarded([&] {
     if (name.starts_with(kNodePrefix)) {
       const std::string_view node = name.substr(kNodePrefix.size());
-      if (origins_.begin_node(event, node, frames_.size())) write_marker(node);
+      if (origins_.begin_node(event, node, frames_.size())) write_marker(kCompiledRegionName, node);
+      if ((wants() & kRecordedValues) != 0 && starts_unseeded_backward(origins_.open_nodes()))
+        write_marker(kBackwardRootName, node);
     } else if (name.starts_with("Torch-Compiled Region")) {
       regions_.push_back(&event);
       origins_.count_region(1);
-      write_marker(name);
+      write_marker(kCompiledRegionName, name);
     } else if (event.seqNr() >= 0) {
       origins_.announce_function(event,
                                  locate(Text::intern(name), Locator::top_frame(), frames_.size()));
@@ -308,26 +324,26 @@ void ThreadRecorder::end_range(const at::RecordFunction& event) {
   origins_.count_region(-1);
 }
 
-void ThreadRecorder::write_marker(std::string_view name) {
-  // No operator has this number.
-  constexpr Word kNumber = Word{1} << 40;
+void ThreadRecorder::write_marker(std::string_view kind, std::string_view name) {
+  // No operator has such a number.
+  const Word number = (Word{1} << 40) + (kind == kBackwardRootName ? 1 : 0);
   WordBuffer definition;
-  definition.push(kNumber);
-  put_text(definition, kCompiledRegionName);
+  definition.push(number);
+  put_text(definition, kind);
   put_text(definition, "");
   definition.push(1);
   put_text(definition, "name");
   definition.append(std::array<Word, 2>{0, kOperatorKeepsValues});
   WordBuffer signature;
-  signature.append(std::array{kNumber, static_cast<Word>(Role::kMarker)});
+  signature.append(std::array{number, static_cast<Word>(Role::kMarker)});
   put_text(signature, name);
 
-  const Whereabouts at =
-      locate(Text::intern(kCompiledRegionName), Locator::top_frame(), frames_.size());
+  const Whereabouts at = locate(Text::intern(kind), Locator::top_frame(), frames_.size());
   const uint64_t time_ns = monotonic_ns();
   const std::scoped_lock lock(lock_);
   Context context = origins_.context(at);
   for (Attachment& attachment : attachments_) {
+    if (kind == kBackwardRootName && !attachment.wants(kRecordedValues)) continue;
     attachment.begin(definition.words(), {signature.words(), {}, time_ns}, *at.place, context);
     attachment.end({std::array<Word, 1>{}, {}, time_ns}, {});
   }

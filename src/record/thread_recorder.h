@@ -111,7 +111,7 @@ class ThreadRecorder {
   void write_end(const at::RecordFunction& event, Frame& frame, uint64_t time_ns);
   void begin_values(std::span<const c10::IValue> arguments, Frame& frame);
   void end_values(Frame& frame, Findings& findings);
-  void write_marker(std::string_view name);
+  void write_marker(std::string_view kind, std::string_view name);
   void after_call();
   void attachments_changed();
 

@@ -91,7 +91,7 @@ void write_verdict(JsonWriter& json, const NanVerdict* verdict, size_t omitted,
     json.open('{');
     json.key("kind").string(
         name_among(harm.kind, {"backward_root", "gradient", "parameter", "read_out"}));
-    json.key("input").integer(harm.tensor);
+    json.key("input").integer_if(harm.tensor != kItsResult, harm.tensor);
     calls.write(json.key("call"), harm.call);
     json.close('}');
   }

@@ -116,6 +116,8 @@ inline constexpr uint64_t kContextRecomputed = 16;  // Forward code that checkpo
 
 // Stands for the entry into a compiled region, whose kernels bypass the dispatcher.
 inline constexpr std::string_view kCompiledRegionName = "torchtap::compiled_region";
+// With values, stands for the first node of a backward pass whose root was handed its gradient.
+inline constexpr std::string_view kBackwardRootName = "torchtap::backward_root";
 
 // The options that a segment note tells of.
 inline constexpr uint64_t kRecordedValues = 1;
@@ -129,7 +131,7 @@ enum class Role : uint8_t {
   kKernel,    // On its way to a kernel.
   kPassesOn,  // Taken by a composite, autocast, a transform, a mode or a subclass.
   kInner,     // Made by a kernel.
-  kMarker,    // No call of torch's: see kCompiledRegionName.
+  kMarker,    // No call of torch's: see kCompiledRegionName and kBackwardRootName.
 };
 
 // The first word of a results signature.
@@ -147,6 +149,7 @@ inline constexpr uint64_t kOperatorKeepsValues = 1;  // A view, an allocation, o
 inline constexpr uint64_t kOperatorCollective = 2;
 inline constexpr uint64_t kOperatorReadsOut = 4;  // Hands its argument's values to Python.
 inline constexpr uint64_t kOperatorTakesIn = 8;   // Its argument has just been made from data.
+inline constexpr uint64_t kOperatorPointwise = 16;
 
 // The low bits of a tensor reference.
 inline constexpr uint64_t kRefHasStorageFields = 1;

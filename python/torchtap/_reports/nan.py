@@ -23,7 +23,7 @@ def _is_finite(summary: Summary | None) -> bool:
 def _damaged(harm: dict[str, Any]) -> tuple[str, str, Call]:
     """NaN or Inf, what it reached, and the call that shows it."""
     call = make_call(harm["call"])
-    tensor = call.inputs[harm["input"]]
+    tensor = call.outputs[0] if harm["input"] is None else call.inputs[harm["input"]]
     summary = tensor.summary if _is_finite(tensor.written) else tensor.written
     kind = words.type_of(tensor)
     what = {
