@@ -21,6 +21,7 @@ from mode_differences import (
     SAVED_DETACH,
     differences,
 )
+from opinfo_sweep import sweep
 from text_mode import TextMode
 
 
@@ -231,3 +232,11 @@ def test_the_first_sample_of_every_operator_in_opinfo():
         except AssertionError as error:
             failures[info.name] = str(error)
     assert {name: failures[name] for name in failures.keys() - OTHER_FORMULA_UNDER_A_MODE} == {}
+
+
+# Beside the test above, so that the two mostly share a process and its import of OpInfo.
+@pytest.mark.usefixtures("own_torch_state")
+def test_a_seeded_part_of_opinfo_is_bit_identical_when_recorded():
+    counts, failures = sweep(samples_per_operator=2, share=0.25)
+    assert failures == []
+    assert counts["same"] > 250

@@ -180,10 +180,12 @@ def test_other_source_lines_and_strides_are_no_difference():
 
 
 def test_uninitialised_memory_differs_only_once_it_is_read_out():
+    kept = []  # Or a later run could be handed what an earlier one has filled.
+
     def fill(changed):
         torch.use_deterministic_algorithms(changed)
-        cache = torch.empty(4, 64)
-        cache.index_copy_(0, torch.tensor([0, 1]), torch.ones(2, 64))
+        kept.append(cache := torch.empty(4, 64, dtype=torch.int32))
+        cache.index_copy_(0, torch.tensor([0, 1]), torch.ones(2, 64, dtype=torch.int32))
         cache.double()[torch.tensor([1])].tolist()
         return cache
 

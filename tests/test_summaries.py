@@ -158,14 +158,14 @@ ON_DEVICE = """
 
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(4, 8), nn.Dropout(), nn.Linear(8, 1)).to(sys.argv[1])
-    optimizer = torch.optim.Adam(model.parameters(), foreach=True)
+    optimizer = torch.optim.SGD(model.parameters(), foreach=True)
     batch = torch.randn(3, 4).to(sys.argv[1])
     with Count(), torch.autograd.profiler.profile() as profile:
         model(batch)
     print(Count.calls, len(profile.function_events), torch.rand(1).item())
-    for step in range(5):
+    for step in range(3):
         with torch.autocast(sys.argv[1]):
-            loss = model(batch).float().square().add(-1e3 if step == 2 else 1).log().sum()
+            loss = model(batch).float().square().add(-1e3 if step == 1 else 1).log().sum()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -185,9 +185,9 @@ def test_the_path_for_devices_gives_the_same_summaries_invisibly(device, folder)
     report = traces[0].diff(traces[1])
     assert (report.identical, report.json["unchecked"], report.json["extras"]) == (True, 0, [])
     origin = traces[1].nan().origin
-    assert (origin.op, origin.step, origin.outputs[0].summary.nan) == ("aten::log", 2, 3)
+    assert (origin.op, origin.step, origin.outputs[0].summary.nan) == ("aten::log", 1, 3)
 
     stopped = cli("run", "--stop-on-nan", script, device, env=as_device)
     assert stopped.returncode == 1
-    assert stopped.stdout.endswith("step 2\n")
+    assert stopped.stdout.endswith("step 1\n")
     assert "It comes from aten.log" in stopped.stderr

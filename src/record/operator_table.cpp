@@ -1,5 +1,6 @@
 #include "record/operator_table.h"
 
+#include <algorithm>
 #include <atomic>
 #include <stdexcept>
 #include <utility>
@@ -82,7 +83,13 @@ OperatorInfo::OperatorInfo(const c10::OperatorHandle& handle, const c10::Functio
 [[gnu::noinline]] OperatorInfo& OperatorTable::check(const c10::FunctionSchema& schema) {
   const auto found = operators_.find(&schema);
   if (found != operators_.end()) {
-    if (*found->second->removable == schema) return *found->second;
+    // Schemas compare equal although an int of one is a dtype or a layout in the other.
+    const OperatorInfo& known = *found->second;
+    if (*known.removable == schema &&
+        std::ranges::equal(known.parameters, schema.arguments(), {}, {}, meaning_of) &&
+        std::ranges::equal(known.results, schema.returns(), {}, {}, meaning_of)) {
+      return *found->second;
+    }
     retired_.push_back(std::move(found->second));
     operators_.erase(found);
   }
