@@ -1,5 +1,6 @@
 """`run --capture` and `repro`: the script gives the very result that the call gave."""
 
+import dataclasses
 import json
 import runpy
 from pathlib import Path
@@ -9,6 +10,7 @@ import torch
 
 import torchtap
 from commands import assert_error, cli, only, python, record_code, write
+from torchtap._repro import write_repro
 
 pytestmark = pytest.mark.usefixtures("own_torch_state")
 
@@ -93,6 +95,12 @@ def test_text_from_a_trace_stays_text(captured, folder):
         library.impl("echo", lambda x, text, label="": x * len(text + label), "CPU")
         again = rerun(captured, call)
     assert (again.args[1], again.kwargs, facts(again)) == (ODD, {"label": ODD}, facts(call))
+
+
+def test_a_forged_name_cannot_make_the_script_load_code(captured, folder):
+    forged = dataclasses.replace(only(captured, "cumsum"), op="load_library::__call__")
+    with pytest.raises(torchtap.TraceError, match="forged"):
+        write_repro(captured.path, forged, folder, force=False)
 
 
 def test_an_index_captures_that_call_and_what_cannot_be_rerun_is_refused(captured, folder):

@@ -98,6 +98,7 @@ def test_show_filters_by_origin(training):
         expected = [call.text for call in calls if keeps(call)]
         assert 0 < len(expected) < len(calls)
         assert cli("show", trace.path, "--plain", *options).stdout.splitlines() == expected
+    assert len(cli("show", "--tail", trace.path).stdout.splitlines()) == 20
     assert "no call matches" in cli("show", trace.path, "--rank", "0").stderr
     with pytest.raises(TypeError, match="no filter"):
         trace.text(modul="0")

@@ -15,6 +15,8 @@ from torchtap._errors import TraceError
 
 SCRIPT = "repro.py"
 DATA = "inputs.bin"
+# Functions of torch.ops itself, which load code.
+_NO_NAMESPACES = ("load_library", "import_module")
 
 _PROLOGUE = f'''\
 """Reruns one operator call on the inputs that it had. It needs torch, and {DATA} beside it."""
@@ -114,6 +116,8 @@ def _generator(call: Call, start: int, size: int) -> list[str]:
 
 def _script(call: Call, capture: dict[str, Any]) -> str:
     space, _, name = call.op.partition("::")
+    if space.startswith("__") or call.overload.startswith("__") or space in _NO_NAMESPACES:
+        raise TraceError(f"{call.op!a} is no operator, so the trace is forged; record it again")
     op = _attribute(_attribute(_attribute("torch.ops", space), name), call.overload)
     # An overwritten argument may also be one that is read.
     tensors = sorted(

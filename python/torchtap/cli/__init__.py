@@ -52,6 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     program: list[str] = []
     if words[:1] == ["run"]:
         words, program = run.split_program(words)
+    elif words[:1] == ["show"]:
+        words = show.spell_out_tail(words)
     arguments = _make_parser().parse_args(words, argparse.Namespace(program=program))
     try:
         status: int = arguments.execute(arguments)

@@ -9,6 +9,8 @@ from torchtap._selection import NO_END, PHASES, Filters
 from torchtap._trace import check_trace, read_lines
 from torchtap.cli import common
 
+_TAIL = 20
+
 
 def _index_range(text: str) -> tuple[int, int | None]:
     if re.fullmatch(r"[0-9]+", text):
@@ -20,6 +22,14 @@ def _index_range(text: str) -> tuple[int, int | None]:
     if stop is not None and stop < start:
         raise argparse.ArgumentTypeError(f"{text!r} ends before it starts: write {stop}:{start}")
     return start, stop
+
+
+def spell_out_tail(words: list[str]) -> list[str]:
+    """In `show --tail TRACE` argparse would take the trace for the count."""
+    return [
+        f"--tail={_TAIL}" if word == "--tail" and not after.isdigit() else word
+        for word, after in zip(words, [*words[1:], ""], strict=True)
+    ]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,8 +65,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         type=common.count,
         nargs="?",
-        const=20,
-        help="only the last N calls (20 by default): where a job hangs, or crashed",
+        const=_TAIL,
+        help=f"only the last N calls ({_TAIL} by default): where a job hangs, or crashed",
     )
     parser.add_argument("--values", action="store_true", help="with the summaries of the tensors")
     parser.add_argument("--stacks", action="store_true", help="with the whole Python stack")
