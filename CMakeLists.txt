@@ -37,11 +37,13 @@ add_library(
   src/trace/stream_reader.cpp
   src/trace/value_reader.cpp
   src/analysis/call_tensors.cpp
+  src/analysis/cost.cpp
   src/analysis/diff.cpp
   src/analysis/diff_alignment.cpp
   src/analysis/diff_lanes.cpp
   src/analysis/diff_step.cpp
   src/analysis/filter.cpp
+  src/analysis/flops.cpp
   src/analysis/listing.cpp
   src/analysis/nan.cpp
   src/analysis/nan_explanation.cpp

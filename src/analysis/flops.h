@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+
+#include "trace/call.h"
+
+namespace torchtap {
+
+// The floating-point operations of a finished call, or 0 where no formula or no size is known.
+// Where torch's FlopCounterMode has a formula, this is the same.
+uint64_t flops_of(const Call& call);
+
+}  // namespace torchtap
