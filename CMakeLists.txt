@@ -49,6 +49,7 @@ add_library(
   src/analysis/nan_explanation.cpp
   src/analysis/nan_ledger.cpp
   src/analysis/origin_stats.cpp
+  src/analysis/waste.cpp
   src/analysis/why.cpp
   src/analysis/numbering.cpp
   src/analysis/stats.cpp

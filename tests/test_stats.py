@@ -81,7 +81,11 @@ def test_the_table_has_a_row_for_each_op_with_the_most_self_time_first(trace):
     assert sum(float(cells["self %"]) for cells in table) == pytest.approx(100, abs=0.3)
     (neg,) = (cells for cells in table if cells["op"] == "aten.neg.default")
     assert (neg["dtypes"], neg["commonest shapes"]) == ("f32 i64", "f32[2, 3] (and 1 more)")
-    assert re.fullmatch(r"level op: calls 1,205, operators 4, time \S+, raised 1", summary)
+    assert (neg["FLOPs"], neg["bytes"]) == ("0", "28.8k")
+    assert re.fullmatch(
+        r"level op: calls 1,205, operators 4, time \S+, FLOPs 48, bytes produced 28.9k, raised 1",
+        summary,
+    )
 
 
 def test_shapes_are_listed_under_their_op(trace):

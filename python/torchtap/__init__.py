@@ -3,7 +3,7 @@
 Importing this package imports neither torch nor a compiled module.
 """
 
-from torchtap._calls import Call, Forward, Frame, OpStats, OriginStats, Summary, TensorInfo
+from torchtap._calls import Call, Forward, Frame, OpStats, OriginStats, Summary, TensorInfo, Waste
 from torchtap._errors import (
     AdapterError,
     Error,
@@ -36,6 +36,7 @@ __all__ = [
     "TraceExistsError",
     "TraceNotFoundError",
     "TraceWarning",
+    "Waste",
     "Why",
     "load",
     "log",

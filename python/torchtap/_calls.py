@@ -122,6 +122,8 @@ class OpStats:
     raised: int
     self_ns: int
     total_ns: int
+    flops: int
+    bytes: int
     dtypes: dict[str, int] = field(hash=False)
     shapes: dict[str, int] = field(hash=False)
     other_shapes: int
@@ -140,7 +142,28 @@ class OriginStats:
     raised: int
     self_ns: int
     total_ns: int
+    flops: int
+    bytes: int
     ops: dict[str, int] = field(hash=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Waste:
+    """The calls of one operator on one line that the program probably did not mean to make."""
+
+    kind: str
+    """repeated_cast, repeated_copy, host_read or float64_promotion."""
+    file: str | None
+    line: int | None
+    op: str
+    overload: str
+    calls: int
+    total_ns: int
+    bytes: int
+    api: str | None
+    """Of the first call, as are `module` and `types`."""
+    module: str | None
+    types: str
 
 
 def real(value: Any) -> Any:

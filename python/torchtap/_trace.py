@@ -6,9 +6,9 @@ import os
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, get_args, overload
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args, overload
 
-from torchtap._calls import Call, OpStats, OriginStats, parse_call
+from torchtap._calls import Call, OpStats, OriginStats, Waste, parse_call
 from torchtap._errors import TraceWarning
 from torchtap._questions import DiffReport, NanReport, Warn, Why, compare, explain, find_nan
 from torchtap._selection import Filters, core_filters
@@ -62,31 +62,32 @@ def read_lines(
     return pieces()
 
 
-def _drain(stats: _core.Stats | _core.OriginStats, warn: Warn) -> None:
+class Totals(NamedTuple):
+    rows: list[OpStats] | list[OriginStats]
+    waste: list[Waste]
+
+
+def read_stats(
+    path: StrPath, level: Level, compiling: bool, warn: Warn, by: Grouping | Literal["op"] = "op"
+) -> Totals:
+    from torchtap import _core
+
+    if by != "op" and by not in GROUPINGS:
+        raise ValueError(f"by must be one of op, {', '.join(GROUPINGS)}, not {by!r}")
+    source = (os.fsencode(path), core_level(level))
+    stats = (
+        _core.Stats(*source, compiling)
+        if by == "op"
+        else _core.OriginStats(*source, _core.GroupBy[by], compiling)
+    )
     while stats.read():
         pass
     for message in stats.warnings():
         warn(message)
-
-
-def read_stats(path: StrPath, level: Level, compiling: bool, warn: Warn) -> list[OpStats]:
-    from torchtap import _core
-
-    stats = _core.Stats(os.fsencode(path), core_level(level), compiling)
-    _drain(stats, warn)
-    return [OpStats(**row) for row in stats.rows()]
-
-
-def read_origin_stats(
-    path: StrPath, level: Level, compiling: bool, warn: Warn, by: Grouping
-) -> list[OriginStats]:
-    from torchtap import _core
-
-    if by not in GROUPINGS:
-        raise ValueError(f"by must be one of op, {', '.join(GROUPINGS)}, not {by!r}")
-    stats = _core.OriginStats(os.fsencode(path), core_level(level), _core.GroupBy[by], compiling)
-    _drain(stats, warn)
-    return [OriginStats(**row) for row in stats.rows()]
+    waste = [Waste(**row) for row in stats.waste()]
+    if by == "op":
+        return Totals([OpStats(**row) for row in stats.rows()], waste)
+    return Totals([OriginStats(**row) for row in stats.rows()], waste)
 
 
 class Trace:
@@ -131,9 +132,11 @@ class Trace:
         self, level: Level = "op", *, by: Grouping | Literal["op"] = "op", compiling: bool = False
     ) -> list[OpStats] | list[OriginStats]:
         """Totals by operator overload, api, module, line or phase, the most self time first."""
-        if by == "op":
-            return read_stats(self._path, level, compiling, self._warn)
-        return read_origin_stats(self._path, level, compiling, self._warn, by)
+        return read_stats(self._path, level, compiling, self._warn, by).rows
+
+    def waste(self) -> list[Waste]:
+        """Repeated casts and copies, host reads and promotions to float64, the most time first."""
+        return read_stats(self._path, "op", False, self._warn).waste
 
     def why(self, tensor: int, *, at: int | None = None, depth: int = 6) -> Why:
         """What made `$tensor`, as the call with index `at` saw it or as the trace leaves it."""
@@ -164,10 +167,16 @@ class Trace:
 
     def __len__(self) -> int:
         """The number of calls at level `op`."""
-        return sum(row.calls for row in read_stats(self._path, "op", False, lambda _: None))
+        return sum(row.calls for row in read_stats(self._path, "op", False, lambda _: None).rows)
 
     def __repr__(self) -> str:
         return f"<torchtap.Trace {os.fspath(self._path)!r}>"
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        from torchtap._notebook import calls_table
+
+        return calls_table(self._path)
 
     # A method, so that an iterator keeps a temporary trace alive.
     def _warn(self, message: str) -> None:

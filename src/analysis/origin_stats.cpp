@@ -7,24 +7,14 @@
 namespace torchtap {
 
 bool OriginStats::read(size_t budget) {
-  for (; budget > 0; --budget) {
-    const Call* call = reader_.next();
-    if (call == nullptr) return false;
-    if (!call->at(level_) || (call->compiling() && !compiling_)) continue;
-
+  return add_up(budget, [&](const Call& call) -> CallTotals& {
     const uint64_t group =
-        by_ == GroupBy::kPhase ? static_cast<uint64_t>(call->phase()) : call->origin().serial;
-    const Counters& counters =
-        counters_.get(mix(group, call->arguments->serial) | uint64_t{1} << 63,
-                      [&] { return counters_of(*call); });
-    GroupStats& row = *counters.row;
-    ++row.calls;
+        by_ == GroupBy::kPhase ? static_cast<uint64_t>(call.phase()) : call.origin().serial;
+    const Counters& counters = counters_.get(mix(group, call.arguments->serial) | uint64_t{1} << 63,
+                                             [&] { return counters_of(call); });
     ++*counters.op_calls;
-    row.raised += call->raised() ? 1 : 0;
-    row.total_ns += call->duration_ns;
-    row.self_ns += call->self_ns(level_);
-  }
-  return true;
+    return *counters.row;
+  });
 }
 
 OriginStats::Counters OriginStats::counters_of(const Call& call) {

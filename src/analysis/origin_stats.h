@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "analysis/signature_cache.h"
-#include "trace/reader.h"
+#include "analysis/totals.h"
 
 namespace torchtap {
 
@@ -24,28 +24,22 @@ struct GroupKey {
   auto operator<=>(const GroupKey&) const = default;
 };
 
-struct GroupStats {
+struct GroupStats : CallTotals {
   GroupKey key;
-  uint64_t calls = 0;
-  uint64_t raised = 0;
-  uint64_t total_ns = 0;
-  uint64_t self_ns = 0;
   std::map<std::string, uint64_t> ops;  // Calls by operator.
 };
 
-// Totals a trace by where its calls come from, in one pass.
-class OriginStats {
+// Totals a trace by where its calls come from.
+class OriginStats : public TotalsPass {
  public:
   OriginStats(const std::string& path, Level level, GroupBy by, bool compiling)
-      : reader_(path), level_(level), by_(by), compiling_(compiling) {}
+      : TotalsPass(path, level, compiling), by_(by) {}
 
   // Reads at most `budget` calls. False once the trace is used up.
   bool read(size_t budget);
 
   // The most self time first.
   std::vector<GroupStats> rows() const;
-
-  const Reader& reader() const { return reader_; }
 
  private:
   struct Counters {
@@ -55,10 +49,7 @@ class OriginStats {
 
   Counters counters_of(const Call& call);
 
-  Reader reader_;
-  Level level_;
   GroupBy by_;
-  bool compiling_;
   std::map<GroupKey, GroupStats> rows_;
   SignatureCache<Counters> counters_;
 };

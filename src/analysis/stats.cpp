@@ -16,24 +16,13 @@ constexpr size_t kMostShapeBytes = size_t{32} << 20;
 }  // namespace
 
 bool Stats::read(size_t budget) {
-  for (; budget > 0; --budget) {
-    const Call* call = reader_.next();
-    if (call == nullptr) return false;
-    if (!call->at(level_) || (call->compiling() && !compiling_)) continue;
-
-    Group& group = groups_.get(*call->arguments, [&] { return group_of(*call); });
-    if (!call->finished() || call->results->serial != group.results_serial) {
-      find_dtypes(*call, group);
-    }
-    OpStats& row = *group.row;
-    ++row.calls;
-    row.raised += call->raised() ? 1 : 0;
-    row.total_ns += call->duration_ns;
-    row.self_ns += call->self_ns(level_);
+  return add_up(budget, [&](const Call& call) -> CallTotals& {
+    Group& group = groups_.get(*call.arguments, [&] { return group_of(call); });
+    if (!call.finished() || call.results->serial != group.results_serial) find_dtypes(call, group);
     ++*group.shape_calls;
     for (uint64_t* calls : group.dtype_calls) ++*calls;
-  }
-  return true;
+    return *group.row;
+  });
 }
 
 Stats::Group Stats::group_of(const Call& call) {

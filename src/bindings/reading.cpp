@@ -128,16 +128,47 @@ nb::dict most_first(const std::map<std::string, uint64_t>& counts) {
   return result;
 }
 
-nb::list stats_rows(const Stats& stats) {
+nb::object text(const std::optional<std::string>& name) {
+  return name ? nb::object(to_str(*name)) : nb::none();
+}
+
+nb::dict totals_fields(const CallTotals& row) {
+  nb::dict fields;
+  fields["calls"] = row.calls;
+  fields["raised"] = row.raised;
+  fields["self_ns"] = row.self_ns;
+  fields["total_ns"] = row.total_ns;
+  fields["flops"] = row.cost.flops;
+  fields["bytes"] = row.cost.bytes;
+  return fields;
+}
+
+nb::list waste_rows(const TotalsPass& pass) {
   nb::list rows;
-  for (const OpStats& row : stats.rows()) {
+  for (const Waste& row : pass.waste().rows()) {
     const nb::dict fields;
+    fields["kind"] = to_str(waste_name(row.kind));
+    fields["file"] = text(row.file);
+    fields["line"] = row.line != 0 ? nb::cast(row.line) : nb::none();
     fields["op"] = to_str(row.op);
     fields["overload"] = to_str(row.overload);
     fields["calls"] = row.calls;
-    fields["raised"] = row.raised;
-    fields["self_ns"] = row.self_ns;
     fields["total_ns"] = row.total_ns;
+    fields["bytes"] = row.bytes;
+    fields["api"] = text(row.api);
+    fields["module"] = text(row.module);
+    fields["types"] = to_str(row.types);
+    rows.append(fields);
+  }
+  return rows;
+}
+
+nb::list stats_rows(const Stats& stats) {
+  nb::list rows;
+  for (const OpStats& row : stats.rows()) {
+    const nb::dict fields = totals_fields(row);
+    fields["op"] = to_str(row.op);
+    fields["overload"] = to_str(row.overload);
     fields["dtypes"] = most_first(row.dtypes);
     fields["shapes"] = most_first(row.shapes);
     fields["other_shapes"] = row.other_shapes;
@@ -147,20 +178,13 @@ nb::list stats_rows(const Stats& stats) {
 }
 
 nb::list group_rows(const OriginStats& stats) {
-  const auto text = [](const std::optional<std::string>& name) -> nb::object {
-    return name ? nb::object(to_str(*name)) : nb::none();
-  };
   nb::list rows;
   for (const GroupStats& row : stats.rows()) {
-    const nb::dict fields;
+    const nb::dict fields = totals_fields(row);
     fields["name"] = text(row.key.name);
     fields["line"] = row.key.line != 0 ? nb::cast(row.key.line) : nb::none();
     fields["module_class"] = text(row.key.module_class);
     fields["root_class"] = text(row.key.root_class);
-    fields["calls"] = row.calls;
-    fields["raised"] = row.raised;
-    fields["self_ns"] = row.self_ns;
-    fields["total_ns"] = row.total_ns;
     fields["ops"] = most_first(row.ops);
     rows.append(fields);
   }
@@ -207,21 +231,23 @@ void bind_reading(nb::module_& module) {
       .def("read", &Lines::read)
       .def("warnings", [](const Lines& lines) { return lines.reader().warnings(); });
 
-  nb::class_<Stats>(module, "Stats")
+  nb::class_<TotalsPass>(module, "TotalsPass")
+      .def("waste", &waste_rows)
+      .def("warnings", [](const TotalsPass& pass) { return pass.reader().warnings(); });
+
+  nb::class_<Stats, TotalsPass>(module, "Stats")
       .def("__init__", [](Stats* self, const nb::bytes& path, Level level,
                           bool compiling) { new (self) Stats(to_string(path), level, compiling); })
       .def("read", [](Stats& stats) { return stats.read(kCallsPerPiece); })
-      .def("rows", &stats_rows)
-      .def("warnings", [](const Stats& stats) { return stats.reader().warnings(); });
+      .def("rows", &stats_rows);
 
-  nb::class_<OriginStats>(module, "OriginStats")
+  nb::class_<OriginStats, TotalsPass>(module, "OriginStats")
       .def("__init__",
            [](OriginStats* self, const nb::bytes& path, Level level, GroupBy by, bool compiling) {
              new (self) OriginStats(to_string(path), level, by, compiling);
            })
       .def("read", [](OriginStats& stats) { return stats.read(kCallsPerPiece); })
-      .def("rows", &group_rows)
-      .def("warnings", [](const OriginStats& stats) { return stats.reader().warnings(); });
+      .def("rows", &group_rows);
 }
 
 }  // namespace torchtap

@@ -8,7 +8,20 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import torchtap
-from torchtap.cli import api, coverage, diff, doctor, nan, ops, repro, run, show, stats, why
+from torchtap.cli import (
+    api,
+    completion,
+    coverage,
+    diff,
+    doctor,
+    nan,
+    ops,
+    repro,
+    run,
+    show,
+    stats,
+    why,
+)
 
 _ERROR = 2
 _COMMANDS = (
@@ -23,6 +36,7 @@ _COMMANDS = (
     coverage,
     api,
     doctor,
+    completion,
 )
 
 
@@ -31,7 +45,7 @@ class _Parser(argparse.ArgumentParser):
         self.exit(_ERROR, f"torchtap: error: {message}; see `{self.prog} --help`\n")
 
 
-def _make_parser() -> argparse.ArgumentParser:
+def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="torchtap",
         description="strace for PyTorch: record every operator call of a program and read it back.",
@@ -54,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         words, program = run.split_program(words)
     elif words[:1] == ["show"]:
         words = show.spell_out_tail(words)
-    arguments = _make_parser().parse_args(words, argparse.Namespace(program=program))
+    arguments = make_parser().parse_args(words, argparse.Namespace(program=program))
     try:
         status: int = arguments.execute(arguments)
         sys.stdout.flush()

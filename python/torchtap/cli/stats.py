@@ -1,18 +1,20 @@
-"""Total the calls of a trace by operator, api, module, line or phase."""
+"""Total calls, time and FLOPs by operator, api, module, line or phase; list likely waste."""
 
 import argparse
 import dataclasses
 import json
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from torchtap._calls import OpStats, OriginStats
+from torchtap._calls import OpStats, OriginStats, Waste
 from torchtap._errors import Error
-from torchtap._trace import GROUPINGS, read_origin_stats, read_stats
+from torchtap._trace import GROUPINGS, read_stats
 from torchtap.cli import common
 
-_TIME_HEADINGS = ("calls", "self", "self %", "total")
-_RIGHT_ALIGNED = range(1, 5)
+_TIME_HEADINGS = ("calls", "self", "self %", "total", "FLOPs", "bytes")
+_RIGHT_ALIGNED = range(1, 7)
+_WASTE_SHOWN = 10
 _SHAPES_WIDTH = 60
 
 
@@ -21,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--by", choices=("op", *GROUPINGS), default="op", help="what to total by")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--shapes", action="store_true", help="list each operator's shapes under it")
+    form.add_argument("--waste", action="store_true", help="list all likely waste, and no totals")
     form.add_argument("--json", action="store_true", help="one JSON object")
     common.add_colour_argument(parser)
 
@@ -62,6 +65,45 @@ def _shape_lines(row: OpStats) -> Iterator[str]:
         yield f"  {row.other_shapes:>10,}  other shapes"
 
 
+def _amount(number: int) -> str:
+    """Three digits and a decimal prefix."""
+    if number < 1000:
+        return str(number)
+    value = float(f"{number:.3g}")
+    power = min((len(str(int(value))) - 1) // 3, 6)
+    return f"{value / 1000**power:#.3g}".rstrip(".") + " kMGTPE"[power]
+
+
+def _lay_out(
+    table: Sequence[Sequence[str]], right_aligned: range, arguments: argparse.Namespace
+) -> list[str]:
+    """Prints the heading, and gives the other lines."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    heading, *lines = (
+        "  ".join(
+            cell.rjust(widths[column]) if column in right_aligned else cell.ljust(widths[column])
+            for column, cell in enumerate(cells)
+        ).rstrip()
+        for cells in table
+    )
+    print(f"\x1b[1m{heading}\x1b[0m" if common.wants_colour(arguments.color) else heading)
+    return lines
+
+
+def _print_waste(waste: Sequence[Waste], arguments: argparse.Namespace) -> None:
+    from torchtap import _core
+
+    table = [("likely waste", "calls", "time", "bytes", "line", "what")]
+    for row in waste if arguments.waste else waste[:_WASTE_SHOWN]:
+        place = "(none)" if row.file is None else f"{os.path.basename(row.file)}:{row.line}"
+        what = f"{row.api or row.op}: {row.types}"
+        amounts = (f"{row.calls:,}", _core.format_duration(row.total_ns), _amount(row.bytes))
+        table.append((row.kind.replace("_", " "), *amounts, *map(_core.printable, (place, what))))
+    print(*_lay_out(table, range(1, 4), arguments), sep="\n")
+    if len(waste) >= len(table):
+        print(f"and {len(waste) - _WASTE_SHOWN:,} more, which --waste lists")
+
+
 def _print_table(rows: Sequence[OpStats | OriginStats], arguments: argparse.Namespace) -> None:
     from torchtap import _core
 
@@ -72,26 +114,21 @@ def _print_table(rows: Sequence[OpStats | OriginStats], arguments: argparse.Name
         name, *rest = _op_cells(row) if isinstance(row, OpStats) else _origin_cells(row)
         share = f"{100 * row.self_ns / max(all_self_ns, 1):.1f}"
         self_time, total_time = map(_core.format_duration, (row.self_ns, row.total_ns))
-        table.append((name, f"{row.calls:,}", self_time, share, total_time, *rest))
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-
-    def line(cells: tuple[str, ...]) -> str:
-        return "  ".join(
-            cell.rjust(widths[column]) if column in _RIGHT_ALIGNED else cell.ljust(widths[column])
-            for column, cell in enumerate(cells[:-1] if arguments.shapes else cells)
-        ).rstrip()
-
-    heading = line(table[0])
-    print(f"\x1b[1m{heading}\x1b[0m" if common.wants_colour(arguments.color) else heading)
-    for row, cells in zip(rows, table[1:], strict=True):
-        print(line(cells))
+        cost = (_amount(row.flops), _amount(row.bytes))
+        table.append((name, f"{row.calls:,}", self_time, share, total_time, *cost, *rest))
+    if arguments.shapes:
+        table = [cells[:-1] for cells in table]
+    for row, line in zip(rows, _lay_out(table, _RIGHT_ALIGNED, arguments), strict=True):
+        print(line)
         if arguments.shapes and isinstance(row, OpStats):
             print(*_shape_lines(row), sep="\n")
     raised = sum(row.raised for row in rows)
     groups = "operators" if arguments.by == "op" else f"{arguments.by}s"
     print(
         f"\nlevel {arguments.level}: calls {sum(row.calls for row in rows):,}, "
-        f"{groups} {len(rows):,}, time {_core.format_duration(min(all_self_ns, 2**64 - 1))}"
+        f"{groups} {len(rows):,}, time {_core.format_duration(min(all_self_ns, 2**64 - 1))}, "
+        f"FLOPs {_amount(sum(row.flops for row in rows))}, "
+        f"bytes produced {_amount(sum(row.bytes for row in rows))}"
         + (f", raised {raised:,}" if raised else "")
     )
 
@@ -106,20 +143,31 @@ def execute(arguments: argparse.Namespace) -> int:
         raise Error("--shapes lists the shapes of each operator; leave out it or --by")
     common.prepare_stdout(json=arguments.json)
     warnings: list[str] = []
-    source = (arguments.trace, arguments.level, arguments.compiling, warnings.append)
-    rows = read_stats(*source) if arguments.by == "op" else read_origin_stats(*source, arguments.by)
+    rows, waste = read_stats(
+        arguments.trace, arguments.level, arguments.compiling, warnings.append, arguments.by
+    )
     if arguments.json:
         answer = {
             "level": arguments.level,
             "by": arguments.by,
             "calls": sum(row.calls for row in rows),
+            "flops": sum(row.flops for row in rows),
+            "bytes": sum(row.bytes for row in rows),
             "rows": [_json_row(row, arguments.by) for row in rows],
+            "waste": [dataclasses.asdict(row) for row in waste],
             "complete": not warnings,
             "warnings": warnings,
         }
         print(json.dumps(answer))
-    else:
+    elif not arguments.waste:
         _print_table(rows, arguments)
+        if waste:
+            print()
+            _print_waste(waste, arguments)
+    elif waste:
+        _print_waste(waste, arguments)
+    else:
+        print("No likely waste was found.")
     for message in warnings:
         common.warn(message)
     return 0
