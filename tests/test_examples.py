@@ -53,34 +53,3 @@ def test_the_resnet_step_takes_each_convolution_through_backward_and_the_update(
     assert len(weights) == 20  # The stem, 16 in the blocks and 3 in their shortcuts.
     assert tensors("convolution_backward", 2) == weights
     assert tensors("add_", 0) >= weights
-
-
-def test_the_nan_example_blames_the_backward_of_sqrt():
-    assert cli("run", "--values", EXAMPLES / "nan_in_backward.py").returncode == 0
-    report = cli("nan", "nan_in_backward.ttap")
-    assert report.returncode == 1
-    assert_documented(report.stdout, "README.md", "docs/nan.md")
-
-
-def test_the_two_ports_part_at_gelu():
-    for port in ("old", "new"):
-        cli("run", "--values", "-o", f"{port}.ttap", EXAMPLES / "two_ports.py", port)
-    report = cli("diff", "old.ttap", "new.ttap")
-    assert report.returncode == 1
-    assert_documented(report.stdout, "docs/diff.md")
-
-
-def assert_documented(output, *pages):
-    """The lines that do not depend on rounding or on torch's version stand in each page."""
-    starts = ("NaN reached", "It comes", "The runs", "  module  ", "  api", "  when", "  argument")
-    lines = [line for line in output.splitlines() if line.startswith(starts)]
-    assert len(lines) >= 5
-    for page in pages:
-        assert set(lines) <= set((ROOT / page).read_text().splitlines())
-
-
-def test_the_code_in_the_python_reference_runs():
-    code = (ROOT / "docs/python.md").read_text().partition("```python")[2].partition("```")[0]
-    names = {}
-    exec(code, names)
-    assert names["call"].node == "AddmmBackward0"

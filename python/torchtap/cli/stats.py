@@ -15,6 +15,8 @@ from torchtap.cli import common
 _TIME_HEADINGS = ("calls", "self", "self %", "total", "FLOPs", "bytes")
 _RIGHT_ALIGNED = range(1, 7)
 _WASTE_SHOWN = 10
+# Nobody calls these by name.
+_AS_WRITTEN = {"torch.resolve_neg": "tolist() or numpy()", "torch.is_nonzero": "bool()"}
 _SHAPES_WIDTH = 60
 
 
@@ -93,10 +95,10 @@ def _lay_out(
 def _print_waste(waste: Sequence[Waste], arguments: argparse.Namespace) -> None:
     from torchtap import _core
 
-    table = [("likely waste", "calls", "time", "bytes", "line", "what")]
+    table: list[tuple[str, ...]] = [("likely waste", "calls", "time", "bytes", "line", "what")]
     for row in waste if arguments.waste else waste[:_WASTE_SHOWN]:
         place = "(none)" if row.file is None else f"{os.path.basename(row.file)}:{row.line}"
-        what = f"{row.api or row.op}: {row.types}"
+        what = f"{_AS_WRITTEN.get(row.api or '', row.api or row.op)}: {row.types}"
         amounts = (f"{row.calls:,}", _core.format_duration(row.total_ns), _amount(row.bytes))
         table.append((row.kind.replace("_", " "), *amounts, *map(_core.printable, (place, what))))
     print(*_lay_out(table, range(1, 4), arguments), sep="\n")

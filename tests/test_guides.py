@@ -1,0 +1,73 @@
+"""The commands in the guides, run by a shell as they stand there."""
+
+import os
+import re
+import shutil
+
+import pytest
+import torch
+
+from commands import ROOT, TORCHTAP, run
+
+FINDINGS = ("torchtap nan", "torchtap diff", "torchtap coverage")
+
+
+def follow(page, folder):
+    """Gives what the commands of a page print."""
+    (folder / "examples").symlink_to(ROOT / "examples")
+    shutil.copy(ROOT / "examples/quickstart.py", folder / "train.py")
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    path = f"{TORCHTAP.parent}{os.pathsep}{os.environ['PATH']}"
+    output = ""
+    for command in "".join(blocks).splitlines():
+        done = run("sh", "-c", command, env={"PATH": path})
+        assert done.returncode in (0, command.startswith(FINDINGS)), (command, done.stderr)
+        output += done.stdout
+    return output
+
+
+def assert_documented(output, *pages):
+    """The lines that do not depend on rounding or on torch's version stand in each page."""
+    starts = ("NaN reached", "It comes", "The runs", "  module  ", "  api", "  when", "  argument")
+    lines = [line for line in output.splitlines() if line.startswith(starts)]
+    assert len(lines) >= 5
+    for page in pages:
+        assert set(lines) <= set((ROOT / page).read_text().splitlines())
+
+
+def test_what_does_this_run(folder):
+    output = follow("recording.md", folder)
+    shown = re.findall(r"\$\d+: f32.*", (ROOT / "docs/recording.md").read_text())
+    assert len(shown) >= 8
+    assert [line for line in shown if line not in output] == []
+
+
+def test_where_did_this_nan_come_from(folder):
+    assert_documented(follow("nan.md", folder), "README.md", "docs/nan.md")
+
+
+def test_where_do_two_runs_part(folder):
+    assert_documented(follow("diff.md", folder), "docs/diff.md")
+
+
+def test_where_did_it_die(folder):
+    output = follow("crashes.md", folder)
+    assert output.count("loss ") == 3
+    assert "aten._local_scalar_dense" in output
+
+
+def test_will_it_run_on_my_backend(folder):
+    output = follow("backends.md", folder).replace(f"{folder}/", "")
+    assert "aten::threshold_backward: missing" in output
+    assert "aten::relu: missing" not in output
+    if torch.__version__ == "2.13.0+cpu":
+        shown = (ROOT / "docs/backends.md").read_text().split("```")[3]
+        assert set(shown.splitlines()) - {"..."} <= set(output.splitlines())
+
+
+@pytest.mark.usefixtures("folder")
+def test_the_code_in_the_python_reference_runs():
+    code = (ROOT / "docs/python.md").read_text().partition("```python")[2].partition("```")[0]
+    names = {}
+    exec(code, names)
+    assert names["call"].node == "AddmmBackward0"
