@@ -92,6 +92,8 @@ class Attachment {
   Recording& recording() const { return *recording_; }
   bool wants(uint64_t recorded) const { return (recorded_ & recorded) != 0; }
 
+  const StreamWriter* writer() const { return writer_.get(); }  // Null before the first call.
+
   // The times in the events are those of monotonic_ns().
   void begin(Words definition, Event arguments, const Place& place, Context& context);
   void end(Event results, Findings findings);

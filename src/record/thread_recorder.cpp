@@ -152,9 +152,13 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
   }
   words[0] = op.number;
   words[1] = static_cast<Word>(frame.role);
+  const uint64_t key = signature_key(words.words());
 
   std::unique_lock lock(lock_);
   if (attachments_.empty()) return;
+  if (const StreamWriter* writer = attachments_[0].writer()) {
+    writer->prefetch_begin(key, *frame.at.place->without_stack);
+  }
   references_.clear();
   for (const SeenTensor& tensor : encoder_.tensors()) {
     const TensorRef& reference = references_.emplace_back(ids_.argument(tensor));
@@ -175,7 +179,7 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
   }
 
   Context context = origins_.context(frame.at);
-  const Event begun{words.words(), references_, monotonic_ns()};
+  const Event begun{words.words(), references_, monotonic_ns(), key};
   for (Attachment& attachment : attachments_) {
     if (op.traits.has(kOperatorCollective)) attachment.recording().set_rank(distributed_rank());
     if (frame.role != Role::kInner || attachment.wants(kRecordedInner)) {
@@ -242,10 +246,12 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
   encoder_.words().push((raised ? kResultRaised : 0) | (frame.is_op() ? kResultIsOp : 0));
   if (!raised) put_top(encoder_, stack, {op.results.data(), op.results.size()});
   for (const SeenTensor& tensor : encoder_.tensors()) TensorIds::prefetch(tensor);
+  const uint64_t key = signature_key(encoder_.words().words());
   origins_.claim_nodes(frame.at);
 
   std::unique_lock lock(lock_);
   if (attachments_.empty()) return;
+  if (const StreamWriter* writer = attachments_[0].writer()) writer->prefetch_end(key);
   references_.clear();
   const auto arguments = std::span(arguments_).subspan(frame.first_argument);
   for (const SeenTensor& tensor : encoder_.tensors()) {
@@ -258,7 +264,7 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
     end_values(frame, findings);
     lock.lock();
   }
-  const Event results{encoder_.words().words(), references_, time_ns};
+  const Event results{encoder_.words().words(), references_, time_ns, key};
   for (Attachment& attachment : attachments_) {
     if (frame.role != Role::kInner || attachment.wants(kRecordedInner)) {
       attachment.end(results, findings);

@@ -13,6 +13,9 @@ class KeyTable {
  public:
   // 0 if it is not there.
   uint32_t find(uint64_t key) const { return slots_[place_of(key)].number; }
+  void prefetch(uint64_t key) const {
+    __builtin_prefetch(&slots_[key >> 32 & (slots_.size() - 1)]);
+  }
   uint32_t add(uint64_t key);
   void clear();
 

@@ -25,8 +25,6 @@ uint8_t* put_context_head(uint8_t* out, ContextType type, uint64_t number) {
                   number << kContextTypeBits | static_cast<uint64_t>(type));
 }
 
-uint64_t key_of(Words words) { return hash_words(words, mix(words.size(), 0)); }
-
 constexpr size_t event_bytes(const Event& event) {
   return (2 + 3 * event.tensors.size()) * kMaxVarintBytes;
 }
@@ -65,7 +63,7 @@ void StreamWriter::begin(Words definition, const Event& arguments, const Context
   if (bytes_left_ == 0 || sink_->full()) [[unlikely]] {
     next_segment(arguments.time_ns);
   }
-  const uint64_t key = key_of(arguments.signature);
+  const uint64_t key = arguments.key;
   const uint32_t known = arguments_.find(key);
   const uint32_t signature =
       (known != 0 ? known : define_arguments(definition, arguments.signature, key)) - 1;
@@ -86,7 +84,7 @@ void StreamWriter::end(const Event& results, const Findings& findings) {
   if (bytes_left_ == 0) [[unlikely]] {
     next_segment(results.time_ns);
   }
-  const uint64_t key = key_of(results.signature);
+  const uint64_t key = results.key;
   const uint32_t known = results_.find(key);
   const uint32_t signature =
       (known != 0 ? known : define(NoteType::kResults, results_, results.signature, key)) - 1;
@@ -229,7 +227,7 @@ void StreamWriter::write_thread() {
 
 [[gnu::noinline]] uint32_t StreamWriter::define_arguments(Words definition, Words signature,
                                                           uint64_t key) {
-  const uint64_t operator_key = key_of(definition.first(1));
+  const uint64_t operator_key = signature_key(definition.first(1));
   if (operators_.find(operator_key) == 0) {
     define(NoteType::kOperator, operators_, definition, operator_key);
   }

@@ -25,11 +25,14 @@ struct StreamOptions {
   uint64_t recorded = 0;  // The kRecorded flags.
 };
 
+inline uint64_t signature_key(Words words) { return hash_words(words, mix(words.size(), 0)); }
+
 // One half of a call: its arguments or its results.
 struct Event {
   Words signature;
   std::span<const TensorRef> tensors;
   uint64_t time_ns;
+  uint64_t key = signature_key(signature);
 };
 
 // What is known of a call at its end, besides its results.
@@ -52,6 +55,13 @@ class StreamWriter {
 
   // Names the thread that makes the calls from here on.
   void set_thread(const ThreadInfo& thread);
+
+  // These start fetching what begin() and end() will look up, which kernels evict from the caches.
+  void prefetch_begin(uint64_t key, const Site& site) const {
+    arguments_.prefetch(key);
+    sites_.prefetch(site.key);
+  }
+  void prefetch_end(uint64_t key) const { results_.prefetch(key); }
 
   // `definition` is the operator note of the operator whose number starts the signature.
   void begin(Words definition, const Event& arguments, const Context& context = {});
