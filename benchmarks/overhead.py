@@ -19,6 +19,7 @@ import torch
 
 import torchtap
 from peers import PEERS
+from plot import plot_added_time
 from workloads import WORKLOADS
 
 # On these workloads the peer must add at least so many times as much as torchtap.
@@ -96,11 +97,7 @@ def print_row(title, cells):
     print(f"| {title:<34} | " + " | ".join(f"{cell:>8}" for cell in cells) + " |")
 
 
-def report(results, peers):
-    added = {
-        workload: {peer: times[peer] - times["bare"] for peer in peers}
-        for workload, (_, times) in results.items()
-    }
+def report(results, added, peers):
     print_row("us per op", results)
     print_row("---", ["---:"] * len(results))
     print_row("ops in a step", [f"{ops:,}" for ops, _ in results.values()])
@@ -135,6 +132,7 @@ def main():
     parser.add_argument(
         "--busy-thread", action="store_true", help="beside a Python thread that never rests"
     )
+    parser.add_argument("--plot", metavar="FILE", help="draw the models' figures, with matplotlib")
     arguments = parser.parse_args()
 
     torch.set_num_threads(1)
@@ -146,7 +144,13 @@ def main():
             for workload in arguments.workloads
         }
     print(f"torch {torch.__version__}, Python {sys.version.split()[0]}\n")
-    missed = report(results, peers)
+    added = {
+        workload: {peer: times[peer] - times["bare"] for peer in peers}
+        for workload, (_, times) in results.items()
+    }
+    missed = report(results, added, peers)
+    if arguments.plot:
+        plot_added_time({name: row for name, row in added.items() if name != "add"}, arguments.plot)
     for line in missed:
         print("MISSED", line)
     return int(bool(missed))
