@@ -81,6 +81,7 @@ if(TORCHTAP_PYTHON)
   install(FILES ${writer_sources} DESTINATION torchtap/_adapter_src/trace)
 
   add_subdirectory(src/pytree)
+  add_subdirectory(src/report)
 endif()
 
 add_subdirectory(src/scan)

@@ -96,6 +96,32 @@ provide_googletest() {
   unpack_googletest
 }
 
+# Unpacks Debian's headless Chromium, and the libraries that this system lacks for it, where
+# tests/report/browser.py looks. Like GoogleTest, it needs no root and changes no system file.
+unpack_chromium() {
+  local scratch=$root/build/chromium.partial package
+  local options=(-qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch/cache"
+    -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=true)
+  rm -rf "$scratch"
+  mkdir -p "$scratch"/{lists,cache/archives}/partial
+  apt-get "${options[@]}" update &&
+    apt-get "${options[@]}" install --download-only --no-install-recommends \
+      chromium-headless-shell >/dev/null || return
+  for package in "$scratch"/cache/archives/*.deb; do
+    dpkg-deb --extract "$package" "$scratch/files" || return
+  done
+  mv "$scratch/files" "$root/build/chromium"
+  rm -rf "$scratch"
+}
+
+provide_chromium() {
+  [[ -d $root/build/chromium || -n ${CHROMIUM:-} ]] && return
+  command -v chromium-headless-shell >/dev/null || command -v chromium >/dev/null && return
+  command -v apt-get >/dev/null || return 0
+  say "downloading Chromium"
+  unpack_chromium || say "Chromium cannot be downloaded, and the tests of the report page need it"
+}
+
 # configure PRESET
 configure() {
   locked googletest provide_googletest
@@ -103,6 +129,7 @@ configure() {
 }
 
 run_pytest() {
+  locked chromium provide_chromium
   torchtap doctor --build &&
     say "pytest" &&
     python -m pytest --quiet --numprocesses "$cores" --dist worksteal --durations 10 "$@"

@@ -104,6 +104,8 @@ def compare(
     atol: float | None,
     progress: OnProgress,
     warn: Warn,
+    *,
+    aligned: bool = False,
 ) -> DiffReport:
     from torchtap import _core
 
@@ -112,5 +114,5 @@ def compare(
             raise ValueError(f"a tolerance is a finite number from 0 up, not {tolerance}")
     rank_a, rank_b = (None, None) if ranks is None else (min(rank, NO_END) for rank in ranks)
     a, b = map(os.fsencode, paths)
-    answer = _parse(_core.diff(a, b, rank_a, rank_b, rtol, atol, progress), warn)
+    answer = _parse(_core.diff(a, b, rank_a, rank_b, rtol, atol, aligned, progress), warn)
     return DiffReport(answer["identical"], optional_call(answer["first"]), answer["kind"], answer)

@@ -1,6 +1,7 @@
 #include "analysis/diff.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <unordered_map>
 #include <utility>
@@ -14,6 +15,8 @@ namespace {
 
 constexpr size_t kMostExtraGroups = 100;
 constexpr size_t kMostCauses = 6;
+constexpr size_t kAlignedBefore = 30;
+constexpr size_t kMostAligned = 100;
 
 // How the contents of a storage came from calls that one run alone made.
 struct Lineage {
@@ -75,10 +78,16 @@ class DiffTally {
     for (const ModuleGrowth* row : order_) answer_.growth.push_back(*row);
   }
 
-  void differ(Difference difference) {
-    if (!answer_.difference || difference.time_ns < answer_.difference->time_ns) {
-      answer_.difference = std::move(difference);
-    }
+  // Whether it is the earliest so far.
+  bool differ(Difference difference) {
+    if (answer_.difference && difference.time_ns >= answer_.difference->time_ns) return false;
+    answer_.difference = std::move(difference);
+    answer_.aligned.clear();
+    return true;
+  }
+
+  void align(const std::deque<AlignedCalls>& calls) {
+    answer_.aligned.assign(calls.begin(), calls.end());
   }
 
  private:
@@ -113,15 +122,24 @@ class LaneComparison {
       }
     }
     if (!parted_) finish();
+    if (earliest_) tally_.align(aligned_);
   }
 
  private:
   void part(Difference difference) {
     parted_ = true;
-    tally_.differ(std::move(difference));
+    earliest_ = tally_.differ(std::move(difference));
+  }
+
+  void keep(const AlignedCalls& calls) {
+    if (aligned_.size() < kMostAligned) aligned_.push_back(calls);
+    if (!parted_ && aligned_.size() > kAlignedBefore) aligned_.pop_front();
   }
 
   void extra(size_t run, const DiffStep& step) {
+    AlignedCalls alone;
+    alone.calls[run] = step.call;
+    keep(alone);
     tally_.extra({run, step.call}, step.keys[DiffStep::kSameLine], 1, !parted_);
     if (parted_) return;
     if (!values_) return part({DifferenceKind::kStructure, {run, step.call}, {}, {}, now_ns_});
@@ -172,6 +190,7 @@ class LaneComparison {
     const bool excused = !same && !parted_ && !judge(a, b);
     if (same) lines_agree_ = a.keys[DiffStep::kSameLine] == b.keys[DiffStep::kSameLine];
     tally_.pair(a, b, !same && !excused);
+    keep({{a.call, b.call}, !same && !excused});
     if (parted_) return;
     remember(runs_[0], a, b, excused);
     remember(runs_[1], b, a, excused);
@@ -320,6 +339,8 @@ class LaneComparison {
   std::optional<RunCall> shifting_draw_;
   bool lines_agree_ = true;  // Whether the last pair with equal results was of one line.
   bool parted_ = false;
+  bool earliest_ = false;  // Whether no lane before this one parts sooner.
+  std::deque<AlignedCalls> aligned_;
   uint64_t now_ns_ = 0;  // On run B's clock.
 };
 

@@ -64,14 +64,21 @@ struct ModuleGrowth {
   double largest = 0;
 };
 
+// Counterparts in the two runs, or a call that one alone makes.
+struct AlignedCalls {
+  std::array<std::optional<CallKey>, 2> calls;
+  bool differ = false;
+};
+
 struct DiffAnswer {
   bool values = false;  // Whether they were compared, or structure alone.
   std::optional<Difference> difference;
   uint64_t matched = 0;
   uint64_t unchecked = 0;
   std::array<uint64_t, 2> extra_calls{};
-  std::vector<ExtraCalls> extras;    // Those before the first difference of each thread.
-  std::vector<ModuleGrowth> growth;  // In the order in which they first differ.
+  std::vector<ExtraCalls> extras;     // Those before the first difference of each thread.
+  std::vector<ModuleGrowth> growth;   // In the order in which they first differ.
+  std::vector<AlignedCalls> aligned;  // Around the difference.
   std::vector<std::string> warnings;
 };
 

@@ -17,6 +17,7 @@ NB_MODULE(_core, module) {
   bind_errors();
   bind_reading(module);
   bind_questions(module);
+  bind_report(module);
   bind_logging(module);
 
   module.attr("FORMAT_VERSION") = kFormatVersion;

@@ -41,16 +41,16 @@ void bind_questions(nb::module_& module) {
       "diff",
       [](const nb::bytes& a, const nb::bytes& b, std::optional<int64_t> rank_a,
          std::optional<int64_t> rank_b, std::optional<double> rtol, std::optional<double> atol,
-         const nb::object& callback) {
+         bool aligned, const nb::object& callback) {
         Progress progress = progress_to(callback);
         std::optional<Tolerance> tolerance;
         if (rtol || atol) tolerance = {rtol.value_or(0), atol.value_or(0)};
         return to_str(
             diff_report({RunChoice{to_string(a), rank_a}, RunChoice{to_string(b), rank_b}},
-                        tolerance, progress));
+                        tolerance, aligned, progress));
       },
       "a"_a, "b"_a, "rank_a"_a.none(), "rank_b"_a.none(), "rtol"_a.none(), "atol"_a.none(),
-      "progress"_a.none());
+      "aligned"_a, "progress"_a.none());
 }
 
 }  // namespace torchtap

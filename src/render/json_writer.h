@@ -39,6 +39,7 @@ class JsonWriter {
   void string_if(const std::optional<std::string_view>& text) { text ? string(*text) : null(); }
   void integer(std::integral auto value) { append_integer(next(), value); }
   void integer_if(bool present, std::integral auto value) { present ? integer(value) : null(); }
+  void raw(std::string_view json) { next() += json; }
 
   // {"kind": "text"}, for what JSON has no word for.
   void tagged(std::string_view kind, std::string_view text) {

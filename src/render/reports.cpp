@@ -129,6 +129,11 @@ class DiffReport {
   void fetch(const std::array<RunChoice, 2>& runs, Progress& progress) {
     const auto want = [this](const RunCall& call) { calls_[call.run].want(call.key); };
     for (const ExtraCalls& extra : answer_.extras) want(extra.first);
+    for (const AlignedCalls& row : answer_.aligned) {
+      for (const size_t run : {0, 1}) {
+        if (const auto& key = row.calls[run]) want({run, *key});
+      }
+    }
     if (const auto& difference = answer_.difference) {
       want(difference->first);
       std::ranges::for_each(difference->causes, want);
@@ -156,6 +161,7 @@ class DiffReport {
     json_.key("growth").open('[');
     for (const ModuleGrowth& row : answer_.growth) write_growth(row);
     json_.close(']');
+    if (!answer_.aligned.empty()) write_aligned();
     write_warnings(json_, answer_.warnings);
     json_.close('}');
   }
@@ -199,6 +205,17 @@ class DiffReport {
     if (count) json_.key("count").integer(*count);
     calls_[call.run].write(json_.key("call"), call.key);
     json_.close('}');
+  }
+
+  void write_aligned() {
+    json_.key("aligned").open('[');
+    for (const AlignedCalls& row : answer_.aligned) {
+      json_.open('{');
+      for (const size_t run : {0, 1}) calls_[run].write(json_.key(run_name(run)), row.calls[run]);
+      json_.key("differ").boolean(row.differ);
+      json_.close('}');
+    }
+    json_.close(']');
   }
 
   void write_growth(const ModuleGrowth& row) {
@@ -281,8 +298,9 @@ std::string nan_report(const std::string& path, bool all, Progress& progress) {
 }
 
 std::string diff_report(const std::array<RunChoice, 2>& runs, std::optional<Tolerance> tolerance,
-                        Progress& progress) {
-  const DiffAnswer answer = compare_runs(runs, tolerance, progress);
+                        bool aligned, Progress& progress) {
+  DiffAnswer answer = compare_runs(runs, tolerance, progress);
+  if (!aligned) answer.aligned.clear();
   std::string out;
   DiffReport report(out, answer);
   report.fetch(runs, progress);

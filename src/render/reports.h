@@ -16,7 +16,8 @@ std::string why_report(const WhyTree& tree);
 // With `all` it lists every source.
 std::string nan_report(const std::string& path, bool all, Progress& progress);
 
+// With `aligned` it lists the calls of both runs around the difference.
 std::string diff_report(const std::array<RunChoice, 2>& runs, std::optional<Tolerance> tolerance,
-                        Progress& progress);
+                        bool aligned, Progress& progress);
 
 }  // namespace torchtap

@@ -23,10 +23,12 @@ _KINDS = {
 _Tensors = list[tuple[TensorInfo, Summary | None]]
 
 
-def _changed(name: str, a: _Tensors, b: _Tensors) -> Iterator[str]:
-    def mark(tensor: TensorInfo, summary: Summary | None) -> object:
-        return tensor.dtype, tensor.shape, summary and summary.hash
+def mark(tensor: TensorInfo, summary: Summary | None) -> object:
+    """Equal for tensors that are the same in both runs."""
+    return tensor.dtype, tensor.shape, summary and summary.hash
 
+
+def _changed(name: str, a: _Tensors, b: _Tensors) -> Iterator[str]:
     pairs = [pair for pair in zip(a, b, strict=False) if mark(*pair[0]) != mark(*pair[1])]
     for pair in pairs[:_MOST_TENSORS]:
         values = [words.values_of(summary, 8) if summary else "" for _, summary in pair]
@@ -61,15 +63,40 @@ def _run_calls(entries: list[dict[str, Any]]) -> Iterator[str]:
             yield f"  {entry['run'].upper()}{words.one_line(call)}{times}"
 
 
-def _difference(first: Call, answer: dict[str, Any]) -> Iterator[str]:
-    run = answer["run"].upper()
-    a, b = optional_call(answer["a"]), optional_call(answer["b"])
-    extra_draw = b is not None and (run, first.id) != ("B", b.id)
+def _is_extra_draw(first: Call, answer: dict[str, Any]) -> bool:
+    return answer["b"] is not None and (answer["run"], first.id) != ("b", answer["b"]["id"])
+
+
+def headline(report: DiffReport) -> str:
+    answer, first = report.json, report.first
+    if report.identical:
+        return f"The runs agree, in {answer['matched']:,} calls compared."
+    if first is None:
+        return "The runs part at a call that is no longer in the trace."
+    extra_draw = _is_extra_draw(first, answer)
     reason = "only run {run} makes this random draw" if extra_draw else _KINDS[answer["kind"]]
-    yield f"The runs part at {words.op_of(first)}: {reason.format(run=run)}."
+    return f"The runs part at {words.op_of(first)}: {reason.format(run=answer['run'].upper())}."
+
+
+def caveat(answer: dict[str, Any]) -> str | None:
+    if answer["compared"] == "structure":
+        return "Only structure was compared: for values, record both runs with `run --values`."
+    if answer["unchecked"]:
+        return f"{answer['unchecked']:,} tensors could not be read, and are not compared."
+    return None
+
+
+def module_name(row: dict[str, Any]) -> str:
+    return (
+        "(no module)" if row["module"] is None else _core.printable(row["module"]) or "(the root)"
+    )
+
+
+def _difference(first: Call, answer: dict[str, Any]) -> Iterator[str]:
+    a, b = optional_call(answer["a"]), optional_call(answer["b"])
     yield from words.place_fields(first)
     if a and b:
-        if extra_draw:
+        if _is_extra_draw(first, answer):
             yield from ("", "The first call of both runs that it changes:")
             yield words.field("in B", words.one_line(b).lstrip())
         yield from _pair(a, b, answer)
@@ -79,10 +106,7 @@ def _difference(first: Call, answer: dict[str, Any]) -> Iterator[str]:
 
 
 def _growth(rows: list[dict[str, Any]]) -> Iterator[str]:
-    names = [
-        "(no module)" if row["module"] is None else _core.printable(row["module"]) or "(the root)"
-        for row in rows[:_MOST_MODULES]
-    ]
+    names = [module_name(row) for row in rows[:_MOST_MODULES]]
     width = max(map(len, ("module", *names)))
     yield "How the difference grows, as the relative difference of summaries:"
     yield f"  {'module':<{width}}  phase      {'differing':>15}  {'at first':>8}  {'largest':>8}"
@@ -96,16 +120,11 @@ def _growth(rows: list[dict[str, Any]]) -> Iterator[str]:
 
 def _lines(report: DiffReport) -> Iterator[str]:
     answer = report.json
-    if report.identical:
-        yield f"The runs agree, in {answer['matched']:,} calls compared."
-    elif report.first is None:
-        yield "The runs part at a call that is no longer in the trace."
-    else:
+    yield headline(report)
+    if report.first is not None:
         yield from _difference(report.first, answer)
-    if answer["compared"] == "structure":
-        yield "Only structure was compared: for values, record both runs with `run --values`."
-    elif answer["unchecked"]:
-        yield f"{answer['unchecked']:,} tensors could not be read, and are not compared."
+    if note := caveat(answer):
+        yield note
 
     blamed = {(entry["run"], entry["call"]["id"]) for entry in answer["causes"] if entry["call"]}
     blamed.add((answer["run"], report.first and report.first.id))

@@ -7,7 +7,7 @@ from torchtap._questions import NanReport, optional_call
 from torchtap._reports import words
 
 _MOST_TENSORS = 6
-_FATES = {
+FATES = {
     "harm": "did harm at",
     "mask": "is a deliberate infinity, last seen at",
     "skipped": "was in gradients that GradScaler skipped, last at",
@@ -16,7 +16,7 @@ _FATES = {
 }
 
 
-def _is_finite(summary: Summary | None) -> bool:
+def is_finite(summary: Summary | None) -> bool:
     return summary is None or not (summary.nan or summary.posinf or summary.neginf)
 
 
@@ -24,7 +24,7 @@ def _damaged(harm: dict[str, Any]) -> tuple[str, str, Call]:
     """NaN or Inf, what it reached, and the call that shows it."""
     call = make_call(harm["call"])
     tensor = call.outputs[0] if harm["input"] is None else call.inputs[harm["input"]]
-    summary = tensor.summary if _is_finite(tensor.written) else tensor.written
+    summary = tensor.summary if is_finite(tensor.written) else tensor.written
     kind = words.type_of(tensor)
     what = {
         "backward_root": f"the loss (the root of a backward pass, {kind})",
@@ -35,7 +35,9 @@ def _damaged(harm: dict[str, Any]) -> tuple[str, str, Call]:
     return "NaN" if summary and summary.nan else "Inf", what, call
 
 
-def _verdict(answer: dict[str, Any]) -> Iterator[str]:
+def verdict(answer: dict[str, Any]) -> Iterator[str]:
+    if not answer["found"]:
+        yield f"No NaN or Inf did harm, in {answer['checked']:,} tensors checked."
     for place, harm in enumerate(harm for harm in answer["harms"] if harm["call"]):
         value, what, call = _damaged(harm)
         if place == 0 and harm["kind"] == "gradient":
@@ -57,13 +59,17 @@ def _tensor_fields(name: str, tensors: list[tuple[TensorInfo, Summary]]) -> Iter
         yield words.field("", f"and {len(tensors) - _MOST_TENSORS} more")
 
 
+def cause(origin: Call, answer: dict[str, Any]) -> str:
+    verb = "comes from" if answer["cause"] == "computed" else "enters at"
+    return f"It {verb} {words.op_of(origin)}: {_core.printable(answer['explanation'])}."
+
+
 def _origin(origin: Call, answer: dict[str, Any]) -> Iterator[str]:
-    results = [pair for pair in words.results_of(origin) if not _is_finite(pair[1])]
+    results = [pair for pair in words.results_of(origin) if not is_finite(pair[1])]
     inputs = [(tensor, tensor.summary) for tensor in origin.inputs if tensor.summary]
     if len(inputs) > _MOST_TENSORS and results:  # An operator on lists: those of the same shape.
         inputs.sort(key=lambda pair: pair[0].shape != results[0][0].shape)
-    verb = "comes from" if answer["cause"] == "computed" else "enters at"
-    yield f"It {verb} {words.op_of(origin)}: {_core.printable(answer['explanation'])}."
+    yield cause(origin, answer)
     yield from words.place_fields(origin)
     yield from _tensor_fields("inputs", inputs)
     yield from _tensor_fields("results", results)
@@ -89,17 +95,14 @@ def _sources(sources: list[dict[str, Any]]) -> Iterator[str]:
             times = f" (and {source['count'] - 1:,} more like it)" if source["count"] > 1 else ""
             place = " ".join(filter(None, (words.op_of(end), words.line_of(end))))
             yield words.one_line(call)
-            yield f"          {_FATES[source['fate']]} call {end.index}, {place}{times}"
+            yield f"          {FATES[source['fate']]} call {end.index}, {place}{times}"
 
 
 def _lines(report: NanReport) -> Iterator[str]:
     answer = report.json
-    if report.found:
-        yield from _verdict(answer)
-        if report.origin is not None:
-            yield from ("", *_origin(report.origin, answer), "", *_path(answer))
-    else:
-        yield f"No NaN or Inf did harm, in {answer['checked']:,} tensors checked."
+    yield from verdict(answer)
+    if report.origin is not None:
+        yield from ("", *_origin(report.origin, answer), "", *_path(answer))
     if answer["unchecked"]:
         yield f"{answer['unchecked']:,} tensors could not be read, and are unchecked."
     if "sources" in answer:

@@ -30,13 +30,18 @@ def line_of(call: Call) -> str | None:
     return _core.printable(f"{os.path.basename(call.file)}:{call.line}")
 
 
+def lines_on_disk(file: str) -> list[str]:
+    """The lines of a source file as it is now, if it is."""
+    if "\0" in file or not os.path.isfile(file) or os.path.getsize(file) > _LARGEST_SOURCE_BYTES:
+        return []
+    return linecache.getlines(file)
+
+
 def source_of(call: Call) -> str:
-    """The line as it is on disk now, if it is."""
-    if not call.file or not call.line or "\0" in call.file or not os.path.isfile(call.file):
+    if not call.file or not call.line:
         return ""
-    if os.path.getsize(call.file) > _LARGEST_SOURCE_BYTES:
-        return ""
-    return clip(_core.printable(linecache.getline(call.file, call.line).strip()))
+    line = "".join(lines_on_disk(call.file)[call.line - 1 : call.line])
+    return clip(_core.printable(line.strip()))
 
 
 def when(call: Call) -> str:

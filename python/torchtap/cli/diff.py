@@ -18,11 +18,7 @@ def _tolerance(text: str) -> float:
     return value
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", metavar="TRACE_A", help="the first run")
-    parser.add_argument(
-        "b", metavar="TRACE_B", nargs="?", help="the second; not needed with --ranks"
-    )
+def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--rtol",
         type=_tolerance,
@@ -32,6 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ranks", nargs=2, metavar=("A", "B"), type=common.count, help="compare these two ranks"
     )
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", metavar="TRACE_A", help="the first run")
+    parser.add_argument(
+        "b", metavar="TRACE_B", nargs="?", help="the second; not needed with --ranks"
+    )
+    add_comparison_arguments(parser)
     parser.add_argument("--json", action="store_true", help="one JSON object")
 
 

@@ -1,0 +1,164 @@
+"""Assembles the page of `torchtap report` from the files in this folder and the core's data."""
+
+import base64
+import hashlib
+import html
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from torchtap import __version__, _core
+from torchtap._page.findings import Fields, diff_finding, named_calls, nan_finding
+from torchtap._page.sources import source_lines
+from torchtap._questions import OnProgress, Warn, compare, find_nan
+from torchtap._trace import check_trace
+
+# These leave room below 20 MB for the findings and the page's own files.
+_MOST_DATA_BYTES = 16_000_000
+_MOST_SOURCE_BYTES = 2_000_000
+_MARK = b'<meta name="generator" content="torchtap '
+_SCRIPTS = (
+    "dom",
+    "run",
+    "list",
+    "modules",
+    "graph",
+    "detail",
+    "calls",
+    "charts",
+    "values",
+    "findings",
+    "main",
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    most_calls: int
+    source: bool
+    ranks: tuple[int, int] | None
+    rtol: float | None
+    atol: float | None
+
+
+@dataclass(frozen=True)
+class Page:
+    html: bytes
+    listed: int
+    folded: int
+    left_out: int
+
+
+def is_report(path: Path) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return _MARK in file.read(256)
+    except OSError:
+        return False
+
+
+def name_of(trace: str) -> str:
+    return os.path.basename(os.path.abspath(trace)).removesuffix(".ttap") or "trace"
+
+
+def _shown(name: str) -> str:
+    return _core.printable(os.fsencode(name).decode(errors="backslashreplace"))
+
+
+class _Stages:
+    """Gives each of several questions its part of the progress."""
+
+    def __init__(self, progress: OnProgress, count: int) -> None:
+        self._progress, self._count, self._begun = progress, count, 0
+
+    def next(self) -> OnProgress:
+        progress, before = self._progress, self._begun
+        self._begun += 1
+        return progress and (lambda share: progress((before + share) / self._count))
+
+
+def _ignore(_: str) -> None:
+    """Each question finds the same faults in a trace. Those of its totals are reported."""
+
+
+def _read_run(path: str, pinned: set[int], options: Options, runs: int, stages: _Stages) -> Fields:
+    progress, nan = stages.next(), None
+    if check_trace(path)["values"]:
+        nan = nan_finding(find_nan(path, True, progress, _ignore))
+    pinned = pinned | {call["index"] for call in named_calls(nan)}
+    run: Fields = json.loads(
+        _core.page_data(
+            os.fsencode(path), options.most_calls, _MOST_DATA_BYTES // runs, pinned, stages.next()
+        )
+    )
+    places = [(site["file"], site["line"]) for site in run["sites"] if "file" in site]
+    most_bytes = _MOST_SOURCE_BYTES // runs
+    run["sources"] = source_lines(places, run["texts"], most_bytes) if options.source else None
+    for file in {file for file, _ in places}:
+        run["texts"][file] = _core.printable(run["texts"][file])
+    return {**run, "name": _shown(name_of(path)), "nan": nan}
+
+
+def _hash_source(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def _fill(title: str, data: Any) -> bytes:
+    def read(name: str) -> str:
+        return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+    script = "\n".join(['"use strict";', *(read(f"{name}.js") for name in _SCRIPTS)])
+    style = read("page.css")
+    text = json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return (
+        Template(read("page.html"))
+        .substitute(
+            version=__version__,
+            title=html.escape(title),
+            script=script,
+            script_hash=_hash_source(script),
+            style=style,
+            style_hash=_hash_source(style),
+            # Only `<` can end the element that holds it.
+            data=text.replace("<", "\\u003c"),
+        )
+        .encode()
+    )
+
+
+def make_page(paths: Sequence[str], options: Options, progress: OnProgress, warn: Warn) -> Page:
+    """The page of one trace, or of two."""
+    compared = len(paths) == 2 or options.ranks is not None
+    stages = _Stages(progress, 2 * len(paths) + compared)
+    pinned: list[set[int]] = [set() for _ in paths]
+    diff = None
+    if compared:
+        how = (options.ranks, options.rtol, options.atol)
+        report = compare((paths[0], paths[-1]), *how, stages.next(), _ignore, aligned=True)
+        diff = {**diff_finding(report, len(paths)), "ranks": options.ranks}
+        for call in named_calls(diff):
+            pinned[call["run"]].add(call["index"])
+
+    runs = [
+        _read_run(path, pins, options, len(paths), stages)
+        for path, pins in zip(paths, pinned, strict=True)
+    ]
+    for letter, run in zip("AB", runs, strict=False):
+        for message in run["warnings"]:
+            warn(f"run {letter}: {message}" if len(runs) == 2 else message)
+
+    rows = [row for run in runs for process in run["processes"] for row in process["rows"]]
+    gaps = [row for row in rows if isinstance(row, dict)]
+    return Page(
+        _fill(" vs ".join(run["name"] for run in runs), {"runs": runs, "diff": diff}),
+        listed=len(rows) - len(gaps),
+        folded=sum(gap["folded"] for gap in gaps),
+        left_out=sum(gap["left_out"] for gap in gaps),
+    )

@@ -1,0 +1,156 @@
+// The searchable list of calls, beside the details of the chosen one.
+
+// One word of a search as a test of a call.
+function wordTest(word) {
+  let found;
+  if ((found = /^-(.+)/.exec(word))) {
+    const test = wordTest(found[1]);
+    return (call) => !test(call);
+  }
+  if ((found = /^(\$|#|step:)(\d+)$/.exec(word))) {
+    const number = Number(found[2]);
+    if (found[1] === "$") return (call) => call.touches(number);
+    return (call) => (found[1] === "#" ? call.index : call.step) === number;
+  }
+  if ((found = /^phase:(\w+)$/.exec(word))) {
+    return (call) => PHASES[call.site.phase].startsWith(found[1]);
+  }
+  if ((found = /^is:(nan|inf|raised|unfinished)$/.exec(word))) return (call) => call.has(found[1]);
+  return (call) =>
+    call.site.words.includes(word) || (call.lowerText ??= call.text.toLowerCase()).includes(word);
+}
+
+class CallsView {
+  constructor(run) {
+    this.run = run;
+    this.filters = {};
+    this.slowestFirst = false;
+    const followFirst = (nodesOf) => (row) => {
+      const node = row instanceof Call && nodesOf(row).find(({ call }) => call);
+      if (node) this.follow(node.call);
+    };
+    this.list = new VirtualList({
+      label: "Calls",
+      render: (row) => this.row(row),
+      onChoose: (row) => this.showDetail(row),
+      onOpen: () => (this.detail.querySelector(".graph button") ?? this.detail).focus(),
+      keys: { ArrowLeft: followFirst(producerNodes), ArrowRight: followFirst(consumerNodes) },
+    });
+    this.search = html("input", {
+      type: "search",
+      placeholder: "Search:  addmm  -view  $12  step:3  is:nan",
+      "aria-label": "Search the calls",
+      spellcheck: false,
+      oninput: () => this.layOut(),
+      onkeydown: (event) => {
+        if (event.key !== "Enter" && event.key !== "ArrowDown") return;
+        event.preventDefault();
+        this.list.element.focus();
+      },
+    });
+    this.chips = html("span.chips");
+    this.status = html("div.status", { role: "status" });
+    this.detail = html("aside.pane.detail", { tabindex: 0, "aria-label": "The chosen call" });
+    const chooseOrder = (place) => {
+      this.slowestFirst = place === 1;
+      this.layOut(null);
+    };
+    this.element = html("section.view", { onkeydown: (event) => this.escape(event) },
+      html("div.split",
+        html("div.pane",
+          html("div.toolbar", this.search, this.chips,
+            switcher("Order", ["in order", "slowest first"], 0, chooseOrder)),
+          html("div.heading.call", html("span.number", "#"), html("span", "Call"),
+            html("span", "Module, or line"), html("span.number", "Time")),
+          this.list.element, this.status),
+        this.detail));
+  }
+
+  // A state with a search replaces the filters. One with only a call drops them if they hide it.
+  show(state) {
+    const call = state.call === undefined ? undefined : this.run.calls.get(Number(state.call));
+    if (state.search !== undefined) this.setFilters(state);
+    this.layOut(call);
+    if (call && this.list.chosen !== call) {
+      this.setFilters({});
+      this.layOut(call);
+    }
+    this.list.element.focus();
+  }
+
+  get state() {
+    return { ...this.filters, search: this.search.value, call: this.list.chosen?.index };
+  }
+
+  setFilters({ module, op, search = "" }) {
+    this.filters = { module, op };
+    this.search.value = search;
+  }
+
+  follow(call) {
+    go({ view: "calls", run: this.run.number, call: call.index });
+  }
+
+  escape(event) {
+    if (event.key !== "Escape") return;
+    event.preventDefault();
+    if (event.target === this.list.element) {
+      this.setFilters({});
+      this.layOut();
+    }
+    this.list.element.focus();
+  }
+
+  layOut(wanted) {
+    const { run } = this;
+    const module = run.modules[this.filters.module];
+    const op = run.data.ops[this.filters.op];
+    const tests = this.search.value.toLowerCase().split(/\s+/).filter(Boolean).map(wordTest);
+    if (module) tests.push((call) => isWithin(call.site.module, module));
+    if (op) tests.push((call) => call.site.op === op);
+
+    let rows = run.rows;
+    if (tests.length || this.slowestFirst) {
+      rows = [...run.calls.values()].filter((call) => tests.every((test) => test(call)));
+      if (this.slowestFirst) rows.sort((a, b) => b.durationNs - a.durationNs);
+    }
+    const unlisted = run.folded + run.leftOut;
+    replace(this.status,
+      tests.length > 0 && `${grouped(rows.length)} of `, counted(run.calls.size, "call"),
+      unlisted > 0 && `. ${grouped(unlisted)} more are not listed, and so not searched.`);
+    replace(this.chips, module && this.chip("module", module.path), op && this.chip("op", op));
+    this.list.setItems(rows, wanted);
+  }
+
+  chip(filter, text) {
+    const onclick = () => {
+      delete this.filters[filter];
+      this.layOut();
+      this.list.element.focus();
+    };
+    return html("button.chip", { type: "button", title: "Remove this filter", onclick },
+      html("bdi.clip", text), "×");
+  }
+
+  row(row) {
+    if (row.heading) {
+      const text = `${processText(row.heading)}: ${counted(row.heading.calls, "call")}`;
+      return html("div.process", html("span.clip", text));
+    }
+    if (row.gap) return html("div.fold", html("span.clip", this.run.gapText(row.gap)));
+    const { site } = row;
+    return html(`div.call.${PHASES[site.phase]}`,
+      html("span.number.dim.index", { title: PHASES[site.phase] }, row.index),
+      html("span.clip.code", { title: row.text }, flagBadges(row), callText(row.briefText)),
+      html("span.clip.dim", html("bdi", site.moduleText || site.place)),
+      html("span.number.dim", timeText(row.durationNs)));
+  }
+
+  showDetail(row) {
+    let parts = emptyState("No call", this.run.calls.size ? "None matches." : "None is listed.");
+    if (row instanceof Call) parts = callDetail(row, (call) => this.follow(call));
+    else if (row?.gap) parts = gapDetail(this.run, row);
+    else if (row) parts = emptyState(processText(row.heading), "Its calls follow.");
+    replace(this.detail, parts).scrollTop = 0;
+  }
+}

@@ -1,0 +1,73 @@
+// Colours for sizes, and a chart of ranges.
+
+// From small to large. Lightness rises throughout, so the order does not depend on seeing hues.
+const RAMP = [[38, 40, 110], [36, 104, 160], [42, 160, 150], [140, 205, 110], [250, 235, 130]];
+const NAN_COLOUR = "rgb(235 45 85)";
+const INF_COLOUR = "rgb(255 140 30)";
+
+function rampColour(share) {
+  const place = Math.min(Math.max(share, 0), 1) * (RAMP.length - 1);
+  const low = Math.min(Math.floor(place), RAMP.length - 2);
+  const channels = RAMP[low].map((from, at) => from + (RAMP[low + 1][at] - from) * (place - low));
+  return `rgb(${channels.join(" ")})`;
+}
+
+// The extremes are left out, since one mask of -3e38 would make all else look alike.
+function typicalBounds(sizes) {
+  const sorted = Float64Array.from(sizes.filter((size) => size > 0 && size < Infinity)).sort();
+  const margin = Math.floor(sorted.length / 20);
+  return sorted.length ? [sorted[margin], sorted[sorted.length - 1 - margin]] : [1, 1];
+}
+
+// Each cell is a bar from its min to its max, with a line through the root mean squares. The scale
+// is linear near 0, and logarithmic beyond the smaller of the typical sizes.
+function rangeChart({ label, cells, marked, ends, choose }) {
+  const [width, height, left, top, bottom] = [440, 190, 58, 10, 168];
+  const finite = cells.filter((cell) => cell && cell.min !== null);
+  const [knee] = typicalBounds(finite.map(({ largest }) => largest / 4));
+  const limit = (value) => Math.min(Math.max(value, -Number.MAX_VALUE), Number.MAX_VALUE);
+  const bend = (value) => Math.asinh(limit(value / knee));
+  const low = Math.min(0, ...finite.map(({ min }) => min));
+  const high = Math.max(low < 0 ? 0 : Number.MIN_VALUE, ...finite.map(({ max }) => max));
+  const y = (value) =>
+    bottom - (bottom - top) * Math.min((bend(value) - bend(low)) / (bend(high) - bend(low)) || 0, 1);
+  const pitch = (width - left) / cells.length;
+  const x = (place) => left + pitch * place;
+
+  const ticks = [];
+  const decades = [0.7, 0.35].flatMap((share) => [high, low].map((end) =>
+    Math.sign(end) * 10 ** Math.round(Math.log10(Math.abs(knee * Math.sinh(bend(end) * share))))));
+  for (const value of finite.length ? [high, low, 0, ...decades] : []) {
+    const apart = ticks.every((tick) => Math.abs(y(tick) - y(value)) > 14);
+    if (value >= low && value <= high && apart) ticks.push(value);
+  }
+
+  const inset = pitch > 4 ? pitch * 0.15 : 0;
+  const upright = (selector, place, from, to, colour) => svg(selector, { fill: colour },
+    { x: x(place) + inset, width: pitch - 2 * inset, y: from, height: Math.max(to - from, 1) });
+  const bars = cells.map((cell, place) => cell && [
+    cell.nans > 0 && upright("rect.nan", place, top, bottom, NAN_COLOUR),
+    cell.infs > 0 && upright("rect", place, 0, 5, INF_COLOUR),
+    cell.min !== null &&
+      upright(place === marked ? "rect.range.marked" : "rect.range", place, y(cell.max), y(cell.min)),
+  ]);
+  const points = cells.flatMap((cell, place) =>
+    (cell && cell.rms !== null ? [`${x(place + 0.5)},${y(cell.rms)}`] : []));
+  const onclick = (event) => {
+    const box = event.currentTarget.getBoundingClientRect();
+    const place = Math.floor((((event.clientX - box.left) / box.width) * width - left) / pitch);
+    if (place >= 0 && place < cells.length) choose(place);
+  };
+  const end = (text) => (text.length > 30 ? `…${[...text].slice(-29).join("")}` : text);
+  return svg("svg.chart", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label },
+    { onclick },
+    ticks.map((value) => [
+      svg("line.grid", { x1: left, x2: width, y1: y(value), y2: y(value) }),
+      svg("text", { x: left - 6, y: y(value) + 3, "text-anchor": "end" }, figureText(value, 2)),
+    ]),
+    svg("line.cursor", { x1: x(marked + 0.5), x2: x(marked + 0.5), y1: top, y2: bottom + 4 }),
+    bars,
+    svg("polyline", { points: points.join(" ") }),
+    svg("text", { x: left, y: height - 6 }, end(ends[0])),
+    svg("text", { x: width, y: height - 6, "text-anchor": "end" }, end(ends[1])));
+}

@@ -1,0 +1,137 @@
+// The answers of `nan` and `diff`, as findings.py gives them.
+
+// A call that a finding names, as a link to its row.
+function cardLink(card, run, ...notes) {
+  const href = addressOf({ view: "calls", run: run.number, call: card.index });
+  return html(card.listed ? "a.card" : "div.card", card.listed && { href },
+    html("div.code.clip", { title: card.text },
+      html("span.dim", `#${card.index} `), callText(card.text)),
+    html("div.dim.clip", html("bdi", card.place),
+      `${card.place && " · "}${card.phase}, ${card.when}`),
+    notes);
+}
+
+function resultLine(card) {
+  return card.result && html(card.finite ? "div.values.code" : "div.values.code.bad", card.result);
+}
+
+function excerptOf(card, run) {
+  const call = card.listed && run.calls.get(card.index);
+  return call && sourceExcerpt(call);
+}
+
+function verdict(good, headline, ...rest) {
+  return html(good ? "div.verdict.good" : "div.verdict.alarm", html("h2", headline),
+    rest.filter(Boolean).map((line) => html("p", line)));
+}
+
+function moreNote(count, command) {
+  return count > 0 && html("p.dim", `And ${grouped(count)} more, which \`${command}\` lists.`);
+}
+
+// A view that reads from top to bottom.
+class Article {
+  constructor(...parts) {
+    this.element = html("section.view.article", { tabindex: -1 }, html("div", parts));
+  }
+
+  show() {
+    this.element.focus();
+  }
+}
+
+function nanPath(nan, run) {
+  const steps = nan.path.map((card, place) => {
+    const marks = [place === 0 && "origin", card.index === nan.first_nan?.index && "Inf becomes NaN",
+      place === nan.path.length - 1 && "harm"];
+    return html("li", cardLink(card, run, resultLine(card)),
+      html("span.marks", marks.map((mark) => mark && html("span.badge.bad", mark))));
+  });
+  if (nan.path_omitted) {
+    const note = html("li.omitted.dim", `${counted(nan.path_omitted, "more call")} in between`);
+    steps.splice(steps.length >> 1, 0, note);
+  }
+  return html("ol.path", steps);
+}
+
+class NanView extends Article {
+  constructor(run) {
+    const { nan } = run.data;
+    if (!nan) {
+      super(needsValues());
+      return;
+    }
+    const inputs = nan.inputs.map((text) => html("div.values.code", `given ${text}`));
+    super(
+      verdict(!nan.found, ...nan.harms,
+        nan.unchecked && `${counted(nan.unchecked, "tensor")} could not be read.`),
+      nan.origin && [html("h3.cause", nan.cause),
+        cardLink(nan.origin, run, inputs, resultLine(nan.origin)), excerptOf(nan.origin, run)],
+      nan.mask && [html("h3", "The mask that it was handed"), cardLink(nan.mask, run)],
+      nan.path.length > 0 && [html("h3", "The path to the damage"), nanPath(nan, run)],
+      nan.harmless.length > 0 && html("h3", "NaN and Inf that did no harm"),
+      nan.harmless.filter(({ call, end }) => call && end).map(({ call, count, fate, end }) =>
+        cardLink(call, run, html("div", `It ${fate} call ${end.index}.`,
+          count > 1 && ` ${grouped(count - 1)} more are like it.`))),
+      moreNote(nan.more_harmless, "torchtap nan --all"));
+  }
+}
+
+function growthTable(diff) {
+  const share = (size) => (size > 0 ? Math.min(Math.max(1 + Math.log10(size) / 9, 0.01), 1) : 0);
+  const heads = ["Calls that differ", "At first", "Largest"].map((text) => html("th.number", text));
+  return html("table.growth",
+    html("tr", html("th", "Module"), html("th", "Phase"), heads, html("th", "1e-9 to 1")),
+    diff.growth.map((row) => html("tr",
+      html("td", html("bdi", row.module)), html("td.dim", row.phase),
+      html("td.number", `${grouped(row.differing)} of ${grouped(row.calls)}`),
+      [row.first, row.largest].map((size) => html("td.number", figureText(real(size), 2))),
+      html("td", bar(share(real(row.largest)))))));
+}
+
+class DiffView extends Article {
+  constructor(diff, runs) {
+    const sides = [runs[0], runs.at(-1)];
+    const names = sides.map(({ data }, side) => html("th", `${"AB"[side]}: `, html("bdi", data.name),
+      diff.ranks && `, rank ${diff.ranks[side]}`));
+    const table = (kind, rows) => html(`table.sides.${kind}`,
+      html("tr", html("th"), names.map((name) => name.cloneNode(true))), rows);
+    const line = (kind, label, cells) =>
+      html(`tr.${kind}`, html("th", html("bdi", label)), cells.map((cell) => html("td", cell)));
+    const cards = (calls, note = () => null) =>
+      calls.map((card, side) => card && cardLink(card, sides[side], note(card)));
+    const alone = ({ calls, count }) => line("alone", `only ${calls[0] ? "A" : "B"}`,
+      cards(calls, () => count > 1 && html("div", `${grouped(count)} times`)));
+    const withSource = (calls) => [
+      line("same", "call", cards(calls)),
+      line("same", "line", calls.map((card, side) => card && excerptOf(card, sides[side]))),
+    ];
+    const { first, pair } = diff;
+    const firstIsPair = pair && first?.calls[1]?.index === pair.calls[1].index;
+    const section = (title, kind, rows) => rows.length > 0 && [html("h3", title), table(kind, rows)];
+
+    super(
+      verdict(diff.identical, diff.headline,
+        `${counted(diff.matched, "call")} have a counterpart; ${grouped(diff.only_in_a)} are only ` +
+        `in A, and ${grouped(diff.only_in_b)} only in B.`, diff.caveat),
+      first && !firstIsPair && section("The call to blame", "blamed", withSource(first.calls)),
+      pair && section("The first call that differs", "pair", [
+        ...withSource(pair.calls),
+        ...pair.rows.map(({ name, texts, differ }) =>
+          line(differ ? "differs" : "same", name, texts.map((text) => html("div.values.code", text)))),
+      ]),
+      section("Calls of one run alone that lead to it", "causes", diff.causes.map(alone)),
+      diff.growth.length > 0 && [
+        html("h3", "How the difference grows, as the relative difference of summaries"),
+        html("div.scroller", { tabindex: 0 }, growthTable(diff)),
+        moreNote(diff.more_growth, "torchtap diff --json"),
+      ],
+      section("The calls around it", "aligned", diff.aligned.map((row) => {
+        if (row.calls.includes(null)) return alone(row);
+        const kind = row.differ ? "differs" : "same";
+        return line(kind, kind, cards(row.calls, (card) => row.differ && resultLine(card)));
+      })),
+      section(diff.identical ? "Extra calls" : "Extra calls up to there", "extras",
+        diff.extras.map(alone)));
+  }
+}

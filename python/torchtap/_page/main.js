@@ -1,0 +1,98 @@
+// The header, and which view the address shows. The browser's Back retraces a walk through calls.
+
+const report = JSON.parse(document.getElementById("data").textContent);
+const runs = report.runs.map((data, number) => new Run(data, number));
+const VIEWS = [
+  { name: "modules", title: "Modules", make: (run) => new ModulesView(run) },
+  { name: "calls", title: "Calls", make: (run) => new CallsView(run) },
+  { name: "values", title: "Values", make: (run) => new ValuesView(run) },
+  { name: "nan", title: "NaN", make: (run) => new NanView(run) },
+  ...(report.diff ? [{ name: "diff", title: "Diff", make: () => new DiffView(report.diff, runs) }] : []),
+];
+const madeViews = new Map();
+let shown = null;
+
+function addressOf(state) {
+  const fields = Object.entries(state).filter(([, value]) => value !== undefined);
+  return `#${new URLSearchParams(fields)}`;
+}
+
+function go(state) {
+  history.replaceState(null, "", addressOf({ ...shown.view.state, ...shown.address }));
+  history.pushState(null, "", addressOf(state));
+  showAddress();
+}
+
+function showAddress() {
+  const state = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  const run = runs.find(({ number }) => String(number) === state.run) ?? runs[0];
+  const name = state.view ?? (report.diff ? "diff" : run.data.nan?.found ? "nan" : "modules");
+  const kind = VIEWS.find((view) => view.name === name) ?? VIEWS[0];
+  const key = `${kind.name} ${run.number}`;
+  if (!madeViews.has(key)) madeViews.set(key, kind.make(run));
+  const view = madeViews.get(key);
+  if (view !== shown?.view) replace(document.getElementById("views"), view.element);
+  shown = { view, address: { view: kind.name, run: run.number } };
+  showHeader(kind, run);
+  view.show(state);
+}
+
+function showHeader(current, run) {
+  const alarms = { nan: run.data.nan?.found, diff: report.diff && !report.diff.identical };
+  replace(document.getElementById("tabs"), VIEWS.map(({ name, title }) =>
+    html("a", { href: addressOf({ view: name, run: run.number }) },
+      { "aria-current": name === current.name ? "page" : null }, title,
+      alarms[name] && html("span.dot", { role: "img", "aria-label": "has a finding" }))));
+
+  const names = runs.map(({ data, number }) => [`${"AB"[number]}: `, html("bdi", data.name)]);
+  replace(document.getElementById("runs"), runs.length > 1 && current.name !== "diff" &&
+    switcher("Run", names, run.number, (number) => go({ view: current.name, run: number })));
+
+  const warnings = (current.name === "diff" ? runs : [run]).flatMap(({ data, number }) =>
+    data.warnings.map((warning) => (runs.length > 1 ? `Run ${"AB"[number]}: ${warning}` : warning)));
+  const unlisted = [
+    run.folded && `${grouped(run.folded)} are folded as repeats`,
+    run.leftOut && `${grouped(run.leftOut)} are left out for lack of room`,
+  ].filter(Boolean);
+  replace(document.getElementById("notices"),
+    warnings.map((warning) => html("p.warning", html("b", "Warning: "), warning)),
+    unlisted.length > 0 && html("p.folding",
+      `Of ${counted(run.data.calls, "call")}, ${unlisted.join(" and ")}. ` +
+      "Totals, value ranges and findings cover all calls."));
+}
+
+function switchTheme() {
+  const { dataset } = document.documentElement;
+  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  dataset.theme = (dataset.theme ?? preferred) === "dark" ? "light" : "dark";
+}
+
+function showHelp() {
+  document.getElementById("help").showModal();
+}
+
+function pressShortcut(event) {
+  if (event.ctrlKey || event.altKey || event.metaKey || event.target.closest("input, dialog")) return;
+  const { address } = shown;
+  const action = {
+    ...Object.fromEntries(VIEWS.map(({ name }, place) =>
+      [place + 1, () => go({ ...address, view: name })])),
+    "/": () => {
+      if (address.view !== "calls") go({ ...address, view: "calls" });
+      shown.view.search.focus();
+      shown.view.search.select();
+    },
+    r: () => go({ ...address, run: (address.run + 1) % runs.length }),
+    t: switchTheme,
+    "?": showHelp,
+  }[event.key];
+  if (!action) return;
+  event.preventDefault();
+  action();
+}
+
+document.getElementById("theme").onclick = switchTheme;
+document.getElementById("keys").onclick = showHelp;
+document.addEventListener("keydown", pressShortcut);
+window.addEventListener("popstate", showAddress);
+showAddress();

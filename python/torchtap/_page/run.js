@@ -1,0 +1,169 @@
+// One trace, as src/report writes it.
+
+const PHASES = ["forward", "backward", "optimizer"];
+const FLAGS = { raised: 1, unfinished: 2, nan: 4, inf: 8 };
+const PRODUCER_KINDS = ["made", "written", "outside", "forgotten"];
+
+class Call {
+  constructor(run, process, row) {
+    const [index, site, form, step, durationNs, flags, forward, text, inputs, results] = row;
+    this.run = run;
+    this.process = process;
+    this.index = index;
+    this.site = run.sites[site];
+    this.form = run.data.forms[form];
+    this.step = step;
+    this.durationNs = durationNs;
+    this.flags = flags;
+    this.forward = forward;
+    this.text = text;
+    this.inputRows = inputs;
+    this.resultRows = results;
+  }
+
+  get flops() {
+    return this.form[0];
+  }
+
+  // The text with only the first of several results, which would push the operator out of view.
+  get briefText() {
+    if (this.resultRows.length < 2 || this.text.startsWith(this.site.op)) return this.text;
+    const { number, type } = this.tensor(this.resultRows[0]);
+    const start = this.text.indexOf(` = ${this.site.op}(`);
+    const rest = start < 0 ? ` = ${this.site.op}(…)` : this.text.slice(start);
+    return `($${number}: ${type}, +${this.resultRows.length - 1})${rest}`;
+  }
+
+  get inputs() {
+    return this.inputRows.map((row) => {
+      const [, , , kind, index, op] = row;
+      return { ...this.tensor(row), kind: PRODUCER_KINDS[kind], index, op: this.run.data.ops[op] };
+    });
+  }
+
+  get results() {
+    return this.resultRows.map((row) => this.tensor(row));
+  }
+
+  // Each has a `value` or `tensors`.
+  get parameters() {
+    const inputs = this.inputs;
+    return this.form.slice(1).map(([name, value]) => ({
+      name: this.run.data.texts[name],
+      ...(typeof value === "string" ? { value } : { tensors: inputs.splice(0, value) }),
+    }));
+  }
+
+  tensor([number, type, values]) {
+    return { number, type: this.run.data.texts[type], values: this.run.data.texts[values] };
+  }
+
+  has(flag) {
+    return (this.flags & FLAGS[flag]) !== 0;
+  }
+
+  touches(number) {
+    const named = (row) => row[0] === number;
+    return this.inputRows.some(named) || this.resultRows.some(named);
+  }
+}
+
+class Run {
+  constructor(data, number) {
+    this.data = data;
+    this.number = number;
+    this.readModules();
+    this.sites = data.sites.map((site) => this.readSite(site));
+    this.readRows();
+  }
+
+  // A parent comes before its children.
+  readModules() {
+    this.modules = [];
+    this.roots = [];
+    for (const [parent, name, kind] of this.data.modules) {
+      const above = this.modules[parent];
+      const module = { id: this.modules.length, parent: above, name, kind, children: [], own: [] };
+      module.depth = above ? above.depth + 1 : 0;
+      module.path = above?.parent ? `${above.path}.${name}` : name;
+      this.modules.push(module);
+      (above?.children ?? this.roots).push(module);
+    }
+    for (const [module, phase, op, calls, ns, flops] of this.data.totals) {
+      this.modules[module].own.push({ phase, op, calls, ns, flops });
+    }
+  }
+
+  readSite(site) {
+    const module = this.modules[site.module];
+    const path = this.data.texts[site.file];
+    const place = path === undefined ? "" : `${path.split("/").pop()}:${site.line}`;
+    const moduleText = site.module === 0 ? "" : module.path;
+    const op = this.data.ops[site.op];
+    const words = [op, moduleText, module.kind, place, site.api, site.node, site.scope].join("\n");
+    return { ...site, op, module, moduleText, path, place, words: words.toLowerCase() };
+  }
+
+  // `rows` holds calls, the gaps between them and, if there are several processes, their headings.
+  readRows() {
+    this.rows = [];
+    this.calls = new Map();
+    this.folded = 0;
+    this.leftOut = 0;
+    for (const process of this.data.processes) {
+      if (this.data.processes.length > 1) this.rows.push({ heading: process });
+      for (const row of process.rows) {
+        if (Array.isArray(row)) {
+          this.rows.push(new Call(this, process, row));
+          this.calls.set(row[0], this.rows.at(-1));
+        } else {
+          this.rows.push({ gap: row, process });
+          this.folded += row.folded;
+          this.leftOut += row.left_out;
+        }
+      }
+    }
+  }
+
+  // The listed calls that use what `call` made or wrote.
+  consumersOf(call) {
+    if (!this.consumers) {
+      this.consumers = new Map();
+      for (const user of this.calls.values()) {
+        for (const [, , , , producer] of user.inputRows) {
+          if (!this.calls.has(producer)) continue;
+          if (!this.consumers.has(producer)) this.consumers.set(producer, new Set());
+          this.consumers.get(producer).add(user);
+        }
+      }
+    }
+    return [...(this.consumers.get(call.index) ?? [])];
+  }
+
+  // "step 3", or "passes 3–9".
+  positionsText(first, last = first) {
+    const { unit } = this.data.axis;
+    if (first === last) return `${unit} ${grouped(first)}`;
+    return `${unit === "pass" ? "passes" : "steps"} ${grouped(first)}–${grouped(last)}`;
+  }
+
+  gapText(gap) {
+    const like = gap.like.slice(0, 3).map((position) => this.positionsText(position));
+    const repeats = `repeats of ${like.join(", ")}${gap.like.length > 3 ? " and others" : ""}`;
+    const parts = [
+      gap.folded && `${counted(gap.folded, "call")} folded as ${repeats}`,
+      gap.left_out && `${counted(gap.left_out, "call")} left out for lack of room`,
+    ];
+    const where = this.positionsText(gap.first_position, gap.last_position);
+    return `In ${where}: ${parts.filter(Boolean).join("; ")}`;
+  }
+}
+
+function isWithin(module, ancestor) {
+  while (module && module !== ancestor) module = module.parent;
+  return module === ancestor;
+}
+
+function processText({ rank, pid }) {
+  return rank === null ? `process ${pid}` : `rank ${rank}, process ${pid}`;
+}

@@ -1,0 +1,169 @@
+// The ranges of values: a row for each module and a column for each step, and a chart along each.
+
+const SIZES = [["largest", "largest size"], ["rms", "root mean square"]];
+
+function readCell(cell) {
+  if (!cell) return null;
+  const [min, max, rms, nans, infs] = cell.map(real);
+  const largest = min === null ? null : Math.max(-min, max);
+  return { min, max, rms, largest, nans, infs };
+}
+
+function needsValues() {
+  return emptyState("This trace holds no values",
+    "Record it with ", html("code", "torchtap run --values"), ".");
+}
+
+class ValuesView {
+  constructor(run) {
+    this.run = run;
+    this.ranges = run.data.ranges;
+    if (!this.ranges?.rows.length) {
+      const none = emptyState("No ranges", "No call has a floating-point result that was read.");
+      this.element = html("section.view", this.ranges ? none : needsValues());
+      return;
+    }
+    this.rows = this.ranges.rows.map(({ module, phase, cells }) =>
+      ({ module: run.modules[module], phase, cells: cells.map(readCell) }));
+    const phases = [...new Set(this.rows.map(({ phase }) => phase))].sort();
+    // What follows the last optimizer step makes a column that is often empty.
+    this.columns = this.ranges.columns;
+    while (this.rows.every(({ cells }) => !cells[this.columns - 1])) --this.columns;
+    [this.phase] = phases;
+    [[this.size]] = SIZES;
+    this.column = 0;
+
+    this.list = new VirtualList({
+      label: "Ranges by module",
+      render: (row) => this.row(row),
+      onChoose: (row) => this.showDetail(row),
+      onOpen: (row) => this.listCalls(row),
+      keys: {
+        ArrowLeft: () => this.chooseColumn(this.column - 1),
+        ArrowRight: () => this.chooseColumn(this.column + 1),
+      },
+    });
+    this.legend = html("div.status.legend");
+    this.detail = html("aside.pane.detail", { tabindex: 0, "aria-label": "The chosen range" });
+    const change = (field, choices) => (place) => {
+      this[field] = choices[place];
+      this.layOut();
+    };
+    this.element = html("section.view", html("div.split",
+      html("div.pane",
+        html("div.toolbar",
+          switcher("Phase", phases.map((phase) => PHASES[phase]), 0, change("phase", phases)),
+          html("span.gap"), html("span.dim", "Colour by"),
+          switcher("Colour", SIZES.map(([, name]) => name), 0,
+            change("size", SIZES.map(([size]) => size)))),
+        html("div.heading.heat", html("span", "Module"),
+          html("span.ends", this.ends().map((text) => html("span", text)))),
+        this.list.element, this.legend),
+      this.detail));
+  }
+
+  show() {
+    if (!this.list) return;
+    this.layOut();
+    this.list.element.focus();
+  }
+
+  positions(column) {
+    const { axis } = this.run.data;
+    const first = axis.first + column * this.ranges.width;
+    return [first, Math.min(first + this.ranges.width - 1, axis.last)];
+  }
+
+  columnText(column) {
+    return this.run.positionsText(...this.positions(column));
+  }
+
+  ends() {
+    return [this.columnText(0), this.columns > 1 ? this.columnText(this.columns - 1) : ""];
+  }
+
+  layOut() {
+    const rows = this.rows.filter(({ phase }) => phase === this.phase);
+    this.bounds = typicalBounds(rows.flatMap(({ cells }) => cells.map((cell) => cell?.[this.size])));
+    const ramp = `linear-gradient(to right, ${RAMP.map((_, at) => rampColour(at / (RAMP.length - 1)))})`;
+    replace(this.legend, `≤ ${figureText(this.bounds[0], 2)}`,
+      html("span.ramp", { style: { background: ramp } }), `≥ ${figureText(this.bounds[1], 2)}`,
+      html("span.swatch", { style: { background: NAN_COLOUR } }), "NaN",
+      html("span.swatch", { style: { background: INF_COLOUR } }), "Inf",
+      html("span.gap"), this.ranges.rows_left_out && "Some modules are left out for lack of room.");
+    const module = this.list.chosen?.module;
+    const first = rows.find((row) => row.module.id !== 0);
+    this.list.setItems(rows, rows.find((row) => row.module === module) ?? first);
+  }
+
+  chooseColumn(column) {
+    this.column = Math.min(Math.max(column, 0), this.columns - 1);
+    this.list.choose(this.list.place);
+  }
+
+  row({ module, cells }) {
+    const onclick = ({ offsetX, target }) => {
+      this.column = Math.min(Math.floor((offsetX / target.clientWidth) * this.columns), this.columns - 1);
+    };
+    const canvas = html("canvas", { width: this.columns, height: 4, onclick });
+    const context = canvas.getContext("2d", { willReadFrequently: true });
+    const [low, high] = this.bounds.map(Math.log);
+    cells.forEach((cell, column) => {
+      if (!cell) return;
+      const share = (Math.log(cell[this.size]) - low) / (high - low);
+      context.fillStyle = cell.nans ? NAN_COLOUR : rampColour(Number.isNaN(share) ? 0.5 : share);
+      context.fillRect(column, 0, 1, 4);
+      // Masks are full of Inf, so it gets only a stripe.
+      context.fillStyle = INF_COLOUR;
+      if (cell.infs) context.fillRect(column, 0, 1, 1);
+    });
+    const style = { left: `${(100 * this.column) / this.columns}%`, width: `${100 / this.columns}%` };
+    return html("div.heat",
+      html("span.clip", { title: module.path }, html("bdi.name", module.path),
+        module.kind !== module.path && html("bdi.kind", module.kind)),
+      html("span.cells", canvas, html("span.cursor", { style })));
+  }
+
+  showDetail(row) {
+    const cell = row.cells[this.column];
+    const { items } = this.list;
+    const figures = cell && [
+      ...["min", "max"].map((name) => [name, figureText(cell[name], 4)]),
+      ["root mean square", figureText(cell.rms, 4)],
+      ["NaN", cell.nans && html("span.bad", grouped(cell.nans))],
+      ["Inf", cell.infs && html("span.bad", grouped(cell.infs))],
+    ];
+    const overSteps = this.run.data.axis.unit === "pass" ? "Over passes" : "Over steps";
+    const overLayers = `Over layers, in ${this.columnText(this.column)}`;
+    replace(this.detail,
+      html("div.title", html("h2", html("bdi", row.module.path)), html("span.gap"),
+        html("span.dim", `${PHASES[row.phase]}, ${this.columnText(this.column)}`)),
+      html("div.figures", { role: "status" },
+        cell ? facts("dl.facts", figures) : html("p.dim", "It computes nothing here.")),
+      html("h3", overSteps),
+      rangeChart({
+        label: overSteps,
+        cells: row.cells.slice(0, this.columns),
+        marked: this.column,
+        ends: this.ends(),
+        choose: (column) => this.chooseColumn(column),
+      }),
+      html("h3", overLayers),
+      rangeChart({
+        label: overLayers,
+        cells: items.map(({ cells }) => cells[this.column]),
+        marked: this.list.place,
+        ends: [items[0].module.path, items.length > 1 ? items.at(-1).module.path : ""],
+        choose: (place) => this.list.choose(place),
+      }),
+      html("p.dim", "A bar spans all floating-point results of a module's own calls, and the line " +
+        "is their root mean square. The scale is logarithmic away from 0."));
+  }
+
+  listCalls({ module, phase }) {
+    const [first, last] = this.positions(this.column);
+    const step = this.run.data.axis.unit === "step" && first === last ? ` step:${first}` : "";
+    const search = `phase:${PHASES[phase]}${step}`;
+    go({ view: "calls", run: this.run.number, module: module.id, search });
+  }
+}

@@ -1,0 +1,26 @@
+#include "report/report.h"
+
+#include <nanobind/stl/set.h>
+
+#include <utility>
+
+#include "bindings/bindings.h"
+
+namespace nb = nanobind;
+using nb::literals::operator""_a;
+
+namespace torchtap {
+
+void bind_report(nb::module_& module) {
+  module.def(
+      "page_data",
+      [](const nb::bytes& path, uint64_t most_calls, size_t most_bytes, std::set<uint64_t> pinned,
+         const nb::object& callback) {
+        Progress progress = progress_to(callback);
+        const ReportLimits limits{most_calls, most_bytes, std::move(pinned)};
+        return to_str(page_data(to_string(path), limits, progress));
+      },
+      "path"_a, "most_calls"_a, "most_bytes"_a, "pinned"_a, "progress"_a.none());
+}
+
+}  // namespace torchtap

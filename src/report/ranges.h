@@ -1,0 +1,44 @@
+// The range of the floating-point values that each module computes, over the steps of a trace.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "render/json_writer.h"
+#include "report/survey.h"
+
+namespace torchtap {
+
+class Ranges {
+ public:
+  explicit Ranges(const Survey& survey);
+
+  void add(const Call& call, const Place& place, uint64_t position);
+  void write(JsonWriter& json) const;
+
+ private:
+  struct Cell {
+    double min = std::numeric_limits<double>::infinity();
+    double max = -std::numeric_limits<double>::infinity();
+    double sum_of_squares = 0;
+    uint64_t finite = 0;
+    uint64_t nans = 0;
+    uint64_t infs = 0;
+  };
+  using Key = std::pair<uint32_t, Phase>;  // A module and a phase.
+
+  Cell* cell_of(const Key& key, uint64_t position);
+  static void write_cell(JsonWriter& json, const Cell& cell);
+
+  uint64_t first_;
+  uint64_t width_;  // The positions that share a column.
+  size_t columns_;
+  std::map<Key, std::vector<Cell>> rows_;
+  bool rows_left_out_ = false;
+};
+
+}  // namespace torchtap

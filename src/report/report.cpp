@@ -1,0 +1,64 @@
+#include "report/report.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "analysis/listing.h"
+#include "report/folding.h"
+#include "report/ranges.h"
+#include "report/rows.h"
+#include "report/survey.h"
+
+namespace torchtap {
+namespace {
+
+// Visits the calls that the survey has seen. A trace that is being written has more by now.
+template <typename Visit>
+void visit_surveyed(const std::string& path, const Survey& survey, Progress& progress,
+                    const Visit& visit) {
+  Listing(path, {.stop = survey.calls()}).visit(progress, visit);
+}
+
+}  // namespace
+
+std::string page_data(const std::string& path, const ReportLimits& limits, Progress& progress) {
+  progress.begin_pass(0, 0.25);
+  Survey survey(path, progress);
+
+  for (uint64_t most_calls = limits.most_calls;;) {
+    Folding folding(survey, most_calls, limits.pinned);
+    Ranges ranges(survey);
+    progress.begin_pass(0.25, 0.5);
+    visit_surveyed(path, survey, progress, [&](const Entry& entry) {
+      const Place place = survey.place_of(*entry.call);
+      ranges.add(*entry.call, place, folding.add(entry, place));
+      return true;
+    });
+
+    std::string out;
+    JsonWriter json(out);
+    json.open('{');
+    survey.write(json);
+    json.key("ranges");
+    survey.has_values() ? ranges.write(json) : json.null();
+
+    Rows rows(survey, folding.finish());
+    const auto fits = [&] {
+      return most_calls == 0 || out.size() + rows.bytes() <= limits.most_bytes;
+    };
+    progress.begin_pass(0.5, 1);
+    visit_surveyed(path, survey, progress, [&](const Entry& entry) {
+      rows.add(entry);
+      return fits();
+    });
+    if (fits()) {
+      rows.write(json);
+      json.close('}');
+      return out;
+    }
+    // The calls are larger than most, or too many were asked for.
+    most_calls = std::min(most_calls, rows.listed()) * 3 / 4;
+  }
+}
+
+}  // namespace torchtap

@@ -1,0 +1,22 @@
+// What the page of `torchtap report` shows of one trace.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <set>
+#include <string>
+
+#include "analysis/progress.h"
+
+namespace torchtap {
+
+struct ReportLimits {
+  uint64_t most_calls = 0;
+  size_t most_bytes = 0;      // It lists fewer calls to keep within this.
+  std::set<uint64_t> pinned;  // The indices of calls that are listed in any case.
+};
+
+// A JSON object. Totals and value ranges cover all calls, whichever are listed.
+std::string page_data(const std::string& path, const ReportLimits& limits, Progress& progress);
+
+}  // namespace torchtap

@@ -1,0 +1,232 @@
+#include "report/rows.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "render/numbers.h"
+#include "render/text.h"
+
+namespace torchtap {
+namespace {
+
+constexpr size_t kMostCallBytes = 400;
+constexpr size_t kMostValueBytes = 200;
+
+enum RowFlag : uint8_t { kRowRaised = 1, kRowUnfinished = 2, kRowNan = 4, kRowInf = 8 };
+
+unsigned flags_of(const Call& call) {
+  unsigned flags = (call.raised() ? kRowRaised : 0) | (call.finished() ? 0 : kRowUnfinished);
+  for (const TensorValues& values : call.values) {
+    if (values.access == Access::kRead || values.has(TensorValues::kUninitialised)) continue;
+    flags |= (values.summary.nans != 0 ? kRowNan : 0) | (values.infs() != 0 ? kRowInf : 0);
+  }
+  return flags;
+}
+
+}  // namespace
+
+Rows::Rows(Survey& survey, std::map<uint64_t, std::vector<Stretch>> stretches) : survey_(survey) {
+  for (auto& [key, found] : stretches) processes_[key].stretches = std::move(found);
+}
+
+void Rows::add(const Entry& entry) {
+  const Call& call = *entry.call;
+  const Place place = survey_.place_of(call);
+  const std::vector<CallTensor> inputs = input_tensors(call);
+  const std::vector<Producer>& producers = producers_.add(entry, inputs, place.op);
+
+  Process& process = processes_[call.process_key()];
+  if (process.stretch == process.stretches.size()) return;  // The trace has changed meanwhile.
+  const Stretch& stretch = process.stretches[process.stretch];
+  if (process.calls == (process.stretch == 0 ? 0 : process.stretches[process.stretch - 1].end)) {
+    process.first_index = entry.index;
+  }
+  const bool ends_stretch = ++process.calls == stretch.end;
+  if (!stretch.listed) count_uses(producers);
+  if (stretch.listed || ends_stretch) {
+    const size_t before = process.rows.size();
+    if (before != 0) process.rows += ',';
+    JsonWriter json(process.rows);
+    stretch.listed ? write_call(json, entry, place, inputs, producers)
+                   : write_gap(json, process, entry.index);
+    row_bytes_ += process.rows.size() - before;
+  }
+  if (ends_stretch) ++process.stretch;
+}
+
+void Rows::count_uses(const std::vector<Producer>& producers) {
+  std::set<uint64_t> counted;
+  for (const Producer& producer : producers) {
+    const auto uses = unlisted_uses_.find(producer.index);
+    if (producer.is_call() && uses != unlisted_uses_.end() && counted.insert(producer.index).second)
+      ++uses->second;
+  }
+}
+
+void Rows::write_gap(JsonWriter& json, const Process& process, uint64_t last_index) {
+  const Stretch& stretch = process.stretches[process.stretch];
+  const uint64_t begin = process.stretch == 0 ? 0 : process.stretches[process.stretch - 1].end;
+  json.open('{');
+  json.key("folded").integer(stretch.folded);
+  json.key("left_out").integer(stretch.end - begin - stretch.folded);
+  json.key("first_index").integer(process.first_index);
+  json.key("last_index").integer(last_index);
+  json.key("first_position").integer(stretch.first_position);
+  json.key("last_position").integer(stretch.last_position);
+  json.key("like").open('[');
+  for (const uint64_t position : stretch.like) json.integer(position);
+  json.close(']');
+  json.close('}');
+}
+
+void Rows::write_call(JsonWriter& json, const Entry& entry, const Place& place,
+                      const std::vector<CallTensor>& inputs,
+                      const std::vector<Producer>& producers) {
+  const Call& call = *entry.call;
+  unlisted_uses_[entry.index] = 0;
+  std::string text;
+  append_text(text, entry, {});
+  text.pop_back();
+
+  json.open('[');
+  for (const uint64_t field : {entry.index, uint64_t{site_of(call, place)}, uint64_t{form_of(call)},
+                               call.context.step, call.duration_ns, uint64_t{flags_of(call)}}) {
+    json.integer(field);
+  }
+  json.integer_if(entry.forward_index.has_value(), entry.forward_index.value_or(0));
+  json.string(clipped(std::move(text), kMostCallBytes));
+
+  std::vector<const TensorValues*> read(inputs.size());
+  for (const TensorValues& values : call.values) {
+    if (values.access == Access::kRead) read[values.tensor] = &values;
+  }
+  json.open('[');
+  for (size_t at = 0; at < inputs.size(); ++at) {
+    json.open('[');
+    write_tensor(json, call, inputs[at], entry.inputs[at], read[at]);
+    json.integer(static_cast<unsigned>(producers[at].kind));
+    if (producers[at].is_call()) {
+      json.integer(producers[at].index);
+      json.integer(producers[at].op);
+    }
+    json.close(']');
+  }
+  json.close(']');
+  write_results(json, entry, inputs);
+  json.close(']');
+}
+
+// What the call returned or wrote, each once.
+void Rows::write_results(JsonWriter& json, const Entry& entry,
+                         const std::vector<CallTensor>& inputs) {
+  const Call& call = *entry.call;
+  std::unordered_map<uint64_t, const TensorValues*> afterwards;  // By id.
+  for (const TensorValues& values : call.values) {
+    if (values.access != Access::kRead) afterwards[call.tensor_of(values).id] = &values;
+  }
+  std::set<uint64_t> written;
+  const auto write = [&](const CallTensor& tensor, uint64_t number) {
+    if (!written.insert(number).second) return;
+    json.open('[');
+    write_tensor(json, call, tensor, number, afterwards[tensor.ref->id]);
+    json.close(']');
+  };
+  json.open('[');
+  const std::vector<CallTensor> outputs = output_tensors(call);
+  for (size_t at = 0; at < outputs.size(); ++at) write(outputs[at], entry.outputs[at]);
+  for (size_t at = 0; at < inputs.size(); ++at) {
+    if (writes_argument(call, inputs[at])) write(inputs[at], entry.inputs[at]);
+  }
+  json.close(']');
+}
+
+void Rows::write_tensor(JsonWriter& json, const Call& call, const CallTensor& tensor,
+                        uint64_t number, const TensorValues* values) {
+  std::string type;
+  append_tensor_type(type, tensor.type, call.header());
+  const DeviceCode device = tensor.type.tensor().device;
+  if (const std::string_view name = call.header().device_types[device.type]; name != "cpu") {
+    type.append(" on ").append(shown_name(name));
+    if (device.index >= 0) type.append(":").append(std::to_string(device.index));
+  }
+  json.integer(number);
+  json.integer(texts_.add_text(clipped(std::move(type), kMostValueBytes)));
+  json.integer(texts_.add_text(values != nullptr ? format_values(*values) : ""));
+}
+
+uint32_t Rows::site_of(const Call& call, const Place& place) {
+  return sites_.add([&](JsonWriter& json) {
+    const Origin& origin = call.origin();
+    const auto name = [&](std::string_view key, const OptionalText& text) {
+      if (text) json.key(key).string(shown_name(*text));
+    };
+    json.open('{');
+    json.key("op").integer(place.op);
+    json.key("module").integer(place.module);
+    json.key("phase").integer(static_cast<unsigned>(call.phase()));
+    if (origin.file) {
+      json.key("file").integer(texts_.add_text(*origin.file));
+      json.key("line").integer(origin.line);
+    }
+    name("function", origin.function);
+    name("api", origin.api);
+    name("node", call.context.node_name);
+    if (call.context.scopes != nullptr && !call.context.scopes->empty()) {
+      name("scope", call.context.scopes->back());
+    }
+    if (call.thread.number != 0) json.key("thread").integer(call.thread.number);
+    if (call.recomputed()) json.key("recomputed").boolean(true);
+    if (call.compiled()) json.key("compiled").boolean(true);
+    json.close('}');
+  });
+}
+
+// Its FLOPs, and then for each parameter its name and either its value or how many tensors it has.
+uint32_t Rows::form_of(const Call& call) {
+  return forms_.add([&](JsonWriter& json) {
+    json.open('[');
+    json.integer(survey_.flops_of(call));
+    ValueReader reader(call.arguments->values);
+    for (const Parameter& parameter : call.op().parameters) {
+      size_t tensors = 0;
+      const Words value = reader.skip(tensors);
+      json.open('[');
+      json.integer(texts_.add_text(shown_name(parameter.name)));
+      tensors != 0 ? json.integer(tensors)
+                   : json.string(clipped(value_text(call, value), kMostValueBytes));
+      json.close(']');
+    }
+    json.close(']');
+  });
+}
+
+void Rows::write(JsonWriter& json) const {
+  sites_.write(json.key("sites"));
+  forms_.write(json.key("forms"));
+  texts_.write(json.key("texts"));
+
+  json.key("unlisted_uses").open('{');
+  for (const auto& [index, uses] : std::map(unlisted_uses_.begin(), unlisted_uses_.end())) {
+    if (uses != 0) json.key(std::to_string(index)).integer(uses);
+  }
+  json.close('}');
+
+  std::map<std::pair<int64_t, uint64_t>, uint64_t> order;  // Keys by rank and first call.
+  for (const auto& [key, found] : survey_.processes()) {
+    order[{found.info.rank, found.first_index}] = key;
+  }
+  json.key("processes").open('[');
+  for (const auto& [place, key] : order) {
+    const ProcessSurvey& found = survey_.processes().at(key);
+    json.open('{');
+    json.key("pid").integer(found.info.pid);
+    json.key("rank").integer_if(found.info.rank >= 0, found.info.rank);
+    json.key("calls").integer(found.calls);
+    json.key("rows").raw("[" + processes_.at(key).rows + "]");
+    json.close('}');
+  }
+  json.close(']');
+}
+
+}  // namespace torchtap

@@ -1,0 +1,62 @@
+// The last pass of a report: a row for each listed call, and one for each stretch of the others.
+// python/torchtap/_page/run.js reads what this writes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "report/folding.h"
+#include "report/producers.h"
+#include "report/survey.h"
+#include "report/texts.h"
+
+namespace torchtap {
+
+class Rows {
+ public:
+  Rows(Survey& survey, std::map<uint64_t, std::vector<Stretch>> stretches);
+
+  void add(const Entry& entry);
+
+  uint64_t listed() const { return unlisted_uses_.size(); }
+  // About what write() will take.
+  size_t bytes() const { return row_bytes_ + sites_.bytes() + forms_.bytes() + texts_.bytes(); }
+
+  // Writes its fields into the open object.
+  void write(JsonWriter& json) const;
+
+ private:
+  struct Process {
+    std::vector<Stretch> stretches;
+    size_t stretch = 0;
+    uint64_t calls = 0;
+    uint64_t first_index = 0;  // Of the stretch.
+    std::string rows;
+  };
+
+  void write_call(JsonWriter& json, const Entry& entry, const Place& place,
+                  const std::vector<CallTensor>& inputs, const std::vector<Producer>& producers);
+  void write_tensor(JsonWriter& json, const Call& call, const CallTensor& tensor, uint64_t number,
+                    const TensorValues* values);
+  void write_results(JsonWriter& json, const Entry& entry, const std::vector<CallTensor>& inputs);
+  uint32_t site_of(const Call& call, const Place& place);
+  uint32_t form_of(const Call& call);
+  static void write_gap(JsonWriter& json, const Process& process, uint64_t last_index);
+  void count_uses(const std::vector<Producer>& producers);
+
+  Survey& survey_;
+  std::map<uint64_t, Process> processes_;
+  Producers producers_;
+  // For each listed call, how many calls that are not listed use its results.
+  std::unordered_map<uint64_t, uint64_t> unlisted_uses_;
+  JsonTable sites_;
+  JsonTable forms_;
+  JsonTable texts_;
+  size_t row_bytes_ = 0;
+};
+
+}  // namespace torchtap

@@ -1,0 +1,200 @@
+#include "report/survey.h"
+
+#include <algorithm>
+#include <functional>
+#include <set>
+
+#include "analysis/cost.h"
+#include "analysis/listing.h"
+#include "report/texts.h"
+
+namespace torchtap {
+namespace {
+
+// Calls beyond these limits count under kOtherModules and kOtherOps.
+constexpr size_t kMostModules = 10'000;
+constexpr size_t kMostOps = 5'000;
+constexpr size_t kMostTotals = 40'000;
+constexpr uint32_t kNoModule = 0;
+constexpr uint32_t kOtherModules = 1;
+constexpr uint32_t kOtherOps = 0;
+
+constexpr size_t kMostRepeats = size_t{1} << 18;
+constexpr uint64_t kLeastPasses = 3;
+constexpr uint64_t kLeastLoopShare = 20;  // A loop makes one in so many calls of its process.
+
+uint64_t hash_of_text(const OptionalText& text) {
+  return text ? std::hash<std::string_view>()(*text) : 0;
+}
+
+}  // namespace
+
+Survey::Survey(const std::string& path, Progress& progress)
+    : modules_{{-1, "(no module)", ""}, {-1, "(too many modules to list)", ""}},
+      ops_{"(too many operators to list)"} {
+  Listing listing(path, {});
+  listing.visit(progress, [&](const Entry& entry) {
+    const Call& call = *entry.call;
+    const auto [place, totals] = known(call);
+    ++totals->calls;
+    totals->self_ns += call.self_ns(Level::kOp);
+    totals->flops += static_cast<double>(flops_of(call));
+
+    const ProcessSurvey first{call.header().process, entry.index};
+    ++processes_.try_emplace(call.process_key(), first).first->second.calls;
+    if (call.phase() == Phase::kForward) count_repeat(call, place, entry.index);
+    axis_.first = calls_++ == 0 ? call.context.step : std::min(axis_.first, call.context.step);
+    axis_.last = std::max(axis_.last, call.context.step);
+    end_ns_ = std::max(end_ns_, call.start_ns + call.duration_ns);
+    return true;
+  });
+  find_loops();
+
+  const Reader& reader = listing.reader();
+  has_values_ = reader.has_values();
+  warnings_ = reader.warnings();
+  if (!reader.processes().empty()) torch_version_ = reader.processes().front().torch_version;
+}
+
+uint64_t Survey::flops_of(const Call& call) {
+  const uint64_t key = mix(call.arguments->serial, call.finished() ? call.results->serial : 0);
+  return flops_.get(key | uint64_t{1} << 63, [&] { return cost_of(call).flops; });
+}
+
+const Survey::Known& Survey::known(const Call& call) {
+  const uint64_t key =
+      mix(call.origin().serial * 4 + static_cast<uint64_t>(call.phase()), call.arguments->serial);
+  return known_.get(key | uint64_t{1} << 63, [&] { return describe(call); });
+}
+
+Survey::Known Survey::describe(const Call& call) {
+  const Origin& origin = call.origin();
+  Place place{hash_of_text(call.op().dotted_name), module_of(origin), op_of(call.op())};
+  for (const uint64_t part :
+       {hash_of_text(origin.root_class), hash_of_text(origin.module), hash_of_text(origin.file),
+        uint64_t{origin.line}, static_cast<uint64_t>(call.phase())}) {
+    place.hash = mix(place.hash, part) | 1;
+  }
+  if (totals_.size() >= kMostTotals && !totals_.contains({place.module, call.phase(), place.op})) {
+    place.module = kOtherModules;
+  }
+  return {place, &totals_[{place.module, call.phase(), place.op}]};
+}
+
+uint32_t Survey::module_of(const Origin& origin) {
+  if (!origin.module) return kNoModule;
+  uint32_t module = child_of(-1, origin.root_class.value_or(""));
+  for (std::string_view rest = *origin.module; !rest.empty() && module != kOtherModules;) {
+    const size_t end = std::min(rest.find('.'), rest.size());
+    module = child_of(module, rest.substr(0, end));
+    rest.remove_prefix(std::min(end + 1, rest.size()));
+  }
+  if (module != kOtherModules && modules_[module].kind.empty()) {
+    modules_[module].kind = shown_name(origin.module_class.value_or(""));
+  }
+  return module;
+}
+
+uint32_t Survey::child_of(int64_t parent, std::string_view name) {
+  const std::pair key{parent, std::string(name)};
+  if (const auto found = children_.find(key); found != children_.end()) return found->second;
+  if (modules_.size() >= kMostModules) return kOtherModules;
+  modules_.push_back({parent, shown_name(name), ""});
+  return children_[key] = static_cast<uint32_t>(modules_.size() - 1);
+}
+
+uint32_t Survey::op_of(const Operator& op) {
+  if (const auto found = op_numbers_.find(op.dotted_name); found != op_numbers_.end()) {
+    return found->second;
+  }
+  if (ops_.size() >= kMostOps) return kOtherOps;
+  ops_.push_back(shown_name(op.dotted_name));
+  return op_numbers_[op.dotted_name] = static_cast<uint32_t>(ops_.size() - 1);
+}
+
+void Survey::count_repeat(const Call& call, const Place& place, uint64_t index) {
+  const uint64_t key = mix(call.process_key(), place.hash);
+  if (const auto found = repeats_.find(key); found != repeats_.end()) {
+    ++found->second.calls;
+  } else if (repeats_.size() < kMostRepeats) {
+    repeats_[key] = {call.process_key(), place.hash, index, 1};
+  }
+}
+
+void Survey::find_loops() {
+  struct Loop {
+    uint64_t places = 0;
+    const Repeats* first = nullptr;
+  };
+  std::map<std::pair<uint64_t, uint64_t>, Loop> loops;  // By process and passes.
+  for (const auto& [key, repeats] : repeats_) {
+    Loop& loop = loops[{repeats.process, repeats.calls}];
+    if (loop.places++ == 0 || repeats.first_index < loop.first->first_index) loop.first = &repeats;
+  }
+  std::map<uint64_t, uint64_t> most_places;
+  for (const auto& [key, loop] : loops) {
+    const auto [process_key, passes] = key;
+    ProcessSurvey& process = processes_[process_key];
+    if (passes < kLeastPasses || loop.places * passes * kLeastLoopShare < process.calls ||
+        loop.places <= most_places[process_key]) {
+      continue;
+    }
+    most_places[process_key] = loop.places;
+    process.anchor = loop.first->place;
+    process.passes = passes;
+  }
+  repeats_ = {};
+
+  uint64_t passes = 0;
+  for (const auto& [key, process] : processes_) passes = std::max(passes, process.passes);
+  // What follows a single optimizer step is not yet a second one.
+  if (axis_.last - axis_.first < 2 && passes != 0) axis_ = {true, 0, passes - 1};
+}
+
+size_t Survey::module_phases() const {
+  std::set<std::pair<uint32_t, Phase>> pairs;
+  for (const auto& [key, totals] : totals_) pairs.emplace(std::get<0>(key), std::get<1>(key));
+  return pairs.size();
+}
+
+void Survey::write(JsonWriter& json) const {
+  json.key("calls").integer(calls_);
+  json.key("end_ns").integer(end_ns_);
+  json.key("torch").string(shown_name(torch_version_));
+  json.key("axis").open('{');
+  json.key("unit").string(axis_.passes ? "pass" : "step");
+  json.key("first").integer(axis_.first);
+  json.key("last").integer(axis_.last);
+  json.close('}');
+  json.key("warnings").open('[');
+  for (const std::string& warning : warnings_) json.string(warning);
+  json.close(']');
+  json.key("ops").open('[');
+  for (const std::string& op : ops_) json.string(op);
+  json.close(']');
+
+  json.key("modules").open('[');
+  for (const Module& module : modules_) {
+    json.open('[');
+    json.integer(module.parent);
+    json.string(module.name);
+    json.string(module.kind);
+    json.close(']');
+  }
+  json.close(']');
+
+  json.key("totals").open('[');
+  for (const auto& [key, totals] : totals_) {
+    const auto [module, phase, op] = key;
+    json.open('[');
+    for (const uint64_t field : {uint64_t{module}, static_cast<uint64_t>(phase), uint64_t{op},
+                                 totals.calls, totals.self_ns}) {
+      json.integer(field);
+    }
+    json.real(totals.flops);
+    json.close(']');
+  }
+  json.close(']');
+}
+
+}  // namespace torchtap

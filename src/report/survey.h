@@ -1,0 +1,107 @@
+// The first pass of a report: totals by module, operator and phase, and the loops of each process.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <tuple>
+#include <unordered_map>
+#include <vector>
+
+#include "analysis/progress.h"
+#include "analysis/signature_cache.h"
+#include "render/json_writer.h"
+#include "trace/call.h"
+
+namespace torchtap {
+
+// What a call has in common with its repetitions.
+struct Place {
+  uint64_t hash = 0;  // Of its operator, module, line and phase. Never 0.
+  uint32_t module = 0;
+  uint32_t op = 0;
+};
+
+struct ProcessSurvey {
+  ProcessInfo info;
+  uint64_t first_index = 0;
+  uint64_t calls = 0;
+  // The place whose calls mark the passes through its main loop, or 0 if it has none. It is the
+  // first of the most places of the forward phase that are called equally often.
+  uint64_t anchor = 0;
+  uint64_t passes = 0;
+};
+
+// What a trace is counted in: optimizer steps if it has some, and otherwise passes of its loop.
+struct Axis {
+  bool passes = false;
+  uint64_t first = 0;
+  uint64_t last = 0;
+};
+
+class Survey {
+ public:
+  Survey(const std::string& path, Progress& progress);
+
+  const Place& place_of(const Call& call) { return known(call).place; }
+  uint64_t flops_of(const Call& call);
+
+  uint64_t calls() const { return calls_; }
+  bool has_values() const { return has_values_; }
+  const Axis& axis() const { return axis_; }
+  const std::map<uint64_t, ProcessSurvey>& processes() const { return processes_; }
+  // How many pairs of a module and a phase have calls.
+  size_t module_phases() const;
+
+  // Writes its fields into the open object.
+  void write(JsonWriter& json) const;
+
+ private:
+  struct Totals {
+    uint64_t calls = 0;
+    uint64_t self_ns = 0;
+    double flops = 0;  // A long run passes 2^64.
+  };
+  struct Module {
+    int64_t parent = -1;
+    std::string name;
+    std::string kind;  // Its class, if it has been called.
+  };
+  struct Known {
+    Place place;
+    Totals* totals = nullptr;
+  };
+  struct Repeats {
+    uint64_t process = 0;
+    uint64_t place = 0;
+    uint64_t first_index = 0;
+    uint64_t calls = 0;
+  };
+
+  const Known& known(const Call& call);
+  Known describe(const Call& call);
+  uint32_t module_of(const Origin& origin);
+  uint32_t child_of(int64_t parent, std::string_view name);
+  uint32_t op_of(const Operator& op);
+  void count_repeat(const Call& call, const Place& place, uint64_t index);
+  void find_loops();
+
+  std::vector<Module> modules_;
+  std::map<std::pair<int64_t, std::string>, uint32_t> children_;
+  std::vector<std::string> ops_;
+  std::unordered_map<std::string, uint32_t> op_numbers_;
+  std::map<std::tuple<uint32_t, Phase, uint32_t>, Totals> totals_;  // By module, phase and op.
+  std::unordered_map<uint64_t, Repeats> repeats_;
+  std::map<uint64_t, ProcessSurvey> processes_;
+  SignatureCache<Known> known_;
+  SignatureCache<uint64_t> flops_;
+
+  uint64_t calls_ = 0;
+  uint64_t end_ns_ = 0;
+  Axis axis_;
+  bool has_values_ = false;
+  std::string torch_version_;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace torchtap
