@@ -80,6 +80,8 @@ if(TORCHTAP_PYTHON)
   install(DIRECTORY src/trace DESTINATION torchtap/_adapter_src FILES_MATCHING PATTERN "*.h")
   install(FILES ${writer_sources} DESTINATION torchtap/_adapter_src/trace)
 
+  include(cmake/install_cpp_api.cmake)
+
   add_subdirectory(src/pytree)
   add_subdirectory(src/report)
 endif()

@@ -1,0 +1,3 @@
+#pragma once
+
+#define TORCHTAP_API __attribute__((visibility("default")))

@@ -1,0 +1,28 @@
+// The pure variant of an operator that mutates its arguments.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "torchtap/export.h"
+#include "torchtap/kernels.h"
+
+namespace torchtap {
+
+// For "mylib::step_" it defines "mylib::step_functional", which takes the same arguments, changes
+// none, and returns the results followed by the new value of each mutable argument.
+// Functionalization then calls that. Throws c10::ValueError for an operator that mutates nothing or
+// a list, returns a view, or can be functionalized already.
+class TORCHTAP_API FunctionalVariant {
+ public:
+  explicit FunctionalVariant(std::string_view op);
+
+  std::string name() const;
+  Values operator()(Values arguments) const { return pure_(std::move(arguments)); }
+
+ private:
+  Definition pure_;
+  Override functionalize_;
+};
+
+}  // namespace torchtap

@@ -1,0 +1,56 @@
+// Scoped changes to the dispatcher's tables. They hold for all threads, and may end in any order.
+// An operator is named as "aten::mm" or, with its overload, "aten::add.Tensor".
+#pragma once
+
+#include <c10/core/DispatchKey.h>
+
+#include <memory>
+#include <string_view>
+
+#include "torchtap/call.h"
+#include "torchtap/export.h"
+
+namespace torchtap {
+
+// Replaces one operator's kernel for one key. Call::proceed() runs the kernel that it replaced, and
+// so does a call of the operator from within `handler`.
+class TORCHTAP_API Override {
+ public:
+  Override(std::string_view op, c10::DispatchKey key, Handler handler);
+
+ private:
+  std::shared_ptr<void> registration_;
+};
+
+// Handles every operator that has no kernel of its own for `key`. Call::proceed() redispatches to
+// the keys below. Throws c10::ValueError if the key has a fallback already.
+class TORCHTAP_API Fallback {
+ public:
+  Fallback(c10::DispatchKey key, Handler handler);
+
+ private:
+  std::shared_ptr<void> registration_;
+};
+
+// Defines an operator, in a new namespace or one that exists: "mylib::twice(Tensor x) -> Tensor".
+class TORCHTAP_API Definition {
+ public:
+  // With no kernel: give it some with Override.
+  explicit Definition(std::string_view schema);
+  Definition(std::string_view schema, Handler kernel,
+             c10::DispatchKey key = c10::DispatchKey::CompositeExplicitAutograd);
+
+  const c10::OperatorHandle& op() const;
+  // Calls it through the dispatcher. Trailing arguments that have defaults may be left out.
+  Values operator()(Values arguments) const;
+
+ private:
+  struct State;
+
+  std::shared_ptr<State> state_;
+};
+
+// Calls any operator through the dispatcher, as Definition::operator() does.
+TORCHTAP_API Values call_operator(std::string_view op, Values arguments);
+
+}  // namespace torchtap

@@ -1,0 +1,65 @@
+// Modes: handlers of the calls that reach a kernel, on a stack of each thread's own.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "torchtap/call.h"
+#include "torchtap/export.h"
+
+namespace torchtap {
+
+struct ModeOptions {
+  // Names or shell patterns: "aten::mm", "aten::add.Tensor", "mylib::*".
+  std::vector<std::string> ops = {"*"};
+  // For the modes of a tool, which active_modes() leaves out unless it is asked for them.
+  bool infrastructure = false;
+};
+
+class Selection;
+
+class TORCHTAP_API Mode {
+ public:
+  // Throws c10::ValueError if `options.ops` names an unknown operator.
+  explicit Mode(ModeOptions options = {});
+  Mode(const Mode&) = delete;
+  Mode& operator=(const Mode&) = delete;
+  virtual ~Mode();
+
+  // This mode, and those entered after it, are off while it runs. Autograd's threads may call it.
+  virtual void handle(Call& call) = 0;
+
+  bool is_infrastructure() const { return infrastructure_; }
+
+ private:
+  friend class ModeScope;
+
+  std::shared_ptr<Selection> selection_;  // Null for all operators.
+  bool infrastructure_;
+};
+
+TORCHTAP_API std::shared_ptr<Mode> make_mode(Handler handler, ModeOptions options = {});
+
+// Makes a mode the innermost of this thread. Scopes may end in any order.
+class TORCHTAP_API ModeScope {
+ public:
+  // `mode` must outlive the scope, and the calls that began in it.
+  explicit ModeScope(Mode& mode);
+  explicit ModeScope(std::shared_ptr<Mode> mode);
+  ModeScope(const ModeScope&) = delete;
+  ModeScope& operator=(const ModeScope&) = delete;
+  ~ModeScope();
+
+ private:
+  struct State;
+
+  std::unique_ptr<State> state_;
+};
+
+enum class Infrastructure : bool { kExclude, kInclude };
+
+// The modes that a call made here would meet, the innermost first.
+TORCHTAP_API std::vector<Mode*> active_modes(Infrastructure which = Infrastructure::kExclude);
+
+}  // namespace torchtap

@@ -1,0 +1,64 @@
+// Wrapper tensors: tensors that hold other tensors, and handle their operators below autograd.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "torchtap/call.h"
+#include "torchtap/export.h"
+
+namespace torchtap {
+
+// Derive from it, and make the tensor with wrap(). Autograd records the wrapper tensor's history,
+// so the inner tensors must not require gradients.
+class TORCHTAP_API Wrapper {
+ public:
+  // The first inner tensor gives the dtype and the dispatch backend.
+  explicit Wrapper(std::vector<at::Tensor> inner);
+  Wrapper(const Wrapper&) = delete;
+  Wrapper& operator=(const Wrapper&) = delete;
+  virtual ~Wrapper();
+
+  const std::vector<at::Tensor>& inner() const { return inner_; }
+
+  // Is offered each call that has this wrapper as its first argument of this type. Unwrap the
+  // arguments, Call::run() them, and wrap the results. To decline, return without answering.
+  virtual void handle(Call& call) = 0;
+
+  // Another wrapper like this one around `inner`, for the copies that autograd makes.
+  virtual std::unique_ptr<Wrapper> rewrap(std::vector<at::Tensor> inner) const = 0;
+
+  // These four are the first inner tensor's unless they are overridden.
+  virtual c10::IntArrayRef sizes() const;
+  virtual c10::IntArrayRef strides() const;
+  virtual c10::Device device() const;
+  virtual c10::Layout layout() const;
+  // These three follow from sizes() and strides() unless they are overridden.
+  virtual int64_t dim() const;
+  virtual int64_t numel() const;
+  virtual bool is_contiguous(c10::MemoryFormat format) const;
+
+ private:
+  std::vector<at::Tensor> inner_;
+};
+
+TORCHTAP_API at::Tensor wrap(std::unique_ptr<Wrapper> wrapper);
+
+template <typename Derived, typename... Arguments>
+at::Tensor wrap(Arguments&&... arguments) {
+  return wrap(std::make_unique<Derived>(std::forward<Arguments>(arguments)...));
+}
+
+// Null for any other tensor.
+TORCHTAP_API Wrapper* wrapper_of(const at::Tensor& tensor);
+
+template <typename Derived>
+Derived* wrapper_of(const at::Tensor& tensor) {
+  return dynamic_cast<Derived*>(wrapper_of(tensor));
+}
+
+}  // namespace torchtap

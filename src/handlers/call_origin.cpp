@@ -1,0 +1,93 @@
+#include "handlers/call_origin.h"
+
+#include <ATen/SequenceNumber.h>
+#include <ATen/record_function.h>
+#include <torch/csrc/autograd/function.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+#include "torchtap/tree.h"
+#include "trace/format.h"
+
+namespace torchtap {
+namespace {
+
+struct ForwardCall {
+  std::atomic<uint64_t> node;
+  std::atomic<const Place*> place;
+};
+
+// A node that is older than the ring is long loses its forward call.
+ForwardCall& forward_call_of(uint64_t node) {
+  static constinit std::array<ForwardCall, size_t{1} << 18> ring{};
+  return ring[(node + (node >> 40) * 162'013) % ring.size()];
+}
+
+// A Locator cannot be destroyed, so that of a thread that ends goes to the next.
+class BorrowedLocator {
+ public:
+  BorrowedLocator() {
+    const std::scoped_lock lock(pool().mutex);
+    if (pool().idle.empty()) pool().idle.push_back(new Locator());
+    locator_ = pool().idle.back();
+    pool().idle.pop_back();
+  }
+  BorrowedLocator(const BorrowedLocator&) = delete;
+  BorrowedLocator& operator=(const BorrowedLocator&) = delete;
+  ~BorrowedLocator() {
+    const std::scoped_lock lock(pool().mutex);
+    pool().idle.push_back(locator_);
+  }
+
+  Locator* operator->() const { return locator_; }
+
+ private:
+  struct Pool {
+    std::mutex mutex;
+    std::vector<Locator*> idle;
+  };
+
+  static Pool& pool() {
+    static auto* const instance = new Pool();
+    return *instance;
+  }
+
+  Locator* locator_;
+};
+
+}  // namespace
+
+uint64_t node_built_by(const Call& call) {
+  static constinit thread_local uint64_t last_seen = 0;
+  const uint64_t next = at::sequence_number::peek();
+  if (next == std::exchange(last_seen, next) || !c10::GradMode::is_enabled() ||
+      std::ranges::none_of(tensors_in(call.arguments()), &at::Tensor::requires_grad)) {
+    return 0;
+  }
+  return node_key(at::RecordFunction::currentThreadId(), next - 1);
+}
+
+const Place* place_of_call(std::string_view op, const void* top, uint64_t built_node) {
+  thread_local const BorrowedLocator locator;
+  const Place* place = locator->locate(top, {Text::of(op)});
+  // A module that runs in backward is being recomputed, which is forward code.
+  if (const auto running = torch::autograd::get_current_node();
+      running && !(c10::GradMode::is_enabled() && place->site.module.key != 0)) {
+    const uint64_t node = node_key(running->thread_id(), running->sequence_nr());
+    if (const ForwardCall& forward = forward_call_of(node); forward.node == node) {
+      place = forward.place;
+    }
+  }
+  if (built_node != 0) {
+    ForwardCall& forward = forward_call_of(built_node);
+    forward.place.store(place, std::memory_order_release);
+    forward.node.store(built_node, std::memory_order_release);
+  }
+  return place;
+}
+
+}  // namespace torchtap

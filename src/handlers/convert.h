@@ -1,0 +1,34 @@
+// Between IValues and Python objects, as a TorchDispatchMode sees them. Everything needs the GIL.
+#pragma once
+
+#include "origin/cpython.h"
+
+#include <pybind11/pybind11.h>
+
+#include <span>
+
+#include "torchtap/call.h"
+
+namespace torchtap {
+
+namespace py = pybind11;
+
+// Throws Python's pending exception in the form that torch hands back to Python unchanged.
+[[noreturn]] void throw_pending_error();
+
+// Takes over a new reference, or throws if that is null.
+py::object own(PyObject* object);
+
+// The torch.ops overload.
+py::handle python_operator(const c10::OperatorHandle& op);
+
+// Trailing defaults are dropped, and keyword-only arguments go by name unless they are the default.
+std::pair<py::tuple, py::dict> arguments_to_python(const Call& call);
+// `kwargs` may be null.
+Values arguments_from_python(const c10::FunctionSchema& schema, PyObject* args, PyObject* kwargs);
+
+py::object results_to_python(std::span<const c10::IValue> results);
+// Throws c10::TypeError unless `answer` is what the call's schema promises.
+Values results_from_python(const Call& call, py::handle answer);
+
+}  // namespace torchtap

@@ -1,0 +1,191 @@
+// The interceptor's entry points. They are called with the GIL, and return null with an exception
+// set if they fail.
+#include "handlers/convert.h"
+
+#include <torch/csrc/Exceptions.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "handlers/python_handler.h"
+#include "intercept/hooks.h"
+#include "intercept/mode_stack.h"
+#include "intercept/names.h"
+#include "precision/error_ledger.h"
+#include "precision/upcast.h"
+#include "torchtap/kernels.h"
+#include "torchtap/mode.h"
+
+namespace torchtap {
+namespace {
+
+using Owned = std::shared_ptr<void>;
+
+template <typename Action>
+PyObject* to_python(const Action& action) {
+  HANDLE_TH_ERRORS
+  return py::object(action()).release().ptr();
+  END_HANDLE_TH_ERRORS
+}
+
+Owned& content_of(PyObject* capsule) {
+  return *static_cast<Owned*>(PyCapsule_GetPointer(capsule, nullptr));
+}
+
+py::object capsule_of(Owned content) {
+  return own(PyCapsule_New(new Owned(std::move(content)), nullptr,
+                           [](PyObject* capsule) { delete &content_of(capsule); }));
+}
+
+std::vector<std::string> strings_of(PyObject* list) {
+  std::vector<std::string> strings;
+  for (const py::handle item : py::handle(list)) strings.push_back(item.cast<std::string>());
+  return strings;
+}
+
+py::object text_or_none(std::string_view text, bool present) {
+  if (!present) return py::none();
+  return own(PyUnicode_DecodeFSDefault(std::string(text).c_str()));
+}
+
+py::object text_or_none(const Text& text) { return text_or_none(text.view, text.key != 0); }
+
+// Of the operators that match, whether none but `out=` variants reach a kernel of a dense backend.
+bool names_only_composites(const std::string& text) {
+  const OperatorPattern pattern(text);
+  bool composite = false;
+  for (const c10::OperatorHandle& op : defined_operators()) {
+    if (!pattern.matches(op.operator_name())) continue;
+    if (computed_kernel(entry_of(op), c10::DispatchKey::CPU).composite &&
+        computed_kernel(entry_of(op), c10::DispatchKey::CUDA).composite) {
+      composite = true;
+    } else if (std::ranges::none_of(op.schema().arguments(), &c10::Argument::is_out)) {
+      return false;
+    }
+  }
+  return composite;
+}
+
+}  // namespace
+}  // namespace torchtap
+
+using namespace torchtap;
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+// `ops` is a list of patterns.
+PyObject* torchtap_make_mode(PyObject* function, PyObject* ops) {
+  return to_python(
+      [&] { return capsule_of(make_mode(mode_handler(function), {.ops = strings_of(ops)})); });
+}
+
+// These two return a scope, which lasts until torchtap_leave.
+PyObject* torchtap_enter_mode(PyObject* mode) {
+  return to_python([&] {
+    return capsule_of(
+        std::make_shared<ModeScope>(std::static_pointer_cast<Mode>(content_of(mode))));
+  });
+}
+
+PyObject* torchtap_enter_override(PyObject* function, PyObject* op, PyObject* key) {
+  return to_python([&] {
+    const auto number = static_cast<c10::DispatchKey>(py::handle(key).cast<int>());
+    return capsule_of(std::make_shared<Override>(py::handle(op).cast<std::string>(), number,
+                                                 override_handler(function, number)));
+  });
+}
+
+PyObject* torchtap_leave(PyObject* scope) {
+  content_of(scope).reset();
+  Py_RETURN_NONE;
+}
+
+PyObject* torchtap_operator_name(PyObject* op) {
+  return to_python([&] {
+    return py::str(
+        c10::toString(operator_named(py::handle(op).cast<std::string>()).operator_name()));
+  });
+}
+
+// The number of the key of this name, or None.
+PyObject* torchtap_dispatch_key(PyObject* name) {
+  return to_python([&]() -> py::object {
+    const auto wanted = py::handle(name).cast<std::string>();
+    for (int key = 1; key <= static_cast<int>(c10::DispatchKey::EndOfAliasKeys); ++key) {
+      if (wanted == c10::toString(static_cast<c10::DispatchKey>(key))) return py::int_(key);
+    }
+    return py::none();
+  });
+}
+
+PyObject* torchtap_names_only_composites(PyObject* pattern) {
+  return to_python(
+      [&] { return py::bool_(names_only_composites(py::handle(pattern).cast<std::string>())); });
+}
+
+// (api, module, module_class, file, line, function), or None outside a handler.
+PyObject* torchtap_origin() {
+  return to_python([]() -> py::object {
+    const Place* place = place_of_handled_call();
+    if (place == nullptr) return py::none();
+    const Site& site = place->site;
+    const py::object line =
+        site.source.file.key != 0 ? py::int_(site.source.line) : py::object(py::none());
+    return py::make_tuple(text_or_none(site.api), text_or_none(site.module),
+                          text_or_none(site.module_class), text_or_none(site.source.file), line,
+                          text_or_none(site.source.function));
+  });
+}
+
+// These two last as long as the process, and hold for all its threads.
+PyObject* torchtap_start_upcast(PyObject* patterns) {
+  return to_python([&] {
+    const auto mode = std::make_shared<Upcast>(strings_of(patterns));
+    enter_for_process(mode);
+    return capsule_of(mode);
+  });
+}
+
+PyObject* torchtap_start_check() {
+  return to_python([] {
+    const auto mode = std::make_shared<ErrorLedger>();
+    enter_for_process(mode);
+    return capsule_of(mode);
+  });
+}
+
+// For each pattern, (calls that matched, calls that were widened).
+PyObject* torchtap_upcast_counts(PyObject* mode) {
+  return to_python([&] {
+    py::list counts;
+    for (const auto& count : std::static_pointer_cast<Upcast>(content_of(mode))->counts()) {
+      counts.append(py::make_tuple(count.matched, count.widened));
+    }
+    return counts;
+  });
+}
+
+// (checked, skipped, ops, modules, lines). Each of the last three is a ranked list of
+// (name, calls, worst, mean, calls that lost finite values, operator of the worst call).
+PyObject* torchtap_precision_report(PyObject* mode) {
+  return to_python([&] {
+    const ErrorLedger::Report report =
+        std::static_pointer_cast<ErrorLedger>(content_of(mode))->report();
+    const auto rows = [](const std::vector<ErrorLedger::Row>& ranking) {
+      py::list list;
+      for (const ErrorLedger::Row& row : ranking) {
+        list.append(py::make_tuple(text_or_none(row.name, true), row.calls, row.worst, row.mean(),
+                                   row.non_finite, row.worst_op));
+      }
+      return list;
+    };
+    return py::make_tuple(report.checked, report.skipped, rows(report.ops), rows(report.modules),
+                          rows(report.lines));
+  });
+}
+
+}  // extern "C"
+#pragma GCC visibility pop

@@ -1,0 +1,18 @@
+// Python functions as handlers. Making one needs the GIL, calling or dropping it does not.
+#pragma once
+
+#include "handlers/convert.h"
+#include "origin/locator.h"
+
+namespace torchtap {
+
+// function(op, args, kwargs) gives the result, or NotImplemented to decline.
+Handler mode_handler(py::handle function);
+
+// function(original, *args, **kwargs) likewise.
+Handler override_handler(py::handle function, c10::DispatchKey key);
+
+// Of the call that this thread's Python handlers are handling, or null if none runs.
+const Place* place_of_handled_call();
+
+}  // namespace torchtap

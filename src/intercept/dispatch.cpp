@@ -1,0 +1,108 @@
+// The way of a hooked call: through the modes, to the wrapper tensors or the kernel.
+#include <ATen/Parallel.h>
+
+#include "intercept/hooks.h"
+#include "intercept/mode_stack.h"
+#include "intercept/native_stack.h"
+#include "intercept/wrapper_dispatch.h"
+#include "torchtap/call.h"
+
+namespace torchtap {
+namespace {
+
+constexpr c10::DispatchKeySet kBelowHook(c10::DispatchKeySet::FULL_AFTER,
+                                         c10::DispatchKey::BackendSelect);
+
+struct HookedCall {
+  const c10::OperatorHandle& handle;
+  const Operator& op;
+  c10::DispatchKeySet keys;
+  ModeFrame* head;
+
+  void run_kernel(c10::Stack& stack) const {
+    if (op.selects_backend && !op.own_kernel.isFallthrough() &&
+        op.entry->hasKernelForDispatchKey(c10::DispatchKey::BackendSelect)) {
+      op.own_kernel.callBoxed(handle, keys, &stack);
+    } else {
+      handle.redispatchBoxed(keys & kBelowHook, &stack);
+    }
+  }
+
+  ModeFrame* first_to_want(ModeFrame* frame) const {
+    while (frame != nullptr && !frame->wants(op)) frame = frame->below.get();
+    return frame;
+  }
+
+  void offer(ModeFrame* frame, c10::Stack& stack) const;
+};
+
+class ModeCall final : public Call {
+ public:
+  ModeCall(const HookedCall& call, ModeFrame* below, c10::Stack& stack)
+      : Call(call.handle, stack), call_(&call), below_(below) {}
+
+ private:
+  void pass_on(Values& stack, bool changed) const override {
+    if (changed) {
+      const MovedCursor moved({ModeCursor::current().head, below_});
+      op().callBoxed(stack);
+    } else {
+      call_->offer(call_->first_to_want(below_), stack);
+    }
+  }
+
+  const HookedCall* call_;
+  ModeFrame* below_;
+};
+
+void HookedCall::offer(ModeFrame* frame, c10::Stack& stack) const {
+  const MovedCursor moved({head, frame != nullptr ? frame->below.get() : nullptr});
+  if (frame != nullptr) {
+    ModeCall call(*this, frame->below.get(), stack);
+    frame->mode->handle(call);
+    if (!call.answered()) call.proceed();
+  } else if (!wrappers_exist() || !offer_to_wrappers(handle, stack)) {
+    run_kernel(stack);
+  }
+}
+
+// Fake tensors work out shapes by running kernels on the meta device, and a compiler that traces
+// runs under the Python dispatcher. Neither is a call of the program.
+bool is_simulated(c10::DispatchKeySet keys) {
+  return keys.has(c10::DispatchKey::PythonDispatcher) ||
+         c10::impl::tls_local_dispatch_key_set().included_.has_backend(
+             c10::BackendComponent::MetaBit);
+}
+
+}  // namespace
+
+void on_hooked_call(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
+                    c10::Stack* stack) {
+  Operator* op = find_operator(handle);
+  if (op == nullptr) [[unlikely]] {
+    handle.redispatchBoxed(keys & kBelowHook, stack);
+    return;
+  }
+  const ModeCursor cursor = ModeCursor::current();
+  const HookedCall call{handle, *op, keys, cursor.head};
+  if (cursor.first == nullptr && !wrappers_exist()) {
+    call.run_kernel(*stack);
+    return;
+  }
+
+  // A handler may end its own scope.
+  const auto keep_frames = cursor.first != nullptr ? cursor.first->shared_from_this() : nullptr;
+  ModeFrame* frame = call.first_to_want(cursor.first);
+  // The operators that torch hides from observers are the profiler's own.
+  const bool hidden = frame != nullptr &&
+                      (!op->entry->isObserved() || is_simulated(keys) || at::in_parallel_region() ||
+                       (!all_are_hooked() && is_called_by_kernel(handle)));
+  if (op->is_composite(keys & kBelowHook)) {
+    const MovedCursor moved({cursor.head, hidden ? nullptr : cursor.first});
+    call.run_kernel(*stack);
+  } else {
+    call.offer(hidden ? nullptr : frame, *stack);
+  }
+}
+
+}  // namespace torchtap

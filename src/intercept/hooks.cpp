@@ -1,0 +1,276 @@
+#include "intercept/hooks.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
+#include <string_view>
+
+#include "intercept/names.h"
+
+namespace torchtap {
+
+// An open table from dispatcher entries to operators, which only grows.
+class OperatorIndex {
+ public:
+  explicit OperatorIndex(size_t size) : slots_(size) {}
+
+  size_t size() const { return slots_.size(); }
+
+  std::atomic<Operator*>& slot_for(const c10::impl::OperatorEntry* entry) {
+    for (size_t at = reinterpret_cast<uintptr_t>(entry) * 0x9e3779b97f4a7c15 >> 40;; ++at) {
+      std::atomic<Operator*>& slot = slots_[at & (slots_.size() - 1)];
+      const Operator* op = slot.load(std::memory_order_acquire);
+      if (op == nullptr || op->entry == entry) return slot;
+    }
+  }
+
+ private:
+  std::vector<std::atomic<Operator*>> slots_;
+};
+
+namespace {
+
+constexpr c10::DispatchKey kHookKey = c10::DispatchKey::BackendSelect;
+
+constinit std::atomic<OperatorIndex*> operator_index = nullptr;
+constinit std::atomic<size_t> demands_for_all = 0;
+
+}  // namespace
+
+// See Note [Hooks]. Never destroyed: threads may call operators until the process is gone.
+class Hooks {
+ public:
+  static Hooks& get() {
+    static Hooks* const hooks = new Hooks();
+    return *hooks;
+  }
+
+  void add_demand(const Selection* selection) {
+    const std::scoped_lock lock(mutex_);
+    if (!installed_) install();
+    if (selection != nullptr) {
+      demanded_.push_back(selection);
+      update_after_change(*selection);
+    } else if (demands_for_all == 0) {
+      for (Operator& op : operators_) set_attached(op, true);
+    }
+    if (selection == nullptr) ++demands_for_all;
+  }
+
+  void remove_demand(const Selection* selection) {
+    const std::scoped_lock lock(mutex_);
+    if (selection != nullptr) {
+      demanded_.erase(std::ranges::find(demanded_, selection));
+      update_after_change(*selection);
+    } else if (--demands_for_all == 0) {
+      for (Operator& op : operators_) update(op);
+    }
+  }
+
+  void add_selection(Selection& selection) {
+    const std::scoped_lock lock(mutex_);
+    Selection::Members members;
+    for (const std::string& text : selection.patterns_) {
+      const OperatorPattern pattern(text);
+      const size_t before = members.size();
+      for (Operator& op : operators_) {
+        if (op.defined && pattern.matches(op.handle.operator_name())) members.push_back(&op);
+      }
+      if (members.size() == before && !pattern.is_open_ended()) refuse_unknown_operator(text);
+    }
+    selection.publish(std::move(members));
+    selections_.push_back(&selection);
+  }
+
+  void remove_selection(Selection& selection) {
+    const std::scoped_lock lock(mutex_);
+    std::erase(selections_, &selection);
+  }
+
+  std::vector<c10::OperatorHandle> defined() {
+    const std::scoped_lock lock(mutex_);
+    std::vector<c10::OperatorHandle> handles;
+    for (const Operator& op : operators_) {
+      if (op.defined) handles.push_back(op.handle);
+    }
+    return handles;
+  }
+
+ private:
+  // It runs under the dispatcher's lock, so that lock is never taken under `mutex_`.
+  struct Listener final : c10::OpRegistrationListener {
+    explicit Listener(Hooks& owner) : hooks(&owner) {}
+    void onOperatorRegistered(const c10::OperatorHandle& op) override { hooks->define(op, true); }
+    void onOperatorDeregistered(const c10::OperatorHandle& op) override {
+      hooks->define(op, false);
+    }
+    Hooks* hooks;
+  };
+
+  Hooks()
+      : listener_(c10::Dispatcher::singleton().addRegistrationListener(
+            std::make_unique<Listener>(*this))) {
+    const auto unlock = [] { get().mutex_.unlock(); };
+    ::pthread_atfork([] { get().mutex_.lock(); }, unlock, unlock);
+  }
+
+  void install() {
+    TORCH_CHECK(fallback_of(kHookKey).isFallthrough(),
+                "cannot intercept: another copy of torchtap has done so in this process; link "
+                "extensions with torchtap.extension_flags(), so that there is only one");
+    fallback_of(kHookKey) = hook_;
+    installed_ = true;
+    for (const Operator& op : operators_) {
+      if (op.defined) take_slot(op);
+    }
+  }
+
+  // Gives an operator the fallback, and has its calls skip it.
+  void take_slot(const Operator& op) const {
+    if (op.entry->hasKernelForDispatchKey(kHookKey)) return;
+    set_stops_at(*op.entry, kHookKey, false);
+    if (c10::KernelFunction& slot = slot_of(*op.entry, kHookKey); !is_hook(slot)) slot = hook_;
+  }
+
+  Operator& operator_for(const c10::OperatorHandle& handle) {
+    if (Operator* known = find_operator(handle)) return *known;
+    Operator& added = operators_.emplace_back(handle);
+    if (indexes_.empty() || 2 * operators_.size() > indexes_.back().size()) {
+      OperatorIndex& index =
+          indexes_.emplace_back(indexes_.empty() ? 8192 : 2 * indexes_.back().size());
+      for (Operator& op : operators_) index.slot_for(op.entry) = &op;
+      operator_index = &index;
+    } else {
+      indexes_.back().slot_for(added.entry) = &added;
+    }
+    return added;
+  }
+
+  void define(const c10::OperatorHandle& handle, bool defined) {
+    const std::scoped_lock lock(mutex_);
+    Operator& op = operator_for(handle);
+    if (defined) {
+      op.handle = handle;
+      op.defined = true;
+      op.aten = handle.operator_name().name.starts_with("aten::");
+      op.last_kernel = 0;
+      if (!op.aten) foreign_.push_back(&op);
+    }
+    for (Selection* selection : selections_) {
+      const auto matches = [&](const std::string& pattern) {
+        return OperatorPattern(pattern).matches(handle.operator_name());
+      };
+      if (!std::ranges::any_of(selection->patterns_, matches)) continue;
+      Selection::Members members = *selection->members_;
+      std::erase(members, &op);
+      if (defined) members.push_back(&op);
+      selection->publish(std::move(members));
+    }
+    if (!defined) {
+      set_attached(op, false);
+      op.defined = false;
+      std::erase(foreign_, &op);
+    } else if (installed_) {
+      take_slot(op);
+      update(op);
+    }
+  }
+
+  bool is_hook(const c10::KernelFunction& kernel) const {
+    return entry_points(kernel)[0] == entry_points(hook_)[0];
+  }
+
+  void update_after_change(const Selection& selection) {
+    for (Operator* op : *selection.members_) update(*op);
+    for (Operator* op : foreign_) update(*op);
+  }
+
+  // Under any selection the hook also marks the kernels outside ATen: see Note [Inner calls].
+  void update(Operator& op) {
+    const auto has = [&](const Selection* selection) { return selection->has(op); };
+    set_attached(op, demands_for_all > 0 || (!op.aten && !demanded_.empty()) ||
+                         std::ranges::any_of(demanded_, has));
+  }
+
+  void set_attached(Operator& op, bool attached) {
+    if (!op.defined || op.attached == attached) return;
+    op.attached = attached;
+    const c10::impl::OperatorEntry& entry = *op.entry;
+    c10::KernelFunction& slot = slot_of(entry, kHookKey);
+    if (attached) {
+      const bool has_own = !is_hook(slot) && entry.hasKernelForDispatchKey(kHookKey);
+      if (has_own && identity_of(op.own_kernel) != identity_of(slot)) op.own_kernel = slot;
+      op.selects_backend = has_own;
+      if (has_own) slot = registered_kernels(entry)[kHookKey].front().kernel = hook_;
+      set_stops_at(entry, kHookKey, true);
+      return;
+    }
+    if (op.selects_backend && entry.hasKernelForDispatchKey(kHookKey)) {
+      for (auto& registered : registered_kernels(entry)[kHookKey]) {
+        if (is_hook(registered.kernel)) registered.kernel = op.own_kernel;
+      }
+      slot = kernel_for(entry, kHookKey);
+    }
+    set_stops_at(entry, kHookKey, !is_hook(slot) && !slot.isFallthrough());
+  }
+
+  const c10::KernelFunction hook_ = c10::KernelFunction::makeFromBoxedFunction<&on_hooked_call>();
+  std::mutex mutex_;
+  bool installed_ = false;
+  std::deque<Operator> operators_;
+  std::deque<OperatorIndex> indexes_;  // A reader may still be in an old one.
+  std::vector<Operator*> foreign_;     // Those outside ATen.
+  std::vector<Selection*> selections_;
+  std::vector<const Selection*> demanded_;
+  c10::RegistrationHandleRAII listener_;  // Last: it reports the operators that exist at once.
+};
+
+bool Operator::is_composite(c10::DispatchKeySet keys) {
+  c10::DispatchKey key = keys.remove(c10::DispatchKey::PythonDispatcher).highestPriorityTypeId();
+  // A factory has no backend until BackendSelect picks one. The CPU stands for them all.
+  if (key == c10::DispatchKey::Undefined) key = c10::DispatchKey::CPU;
+  const uint64_t identity = identity_of(slot_of(*entry, key));
+  uint64_t last = last_kernel.load(std::memory_order_relaxed);
+  if ((last & ~uint64_t{1}) != identity) [[unlikely]] {
+    last = identity + (computed_kernel(*entry, key).composite ? 1 : 0);
+    last_kernel.store(last, std::memory_order_relaxed);
+  }
+  return (last & 1) != 0;
+}
+
+Operator* find_operator(const c10::OperatorHandle& handle) {
+  OperatorIndex* index = operator_index.load(std::memory_order_acquire);
+  if (index == nullptr) return nullptr;
+  const c10::impl::OperatorEntry* entry = &entry_of(handle);
+  Operator* op = index->slot_for(entry).load(std::memory_order_acquire);
+  return op != nullptr && op->entry == entry ? op : nullptr;
+}
+
+std::vector<c10::OperatorHandle> defined_operators() { return Hooks::get().defined(); }
+
+Selection::Selection(std::vector<std::string> patterns) : patterns_(std::move(patterns)) {
+  Hooks::get().add_selection(*this);
+}
+
+Selection::~Selection() { Hooks::get().remove_selection(*this); }
+
+bool Selection::has(const Operator& op) const {
+  return std::ranges::binary_search(*members_.load(std::memory_order_acquire), &op, std::less<>());
+}
+
+void Selection::publish(Members members) {
+  std::ranges::sort(members);
+  members_ = versions_.emplace_back(std::make_unique<Members>(std::move(members))).get();
+}
+
+Demand::Demand(std::shared_ptr<const Selection> selection) : selection_(std::move(selection)) {
+  Hooks::get().add_demand(selection_.get());
+}
+
+Demand::~Demand() { Hooks::get().remove_demand(selection_.get()); }
+
+bool all_are_hooked() { return demands_for_all.load(std::memory_order_relaxed) > 0; }
+
+}  // namespace torchtap

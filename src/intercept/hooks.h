@@ -1,0 +1,89 @@
+// Note [Hooks]
+// Modes and wrapper tensors are served from the BackendSelect key: every call includes it, and
+// nothing but the kernel lies below it. On first use the hook replaces that key's fallback, a
+// fallthrough, for good. Each operator's own fallthrough bit then decides whether its calls stop
+// there, so an operator that no one wants is dispatched exactly as before. An operator that has a
+// BackendSelect kernel has it swapped for the hook while it is wanted.
+//
+// Registering a kernel for each operator would take milliseconds for each scope, cannot be done
+// while the dispatcher announces a new operator, and on removal leaves a fallthrough in the slot
+// that aborts another thread's call in flight. Each slot must still equal what torch computes from
+// the registrations: torch asserts that before it reports a missing kernel.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "intercept/torch_tables.h"
+
+namespace torchtap {
+
+// What is known of one operator. It is never freed, and serves the next operator at its address.
+struct Operator {
+  explicit Operator(const c10::OperatorHandle& op) : handle(op), entry(&entry_of(op)) {}
+
+  // Whether a call with these keys is decomposed, and so is not at level `op`.
+  bool is_composite(c10::DispatchKeySet keys);
+
+  c10::OperatorHandle handle;
+  const c10::impl::OperatorEntry* entry;
+  std::atomic<uint64_t> last_kernel = 0;  // Its identity, plus 1 if it is a composite.
+  // It has a BackendSelect kernel, which is kept here while the hook stands in its place.
+  std::atomic<bool> selects_backend = false;
+  c10::KernelFunction own_kernel;
+
+  // Under the lock of the hooks.
+  bool defined = false;
+  bool attached = false;
+  bool aten = false;
+};
+
+// Takes no lock. Null if the operator has no schema yet.
+Operator* find_operator(const c10::OperatorHandle& handle);
+
+std::vector<c10::OperatorHandle> defined_operators();
+
+// The operators that match some patterns, those defined later too.
+class Selection {
+ public:
+  // Throws c10::ValueError for a pattern that nothing matches or is likely to.
+  explicit Selection(std::vector<std::string> patterns);
+  Selection(const Selection&) = delete;
+  Selection& operator=(const Selection&) = delete;
+  ~Selection();
+
+  // Takes no lock.
+  bool has(const Operator& op) const;
+
+ private:
+  friend class Hooks;
+  using Members = std::vector<Operator*>;
+
+  void publish(Members members);
+
+  std::vector<std::string> patterns_;
+  std::atomic<const Members*> members_ = nullptr;   // Sorted.
+  std::vector<std::unique_ptr<Members>> versions_;  // A reader may still be in an old one.
+};
+
+// Keeps the hook attached to a selection, or to all operators if that is null.
+class Demand {
+ public:
+  explicit Demand(std::shared_ptr<const Selection> selection);
+  Demand(const Demand&) = delete;
+  Demand& operator=(const Demand&) = delete;
+  ~Demand();
+
+ private:
+  std::shared_ptr<const Selection> selection_;
+};
+
+bool all_are_hooked();
+
+// The hook. dispatch.cpp defines it.
+void on_hooked_call(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10::Stack* stack);
+
+}  // namespace torchtap

@@ -1,0 +1,22 @@
+// Note [Inner calls]
+// A mode must not see the calls that a kernel makes. When all operators are hooked, the hook turns
+// the modes off around each kernel. When only some are, ATen's other kernels run unmarked, which is
+// why they cost nothing. Then a call that a mode wants unwinds the C++ stack instead, as far as it
+// lies in torch's own libraries, and looks for a kernel there. Kernels outside ATen can be
+// anywhere, even in Python, so those are always hooked.
+#pragma once
+
+#include <vector>
+
+#include "intercept/torch_tables.h"
+
+namespace torchtap {
+
+// For the hook of `op` to call.
+bool is_called_by_kernel(const c10::OperatorHandle& op);
+
+// The ATen operators around the frame that holds the object `local`, the innermost first. One that
+// was called boxed leaves no frame, and is missing.
+std::vector<c10::OperatorHandle> enclosing_operators(const void* local);
+
+}  // namespace torchtap

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <c10/util/Exception.h>
+
+namespace torchtap {
+
+// Drops the warnings that torch gives on this thread while it lives.
+class SilentWarnings final : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+
+  c10::WarningUtils::WarningHandlerGuard guard_{this};
+};
+
+}  // namespace torchtap

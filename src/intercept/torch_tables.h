@@ -1,0 +1,120 @@
+// Everything that interception takes from torch beyond its public C++ API. If torch changes any of
+// it the library fails to compile.
+#pragma once
+
+#include <c10/util/ThreadLocalDebugInfo.h>
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+#include "record/torch_internals.h"
+
+namespace torchtap {
+namespace exposed {
+
+#define TORCHTAP_EXPOSE(Name, pointer)  \
+  struct Name {                         \
+    friend constexpr auto member(Name); \
+  };                                    \
+  template struct Expose<Name, pointer>
+
+TORCHTAP_EXPOSE(Table, &c10::impl::OperatorEntry::dispatchTable_);
+TORCHTAP_EXPOSE(Registered, &c10::impl::OperatorEntry::kernels_);
+TORCHTAP_EXPOSE(Fallbacks, &c10::Dispatcher::backendFallbackKernels_);
+TORCHTAP_EXPOSE(Boxed, &c10::KernelFunction::boxed_kernel_func_);
+TORCHTAP_EXPOSE(Unboxed, &c10::KernelFunction::unboxed_kernel_func_);
+TORCHTAP_EXPOSE(SymUnboxed, &c10::KernelFunction::sym_unboxed_kernel_func_);
+TORCHTAP_EXPOSE(BoxedFunction, &c10::BoxedKernel::boxed_kernel_func_);
+TORCHTAP_EXPOSE(Functor, &c10::BoxedKernel::functor_);
+TORCHTAP_EXPOSE(Info, &c10::ThreadLocalDebugInfo::info_);
+TORCHTAP_EXPOSE(InfoKind, &c10::ThreadLocalDebugInfo::kind_);
+TORCHTAP_EXPOSE(InfoParent, &c10::ThreadLocalDebugInfo::parent_info_);
+
+#undef TORCHTAP_EXPOSE
+
+}  // namespace exposed
+
+// What a call with `key` as its highest runs. It may be invalid.
+inline c10::KernelFunction& slot_of(const c10::impl::OperatorEntry& entry, c10::DispatchKey key) {
+  auto& table = const_cast<c10::impl::OperatorEntry&>(entry).*member(exposed::Table{});
+  return table[c10::getDispatchTableIndexForDispatchKey(key)];
+}
+
+// Whether calls stop at `key`, or skip it without a look at its slot.
+inline void set_stops_at(const c10::impl::OperatorEntry& entry, c10::DispatchKey key, bool stops) {
+  const_cast<c10::DispatchKeyExtractor&>(entry.dispatchKeyExtractor())
+      .setOperatorHasFallthroughForKey(key, !stops);
+}
+
+inline c10::KernelFunction& fallback_of(c10::DispatchKey key) {
+  auto& fallbacks = c10::Dispatcher::singleton().*member(exposed::Fallbacks{});
+  return fallbacks[c10::getDispatchTableIndexForDispatchKey(key)].kernel;
+}
+
+// What the registrations of `entry` and the fallbacks put into the slot of `key`.
+inline const c10::KernelFunction& kernel_for(const c10::impl::OperatorEntry& entry,
+                                             c10::DispatchKey key) {
+  return (entry.*member(exposed::ComputeKernel{}))(c10::Dispatcher::singleton(), key).first.kernel;
+}
+
+// Each key with the list of its kernels.
+inline auto& registered_kernels(const c10::impl::OperatorEntry& entry) {
+  return const_cast<c10::impl::OperatorEntry&>(entry).*member(exposed::Registered{});
+}
+
+// The addresses at which the dispatcher enters a kernel, the boxed one first. Some may be 0.
+inline std::array<uintptr_t, 3> entry_points(const c10::KernelFunction& kernel) {
+  const c10::BoxedKernel& boxed = kernel.*member(exposed::Boxed{});
+  return {reinterpret_cast<uintptr_t>(boxed.*member(exposed::BoxedFunction{})),
+          reinterpret_cast<uintptr_t>(kernel.*member(exposed::Unboxed{})),
+          reinterpret_cast<uintptr_t>(kernel.*member(exposed::SymUnboxed{}))};
+}
+
+inline c10::KernelFunction boxed_kernel(c10::BoxedKernel::InternalBoxedKernelFunction* function) {
+  c10::BoxedKernel boxed;
+  boxed.*member(exposed::BoxedFunction{}) = function;
+  return c10::KernelFunction::makeFromBoxedKernel(std::move(boxed));
+}
+
+// An even number that tells kernels apart.
+inline uint64_t identity_of(const c10::KernelFunction& kernel) {
+  const c10::BoxedKernel& boxed = kernel.*member(exposed::Boxed{});
+  const auto functor = reinterpret_cast<uintptr_t>((boxed.*member(exposed::Functor{})).get());
+  return (entry_points(kernel)[0] * 0x9e3779b97f4a7c15 + functor) << 1;
+}
+
+// Removes this thread's entries of `kind`, and puts `info`, unless it is null, below all the
+// others: the profiler pops its own entry, and throws unless that is at the top.
+inline void replace_debug_info(c10::DebugInfoKind kind, std::shared_ptr<c10::DebugInfoBase> info) {
+  using c10::ThreadLocalDebugInfo;
+  const auto push_others = [&](const auto& self, const ThreadLocalDebugInfo* link) -> void {
+    if (link == nullptr) return;
+    self(self, (link->*member(exposed::InfoParent{})).get());
+    const c10::DebugInfoKind other = link->*member(exposed::InfoKind{});
+    if (other != kind) ThreadLocalDebugInfo::_push(other, link->*member(exposed::Info{}));
+  };
+  const auto old = ThreadLocalDebugInfo::current();
+  ThreadLocalDebugInfo::_forceCurrentDebugInfo(nullptr);
+  if (info != nullptr) ThreadLocalDebugInfo::_push(kind, std::move(info));
+  push_others(push_others, old.get());
+}
+
+inline c10::DispatchKeySet keys_below(c10::DispatchKey key) {
+  return {c10::DispatchKeySet::FULL_AFTER, key};
+}
+
+inline bool is_backend_key(c10::DispatchKey key) {
+  return !c10::isAliasDispatchKey(key) &&
+         c10::toFunctionalityKey(key) < c10::DispatchKey::BackendSelect;
+}
+
+// Keys whose kernels compute, where the others' hand the call on or decompose it.
+inline bool is_kernel_key(c10::DispatchKey key) {
+  return is_backend_key(key) || key == c10::DispatchKey::CompositeExplicitAutograd ||
+         key == c10::DispatchKey::CompositeExplicitAutogradNonFunctional;
+}
+
+}  // namespace torchtap

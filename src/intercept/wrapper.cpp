@@ -1,0 +1,249 @@
+#include "torchtap/wrapper.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <c10/core/Contiguity.h>
+#include <c10/util/accumulate.h>
+
+#include <algorithm>
+#include <atomic>
+#include <typeindex>
+
+#include "intercept/hooks.h"
+#include "intercept/schema.h"
+#include "intercept/wrapper_dispatch.h"
+#include "torchtap/tree.h"
+
+namespace torchtap {
+namespace {
+
+constinit std::atomic<size_t> live_wrappers = 0;
+
+// It holds no memory. Views share it, which is how torch tells that they alias.
+c10::Storage hollow_storage(const at::Tensor& inner) {
+  c10::Storage storage(c10::Storage::use_byte_size_t(),
+                       inner.has_storage() ? inner.storage().nbytes() : 0,
+                       c10::DataPtr(nullptr, inner.device()));
+  storage.unsafeGetStorageImpl()->set_throw_on_mutable_data_ptr();
+  return storage;
+}
+
+// A wrapper has the dense key of its backend, and no key of its own: the hook finds it by its type.
+c10::DispatchKeySet dense_keys(const at::Tensor& inner) {
+  return c10::DispatchKeySet(c10::DispatchKey::Dense) |
+         c10::DispatchKeySet(inner.key_set().highestBackendKey());
+}
+
+class WrapperImpl final : public c10::TensorImpl {
+ public:
+  explicit WrapperImpl(std::unique_ptr<Wrapper> wrapper)
+      : TensorImpl(hollow_storage(wrapper->inner().front()), dense_keys(wrapper->inner().front()),
+                   wrapper->inner().front().dtype()),
+        wrapper_(std::move(wrapper)) {
+    numel_ = first().numel();  // torch refuses to read a null pointer unless this is 0.
+    _set_conj(first().is_conj());
+    _set_neg(first().is_neg());
+    answer_all_queries();
+    demand_.emplace(nullptr);
+    ++live_wrappers;
+  }
+  WrapperImpl(const WrapperImpl&) = delete;
+  WrapperImpl& operator=(const WrapperImpl&) = delete;
+  ~WrapperImpl() override { let_go(); }
+
+  static WrapperImpl* of(c10::TensorImpl* impl) {
+    return typeid(*impl) == typeid(WrapperImpl) ? static_cast<WrapperImpl*>(impl) : nullptr;
+  }
+
+  Wrapper& wrapper() const { return *wrapper_; }
+  void share_storage(const c10::Storage& storage) { storage_ = storage; }
+
+  void release_resources() override {
+    TensorImpl::release_resources();
+    let_go();
+  }
+
+  c10::intrusive_ptr<TensorImpl> shallow_copy_and_detach(const c10::VariableVersion& version,
+                                                         bool allow_change) const override {
+    return shallow_copy_and_detach(c10::VariableVersion(version), allow_change);
+  }
+
+  c10::intrusive_ptr<TensorImpl> shallow_copy_and_detach(c10::VariableVersion&& version,
+                                                         bool allow_change) const override {
+    auto copy = c10::make_intrusive<WrapperImpl>(copy_of_wrapper());
+    copy_tensor_metadata(this, copy.get(), std::move(version), allow_change);
+    copy->answer_all_queries();
+    return copy;
+  }
+
+  void shallow_copy_from(const c10::intrusive_ptr<TensorImpl>& impl) override {
+    const WrapperImpl* source = of(impl.get());
+    TORCH_CHECK_TYPE(source != nullptr, "set_data: a wrapper tensor takes only a wrapper tensor's ",
+                     "data; use copy_() instead");
+    wrapper_ = source->copy_of_wrapper();
+    copy_tensor_metadata(source, this, version_counter(), allow_tensor_metadata_change());
+    answer_all_queries();
+  }
+
+ private:
+  const at::Tensor& first() const { return wrapper_->inner().front(); }
+
+  void answer_all_queries() {
+    set_custom_sizes_strides(SizesStridesPolicy::CustomSizes);
+    set_custom_device(true);
+    set_custom_layout(true);
+  }
+
+  void let_go() {
+    wrapper_.reset();
+    if (demand_) --live_wrappers;
+    demand_.reset();
+  }
+
+  std::unique_ptr<Wrapper> copy_of_wrapper() const {
+    std::vector<at::Tensor> inner;
+    for (const at::Tensor& tensor : wrapper_->inner()) inner.push_back(tensor.tensor_data());
+    std::unique_ptr<Wrapper> copy = wrapper_->rewrap(std::move(inner));
+    TORCH_CHECK_VALUE(copy != nullptr, "Wrapper::rewrap returned null; return a new wrapper");
+    return copy;
+  }
+
+  const char* tensorimpl_type_name() const override { return "torchtap::Wrapper"; }
+
+  c10::IntArrayRef sizes_custom() const override { return wrapper_->sizes(); }
+  c10::IntArrayRef strides_custom() const override { return wrapper_->strides(); }
+  int64_t dim_custom() const override { return wrapper_->dim(); }
+  int64_t numel_custom() const override { return wrapper_->numel(); }
+  c10::Device device_custom() const override { return wrapper_->device(); }
+  c10::Layout layout_custom() const override { return wrapper_->layout(); }
+  int64_t storage_offset_custom() const override { return first().storage_offset(); }
+  c10::SymInt sym_numel_custom() const override { return numel_custom(); }
+  c10::SymInt sym_storage_offset_custom() const override { return storage_offset_custom(); }
+  c10::SymIntArrayRef sym_sizes_custom() const override {
+    return c10::fromIntArrayRefSlow(sizes_custom());
+  }
+  c10::SymIntArrayRef sym_strides_custom() const override {
+    return c10::fromIntArrayRefSlow(strides_custom());
+  }
+  c10::SymBool sym_is_contiguous_custom(c10::MemoryFormat format) const override {
+    return wrapper_->is_contiguous(format);
+  }
+  c10::SymBool sym_is_non_overlapping_and_dense_custom() const override {
+    return c10::_compute_non_overlapping_and_dense(sizes_custom(), strides_custom());
+  }
+  bool is_strides_like_custom(c10::MemoryFormat format) const override {
+    return format == c10::MemoryFormat::ChannelsLast
+               ? c10::is_channels_last_strides_2d(sizes_custom(), strides_custom())
+               : c10::is_channels_last_strides_3d(sizes_custom(), strides_custom());
+  }
+
+  std::unique_ptr<Wrapper> wrapper_;
+  std::optional<Demand> demand_;
+};
+
+class WrapperCall final : public Call {
+ public:
+  WrapperCall(const c10::OperatorHandle& op, Values& stack) : Call(op, stack) {}
+
+ private:
+  void pass_on(Values& stack, bool changed) const override {
+    TORCH_CHECK(changed, name(), ": no kernel takes a wrapper tensor; unwrap the arguments first");
+    op().callBoxed(stack);
+  }
+};
+
+// Whatever a handler returns, a mutated argument is the result, and a view shares its base's
+// storage.
+void keep_aliasing(const c10::FunctionSchema& schema, std::span<const c10::IValue> arguments,
+                   std::span<c10::IValue> results) {
+  for (size_t index = 0; index < results.size(); ++index) {
+    const std::optional<size_t> source = aliased_argument(schema, index);
+    if (!source) continue;
+    const c10::IValue& base = arguments[*source];
+    if (is_written(schema.returns()[index])) {
+      results[index] = base;
+    } else if (base.isTensor() && wrapper_of(base.toTensor()) != nullptr) {
+      for (const at::Tensor& view : tensors_in(results.subspan(index, 1))) {
+        if (WrapperImpl* impl = WrapperImpl::of(view.unsafeGetTensorImpl())) {
+          impl->share_storage(base.toTensor().storage());
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Wrapper::Wrapper(std::vector<at::Tensor> inner) : inner_(std::move(inner)) {
+  TORCH_CHECK_VALUE(!inner_.empty(), "Wrapper: there is no inner tensor; give at least one");
+  for (const at::Tensor& tensor : inner_) {
+    TORCH_CHECK_VALUE(tensor.defined(), "Wrapper: an inner tensor is undefined; give a real one");
+    TORCH_CHECK_VALUE(!tensor.requires_grad(), "Wrapper: an inner tensor requires gradients; ",
+                      "detach it, and set requires_grad on the wrapper tensor");
+  }
+}
+
+Wrapper::~Wrapper() = default;
+
+c10::IntArrayRef Wrapper::sizes() const { return inner_.front().sizes(); }
+c10::IntArrayRef Wrapper::strides() const { return inner_.front().strides(); }
+c10::Device Wrapper::device() const { return inner_.front().device(); }
+c10::Layout Wrapper::layout() const { return inner_.front().layout(); }
+int64_t Wrapper::dim() const { return std::ssize(sizes()); }
+int64_t Wrapper::numel() const { return c10::multiply_integers(sizes()); }
+
+bool Wrapper::is_contiguous(c10::MemoryFormat format) const {
+  if (format == c10::MemoryFormat::ChannelsLast) {
+    return c10::_compute_channels_last_contiguous_2d(sizes(), strides());
+  }
+  if (format == c10::MemoryFormat::ChannelsLast3d) {
+    return c10::_compute_channels_last_contiguous_3d(sizes(), strides());
+  }
+  return c10::_compute_contiguous(sizes(), strides(), numel());
+}
+
+at::Tensor wrap(std::unique_ptr<Wrapper> wrapper) {
+  TORCH_CHECK_VALUE(wrapper != nullptr, "wrap: the wrapper is null; give one");
+  return at::Tensor(c10::make_intrusive<WrapperImpl>(std::move(wrapper)));
+}
+
+Wrapper* wrapper_of(const at::Tensor& tensor) {
+  const WrapperImpl* impl = WrapperImpl::of(tensor.unsafeGetTensorImpl());
+  return impl != nullptr ? &impl->wrapper() : nullptr;
+}
+
+bool wrappers_exist() { return live_wrappers.load(std::memory_order_relaxed) > 0; }
+
+bool offer_to_wrappers(const c10::OperatorHandle& op, c10::Stack& stack) {
+  const c10::FunctionSchema& schema = op.schema();
+  const auto arguments = std::span(stack).last(schema.arguments().size());
+  std::vector<std::type_index> declined;
+  for (const at::Tensor& tensor : tensors_in(arguments)) {
+    Wrapper* wrapper = wrapper_of(tensor);
+    if (wrapper == nullptr || std::ranges::count(declined, std::type_index(typeid(*wrapper))) > 0) {
+      continue;
+    }
+    Values values(arguments.begin(), arguments.end());
+    WrapperCall call(op, values);
+    {
+      const at::AutoDispatchBelowADInplaceOrView below_autograd;
+      wrapper->handle(call);
+    }
+    if (call.answered()) {
+      keep_aliasing(schema, arguments, values);
+      stack.resize(stack.size() - arguments.size());
+      std::ranges::move(values, std::back_inserter(stack));
+      return true;
+    }
+    declined.emplace_back(typeid(*wrapper));
+  }
+  std::string types;
+  for (const std::type_index& type : declined) {
+    types += (types.empty() ? "" : ", ") + c10::demangle(type.name());
+  }
+  TORCH_CHECK_NOT_IMPLEMENTED(declined.empty(), op.operator_name(),
+                              ": every wrapper tensor declined it (", types,
+                              "); handle it in one of them, or in a mode");
+  return false;
+}
+
+}  // namespace torchtap

@@ -1,0 +1,13 @@
+// What the hook needs of wrapper tensors.
+#pragma once
+
+#include "intercept/torch_tables.h"
+
+namespace torchtap {
+
+bool wrappers_exist();
+
+// False if no argument is a wrapper tensor. Throws c10::NotImplementedError if all of them decline.
+bool offer_to_wrappers(const c10::OperatorHandle& op, c10::Stack& stack);
+
+}  // namespace torchtap

@@ -1,0 +1,36 @@
+#include "torchtap/recorder.h"
+
+#include <exception>
+#include <filesystem>
+#include <utility>
+
+#include "libtorch/torch_version.h"
+#include "record/observer.h"
+#include "record/value_encoder.h"
+#include "trace/directory.h"
+
+namespace torchtap {
+
+Recorder::Recorder(const std::string& path, RecorderOptions options)
+    : exceptions_(std::uncaught_exceptions()) {
+  constexpr uint64_t kSmallestBudget = 1'000'000;
+  TORCH_CHECK_VALUE(options.max_bytes == 0 || options.max_bytes >= kSmallestBudget,
+                    "Recorder: ", options.max_bytes,
+                    " bytes are too small a budget; give at least 1 MB");
+  create_trace(path, options.force, "RecorderOptions::force");
+  RecordingOptions chosen;
+  chosen.directory = std::filesystem::absolute(path);
+  chosen.vocabulary = vocabulary(kTorchVersion);
+  chosen.recorded = (options.values ? kRecordedValues : 0) | (options.inner ? kRecordedInner : 0);
+  chosen.max_bytes = options.max_bytes;
+  id_ = start_recording(std::move(chosen));
+}
+
+Recorder::~Recorder() {
+  const bool unwinding = std::uncaught_exceptions() > exceptions_;
+  stop_recording(id_, unwinding ? CloseReason::kException : CloseReason::kStopped);
+}
+
+void Recorder::step() { mark_step(); }
+
+}  // namespace torchtap

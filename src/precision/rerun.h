@@ -1,0 +1,49 @@
+// Computing a call a second time, in a wider float type, on copies of its arguments.
+#pragma once
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/record_function.h>
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "intercept/mode_stack.h"
+#include "torchtap/call.h"
+
+namespace torchtap {
+
+// While it lives, calls are the tool's own: no autograd, autocast, mode or observer acts on them.
+class OwnCalls {
+  at::AutoDispatchBelowADInplaceOrView no_autograd_;
+  c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
+  at::DisableRecordFunctionGuard no_observers_;
+  MovedCursor no_modes_{{ModeCursor::current().head, nullptr}};
+};
+
+// Whether a second run computes the same floating-point function and disturbs nothing: an ATen
+// operator on dense tensors that is no view, draws no random numbers and fills its results.
+bool can_rerun(const Call& call);
+
+// The narrowest floating-point type among the call's tensors and its dtype arguments.
+c10::ScalarType narrowest_float(const Call& call);
+
+// `dtype` with parts as wide as `wide`, if it is floating or complex and narrower.
+c10::ScalarType widened(c10::ScalarType dtype, c10::ScalarType wide);
+
+// A tensor that a call returned or wrote to, and the same from the wide run.
+struct Outcome {
+  at::Tensor actual;
+  at::Tensor wide;
+};
+
+// Gives a copy of a tensor with the dtype that it is told.
+using Widen = std::function<at::Tensor(const at::Tensor&, c10::ScalarType)>;
+
+// Answers the call as it is, then runs it in `wide`. Nothing if the operator fails in that type.
+std::optional<std::vector<Outcome>> answer_and_rerun(Call& call, c10::ScalarType wide,
+                                                     const Widen& widen);
+
+}  // namespace torchtap

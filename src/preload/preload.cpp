@@ -1,0 +1,56 @@
+// What `torchtap run` preloads into a libtorch program. It records from before main() to the exit.
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <string>
+#include <utility>
+
+#include "libtorch/torch_version.h"
+#include "record/observer.h"
+#include "record/value_encoder.h"
+
+namespace torchtap {
+namespace {
+
+// python/torchtap/_launch/native.py sets these. They are not for the program or its children.
+std::string take_setting(const std::string& name) {
+  const std::string variable = "TORCHTAP_PRELOAD_" + name;
+  const char* found = std::getenv(variable.c_str());
+  std::string value = found != nullptr ? found : "";
+  ::unsetenv(variable.c_str());
+  return value;
+}
+
+class PreloadedRecording {
+ public:
+  PreloadedRecording() noexcept {
+    try {
+      const std::string others = take_setting("OTHERS");
+      others.empty() ? ::unsetenv("LD_PRELOAD") : ::setenv("LD_PRELOAD", others.c_str(), 1);
+      RecordingOptions options;
+      options.directory = take_setting("TRACE");
+      options.vocabulary = vocabulary(kTorchVersion);
+      options.recorded = (take_setting("VALUES") == "1" ? kRecordedValues : 0) |
+                         (take_setting("INNER") == "1" ? kRecordedInner : 0);
+      options.max_bytes = std::stoull(take_setting("MAX_BYTES"));
+      options.capture = CaptureOptions::parse(take_setting("CAPTURE"),
+                                              std::stoull(take_setting("CAPTURE_BYTES")));
+      options.follow_forks = true;
+      id_ = start_recording(std::move(options));
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "torchtap: warning: cannot record: %s\n", error.what());
+    }
+  }
+  PreloadedRecording(const PreloadedRecording&) = delete;
+  PreloadedRecording& operator=(const PreloadedRecording&) = delete;
+  ~PreloadedRecording() { stop_recording(id_, CloseReason::kStopped); }
+
+ private:
+  uint64_t id_ = 0;
+};
+
+const PreloadedRecording preloaded_recording;
+
+}  // namespace
+}  // namespace torchtap
