@@ -7,11 +7,14 @@ from torchtap._calls import Call, Forward, Frame, OpStats, OriginStats, Summary,
 from torchtap._errors import (
     AdapterError,
     Error,
+    InterceptWarning,
     TraceError,
     TraceExistsError,
     TraceNotFoundError,
     TraceWarning,
 )
+from torchtap._intercept.api import Origin, intercept, origin, override
+from torchtap._intercept.cpp import cmake_prefix_path, extension_flags
 from torchtap._questions import DiffReport, NanReport, Why
 from torchtap._record import log, record, step
 from torchtap._trace import Level, Trace, load
@@ -25,9 +28,11 @@ __all__ = [
     "Error",
     "Forward",
     "Frame",
+    "InterceptWarning",
     "Level",
     "NanReport",
     "OpStats",
+    "Origin",
     "OriginStats",
     "Summary",
     "TensorInfo",
@@ -38,8 +43,13 @@ __all__ = [
     "TraceWarning",
     "Waste",
     "Why",
+    "cmake_prefix_path",
+    "extension_flags",
+    "intercept",
     "load",
     "log",
+    "origin",
+    "override",
     "record",
     "step",
 ]

@@ -18,7 +18,11 @@ class TraceExistsError(TraceError, FileExistsError):
 
 
 class AdapterError(Error):
-    """The recorder cannot be built or loaded for the installed torch."""
+    """An adapter cannot be built or loaded for the installed torch."""
+
+
+class InterceptWarning(UserWarning):
+    """A handler or override does not see calls that it may be meant for."""
 
 
 class TraceWarning(UserWarning):

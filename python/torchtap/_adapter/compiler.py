@@ -128,9 +128,12 @@ def compile_adapter(
         sources = (path for path in unit_files(folders) if path.suffix == ".cpp")
         unit.write_text("".join(f'#include "{p.relative_to(source_root())}"\n' for p in sources))
     objects = [str(unit.with_suffix(".o")) for unit in units]
+    libraries = link_flags(torch)
+    if adapter.needs_torch_python:
+        libraries += ["-L", str(torch.root / "lib"), "-ltorch_python"]
     steps = (
         [[*command, "-c", str(unit), "-o", str(unit.with_suffix(".o"))] for unit in units],
-        [[*command, *objects, "-o", str(output), *link_flags(torch)]],
+        [[*command, *objects, "-o", str(output), *libraries]],
     )
     start = time.monotonic()
     with log.open("w", errors="backslashreplace") as log_file:

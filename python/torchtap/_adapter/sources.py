@@ -24,6 +24,7 @@ class Adapter:
     """The folders of each translation unit. In one unit torch's headers are parsed once, and the
     hot path inlines across files. Units are compiled side by side."""
     needs_python: bool = False
+    needs_torch_python: bool = False
 
     def files(self) -> list[Path]:
         return [path for unit in self.units for path in unit_files(unit)]
@@ -35,3 +36,12 @@ def unit_files(folders: tuple[str, ...]) -> list[Path]:
 
 
 RECORDER = Adapter("recorder", (("record", "trace"), ("scan",), ("origin",)), needs_python=True)
+INTERCEPTOR = Adapter(
+    "interceptor",
+    (("handlers", "intercept", "precision"), ("origin", "trace")),
+    needs_python=True,
+    needs_torch_python=True,
+)
+PRELOAD = Adapter(
+    "preload", (("record", "libtorch", "preload", "trace"), ("scan",), ("trace_creation",))
+)

@@ -17,6 +17,19 @@ def _stop() -> None:
         _stops.pop()()
 
 
+def _flush() -> None:
+    """The program's output comes first. If it cannot be written Python reports that itself."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+
+
+def _say_last(text: str) -> None:
+    _flush()
+    with contextlib.suppress(OSError):
+        os.write(2, os.fsencode(text))
+
+
 def _died_of_exception() -> bool:
     """Test runners and prompts leave a last traceback too, but one that did not end the program."""
     traceback = getattr(sys, "last_traceback", None)
@@ -45,6 +58,11 @@ def start(encoded: str) -> None:
         recorder.on_alarm(Alarm(trace))
     recording = recorder.start_trace(trace, settings.options, follow_forks=True)
     _stops.append(lambda: recorder.stop(recording, exception=_died_of_exception()))
+    if settings.upcast or settings.check_precision:
+        from torchtap._intercept import precision
+
+        report = precision.start(settings)
+        _stops.append(lambda: _say_last(report()))
     _stop_with_worker()
     util.register_after_fork(recorder, _stop_with_worker)
 
@@ -54,8 +72,5 @@ def finish(encoded: str) -> None:
     _stop()
     if os.getpid() == settings.first_pid:
         dismiss_watcher(settings.watcher_pid)
-        # The program's output comes first. If it cannot be written Python reports that itself.
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):
-                stream.flush()
+        _flush()
         say_farewell(settings.start_directory, settings.trace)

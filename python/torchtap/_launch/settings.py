@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 
 from torchtap._options import Options
 
@@ -18,6 +19,8 @@ class Settings:
     trace: str
     """As the user gave it, so perhaps relative to `start_directory`."""
     options: Options
+    upcast: Sequence[str] = ()
+    check_precision: bool = False
 
     def encode(self) -> str:
         return f"{self.first_pid}:{json.dumps(dataclasses.asdict(self))}"

@@ -13,7 +13,7 @@ from torchtap._errors import Error
 from torchtap._options import DEFAULT_CAPTURE_SIZE, Options, parse_max_size, parse_size
 
 _SITE = Path(__file__).absolute().parents[1] / "_launch" / "site"
-_TAKES_VALUE = ("-o", "--output", "--max-size", "--capture", "--capture-size")
+_TAKES_VALUE = ("-o", "--output", "--max-size", "--capture", "--capture-size", "--upcast")
 
 
 def _size(parse: Callable[[str], int]) -> Callable[[str], int]:
@@ -75,6 +75,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=DEFAULT_CAPTURE_SIZE,
         help="the most that each process may save (default: 256MB)",
     )
+    parser.add_argument(
+        "--upcast",
+        metavar="PATTERN",
+        action="append",
+        default=[],
+        help="compute these operators or modules in a wider float type; can be repeated",
+    )
+    parser.add_argument(
+        "--check-precision",
+        action="store_true",
+        help="rerun each operator in float64, and rank operators, modules and lines by error",
+    )
 
 
 def split_program(words: list[str]) -> tuple[list[str], list[str]]:
@@ -110,18 +122,31 @@ def _plan(program: list[str]) -> tuple[list[str], str]:
     return [sys.executable, *program], name
 
 
+def _refuse_python_options(arguments: argparse.Namespace, program: str) -> None:
+    for option in ("stacks", "stop_on_nan", "upcast", "check_precision"):
+        if getattr(arguments, option):
+            flag = "--" + option.replace("_", "-")
+            raise Error(f"{flag} needs Python, and {program!r} is a libtorch program; leave it out")
+
+
 def execute(arguments: argparse.Namespace) -> int:
     from torchtap import _core
     from torchtap._adapter.cache import ensure_adapter
-    from torchtap._adapter.sources import RECORDER
+    from torchtap._adapter.sources import INTERCEPTOR, RECORDER
     from torchtap._adapter.torch_install import find_torch
-    from torchtap._launch import farewell, settings
+    from torchtap._launch import farewell, native, settings
 
     command, name = _plan(arguments.program)
     trace = f"{name}.ttap" if arguments.output is None else arguments.output
+    preload = None
     # A command may bring its own Python and torch, for which the adapter is built when they start.
     if arguments.program[0] != "--":
         ensure_adapter(RECORDER, find_torch())
+        if arguments.upcast or arguments.check_precision:
+            ensure_adapter(INTERCEPTOR, find_torch())
+    elif libtorch := native.linked_libtorch(command[0]):
+        _refuse_python_options(arguments, command[0])
+        preload = native.build_preload(libtorch)
     _core.create_trace(os.fsencode(trace), arguments.force, "--force")
 
     options = Options(
@@ -135,12 +160,16 @@ def execute(arguments: argparse.Namespace) -> int:
     )
     here = os.getcwd()
     watcher = farewell.start_watcher(here, trace)
-    told = settings.Settings(os.getpid(), watcher, here, trace, options)
+    told = settings.Settings(
+        os.getpid(), watcher, here, trace, options, arguments.upcast, arguments.check_precision
+    )
     environment = {
         **os.environ,
         settings.VARIABLE: told.encode(),
         "PYTHONPATH": os.pathsep.join(filter(None, (str(_SITE), os.environ.get("PYTHONPATH")))),
     }
+    if preload is not None:
+        environment |= native.preload_environment(preload, trace, options)
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

@@ -4,7 +4,9 @@ Importing this package does not import torch. Once torch is imported, before or 
 share one registry of node types.
 """
 
-from . import _import_hook, _registry
+from torchtap import _import_hook
+
+from . import _registry
 from ._helpers import (
     arg_tree_leaves,
     is_namedtuple,

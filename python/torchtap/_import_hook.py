@@ -26,7 +26,7 @@ class _Loader:
         try:
             self._callback()
         except Exception as error:  # our failure must not fail somebody else's import
-            message = f"torchtap.pytree could not attach to {self._spec.name}: {error!r}"
+            message = f"torchtap could not attach to {self._spec.name}: {error!r}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 

@@ -1,0 +1,1 @@
+"""Interception from Python. The engine is src/intercept, compiled on its own first use."""

@@ -1,0 +1,205 @@
+"""torchtap.override and torchtap.origin."""
+
+import contextlib
+import inspect
+import threading
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import torchtap
+
+
+def plus(amount):
+    return lambda original, *args, **kwargs: original(*args, **kwargs) + amount
+
+
+class PassingMode(TorchDispatchMode):
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        return func(*args, **(kwargs or {}))
+
+
+def test_an_override_holds_in_all_threads_without_a_warning_and_leaves_nothing(recwarn):
+    x = torch.linspace(-2, 2, 5)
+    before, results = torch._C._dispatch_dump("aten::gelu"), []
+    with torchtap.override("aten::gelu", lambda original, x: original(x, approximate="tanh")):
+        thread = threading.Thread(target=lambda: results.append(F.gelu(x)))
+        thread.start()
+        thread.join()
+    assert torch.equal(results[0], F.gelu(x, approximate="tanh"))
+    assert not torch.equal(results[0], F.gelu(x))
+    assert torch._C._dispatch_dump("aten::gelu") == before
+    assert not recwarn
+
+
+def test_it_gets_numbers_and_keywords_and_may_decline_or_call_its_own_operator():
+    seen = []
+
+    def add(original, *args, **kwargs):
+        seen.append((args[1], kwargs))
+        return torch.add(*args) * original(*args, **kwargs) if kwargs else NotImplemented
+
+    x = torch.ones(())
+    with torchtap.override(torch.ops.aten.add.Tensor, add, key=torch.DispatchKey.CPU):
+        assert (x.add(2, alpha=3).item(), (x + 5).item()) == (21, 6)
+    assert seen == [(2, {"alpha": 3}), (5, {})]
+
+
+def test_overrides_stack_and_end_in_any_order():
+    x = torch.ones(())
+    first, second = torchtap.override("neg", plus(10)), torchtap.override("aten.neg", plus(100))
+    first.__enter__()
+    with second:
+        assert -x == 109
+        first.__exit__(None, None, None)
+        assert -x == 99
+    assert -x == -1
+
+
+@pytest.mark.filterwarnings("ignore:this process has compiled code")
+@pytest.mark.parametrize("key", ["CPU", "CompositeImplicitAutograd"])
+def test_an_overridden_composite_keeps_its_gradient(key):
+    x = torch.ones(1, 2, requires_grad=True)
+    with torchtap.override("aten::linear", plus(10), key=key):
+        y = F.linear(x, torch.full((1, 2), 3.0))
+    y.backward()
+    assert (y.item(), x.grad.tolist()) == (16, [[3, 3]])
+
+
+def test_an_argument_that_is_returned_as_the_result_keeps_its_history():
+    x = torch.zeros(2, requires_grad=True)
+    with (
+        torchtap.override("aten::gelu", lambda original, x: x),
+        torchtap.intercept(lambda op, args, kwargs: args[0], ops="exp"),
+    ):
+        y = F.gelu(x) + x.exp()
+    y.sum().backward()
+    assert (x.is_leaf, y.tolist(), x.grad.tolist()) == (True, [0, 0], [0.5, 0.5])
+
+
+def test_a_custom_operator_and_a_factory_can_be_overridden():
+    with torch.library._scoped_library("overridden", "FRAGMENT") as library:
+        library.define("twice(Tensor x) -> Tensor")
+        library.impl("twice", lambda x: x * 2, "CPU")
+        with (
+            torchtap.override(torch.ops.overridden.twice, plus(1)),
+            torchtap.override("aten::ones", plus(1)),
+        ):
+            assert torch.ops.overridden.twice(torch.ones(2, dtype=torch.int8)).tolist() == [5, 5]
+
+
+def test_the_order_is_python_mode_then_handler_then_override():
+    x = torch.ones(())
+    with (
+        PassingMode(),
+        torchtap.intercept(lambda op, args, kwargs: op(*args) * 2, ops="neg"),
+        torchtap.override("neg", plus(10)),
+    ):
+        assert (-x).item() == 18
+
+
+def test_compiled_code_runs_a_kernels_override_warns_of_a_composites_and_keeps_neither():
+    compiled = torch.compile(lambda x: F.linear(x, x).neg(), backend="aot_eager")
+    x = torch.ones(1, 2)
+    with (
+        pytest.warns(torchtap.InterceptWarning, match="override of aten::linear does not apply"),
+        torchtap.override("aten::linear", plus(100)),
+        torchtap.override("aten::neg", plus(10)),
+    ):
+        assert compiled(x).item() == 8
+    assert compiled(x).item() == -2
+
+
+def test_an_exception_passes_through_an_override_unchanged():
+    error = LookupError("mine")
+
+    def fail(original, x):
+        raise error
+
+    with pytest.raises(LookupError) as caught, torchtap.override("aten::neg", fail):
+        torch.ones(1).neg()
+    assert caught.value is error
+
+
+@pytest.mark.parametrize(
+    ("op", "fn", "key", "kind", "phrase"),
+    [
+        ("aten::nope", plus(1), "CPU", ValueError, "no operator 'aten::nope'"),
+        ("aten::add", plus(1), "CPU", ValueError, "choose from .*aten::add.Tensor"),
+        ("aten::neg", plus(1), "cpu", ValueError, "'cpu' is no dispatch key"),
+        ("aten::neg", plus(1), "Dense", ValueError, "no kernel can have the key Dense"),
+        ("aten::neg", None, "CPU", TypeError, "not callable"),
+        ("aten::neg", lambda original, x: 1, "CPU", RuntimeError, "returned int, not Tensor"),
+        ("aten::neg", lambda original, x: original(), "CPU", TypeError, "'self' must be Tensor"),
+        ("aten::neg", lambda original, x: original(x, y=1), "CPU", TypeError, "does not take"),
+    ],
+)
+def test_a_mistake_gets_a_clear_error_and_leaves_nothing_registered(op, fn, key, kind, phrase):
+    before = torch._C._dispatch_dump("aten::neg")
+    with pytest.raises(kind, match=phrase), torchtap.override(op, fn, key=key):
+        torch.ones(1).neg()
+    assert torch._C._dispatch_dump("aten::neg") == before
+
+
+def test_an_original_is_refused_after_its_call():
+    kept = []
+    with torchtap.override("neg", lambda original, x: (kept.append(original), x.clone())[1]):
+        torch.ones(1).neg()
+    with pytest.raises(RuntimeError, match="call that is over"):
+        kept[0](torch.ones(1))
+
+
+def note_origins(origins):
+    def handler(op, args, kwargs):
+        origins.append(torchtap.origin())
+        return op(*args, **kwargs)
+
+    return handler
+
+
+@pytest.mark.parametrize("context", [contextlib.nullcontext, torch.inference_mode, PassingMode])
+def test_a_handler_of_convolution_knows_which_function_was_called(context):
+    origins = []
+    handler = note_origins(origins)
+    with torchtap.intercept(handler, ops="aten::convolution"), context():
+        for rank, convolve in enumerate((F.conv1d, F.conv2d, F.conv3d), 3):
+            x = torch.ones((1,) * rank)
+            line = inspect.currentframe().f_lineno + 1
+            convolve(x, x)
+    assert [origin.api for origin in origins] == [f"torch.nn.functional.conv{n}d" for n in "123"]
+    assert {(origin.file, origin.line, origin.module) for origin in origins} == {
+        (__file__, line, None)
+    }
+
+
+def test_nested_handlers_and_overrides_agree_with_the_recorder_forward_and_backward():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Sequential(nn.GELU(), nn.Linear(2, 2)))
+    x = torch.ones(1, 2, requires_grad=True)
+    inner, outer, kernels = [], [], []
+    names = ("aten::addmm", "aten::gelu", "aten::mm", "aten::gelu_backward")
+
+    def gelu(original, x):
+        kernels.append(torchtap.origin())
+        return original(x)
+
+    with (
+        torchtap.record() as trace,
+        torchtap.intercept(note_origins(outer), ops=names),
+        torchtap.intercept(note_origins(inner), ops=names),
+        torchtap.override("aten::gelu", gelu),
+    ):
+        model(x).sum().backward()
+    recorded = [(call.api, call.module, call.line) for call in trace if call.op in names]
+    assert [(origin.api, origin.module, origin.line) for origin in inner] == recorded
+    assert [origin.module for origin in inner[:4]] == ["0", "1.0", "1.1", "1.1"]
+    assert outer == inner
+    assert kernels == [inner[1]]
+    assert inner[1].module_class == "GELU"
+
+
+def test_origin_outside_a_handler_is_an_error():
+    with pytest.raises(torchtap.Error, match="no call is being handled"):
+        torchtap.origin()
