@@ -31,7 +31,7 @@ calls = int(sys.argv[1])
 PROGRAMS = {
     "training": """
 step = workloads.mlp_step()
-for _ in range(calls // 470):
+for _ in range(calls // 470 + 1):
     step()
 """,
     "generation": """

@@ -117,31 +117,36 @@ void Survey::count_repeat(const Call& call, const Place& place, uint64_t index) 
   if (const auto found = repeats_.find(key); found != repeats_.end()) {
     ++found->second.calls;
   } else if (repeats_.size() < kMostRepeats) {
-    repeats_[key] = {call.process_key(), place.hash, index, 1};
+    repeats_[key] = {call.process_key(), place.hash, index, 1, place.module != kNoModule};
   }
 }
 
 void Survey::find_loops() {
   struct Loop {
     uint64_t places = 0;
+    uint64_t places_in_modules = 0;
     const Repeats* first = nullptr;
   };
   std::map<std::pair<uint64_t, uint64_t>, Loop> loops;  // By process and passes.
   for (const auto& [key, repeats] : repeats_) {
     Loop& loop = loops[{repeats.process, repeats.calls}];
     if (loop.places++ == 0 || repeats.first_index < loop.first->first_index) loop.first = &repeats;
+    loop.places_in_modules += repeats.in_module ? 1 : 0;
   }
-  std::map<uint64_t, uint64_t> most_places;
+  // Places in modules count first, and a single pass competes too. Otherwise the loop that builds a
+  // model's layers would win over the model's one call.
+  std::map<uint64_t, std::pair<uint64_t, uint64_t>> best;
   for (const auto& [key, loop] : loops) {
     const auto [process_key, passes] = key;
     ProcessSurvey& process = processes_[process_key];
-    if (passes < kLeastPasses || loop.places * passes * kLeastLoopShare < process.calls ||
-        loop.places <= most_places[process_key]) {
-      continue;
-    }
-    most_places[process_key] = loop.places;
-    process.anchor = loop.first->place;
-    process.passes = passes;
+    // A place on its own shows no loop, unless it makes most of the calls.
+    const bool matters = loop.places == 1 ? 2 * passes > process.calls
+                                          : loop.places * passes * kLeastLoopShare >= process.calls;
+    const std::pair score{loop.places_in_modules, loop.places};
+    if (!matters || score <= best[process_key]) continue;
+    best[process_key] = score;
+    process.anchor = passes >= kLeastPasses ? loop.first->place : 0;
+    process.passes = passes >= kLeastPasses ? passes : 0;
   }
   repeats_ = {};
 

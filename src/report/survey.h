@@ -26,8 +26,8 @@ struct ProcessSurvey {
   ProcessInfo info;
   uint64_t first_index = 0;
   uint64_t calls = 0;
-  // The place whose calls mark the passes through its main loop, or 0 if it has none. It is the
-  // first of the most places of the forward phase that are called equally often.
+  // The place whose calls mark the passes through its main loop, or 0 if it has none. A loop is
+  // a set of places of the forward phase that are called equally often, and this is its first.
   uint64_t anchor = 0;
   uint64_t passes = 0;
 };
@@ -76,6 +76,7 @@ class Survey {
     uint64_t place = 0;
     uint64_t first_index = 0;
     uint64_t calls = 0;
+    bool in_module = false;
   };
 
   const Known& known(const Call& call);

@@ -20,7 +20,7 @@ MADE, WRITTEN, OUTSIDE = range(3)
 
 def test_a_long_training_lists_its_first_unusual_and_last_steps_and_that_of_the_nan():
     model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(4)))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
     batches = torch.randn(60, 3, 2).unbind()
     batches[40][0, 0] = torch.nan
     with torchtap.record("out.ttap", values=True) as trace:
@@ -59,6 +59,40 @@ def test_generation_without_steps_folds_by_token_though_its_shapes_grow():
     assert listed == [*range(ends[1] + 1), *range(ends[-2] + 1, ends[-1] + 1)]
     assert (gap["first_position"], gap["last_position"], gap["like"]) == (2, 298, [1])
     assert gap["left_out"] == 0
+
+
+@pytest.mark.parametrize(("calls", "unit"), [(1, "step"), (3, "pass")])
+def test_the_loop_that_builds_the_layers_is_not_the_main_loop(calls, unit):
+    with torchtap.record("out.ttap"):
+        model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(8)))
+        for _ in range(calls):
+            model(torch.ones(1, 2))
+    assert run_of(make_page("out.ttap"))["axis"] == {"unit": unit, "first": 0, "last": calls - 1}
+
+
+def test_an_evaluation_within_a_step_folds_by_batch():
+    model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(30)))
+    with torchtap.record("out.ttap") as trace, torch.no_grad():
+        for step in range(4):
+            for _ in range(100 if step == 2 else 1):
+                model(torch.ones(1, 2))
+            torchtap.step()
+    run = run_of(make_page("out.ttap", "--max-calls", "1000"))
+    listed, (gap,) = listed_and_gaps(run)
+    assert run["axis"]["unit"] == "step"
+    assert listed == [call.index for call in trace if call.step in (0, 3)]
+    assert (gap["first_position"], gap["last_position"], gap["left_out"]) == (1, 2, 0)
+
+
+def test_modules_beyond_the_limit_count_under_one_row():
+    model = nn.Sequential(*(nn.Tanh() for _ in range(10_100)))
+    x = torch.ones(1)
+    with torchtap.record("out.ttap"):
+        model(x)
+    run = run_of(make_page("out.ttap", "--max-calls", "100"))
+    calls = {run["modules"][module][1]: count for module, _, _, count, *_ in run["totals"]}
+    assert (len(run["modules"]), sum(calls.values())) == (10_000, 10_100)
+    assert calls["(too many modules to list)"] == 10_100 - (len(calls) - 1)
 
 
 @pytest.mark.parametrize("steps", [False, True])

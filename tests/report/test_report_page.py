@@ -148,6 +148,8 @@ def test_value_ranges_are_those_of_the_tensors_at_each_step(browser, training):
         figures = (output.min(), output.max(), output.square().mean().sqrt())
         assert list(shown.values()) == pytest.approx([one.item() for one in figures], rel=1e-3)
         browser.press("ArrowRight")
+    browser.click(f"{CHOSEN} canvas")  # Its middle lies between two steps.
+    assert browser.text(".title span.dim") in ("forward, step 1", "forward, step 2")
     assert len(browser.texts('[aria-label="Over steps"] .range')) == STEPS
     assert len(browser.texts('[aria-label^="Over layers"] .range')) == len(browser.texts(".row"))
 
@@ -228,13 +230,14 @@ def test_the_page_says_what_it_folded_and_how_to_list_it(browser, training, fold
     assert "x + block(x)" not in (folder / "net.html").read_text()
     browser.open("net.html", f"#view=calls&call={per_step - 1}")
     assert "--no-source" in browser.text(".source")
-    browser.press("ArrowDown")
+    browser.click(".folding a")
+    assert len(browser.texts(".row")) == 1
     command = browser.text(".command").replace("TRACE", str(training.trace.path)).split()
     folded = len(cli(*command[1:]).stdout.splitlines())
     assert folded >= 2 * per_step
-    assert browser.text(CHOSEN).endswith(f": {folded} calls folded as repeats of step 0")
+    assert browser.text(CHOSEN).endswith(f": {folded} calls folded, repeating calls of step 0")
     assert f"{folded} are folded as repeats" in browser.text(".folding")
-    browser.press("ArrowDown")
+    browser.press("Escape", "ArrowDown")
     assert chosen_index(browser) == per_step + folded
 
 

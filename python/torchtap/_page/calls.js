@@ -110,13 +110,17 @@ class CallsView {
     if (op) tests.push((call) => call.site.op === op);
 
     let rows = run.rows;
-    if (tests.length || this.slowestFirst) {
+    const onlyGaps = this.search.value.trim() === "is:folded";
+    if (onlyGaps) {
+      rows = rows.filter((row) => !(row instanceof Call));
+    } else if (tests.length || this.slowestFirst) {
       rows = [...run.calls.values()].filter((call) => tests.every((test) => test(call)));
       if (this.slowestFirst) rows.sort((a, b) => b.durationNs - a.durationNs);
     }
     const unlisted = run.folded + run.leftOut;
     replace(this.status,
-      tests.length > 0 && `${grouped(rows.length)} of `, counted(run.calls.size, "call"),
+      tests.length > 0 && !onlyGaps && `${grouped(rows.length)} of `,
+      counted(run.calls.size, "call"),
       unlisted > 0 && `. ${grouped(unlisted)} more are not listed, and so not searched.`);
     replace(this.chips, module && this.chip("module", module.path), op && this.chip("op", op));
     this.list.setItems(rows, wanted);

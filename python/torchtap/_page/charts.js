@@ -28,15 +28,15 @@ function rangeChart({ label, cells, marked, ends, choose }) {
   const limit = (value) => Math.min(Math.max(value, -Number.MAX_VALUE), Number.MAX_VALUE);
   const bend = (value) => Math.asinh(limit(value / knee));
   const low = Math.min(0, ...finite.map(({ min }) => min));
-  const high = Math.max(low < 0 ? 0 : Number.MIN_VALUE, ...finite.map(({ max }) => max));
-  const y = (value) =>
-    bottom - (bottom - top) * Math.min((bend(value) - bend(low)) / (bend(high) - bend(low)) || 0, 1);
+  const high = Math.max(0, ...finite.map(({ max }) => max)) || (low < 0 ? 0 : 1);
+  const share = (value) => (bend(value) - bend(low)) / (bend(high) - bend(low)) || 0;
+  const y = (value) => bottom - (bottom - top) * Math.min(share(value), 1);
   const pitch = (width - left) / cells.length;
   const x = (place) => left + pitch * place;
 
   const ticks = [];
-  const decades = [0.7, 0.35].flatMap((share) => [high, low].map((end) =>
-    Math.sign(end) * 10 ** Math.round(Math.log10(Math.abs(knee * Math.sinh(bend(end) * share))))));
+  const decades = [0.7, 0.35].flatMap((part) => [high, low].map((end) =>
+    Math.sign(end) * 10 ** Math.round(Math.log10(Math.abs(knee * Math.sinh(bend(end) * part))))));
   for (const value of finite.length ? [high, low, 0, ...decades] : []) {
     const apart = ticks.every((tick) => Math.abs(y(tick) - y(value)) > 14);
     if (value >= low && value <= high && apart) ticks.push(value);
@@ -49,7 +49,7 @@ function rangeChart({ label, cells, marked, ends, choose }) {
     cell.nans > 0 && upright("rect.nan", place, top, bottom, NAN_COLOUR),
     cell.infs > 0 && upright("rect", place, 0, 5, INF_COLOUR),
     cell.min !== null &&
-      upright(place === marked ? "rect.range.marked" : "rect.range", place, y(cell.max), y(cell.min)),
+      upright(`rect.range${place === marked ? ".marked" : ""}`, place, y(cell.max), y(cell.min)),
   ]);
   const points = cells.flatMap((cell, place) =>
     (cell && cell.rms !== null ? [`${x(place + 0.5)},${y(cell.rms)}`] : []));

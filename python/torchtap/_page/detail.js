@@ -4,7 +4,8 @@ const MOST_TENSORS_AT_FIRST = 12;
 
 function flagBadges(call) {
   const names = { nan: "NaN", inf: "Inf", raised: "raised", unfinished: "unfinished" };
-  return Object.entries(names).map(([flag, name]) => call.has(flag) && html("span.badge.bad", name));
+  return Object.entries(names)
+    .map(([flag, name]) => call.has(flag) && html("span.badge.bad", name));
 }
 
 function sourceExcerpt(call) {
@@ -15,7 +16,7 @@ function sourceExcerpt(call) {
     site.node && call.forward !== null && html("span.dim", ", the forward call"));
   const lines = run.data.sources?.[site.file] ?? {};
   if (!(site.line in lines)) {
-    const reason = run.data.sources ? "This page does not have the line." : "Made with --no-source.";
+    const reason = run.data.sources ? "Its text was not found." : "Made with --no-source.";
     return html("div.source", caption, html("div.caption.dim", reason));
   }
   const numbers = [-2, -1, 0, 1, 2].map((distance) => site.line + distance)
@@ -51,12 +52,14 @@ function originFacts(call, follow) {
     site.compiled && "compiled", site.thread && `thread ${site.thread}`,
     run.data.processes.length > 1 && processText(call.process)];
   return facts("dl.facts", [
-    ["module", site.moduleText && [html("bdi", site.moduleText), html("bdi.kind", site.module.kind)]],
+    ["module", site.moduleText &&
+      [html("bdi", site.moduleText), html("bdi.kind", site.module.kind)]],
     ["API", site.api],
     ["scope", site.scope],
     ["when", when.filter(Boolean).join(", ")],
     ["node", site.node && [site.node, forward && [", the backward of ",
-      html("button.link", { type: "button", onclick: () => follow(forward) }, `#${forward.index}`)]]],
+      html("button.link", { type: "button", onclick: () => follow(forward) },
+        `#${forward.index}`)]]],
   ]);
 }
 
@@ -72,12 +75,14 @@ function callDetail(call, follow) {
     sourceExcerpt(call),
     html("h3", "Producers and consumers"),
     callGraph(call, follow),
-    parameters.length > 0 && [html("h3", "Arguments"), facts("dl.facts.code.arguments", parameters)],
+    parameters.length > 0 &&
+      [html("h3", "Arguments"), facts("dl.facts.code.arguments", parameters)],
     results.length > 0 && [html("h3", "Results"), html("div.code.results", tensorLines(results))],
   ];
 }
 
 function gapDetail(run, { gap, process }) {
+  const range = `${gap.first_index}:${gap.last_index + 1}`;
   const pid = run.data.processes.length > 1 ? ` --pid ${process.pid}` : "";
   return [
     html("div.title", html("h2", `${counted(gap.folded + gap.left_out, "call")} not listed`)),
@@ -85,8 +90,8 @@ function gapDetail(run, { gap, process }) {
     gap.folded > 0 && html("p",
       "A repeat calls the same operators from the same modules and lines, equally often. " +
       "Its shapes, arguments and values may differ."),
-    gap.left_out > 0 && html("p", "A larger --max-calls lists more, while the page stays under 20 MB."),
+    gap.left_out > 0 && html("p", "A larger --max-calls lists more, up to a page of 20 MB."),
     html("p", "Totals, value ranges and findings include these calls. To list them:"),
-    html("pre.command", `torchtap show TRACE --range ${gap.first_index}:${gap.last_index + 1}${pid}`),
+    html("pre.command", `torchtap show TRACE --range ${range}${pid}`),
   ];
 }

@@ -42,8 +42,11 @@ class Article {
 
 function nanPath(nan, run) {
   const steps = nan.path.map((card, place) => {
-    const marks = [place === 0 && "origin", card.index === nan.first_nan?.index && "Inf becomes NaN",
-      place === nan.path.length - 1 && "harm"];
+    const marks = [
+      place === 0 && "origin",
+      card.index === nan.first_nan?.index && "Inf becomes NaN",
+      place === nan.path.length - 1 && "harm",
+    ];
     return html("li", cardLink(card, run, resultLine(card)),
       html("span.marks", marks.map((mark) => mark && html("span.badge.bad", mark))));
   });
@@ -92,8 +95,8 @@ function growthTable(diff) {
 class DiffView extends Article {
   constructor(diff, runs) {
     const sides = [runs[0], runs.at(-1)];
-    const names = sides.map(({ data }, side) => html("th", `${"AB"[side]}: `, html("bdi", data.name),
-      diff.ranks && `, rank ${diff.ranks[side]}`));
+    const names = sides.map(({ data }, side) => html("th", `${"AB"[side]}: `,
+      html("bdi", data.name), diff.ranks && `, rank ${diff.ranks[side]}`));
     const table = (kind, rows) => html(`table.sides.${kind}`,
       html("tr", html("th"), names.map((name) => name.cloneNode(true))), rows);
     const line = (kind, label, cells) =>
@@ -108,17 +111,20 @@ class DiffView extends Article {
     ];
     const { first, pair } = diff;
     const firstIsPair = pair && first?.calls[1]?.index === pair.calls[1].index;
-    const section = (title, kind, rows) => rows.length > 0 && [html("h3", title), table(kind, rows)];
+    const section = (title, kind, rows) =>
+      rows.length > 0 && [html("h3", title), table(kind, rows)];
 
     super(
       verdict(diff.identical, diff.headline,
-        `${counted(diff.matched, "call")} have a counterpart; ${grouped(diff.only_in_a)} are only ` +
-        `in A, and ${grouped(diff.only_in_b)} only in B.`, diff.caveat),
+        `Calls with a counterpart: ${grouped(diff.matched)}. ` +
+        `Only in A: ${grouped(diff.only_in_a)}. Only in B: ${grouped(diff.only_in_b)}.`,
+        diff.caveat),
       first && !firstIsPair && section("The call to blame", "blamed", withSource(first.calls)),
       pair && section("The first call that differs", "pair", [
         ...withSource(pair.calls),
         ...pair.rows.map(({ name, texts, differ }) =>
-          line(differ ? "differs" : "same", name, texts.map((text) => html("div.values.code", text)))),
+          line(differ ? "differs" : "same", name,
+            texts.map((text) => html("div.values.code", text)))),
       ]),
       section("Calls of one run alone that lead to it", "causes", diff.causes.map(alone)),
       diff.growth.length > 0 && [

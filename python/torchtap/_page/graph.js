@@ -27,7 +27,7 @@ function producerNodes(call) {
     if (producer) return callNode(producer, tensors);
     if (index !== undefined) {
       const title = `Call ${index} is not listed`;
-      return { name: shortOp(op), note: `#${index}  not listed`, title };
+      return { name: shortOp(op), note: `#${index} unlisted`, title };
     }
     const [name, title] = kind === "outside"
       ? ["from outside", "No recorded call made it, as with a parameter or input data"]

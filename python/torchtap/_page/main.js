@@ -7,8 +7,8 @@ const VIEWS = [
   { name: "calls", title: "Calls", make: (run) => new CallsView(run) },
   { name: "values", title: "Values", make: (run) => new ValuesView(run) },
   { name: "nan", title: "NaN", make: (run) => new NanView(run) },
-  ...(report.diff ? [{ name: "diff", title: "Diff", make: () => new DiffView(report.diff, runs) }] : []),
-];
+  report.diff && { name: "diff", title: "Diff", make: () => new DiffView(report.diff, runs) },
+].filter(Boolean);
 const madeViews = new Map();
 let shown = null;
 
@@ -49,7 +49,7 @@ function showHeader(current, run) {
     switcher("Run", names, run.number, (number) => go({ view: current.name, run: number })));
 
   const warnings = (current.name === "diff" ? runs : [run]).flatMap(({ data, number }) =>
-    data.warnings.map((warning) => (runs.length > 1 ? `Run ${"AB"[number]}: ${warning}` : warning)));
+    data.warnings.map((text) => (runs.length > 1 ? `Run ${"AB"[number]}: ${text}` : text)));
   const unlisted = [
     run.folded && `${grouped(run.folded)} are folded as repeats`,
     run.leftOut && `${grouped(run.leftOut)} are left out for lack of room`,
@@ -58,7 +58,9 @@ function showHeader(current, run) {
     warnings.map((warning) => html("p.warning", html("b", "Warning: "), warning)),
     unlisted.length > 0 && html("p.folding",
       `Of ${counted(run.data.calls, "call")}, ${unlisted.join(" and ")}. ` +
-      "Totals, value ranges and findings cover all calls."));
+      "Totals, value ranges and findings cover all calls. ",
+      html("a.link", { href: addressOf({ view: "calls", run: run.number, search: "is:folded" }) },
+        "See where")));
 }
 
 function switchTheme() {
@@ -72,7 +74,8 @@ function showHelp() {
 }
 
 function pressShortcut(event) {
-  if (event.ctrlKey || event.altKey || event.metaKey || event.target.closest("input, dialog")) return;
+  if (event.ctrlKey || event.altKey || event.metaKey) return;
+  if (event.target.closest("input, dialog")) return;
   const { address } = shown;
   const action = {
     ...Object.fromEntries(VIEWS.map(({ name }, place) =>

@@ -81,11 +81,14 @@ class Run {
   readModules() {
     this.modules = [];
     this.roots = [];
+    // Paths begin with the model's class only if that is needed to tell them apart.
+    const parents = new Set(this.data.modules.map(([parent]) => parent));
+    const models = this.data.modules.filter(([parent], id) => parent < 0 && parents.has(id));
     for (const [parent, name, kind] of this.data.modules) {
       const above = this.modules[parent];
       const module = { id: this.modules.length, parent: above, name, kind, children: [], own: [] };
       module.depth = above ? above.depth + 1 : 0;
-      module.path = above?.parent ? `${above.path}.${name}` : name;
+      module.path = above && (above.parent || models.length > 1) ? `${above.path}.${name}` : name;
       this.modules.push(module);
       (above?.children ?? this.roots).push(module);
     }
@@ -149,9 +152,9 @@ class Run {
 
   gapText(gap) {
     const like = gap.like.slice(0, 3).map((position) => this.positionsText(position));
-    const repeats = `repeats of ${like.join(", ")}${gap.like.length > 3 ? " and others" : ""}`;
+    const models = `${like.join(", ")}${gap.like.length > 3 ? " and others" : ""}`;
     const parts = [
-      gap.folded && `${counted(gap.folded, "call")} folded as ${repeats}`,
+      gap.folded && `${counted(gap.folded, "call")} folded, repeating calls of ${models}`,
       gap.left_out && `${counted(gap.left_out, "call")} left out for lack of room`,
     ];
     const where = this.positionsText(gap.first_position, gap.last_position);

@@ -31,7 +31,8 @@ class ValuesView {
     while (this.rows.every(({ cells }) => !cells[this.columns - 1])) --this.columns;
     [this.phase] = phases;
     [[this.size]] = SIZES;
-    this.column = 0;
+    const first = this.rows.find(({ module, phase }) => module.id !== 0 && phase === this.phase);
+    this.column = (first ?? this.rows[0]).cells.findIndex(Boolean);
 
     this.list = new VirtualList({
       label: "Ranges by module",
@@ -84,8 +85,9 @@ class ValuesView {
 
   layOut() {
     const rows = this.rows.filter(({ phase }) => phase === this.phase);
-    this.bounds = typicalBounds(rows.flatMap(({ cells }) => cells.map((cell) => cell?.[this.size])));
-    const ramp = `linear-gradient(to right, ${RAMP.map((_, at) => rampColour(at / (RAMP.length - 1)))})`;
+    const sizes = rows.flatMap(({ cells }) => cells.map((cell) => cell?.[this.size]));
+    this.bounds = typicalBounds(sizes);
+    const ramp = `linear-gradient(to right, ${RAMP.map((channels) => `rgb(${channels})`)})`;
     replace(this.legend, `≤ ${figureText(this.bounds[0], 2)}`,
       html("span.ramp", { style: { background: ramp } }), `≥ ${figureText(this.bounds[1], 2)}`,
       html("span.swatch", { style: { background: NAN_COLOUR } }), "NaN",
@@ -103,7 +105,8 @@ class ValuesView {
 
   row({ module, cells }) {
     const onclick = ({ offsetX, target }) => {
-      this.column = Math.min(Math.floor((offsetX / target.clientWidth) * this.columns), this.columns - 1);
+      const column = Math.floor((offsetX / target.clientWidth) * this.columns);
+      this.column = Math.min(Math.max(column, 0), this.columns - 1);
     };
     const canvas = html("canvas", { width: this.columns, height: 4, onclick });
     const context = canvas.getContext("2d", { willReadFrequently: true });
@@ -117,7 +120,8 @@ class ValuesView {
       context.fillStyle = INF_COLOUR;
       if (cell.infs) context.fillRect(column, 0, 1, 1);
     });
-    const style = { left: `${(100 * this.column) / this.columns}%`, width: `${100 / this.columns}%` };
+    const percent = 100 / this.columns;
+    const style = { left: `${percent * this.column}%`, width: `${percent}%` };
     return html("div.heat",
       html("span.clip", { title: module.path }, html("bdi.name", module.path),
         module.kind !== module.path && html("bdi.kind", module.kind)),
@@ -136,7 +140,8 @@ class ValuesView {
     const overSteps = this.run.data.axis.unit === "pass" ? "Over passes" : "Over steps";
     const overLayers = `Over layers, in ${this.columnText(this.column)}`;
     replace(this.detail,
-      html("div.title", html("h2", html("bdi", row.module.path)), html("span.gap"),
+      html("div.title", html("h2", html("bdi", row.module.path)),
+        row.module.kind !== row.module.path && html("bdi.dim", row.module.kind), html("span.gap"),
         html("span.dim", `${PHASES[row.phase]}, ${this.columnText(this.column)}`)),
       html("div.figures", { role: "status" },
         cell ? facts("dl.facts", figures) : html("p.dim", "It computes nothing here.")),
@@ -156,8 +161,8 @@ class ValuesView {
         ends: [items[0].module.path, items.length > 1 ? items.at(-1).module.path : ""],
         choose: (place) => this.list.choose(place),
       }),
-      html("p.dim", "A bar spans all floating-point results of a module's own calls, and the line " +
-        "is their root mean square. The scale is logarithmic away from 0."));
+      html("p.dim", "A bar spans all floating-point results of a module's own calls, and the " +
+        "line is their root mean square. The scale is logarithmic away from 0."));
   }
 
   listCalls({ module, phase }) {
