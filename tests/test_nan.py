@@ -348,3 +348,22 @@ def test_stop_on_nan_stops_at_once_with_the_report(factor, divisor, start, verdi
     assert (done.returncode, done.stdout.split()) == (1, ["0", "1", "finally"]), done.stderr
     assert done.stderr.count(verdict) == 1
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("pick", "op"),
+    [
+        (lambda a, b: torch.cat([a, torch.empty(0), b])[3:], "sqrt"),
+        (lambda a, b: torch.cat([b, a])[3:], "div"),
+        (lambda a, b: torch.stack([a, b], dim=-1)[:, 1], "sqrt"),
+        (lambda a, b: torch.stack([a, b], dim=-1)[:, 0], "div"),
+        (lambda a, b: torch.stack([a, b]), "div"),
+    ],
+)
+def test_a_slice_of_joined_tensors_has_the_nan_of_its_own_part(pick, op):
+    assert blamed(lambda: pick(torch.zeros(3) / 0, nan_vector()).sum().item())[0] == op
+
+
+def test_an_input_that_is_huge_already_is_pointed_out():
+    report = ask(lambda: torch.full((2,), 1e30).square().sum().item())
+    assert "huge already" in report.json["explanation"]

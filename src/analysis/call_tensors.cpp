@@ -71,6 +71,33 @@ std::vector<CallTensor> output_tensors(const Call& call) {
   return tensors;
 }
 
+std::vector<JoinedPiece> joined_pieces(const Call& call, const std::vector<CallTensor>& inputs,
+                                       const CallTensor& result) {
+  std::vector<JoinedPiece> pieces;
+  const bool stacks = call.op().name == "aten::stack";
+  if ((!stacks && call.op().name != "aten::cat") || call.op().parameters.size() < 2) return pieces;
+  ValueReader arguments(call.arguments->values);
+  size_t tensors = 0;
+  arguments.skip(tensors);
+  const Value along = arguments.value();
+  const size_t rank = result.type.strides().size();
+  if (along.tag != Tag::kInt) return pieces;
+  const size_t dim = along.body[0] + (along.integer() < 0 ? rank : 0);
+  if (dim >= rank) return pieces;
+
+  auto offset = static_cast<uint64_t>(result.ref->offset);
+  for (const CallTensor& input : std::span(inputs).first(tensors)) {
+    const Words sizes = input.type.sizes();
+    // `cat` lets an empty vector stand among tensors of any rank.
+    const Word size = stacks ? 1 : sizes.size() == rank ? sizes[dim] : 0;
+    pieces.push_back(
+        {static_cast<int64_t>(offset), {result.type.body.begin(), result.type.body.end()}});
+    pieces.back().geometry[dim] = size;
+    offset += size * result.type.strides()[dim];
+  }
+  return pieces;
+}
+
 bool may_share_elements(const CallTensor& left, const CallTensor& right) {
   // Offsets count elements, so those of different dtypes cannot be compared.
   if (left.type.tensor().dtype != right.type.tensor().dtype) return true;

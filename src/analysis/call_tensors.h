@@ -35,6 +35,16 @@ struct CallTensor {
 std::vector<CallTensor> input_tensors(const Call& call);
 std::vector<CallTensor> output_tensors(const Call& call);
 
+// Where an argument of `cat` or `stack` lies in the result.
+struct JoinedPiece {
+  int64_t offset = 0;
+  std::vector<Word> geometry;  // As the body of the result's type.
+};
+
+// One for each tensor of the list. None for any other call.
+std::vector<JoinedPiece> joined_pieces(const Call& call, const std::vector<CallTensor>& inputs,
+                                       const CallTensor& result);
+
 // Whether two views of one storage may share an element. It is exact for the usual slices.
 bool may_share_elements(const CallTensor& left, const CallTensor& right);
 

@@ -152,6 +152,8 @@ class NanSearch {
       if (values.access == Access::kWritten || taints.worst() != 0) store(call, values, taints);
       if (taints.worst() == 0) continue;
       survives = true;
+      if (bringers_.size() > 1 && bringers_.size() < kMostRegions)
+        store_pieces(call, values, taints);
       if (call.nodes != 0 && call.outputs.size() == 1) {
         by_node_[call.process_key() + call.first_node] = {call.key, taints.worst()};
       }
@@ -355,7 +357,7 @@ class NanSearch {
     std::erase_if(state.parts, [&](const auto& part) { return region.covers(part.region); });
     if (taints.worst() != 0) {
       // The oldest stays: it is the likeliest to hold the cause.
-      if (state.parts.size() == kMostRegions) state.parts.erase(state.parts.begin() + 1);
+      while (state.parts.size() >= kMostRegions) state.parts.erase(state.parts.begin() + 1);
       const Value& type = tensor_of(values).type;
       state.parts.push_back({region, taints, type.operand, {type.body.begin(), type.body.end()}});
       if (several_processes_ && values.access != Access::kRead) {
@@ -363,6 +365,28 @@ class NanSearch {
       }
     } else if (state.parts.empty() && !state.collective) {
       storages_.erase(key);
+    }
+  }
+
+  // A slice of what `cat` or `stack` made has the values of the argument that it came from.
+  void store_pieces(const Call& call, const TensorValues& result, Taints whole) {
+    const CallTensor& joined = tensor_of(result);
+    const std::vector<JoinedPiece> pieces = joined_pieces(call, inputs_, joined);
+    if (pieces.empty()) return;
+    // What reads them all meets the last first.
+    std::vector<Bringer> order = bringers_;
+    std::ranges::stable_partition(order, [&](const Bringer& bringer) {
+      return !ledger_.same_source(bringer.taints.worst(), whole.worst());
+    });
+    const auto pass = [&](Taint taint) { return taint != 0 ? ledger_.pass_on(call, taint, 0) : 0; };
+    for (const Bringer& bringer : order) {
+      if (bringer.values->tensor >= pieces.size()) continue;
+      const JoinedPiece& piece = pieces[bringer.values->tensor];
+      const TensorRef ref{0, 0, piece.offset};
+      const CallTensor slice{{Tag::kTensor, joined.type.operand, piece.geometry}, &ref};
+      const Taints taints{pass(bringer.taints.nan), pass(bringer.taints.inf)};
+      storages_[storage_key(call, result)].parts.push_back(
+          {slice.region(), taints, joined.type.operand, piece.geometry});
     }
   }
 

@@ -9,6 +9,9 @@
 namespace torchtap {
 namespace {
 
+// Its square overflows float32.
+constexpr double kHuge = 2e19;
+
 class Explanation {
  public:
   explicit Explanation(const Call& call) : call_(call), name_(call.op().name) {
@@ -82,6 +85,11 @@ class Explanation {
     if (is({"_to_copy", "copy"})) return "a value is too large for " + std::string(dtype_);
     if (is({"exp", "exp2", "expm1", "sinh", "cosh"}))
       return "its input is too large: " + overflow();
+    if (std::ranges::any_of(reads_,
+                            [](const TensorValues* read) { return bound(*read) > kHuge; })) {
+      return "an input is huge already, which `torchtap why` can trace, and " +
+             (makes_nan() ? "a step inside it overflows" : overflow());
+    }
     return makes_nan() ? "a step inside it overflows, divides 0 by 0 or leaves its domain"
                        : overflow();
   }

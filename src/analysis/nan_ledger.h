@@ -45,6 +45,9 @@ class NanLedger {
   void let_mask(Taint taint) { source_of(taint).masks = true; }
   bool masks(Taint taint) const { return source_of(taint).masks || deliberate(taint); }
   NanCause cause(Taint taint) const { return source_of(taint).cause; }
+  bool same_source(Taint left, Taint right) const {
+    return hops_[left].source == hops_[right].source;
+  }
   bool older(Taint left, Taint right) const { return hops_[left].source < hops_[right].source; }
 
   void reach(const Call& call, Taint taint, bool survives);
