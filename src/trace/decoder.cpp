@@ -108,12 +108,11 @@ Segment& Decoder::segment() const {
 }
 
 Call& Decoder::push() {
-  if (depth_ == stack_.size()) {
-    if (depth_ == kMaxCallDepth) throw Damage("calls nest too deeply");
-    stack_.emplace_back();
-  }
-  Call& call = stack_[depth_];
-  call.depth = static_cast<uint32_t>(depth_++);
+  const uint32_t depth = depth_ == 0 ? 0 : innermost().depth + 1;
+  if (depth == kMaxCallDepth) throw Damage("calls nest too deeply");
+  if (depth_ == stack_.size()) stack_.emplace_back();
+  Call& call = stack_[depth_++];
+  call.depth = depth;
   call.children_ns = call.nested_ops_ns = call.nodes = call.random_state = 0;
   call.values.clear();
   call.capture.reset();
@@ -122,7 +121,13 @@ Call& Decoder::push() {
 
 Call* Decoder::pop() {
   Call& call = stack_[--depth_];
-  if (call.arguments == nullptr) return nullptr;
+  if (call.arguments == nullptr) {
+    if (call.depth > 0) {  // It stands for the lost calls around it too.
+      --call.depth;
+      ++depth_;
+    }
+    return nullptr;
+  }
   call.duration_ns = time_ns_ - call.start_ns;
   call.parent.reset();
   if (depth_ > 0) {
@@ -267,10 +272,14 @@ void Decoder::read_note(uint64_t type, ByteReader& records) {
 
 void Decoder::open_segment(SegmentHeader header) {
   if (segment_) throw Damage("a segment starts inside another");
-  if (!closed_) {
-    while (depth_ < header.open_calls) push().arguments = nullptr;
+  if (!closed_ && depth_ == 0 && header.open_calls > 0) {
+    // One entry for all that are lost, or a header of a few bytes could ask for megabytes.
+    Call& lost = push();
+    lost.arguments = nullptr;
+    lost.depth = static_cast<uint32_t>(header.open_calls - 1);
   }
-  if (depth_ != header.open_calls) throw Damage("it does not continue the segment before it");
+  const uint64_t open_calls = depth_ == 0 ? 0 : innermost().depth + 1;
+  if (open_calls != header.open_calls) throw Damage("it does not continue the segment before it");
   time_ns_ = header.time_ns + (static_cast<uint64_t>(header.process.start_unix_ns) -
                                static_cast<uint64_t>(start_unix_ns_));
   newest_id_ = last_node_ = 0;

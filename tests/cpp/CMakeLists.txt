@@ -13,7 +13,7 @@ add_executable(torchtap_tests analysis_test.cpp damage_test.cpp encoding_test.cp
                               trace_builder.cpp)
 target_link_libraries(torchtap_tests PRIVATE torchtap_core GTest::gtest_main Threads::Threads)
 
-target_sources(torchtap_tests PRIVATE budget_test.cpp context_test.cpp)
+target_sources(torchtap_tests PRIVATE budget_test.cpp context_test.cpp limits_test.cpp)
 
 target_sources(torchtap_tests PRIVATE scan_reference.cpp scan_test.cpp)
 target_link_libraries(torchtap_tests PRIVATE torchtap_scan)

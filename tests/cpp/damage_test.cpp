@@ -1,13 +1,10 @@
 #include <gtest/gtest.h>
 #include <sys/stat.h>
 
-#include <array>
-#include <bit>
 #include <cstring>
 #include <filesystem>
 
 #include "analysis/stats.h"
-#include "trace/crc32c.h"
 #include "trace/error.h"
 #include "trace_builder.h"
 
@@ -35,16 +32,6 @@ size_t expect_intact_part_and_warning(const TemporaryTrace& trace) {
   }
   EXPECT_FALSE(reader.warnings().empty());
   return count;
-}
-
-// A segment of one block with a sound checksum, whatever `records` hold.
-std::string with_records(std::string_view segment, std::string_view records) {
-  const std::span bytes(reinterpret_cast<const uint8_t*>(records.data()), records.size());
-  const Commit commit{static_cast<uint32_t>(records.size()), 1, crc32c(0, bytes)};
-  const auto word = std::bit_cast<std::array<char, sizeof commit>>(commit);
-  return std::string(segment.substr(0, kSegmentHeaderBytes))
-      .append(word.data(), word.size())
-      .append(records);
 }
 
 TEST(Damage, NoFlippedByteGoesUnnoticed) {
@@ -138,7 +125,7 @@ TEST(Damage, NonsenseBehindASoundChecksumIsReadWithinBounds) {
         records[offset] = static_cast<char>(random >> 8);
       }
     }
-    write_file(trace.segment(0), with_records(whole, records));
+    write_file(trace.segment(0), segment_of(records));
     ++(read_trace(trace, {Level::kAll, {}}).warnings.empty() ? accepted : refused);
     Stats(trace.path(), Level::kAll).read(100);
   }
@@ -153,7 +140,7 @@ TEST(Extensions, OptionalNotesAndContextsAreSkipped) {
   const auto with_record = [&](std::string_view record) {
     std::string records = whole.substr(kRecordsStart);
     records.insert(records.size() - kCloseNoteBytes, record);
-    write_file(trace.segment(0), with_records(whole, records));
+    write_file(trace.segment(0), segment_of(records));
     return read_trace(trace);
   };
   // Note type 16 with two words, then context 5.

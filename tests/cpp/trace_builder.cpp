@@ -10,6 +10,7 @@
 
 #include "render/json.h"
 #include "render/text.h"
+#include "trace/crc32c.h"
 #include "trace/directory.h"
 #include "trace/file_sink.h"
 #include "trace/values.h"
@@ -119,6 +120,15 @@ Reading read_trace(const TemporaryTrace& trace, Selection selection) {
   }
   reading.warnings = listing.reader().warnings();
   return reading;
+}
+
+std::string segment_of(std::string_view records) {
+  const std::span bytes(reinterpret_cast<const uint8_t*>(records.data()), records.size());
+  const Commit commit{static_cast<uint32_t>(records.size()), 1, crc32c(0, bytes)};
+  const std::array<uint64_t, 3> words{kFormatVersion, 0, std::bit_cast<uint64_t>(commit)};
+  return std::string(kSegmentMagic)
+      .append(reinterpret_cast<const char*>(words.data()), sizeof words)
+      .append(records);
 }
 
 std::string read_file(const std::string& path) {

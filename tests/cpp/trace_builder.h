@@ -74,6 +74,9 @@ struct Reading {
 // Also renders each call as JSON, for the sanitizers to watch.
 Reading read_trace(const TemporaryTrace& trace, Selection selection = {});
 
+// A segment of one block with a sound checksum, whatever `records` hold.
+std::string segment_of(std::string_view records);
+
 std::string read_file(const std::string& path);
 void write_file(const std::string& path, std::string_view bytes);
 
