@@ -3,6 +3,7 @@ project(torchtap LANGUAGES CXX)
 
 option(TORCHTAP_PYTHON "Build the Python extension modules" ON)
 option(TORCHTAP_TESTS "Build the C++ tests" OFF)
+option(TORCHTAP_FUZZ "Build the fuzzers, which need clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -89,6 +90,12 @@ endif()
 add_subdirectory(src/scan)
 
 add_subdirectory(src/catalog)
+
+add_subdirectory(src/export)
+
+if(TORCHTAP_TESTS OR TORCHTAP_FUZZ)
+  add_subdirectory(tests/fuzz)
+endif()
 
 if(TORCHTAP_TESTS)
   enable_testing()

@@ -7,6 +7,7 @@ import shutil
 import pytest
 import torch
 
+import torchtap
 from commands import ROOT, TORCHTAP, run
 
 FINDINGS = ("torchtap nan", "torchtap diff", "torchtap coverage")
@@ -63,6 +64,17 @@ def test_will_it_run_on_my_backend(folder):
     if torch.__version__ == "2.13.0+cpu":
         shown = (ROOT / "docs/backends.md").read_text().split("```")[3]
         assert set(shown.splitlines()) - {"..."} <= set(output.splitlines())
+
+
+def test_exporting(folder):
+    follow("export.md", folder)
+    assert all((folder / name).stat().st_size for name in ("train.pftrace", "forward.dot"))
+    assert len(list((folder / "tables").iterdir())) == 2
+    code = (ROOT / "docs/export.md").read_text().partition("```python")[2].partition("```")[0]
+    names = {}
+    exec(code, names)
+    flops = {row.name: row.flops for row in torchtap.load("train.ttap").stats(by="phase")}
+    assert dict(names["flops"].rows()) == flops
 
 
 @pytest.mark.usefixtures("folder")

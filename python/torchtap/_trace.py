@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args, overload
 
@@ -14,6 +14,7 @@ from torchtap._questions import DiffReport, NanReport, Warn, Why, compare, expla
 from torchtap._selection import Filters, core_filters
 
 if TYPE_CHECKING:
+    import pyarrow
     from typing_extensions import Unpack
 
     from torchtap import _core
@@ -90,6 +91,12 @@ def read_stats(
     return Totals([OriginStats(**row) for row in stats.rows()], waste)
 
 
+def open_export(paths: Sequence[StrPath], level: Level, filters: Filters) -> _core.Export:
+    from torchtap import _core
+
+    return _core.Export(list(map(os.fsencode, paths)), core_level(level), core_filters(filters))
+
+
 class Trace:
     """A trace on disk, from `load` or `record`.
 
@@ -161,6 +168,18 @@ class Trace:
             raise TypeError(f"diff takes a Trace, not {other!r}; open it with torchtap.load")
         paths = (self._path, self._path if other is None else other.path)
         return compare(paths, ranks, rtol, atol, None, self._warn)
+
+    def to_arrow(
+        self,
+        level: Level = "op",
+        *,
+        table: Literal["calls", "tensors"] = "calls",
+        **filters: Unpack[Filters],
+    ) -> pyarrow.Table:
+        """A table of `torchtap export --format parquet`, in memory. It needs pyarrow."""
+        from torchtap._arrow import read_table
+
+        return read_table(open_export([self._path], level, filters), table, self._warn)
 
     def __iter__(self) -> Iterator[Call]:
         return self.calls()

@@ -98,6 +98,27 @@ std::vector<JoinedPiece> joined_pieces(const Call& call, const std::vector<CallT
   return pieces;
 }
 
+CallSummaries::CallSummaries(const Call& call) : call_(call), reads_(call.inputs.size()) {
+  for (const TensorValues& values : call.values) {
+    if (values.access == Access::kRead) {
+      reads_[values.tensor] = &values;
+    } else {
+      // An argument that is written is often the result too.
+      afterwards_[call.tensor_of(values).id] = &values;
+    }
+  }
+}
+
+const TensorValues* CallSummaries::of_written(size_t place) const {
+  const TensorValues* values = afterwards(call_.inputs[place]);
+  return values != nullptr && values->access == Access::kWritten ? values : nullptr;
+}
+
+const TensorValues* CallSummaries::afterwards(const TensorRef& tensor) const {
+  const auto found = afterwards_.find(tensor.id);
+  return found != afterwards_.end() ? found->second : nullptr;
+}
+
 bool may_share_elements(const CallTensor& left, const CallTensor& right) {
   // Offsets count elements, so those of different dtypes cannot be compared.
   if (left.type.tensor().dtype != right.type.tensor().dtype) return true;

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "trace/call.h"
@@ -44,6 +45,23 @@ struct JoinedPiece {
 // One for each tensor of the list. None for any other call.
 std::vector<JoinedPiece> joined_pieces(const Call& call, const std::vector<CallTensor>& inputs,
                                        const CallTensor& result);
+
+// The summaries of a call's tensors, by their places. Null where there is none.
+class CallSummaries {
+ public:
+  explicit CallSummaries(const Call& call);
+
+  const TensorValues* of_input(size_t place) const { return reads_[place]; }
+  const TensorValues* of_written(size_t place) const;  // An input, after the call has changed it.
+  const TensorValues* of_output(size_t place) const { return afterwards(call_.outputs[place]); }
+
+ private:
+  const TensorValues* afterwards(const TensorRef& tensor) const;
+
+  const Call& call_;
+  std::vector<const TensorValues*> reads_;
+  std::map<uint64_t, const TensorValues*> afterwards_;  // By id.
+};
 
 // Whether two views of one storage may share an element. It is exact for the usual slices.
 bool may_share_elements(const CallTensor& left, const CallTensor& right);

@@ -9,7 +9,7 @@ namespace {
 
 // A larger tree is given in parts, its root with the last, to keep memory bounded.
 constexpr size_t kLargestTree = 100'000;
-constexpr size_t kRememberedNodes = size_t{1} << 18;
+constexpr size_t kRememberedNodes = 16 * kCacheSlots;
 constexpr uint64_t kMostNodesOfCall = 4096;
 constexpr size_t kMostWaitingInOp = 256;
 
@@ -24,7 +24,12 @@ bool shares_result(const Call& call, const std::vector<TensorRef>& tensors) {
 }  // namespace
 
 Listing::Listing(const std::string& path, Selection selection)
-    : reader_(path), selection_(std::move(selection)), done_(selection_.start >= selection_.stop) {}
+    : Listing(std::vector{path}, std::move(selection)) {}
+
+Listing::Listing(const std::vector<std::string>& paths, Selection selection)
+    : reader_(paths),
+      selection_(std::move(selection)),
+      done_(selection_.start >= selection_.stop) {}
 
 const Entry* Listing::next(size_t& budget) {
   while (!done_ && budget > 0) {
@@ -33,8 +38,13 @@ const Entry* Listing::next(size_t& budget) {
         selection_.level == Level::kAll ? next_in_tree_order() : next_in_flow_order();
     if (call == nullptr) {
       done_ = true;
-    } else if (call->at(selection_.level) && (selection_.compiling || !call->compiling())) {
+      break;
+    }
+    const bool counted = selection_.compiling || !call->compiling();
+    const Cost cost = costs_ && counted ? costs_->charge(*call) : Cost();
+    if (counted && call->at(selection_.level)) {
       Entry& entry = numbering_.enter(*call);
+      entry.cost = cost;
       link(entry, true);
       done_ = entry.index + 1 >= selection_.stop;
       if (entry.index < selection_.start || selection_.limit == 0 || !matches(*call)) continue;
@@ -57,6 +67,7 @@ Listing::Builder& Listing::builder_of(const Call& call, uint64_t node) {
 // Nested calls end first, and so claim their nodes before the call around them.
 const Call* Listing::read() {
   const Call* call = reader_.next();
+  if (call != nullptr && watcher_) watcher_(*call);
   for (uint64_t count = 0; call != nullptr && count < std::min(call->nodes, kMostNodesOfCall);
        ++count) {
     const uint64_t node = call->first_node + count;
@@ -165,11 +176,11 @@ std::map<CallKey, KeptEntry> fetch_calls(const std::string& path, const std::set
   return found;
 }
 
-uint64_t start_of_tail(const std::string& path, const Selection& selection, size_t count,
-                       Progress& progress) {
+uint64_t start_of_tail(const std::vector<std::string>& paths, const Selection& selection,
+                       size_t count, Progress& progress) {
   if (count == 0) return selection.stop;
   std::deque<uint64_t> indices;
-  Listing(path, selection).visit(progress, [&](const Entry& entry) {
+  Listing(paths, selection).visit(progress, [&](const Entry& entry) {
     if (indices.size() == count) indices.pop_front();
     indices.push_back(entry.index);
     return true;

@@ -2,12 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <map>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "analysis/cost_meter.h"
 #include "analysis/filter.h"
 #include "analysis/numbering.h"
 #include "analysis/op_pattern.h"
@@ -34,6 +36,7 @@ struct Selection {
 class Listing {
  public:
   Listing(const std::string& path, Selection selection);
+  Listing(const std::vector<std::string>& paths, Selection selection);
 
   // Looks at no more than `budget` calls and takes them off it, so that a caller stays responsive.
   // Null if it found no entry among them, or if done(). The entry is valid until the next call.
@@ -53,6 +56,13 @@ class Listing {
   // Gives these calls too, whatever their level.
   void add_calls(const std::set<CallKey>& keys) { added_ = &keys; }
 
+  // Gives each entry its cost.
+  void measure_costs() { costs_.emplace(selection_.level); }
+
+  // Shows `see` each call of any level as it ends, before any entry for it.
+  void watch(std::function<void(const Call&)> see) { watcher_ = std::move(see); }
+
+  Level level() const { return selection_.level; }
   const Reader& reader() const { return reader_; }
 
  private:
@@ -76,6 +86,8 @@ class Listing {
   Numbering numbering_;
   SignatureCache<bool> matches_;
   SignatureCache<bool> origin_matches_;
+  std::optional<CostMeter> costs_;
+  std::function<void(const Call&)> watcher_;
   bool done_ = false;
   const std::set<CallKey>* added_ = nullptr;
   std::vector<Builder> builders_;
@@ -91,7 +103,7 @@ std::map<CallKey, KeptEntry> fetch_calls(const std::string& path, const std::set
                                          Progress& progress);
 
 // The index from which `selection` gives its last `count` entries.
-uint64_t start_of_tail(const std::string& path, const Selection& selection, size_t count,
-                       Progress& progress);
+uint64_t start_of_tail(const std::vector<std::string>& paths, const Selection& selection,
+                       size_t count, Progress& progress);
 
 }  // namespace torchtap

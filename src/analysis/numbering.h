@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "analysis/cost.h"
 #include "trace/call.h"
 
 namespace torchtap {
@@ -21,6 +22,7 @@ struct Entry {
   // The call that built the autograd node in which it runs, and its index if it is listed.
   std::optional<uint64_t> forward_id;
   std::optional<uint64_t> forward_index;
+  Cost cost;  // If the listing measures them.
 };
 
 // An entry that outlives its listing.

@@ -8,6 +8,13 @@
 
 namespace torchtap {
 
+// A fuzzer would spend its time on setting up whole caches, and never see two keys collide.
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+inline constexpr size_t kCacheSlots = 16;
+#else
+inline constexpr size_t kCacheSlots = 16384;
+#endif
+
 // Remembers what was worked out for a signature, so that analyses pay per distinct signature
 // rather than per call. It is bounded, and forgets on a collision.
 template <typename T>
@@ -21,20 +28,18 @@ class SignatureCache {
   // For any key but 0.
   template <typename Compute>
   T& get(uint64_t serial, const Compute& compute) {
-    Slot& slot = slots_[serial % kSlots];
+    Slot& slot = slots_[serial % kCacheSlots];
     if (slot.serial != serial) slot = {serial, compute()};
     return slot.value;
   }
 
  private:
-  static constexpr size_t kSlots = 16384;
-
   struct Slot {
     uint64_t serial = 0;
     T value{};
   };
 
-  std::vector<Slot> slots_ = std::vector<Slot>(kSlots);
+  std::vector<Slot> slots_ = std::vector<Slot>(kCacheSlots);
 };
 
 }  // namespace torchtap

@@ -25,6 +25,12 @@ std::string short_dtype(std::string_view name) {
   return out;
 }
 
+std::string device_name(DeviceCode device, const SegmentHeader& names) {
+  std::string name(names.device_types[device.type]);
+  if (device.index >= 0) name.append(":").append(std::to_string(device.index));
+  return name;
+}
+
 void append_tensor_type(std::string& out, const Value& tensor, const SegmentHeader& names) {
   out += short_dtype(names.dtypes[tensor.tensor().dtype]);
   out += '[';

@@ -4,11 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <unordered_map>
-#include <utility>
 
-#include "analysis/cost.h"
-#include "analysis/signature_cache.h"
+#include "analysis/cost_meter.h"
 #include "analysis/waste.h"
 #include "trace/reader.h"
 
@@ -26,7 +23,7 @@ struct CallTotals {
 class TotalsPass {
  public:
   TotalsPass(const std::string& path, Level level, bool compiling)
-      : reader_(path), level_(level), compiling_(compiling) {}
+      : reader_(path), level_(level), compiling_(compiling), costs_(level) {}
 
   const Reader& reader() const { return reader_; }
   const WasteFinder& waste() const { return waste_; }
@@ -41,7 +38,7 @@ class TotalsPass {
       if (call == nullptr) return false;
       waste_.see(*call);
       if (call->compiling() && !compiling_) continue;
-      const Cost cost = charge(*call);
+      const Cost cost = costs_.charge(*call);
       if (!call->at(level_)) continue;
       CallTotals& row = row_of(*call);
       ++row.calls;
@@ -54,25 +51,11 @@ class TotalsPass {
   }
 
  private:
-  // At level `call` the outermost call bears the cost of those in it.
-  Cost charge(const Call& call) {
-    Cost cost;
-    if (call.finished() && call.at(Level::kOp)) {
-      cost = costs_.get(mix(call.arguments->serial, call.results->serial) | uint64_t{1} << 63,
-                        [&] { return cost_of(call); });
-    }
-    if (level_ != Level::kCall) return cost;
-    Cost& nested = nested_[call.key.stream];
-    nested += cost;
-    return call.depth == 0 ? std::exchange(nested, {}) : Cost();
-  }
-
   Reader reader_;
   Level level_;
   bool compiling_;
   WasteFinder waste_;
-  SignatureCache<Cost> costs_;
-  std::unordered_map<uint64_t, Cost> nested_;
+  CostMeter costs_;
 };
 
 }  // namespace torchtap

@@ -18,6 +18,7 @@ NB_MODULE(_core, module) {
   bind_reading(module);
   bind_questions(module);
   bind_report(module);
+  bind_export(module);
   bind_logging(module);
 
   module.attr("FORMAT_VERSION") = kFormatVersion;

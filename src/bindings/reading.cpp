@@ -11,6 +11,7 @@
 #include "analysis/origin_stats.h"
 #include "analysis/stats.h"
 #include "bindings/bindings.h"
+#include "bindings/selection.h"
 #include "render/json.h"
 #include "render/listing_text.h"
 
@@ -25,49 +26,6 @@ constexpr size_t kCallsPerPiece = 200'000;
 constexpr size_t kBytesPerPiece = size_t{64} << 10;
 
 enum class Style : uint8_t { kPlain, kColumns, kColour, kJson, kCaptured };
-
-template <typename T>
-std::optional<T> option(const nb::dict& options, const char* name) {
-  if (!options.contains(name) || options[name].is_none()) return std::nullopt;
-  return nb::cast<T>(options[name]);
-}
-
-std::vector<std::string> patterns(const nb::dict& options, const char* name) {
-  std::vector<std::string> found;
-  for (const nb::bytes& text :
-       option<std::vector<nb::bytes>>(options, name).value_or(std::vector<nb::bytes>())) {
-    found.push_back(to_string(text));
-  }
-  return found;
-}
-
-// The keys are those that python/torchtap/_selection.py gives.
-Selection select(const std::string& path, Level level, const nb::dict& options) {
-  Selection selection;
-  selection.level = level;
-  for (const std::string& pattern : patterns(options, "op"))
-    selection.patterns.emplace_back(pattern);
-  selection.start = option<uint64_t>(options, "start").value_or(0);
-  selection.stop = option<uint64_t>(options, "stop").value_or(UINT64_MAX);
-  selection.compiling = option<bool>(options, "compiling").value_or(false);
-  OriginFilter& filter = selection.origin;
-  filter.apis = patterns(options, "api");
-  filter.modules = patterns(options, "module");
-  filter.files = patterns(options, "file");
-  filter.scopes = patterns(options, "scope");
-  filter.phase = option<Phase>(options, "phase");
-  filter.first_step = option<uint64_t>(options, "first_step").value_or(0);
-  filter.end_step = option<uint64_t>(options, "end_step").value_or(UINT64_MAX);
-  filter.thread = option<uint64_t>(options, "thread");
-  filter.pid = option<int64_t>(options, "pid");
-  filter.rank = option<int64_t>(options, "rank");
-  if (const auto tail = option<size_t>(options, "tail")) {
-    Progress progress = progress_to(nb::none());
-    selection.start = start_of_tail(path, selection, *tail, progress);
-    selection.limit = *tail;  // The trace may be growing.
-  }
-  return selection;
-}
 
 ListingStyle style_for(const Reader& reader, Level level, Style style, const nb::dict& options) {
   const auto& processes = reader.processes();
@@ -87,7 +45,7 @@ ListingStyle style_for(const Reader& reader, Level level, Style style, const nb:
 class Lines {
  public:
   Lines(const nb::bytes& path, Level level, Style style, const nb::dict& options)
-      : listing_(to_string(path), select(to_string(path), level, options)),
+      : listing_(to_string(path), select({to_string(path)}, level, options)),
         style_(style),
         indent_(level == Level::kAll),
         text_(style_for(listing_.reader(), level, style, options)) {}

@@ -1,15 +1,12 @@
 #include "render/json.h"
 
-#include <array>
-#include <cinttypes>
-#include <cstdio>
-#include <map>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "analysis/call_tensors.h"
 #include "render/arguments.h"
 #include "render/text.h"
 #include "trace/file_sink.h"
@@ -21,7 +18,7 @@ namespace {
 class CallObject {
  public:
   CallObject(JsonWriter& json, const Entry& entry)
-      : json_(json), entry_(entry), call_(*entry.call), names_(call_.header()) {}
+      : json_(json), entry_(entry), call_(*entry.call), names_(call_.header()), summaries_(call_) {}
 
   void write() {
     json_.open('{');
@@ -37,7 +34,6 @@ class CallObject {
     json_.key("finished").boolean(call_.finished());
 
     const Words results = call_.finished() ? call_.results->values : Words();
-    find_summaries();
     write_tensors("inputs", call_.arguments->values, call_.inputs, entry_.inputs, true);
     write_tensors("outputs", results, call_.outputs, entry_.outputs, false);
     write_capture();
@@ -112,9 +108,7 @@ class CallObject {
     json_.key("checked").boolean(values->checked());
     if (values->checked()) {
       const Summary& summary = values->summary;
-      std::array<char, 17> hash{};
-      std::snprintf(hash.data(), hash.size(), "%016" PRIx64, summary.hash);
-      json_.key("hash").string(hash.data());
+      json_.key("hash").string(format_hash(summary.hash));
       json_.key("count").integer(values->count);
       json_.key("nan").integer(summary.nans);
       json_.key("posinf").integer(summary.positive_infs);
@@ -163,18 +157,6 @@ class CallObject {
     json_.key("inner").boolean(call_.inner());
   }
 
-  void find_summaries() {
-    reads_.resize(call_.inputs.size());
-    for (const TensorValues& values : call_.values) {
-      if (values.access == Access::kRead) {
-        reads_[values.tensor] = &values;
-      } else {
-        // An argument that is written is often the result too.
-        afterwards_[call_.tensor_of(values).id] = &values;
-      }
-    }
-  }
-
   void write_tensors(std::string_view name, Words values, std::span<const TensorRef> tensors,
                      std::span<const uint64_t> numbers, bool inputs) {
     json_.key(name).open('[');
@@ -182,13 +164,10 @@ class CallObject {
     for_each_tensor(values, [&](const Value& value) {
       json_.open('{');
       write_tensor(value, tensors[index], numbers[index]);
-      const auto after = afterwards_.find(tensors[index].id);
-      const TensorValues* written = after != afterwards_.end() ? after->second : nullptr;
       json_.key("summary");
-      write_summary(inputs ? reads_[index] : written);
+      write_summary(inputs ? summaries_.of_input(index) : summaries_.of_output(index));
       json_.key("written");
-      write_summary(inputs && written != nullptr && written->access == Access::kWritten ? written
-                                                                                        : nullptr);
+      write_summary(inputs ? summaries_.of_written(index) : nullptr);
       json_.close('}');
       ++index;
     });
@@ -196,11 +175,6 @@ class CallObject {
   }
 
   void write_tensor(const Value& value, const TensorRef& tensor, uint64_t number) {
-    using Flag = std::pair<TensorType::Flag, std::string_view>;
-    constexpr std::array kFlags{
-        Flag{TensorType::kConjugate, "conj"},    Flag{TensorType::kNegative, "neg"},
-        Flag{TensorType::kSubclass, "subclass"}, Flag{TensorType::kNested, "nested"},
-        Flag{TensorType::kWrapped, "wrapped"},   Flag{TensorType::kZero, "zero"}};
     const TensorType type = value.tensor();
     const bool has_strides = (type.flags & TensorType::kHasStrides) != 0;
     const bool has_storage = (type.flags & TensorType::kHasStorage) != 0;
@@ -210,13 +184,13 @@ class CallObject {
     write_sizes(value.sizes());
     json_.key("strides");
     has_strides ? write_sizes(value.strides()) : json_.null();
-    json_.key("device").string(device_name(type.device));
+    json_.key("device").string(device_name(type.device, names_));
     json_.key("layout").string(names_.layouts[type.layout]);
     json_.key("storage").integer_if(has_storage, tensor.storage);
     json_.key("offset").integer_if(has_storage && has_strides && tensor.offset != kUnknownSize,
                                    tensor.offset);
     json_.key("flags").open('[');
-    for (const auto& [flag, name] : kFlags) {
+    for (const auto& [flag, name] : kTensorFlagNames) {
       if ((type.flags & flag) != 0) json_.string(name);
     }
     json_.close(']');
@@ -251,12 +225,6 @@ class CallObject {
     json_.key("results").open('[');
     for (ValueReader reader(results); !reader.done();) write_value(reader);
     json_.close(']');
-  }
-
-  std::string device_name(DeviceCode device) const {
-    std::string name(names_.device_types[device.type]);
-    if (device.index >= 0) name.append(":").append(std::to_string(device.index));
-    return name;
   }
 
   void write_value(ValueReader& reader) {
@@ -296,7 +264,7 @@ class CallObject {
       case Tag::kMemoryFormat:
         return json_.tagged("memory_format", names_.memory_formats[value.operand]);
       case Tag::kDevice:
-        return json_.tagged("device", device_name(DeviceCode::unpack(value.operand)));
+        return json_.tagged("device", device_name(DeviceCode::unpack(value.operand), names_));
       case Tag::kTensor:
         json_.open('{');
         json_.key("tensor").integer(numbers_.front());
@@ -309,9 +277,8 @@ class CallObject {
   const Entry& entry_;
   const Call& call_;
   const SegmentHeader& names_;
-  std::vector<const TensorValues*> reads_;
-  std::map<uint64_t, const TensorValues*> afterwards_;  // By id.
-  std::span<const uint64_t> numbers_;                   // Of the tensors still to come.
+  CallSummaries summaries_;
+  std::span<const uint64_t> numbers_;  // Of the tensors still to come.
 };
 
 }  // namespace

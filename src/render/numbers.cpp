@@ -53,6 +53,13 @@ std::string format_duration(uint64_t duration_ns) {
   return std::string(text.data(), end).append(kUnits[unit]);
 }
 
+std::string format_hash(uint64_t hash) {
+  std::string digits(16, '0');
+  for (size_t place = digits.size(); hash != 0; hash >>= 4)
+    digits[--place] = "0123456789abcdef"[hash & 0xf];
+  return digits;
+}
+
 std::string format_values(const TensorValues& values) {
   if (!values.checked()) return "unchecked";
   const Summary& summary = values.summary;

@@ -82,6 +82,19 @@ std::string in_quotes(std::string_view text) {
   return out;
 }
 
+void append_utf8(std::string& out, std::string_view text) {
+  unsigned bits = 0;
+  for (const char byte : text) bits |= static_cast<uint8_t>(byte);
+  if (bits < 0x80) {
+    out += text;
+    return;
+  }
+  while (!text.empty()) {
+    const auto [bytes, code] = take_character(text);
+    out += code ? bytes : "\xef\xbf\xbd";
+  }
+}
+
 void append_json_string(std::string& out, std::string_view text) {
   out += '"';
   while (!text.empty()) {

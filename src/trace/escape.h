@@ -14,6 +14,9 @@ void append_escaped(std::string& out, std::string_view text, char quote = 0);
 // `text` in quotes, as Python's repr gives it.
 std::string in_quotes(std::string_view text);
 
+// Appends `text` as it is, but that bytes which are not UTF-8 become U+FFFD.
+void append_utf8(std::string& out, std::string_view text);
+
 // Appends `text` as a JSON string. Bytes that are not UTF-8 become U+FFFD.
 void append_json_string(std::string& out, std::string_view text);
 

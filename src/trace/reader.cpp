@@ -4,11 +4,13 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <span>
 #include <tuple>
 #include <utility>
 
 #include "trace/budget.h"
 #include "trace/directory.h"
+#include "trace/escape.h"
 
 namespace torchtap {
 namespace {
@@ -17,20 +19,35 @@ constexpr size_t kHeaderReadBytes = 8192;
 
 }  // namespace
 
-Reader::Reader(const std::string& path, std::optional<uint64_t> only_stream) {
-  scan(path);
-  if (const Ledger ledger = Ledger::read(path); ledger.dropped_segments != 0) {
-    dropped_ = true;
-    warnings_.add("the oldest " + std::to_string(ledger.dropped_calls) +
-                  " calls, of all levels, were dropped to keep within --max-size");
+Reader::Reader(const std::string& path, std::optional<uint64_t> only_stream)
+    : Reader(std::vector{path}, only_stream) {}
+
+Reader::Reader(const std::vector<std::string>& paths, std::optional<uint64_t> only_stream) {
+  std::map<std::pair<int64_t, uint64_t>, const std::string*> holders;
+  for (const std::string& path : paths) {
+    const size_t known_processes = processes_.size();
+    const size_t known_streams = streams_.size();
+    scan(path);
+    for (const ProcessSummary& process : std::span(processes_).subspan(known_processes)) {
+      const auto [holder, added] =
+          holders.try_emplace({process.info.pid, process.info.token}, &path);
+      if (added) continue;
+      throw TraceError(in_quotes(*holder->second) + " and " + in_quotes(path) +
+                       " both hold process " + std::to_string(process.info.pid) +
+                       " of one run, whose calls would count twice; give each trace once");
+    }
+    if (const Ledger ledger = Ledger::read(path); ledger.dropped_segments != 0) {
+      for (StreamFiles& stream : std::span(streams_).subspan(known_streams))
+        stream.has_budget = true;
+      warnings_.add((paths.size() > 1 ? "in " + in_quotes(path) + ", " : "") + "the oldest " +
+                    std::to_string(ledger.dropped_calls) +
+                    " calls, of all levels, were dropped to keep within --max-size");
+    }
   }
   if (only_stream) {
     std::erase_if(streams_, [&](const StreamFiles& stream) { return stream.key != *only_stream; });
   }
-  for (StreamFiles& stream : streams_) {
-    stream.has_budget = dropped_;
-    total_bytes_ += stream.bytes;
-  }
+  for (const StreamFiles& stream : streams_) total_bytes_ += stream.bytes;
   std::ranges::stable_sort(
       processes_, {}, [](const ProcessSummary& process) { return process.info.start_unix_ns; });
   if (!processes_.empty()) start_unix_ns_ = processes_.front().info.start_unix_ns;
@@ -130,7 +147,7 @@ bool Reader::advance(Cursor& cursor) {
     return true;
   }
   finished_bytes_ += cursor.reader->bytes_read();
-  if (const auto& note = cursor.reader->closed(); note && !dropped_) {
+  if (const auto& note = cursor.reader->closed(); note && !cursor.stream->has_budget) {
     const ProcessInfo& info = cursor.stream->process;
     const auto process = std::ranges::find(
         processes_, std::pair(info.pid, info.token),

@@ -26,6 +26,8 @@ class Reader {
   // Throws TraceError if `path` is no trace, or one of a newer format.
   // Given the `stream` of a CallKey, it reads that stream alone.
   explicit Reader(const std::string& path, std::optional<uint64_t> only_stream = {});
+  // Reads several traces as one. Throws TraceError if two hold the same process.
+  explicit Reader(const std::vector<std::string>& paths, std::optional<uint64_t> only_stream = {});
   Reader(const Reader&) = delete;
   Reader& operator=(const Reader&) = delete;
 
@@ -34,6 +36,7 @@ class Reader {
 
   const std::vector<ProcessSummary>& processes() const { return processes_; }
   bool has_values() const;
+  int64_t start_unix_ns() const { return start_unix_ns_; }  // The times of calls count from here.
   size_t stream_count() const { return streams_.size(); }
 
   // How much of the trace has been read, from 0 to 1.
@@ -59,7 +62,6 @@ class Reader {
   std::vector<ProcessSummary> processes_;
   std::vector<StreamFiles> streams_;  // In the order in which they begin.
   int64_t start_unix_ns_ = 0;
-  bool dropped_ = false;
   uint64_t next_id_ = 0;
 
   // A stream holds memory only from its first call to its last.

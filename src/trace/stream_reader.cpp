@@ -44,20 +44,27 @@ class StreamReader::Lookahead {
 
   void resolve(TensorValues& values) {
     while (newest_ < values.ticket && !done_) done_ = reader_.read_call() == nullptr;
-    const auto& [ticket, summary] = known_[values.ticket % kLiveTickets];
+    const auto& [ticket, summary] = slot_of(values.ticket);
     const bool found = ticket == values.ticket;
     values.state = found ? TensorValues::State::kChecked : TensorValues::State::kUnchecked;
     if (found) values.summary = summary;
   }
 
  private:
+  // The table grows with the tickets, since a trace can have many short streams.
+  std::pair<uint64_t, Summary>& slot_of(uint64_t ticket) {
+    const size_t slot = ticket % kLiveTickets;
+    if (slot >= known_.size()) known_.resize(std::bit_ceil(slot + 1));
+    return known_[slot];
+  }
+
   void add(Words note) {
     std::array<Word, sizeof(Summary) / sizeof(Word)> words{};
     if (note.size() % words.size() != 1) throw Damage("a note of summaries is cut");
     uint64_t ticket = note[0];
     for (Words rest = note.subspan(1); !rest.empty(); rest = rest.subspan(words.size())) {
       std::ranges::copy(rest.first(words.size()), words.begin());
-      known_[ticket % kLiveTickets] = {ticket, std::bit_cast<Summary>(words)};
+      slot_of(ticket) = {ticket, std::bit_cast<Summary>(words)};
       newest_ = ticket++;
     }
   }
@@ -65,7 +72,7 @@ class StreamReader::Lookahead {
   uint64_t ids_ = 0;
   Warnings warnings_;
   StreamReader reader_;
-  std::vector<std::pair<uint64_t, Summary>> known_{kLiveTickets};
+  std::vector<std::pair<uint64_t, Summary>> known_;
   uint64_t newest_ = 0;
   bool done_ = false;
 };

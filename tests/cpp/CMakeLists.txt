@@ -28,3 +28,9 @@ target_link_libraries(torchtap_allocation_test PRIVATE torchtap_core GTest::gtes
 include(GoogleTest)
 gtest_discover_tests(torchtap_tests DISCOVERY_MODE PRE_TEST)
 gtest_discover_tests(torchtap_allocation_test DISCOVERY_MODE PRE_TEST)
+
+# It starts no thread.
+if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
+  target_sources(torchtap_tests PRIVATE fuzz_replay_test.cpp)
+  target_link_libraries(torchtap_tests PRIVATE torchtap_fuzz_targets)
+endif()

@@ -24,6 +24,10 @@ def add_trace_argument(parser: argparse.ArgumentParser) -> None:
 
 def add_trace_arguments(parser: argparse.ArgumentParser) -> None:
     add_trace_argument(parser)
+    add_level_arguments(parser)
+
+
+def add_level_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--compiling",
         action="store_true",

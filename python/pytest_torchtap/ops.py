@@ -1,0 +1,168 @@
+"""What the fixture `torchtap_ops` gives."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torchtap
+from torchtap import Call, Level, Trace, _core
+from torchtap._reports import words
+from torchtap._selection import Filters
+from torchtap._trace import check_trace
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_CALLS_SHOWN = 10
+
+
+def _fail(headline: str, calls: Iterable[Call]) -> None:
+    """Fails the test if there are any `calls`, and lists the first."""
+    __tracebackhide__ = True
+    lines, count = [], 0
+    for count, call in enumerate(calls, 1):
+        if count <= _CALLS_SHOWN:
+            lines.append(words.one_line(call))
+    if count > _CALLS_SHOWN:
+        lines.append(f"and {count - _CALLS_SHOWN:,} more")
+    if count:
+        raise AssertionError("\n".join([headline, *lines]))
+
+
+def _dtype_name(dtype: object) -> str:
+    import torch
+
+    found = getattr(torch, dtype.removeprefix("torch."), None) if isinstance(dtype, str) else dtype
+    if not isinstance(found, torch.dtype):
+        raise ValueError(f"{dtype!r} is no dtype; give one such as torch.float64 or 'float64'")
+    return str(found).removeprefix("torch.")
+
+
+def _makes_nan(call: Call) -> bool:
+    return any(
+        summary.nan and not summary.maybe_uninitialised for _, summary in words.results_of(call)
+    )
+
+
+class Ops:
+    """The calls of a block. `level` and the filters are those of `Trace.calls`."""
+
+    def __init__(self, trace: Trace, recorder: OpsRecorder, values: bool) -> None:
+        self._trace = trace
+        self._recorder = recorder
+        self._values = values
+        self._recording = True
+        self._known_whole = False
+
+    def _end(self) -> None:
+        self._recording = False
+
+    @property
+    def trace(self) -> Trace:
+        """The temporary trace of the block."""
+        __tracebackhide__ = True
+        if self._recording:
+            raise torchtap.Error("the block is still being recorded; assert on its calls after it")
+        if not (self._known_whole or self._trace.complete):
+            raise torchtap.TraceError(
+                "calls of the block were lost, so nothing can be asserted of them; "
+                "the recorder's warning on stderr has the cause"
+            )
+        self._known_whole = True
+        return self._trace
+
+    def counts(self, level: Level = "op", **filters: Unpack[Filters]) -> Counter[str]:
+        """The number of calls of each operator, by names such as "aten::mm"."""
+        return Counter(call.op for call in self.trace.calls(level, **filters))
+
+    def assert_count(self, expected: int, level: Level = "op", **filters: Unpack[Filters]) -> None:
+        """Exactly `expected` calls pass the filters."""
+        __tracebackhide__ = True
+        found = self.counts(level, **filters).total()
+        if found == expected:
+            return
+        chosen = ", ".join(f"{name}={value!r}" for name, value in filters.items())
+        headline = f"calls{f' with {chosen}' if chosen else ''}: expected {expected}, found {found}"
+        _fail(headline, self.trace.calls(level, **filters))
+        ran = ", ".join(f"{op} ({count})" for op, count in self.counts(level).most_common())
+        raise AssertionError(f"{headline}\nthe block ran: {ran or 'nothing'}")
+
+    def assert_no_dtype(
+        self, dtype: object, level: Level = "op", **filters: Unpack[Filters]
+    ) -> None:
+        """No call takes or gives a tensor of `dtype`, which is a `torch.dtype` or its name."""
+        __tracebackhide__ = True
+        name = _dtype_name(dtype)
+        _fail(
+            f"these calls take or give {name}:",
+            (
+                call
+                for call in self.trace.calls(level, **filters)
+                if any(tensor.dtype == name for tensor in (*call.inputs, *call.outputs))
+            ),
+        )
+
+    def assert_no_nan(self) -> None:
+        """No call writes a NaN, and no NaN or Inf does harm as `torchtap nan` judges it."""
+        __tracebackhide__ = True
+        if not self._values:
+            raise torchtap.TraceError(
+                "assert_no_nan needs the values of tensors; record with torchtap_ops(values=True)"
+            )
+        if len(self.trace) and (report := self.trace.nan()).found:
+            raise AssertionError(str(report).rstrip())
+        _fail("these calls write a NaN:", filter(_makes_nan, self.trace))
+
+    def assert_same_as(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+    ) -> None:
+        """The calls are those of the trace at `path`, which counts from the test's folder."""
+        __tracebackhide__ = True
+        stored = self._recorder.folder / path
+        remedy = "run pytest with --torchtap-update"
+        if self._recorder.update:
+            _core.create_trace(os.fsencode(stored), True, "--torchtap-update")
+            shutil.copytree(self.trace.path, stored, dirs_exist_ok=True)
+            return
+        if not stored.exists():
+            raise AssertionError(f"there is no stored trace at {str(stored)!r}; {remedy}")
+        expected = torchtap.load(stored)
+        if not expected.complete:
+            raise AssertionError(f"the stored trace {str(stored)!r} is damaged; {remedy}")
+        if check_trace(stored)["values"] != check_trace(self.trace.path)["values"]:
+            raise AssertionError(
+                f"only one of the block and {str(stored)!r} has values; record the block as that "
+                f"was recorded, or {remedy}"
+            )
+        report = expected.diff(self.trace, rtol=rtol, atol=atol)
+        if not report.identical or report.json["only_in_a"] or report.json["only_in_b"]:
+            raise AssertionError(
+                f"the block, B, differs from {str(stored)!r}, A; if it should, {remedy}\n{report}"
+            )
+
+
+@dataclass(frozen=True)
+class OpsRecorder:
+    folder: Path
+    update: bool
+
+    @contextmanager
+    def __call__(self, values: bool = False, *, inner: bool = False) -> Iterator[Ops]:
+        """Records the block. The options are those of `torchtap.record`."""
+        with torchtap.record(values=values, inner=inner) as trace:
+            ops = Ops(trace, self, values)
+            try:
+                yield ops
+            finally:
+                ops._end()

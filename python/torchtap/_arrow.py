@@ -1,0 +1,103 @@
+"""The tables of a trace, through pyarrow. The core fills the buffers of their columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, get_args
+
+from torchtap._errors import Error
+from torchtap._questions import OnProgress, Warn
+
+if TYPE_CHECKING:
+    import pyarrow
+
+    from torchtap import _core
+
+TableName = Literal["calls", "tensors"]
+TABLES: tuple[TableName, ...] = get_args(TableName)
+
+
+class MissingPyarrowError(Error, ImportError):
+    pass
+
+
+def import_pyarrow() -> Any:
+    try:
+        import pyarrow
+    except ImportError as error:
+        raise MissingPyarrowError(
+            f"Parquet and Arrow need pyarrow ({error}); install it with `pip install pyarrow`"
+        ) from error
+    return pyarrow
+
+
+def _array(column: _core._Column) -> pyarrow.Array:
+    pa = import_pyarrow()
+    code, rows, validity, offsets, data, parts = column
+    # In the order of Column::Type.
+    kind = (
+        *(pa.bool_(), pa.int64(), pa.float64(), pa.string()),
+        *(pa.list_(pa.int64()), pa.list_(pa.string()), pa.map_(pa.string(), pa.float64())),
+    )[code]
+    children = [_array(part) for part in parts]
+    if pa.types.is_map(kind):
+        children = [pa.StructArray.from_arrays(children, fields=[kind.key_field, kind.item_field])]
+    buffers = [validity, *([offsets] if offsets else []), *([] if children else [data])]
+    return pa.Array.from_buffers(
+        kind, rows, list(map(pa.py_buffer, buffers)), children=children or None
+    )
+
+
+def _read(
+    source: _core.Export,
+    sinks: dict[TableName, Callable[[pyarrow.RecordBatch], object]],
+    progress: OnProgress,
+) -> int:
+    pa = import_pyarrow()
+
+    def sink_of(table: TableName) -> Callable[[dict[str, _core._Column]], object] | None:
+        if table not in sinks:
+            return None
+        return lambda columns: sinks[table](
+            pa.record_batch(list(map(_array, columns.values())), names=list(columns))
+        )
+
+    return source.tables(sink_of("calls"), sink_of("tensors"), progress)
+
+
+def read_table(source: _core.Export, table: TableName, warn: Warn) -> pyarrow.Table:
+    if table not in TABLES:
+        raise ValueError(f"table must be 'calls' or 'tensors', not {table!r}")
+    batches: list[pyarrow.RecordBatch] = []
+    _read(source, {table: batches.append}, None)
+    for message in source.warnings():
+        warn(message)
+    return import_pyarrow().Table.from_batches(batches)
+
+
+def write_parquet(source: _core.Export, folder: Path, progress: OnProgress) -> int:
+    """Returns the number of calls. The files of separate exports have different names."""
+    import_pyarrow()
+    from pyarrow.parquet import ParquetWriter
+
+    with ExitStack() as stack:
+
+        def sink_of(table: TableName) -> Callable[[pyarrow.RecordBatch], None]:
+            # pyarrow itself would take some paths for URIs, and refuse those that are not UTF-8.
+            path = folder / f"{table}-{source.first_process()}.parquet"
+            file = stack.enter_context(path.open("wb"))
+            writer = None
+
+            def write(batch: pyarrow.RecordBatch) -> None:
+                nonlocal writer
+                if writer is None:
+                    writer = stack.enter_context(
+                        ParquetWriter(file, batch.schema, compression="zstd")
+                    )
+                writer.write_batch(batch)
+
+            return write
+
+        return _read(source, {table: sink_of(table) for table in TABLES}, progress)

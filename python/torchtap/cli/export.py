@@ -1,0 +1,124 @@
+"""Write traces for Perfetto, as Parquet tables, or as a Graphviz graph."""
+
+import argparse
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchtap._errors import Error
+from torchtap._trace import open_export
+from torchtap.cli import common, filters
+
+_CALLS_TO_LAY_OUT = 3000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "traces",
+        metavar="TRACE",
+        nargs="+",
+        help="the NAME.ttap directory to read; several, such as one of each host, are read as one",
+    )
+    parser.add_argument(
+        "--format",
+        choices=("perfetto", "parquet", "dot"),
+        required=True,
+        help="perfetto: a timeline; parquet: a folder of tables; dot: a graph of the data flow",
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="PATH", required=True, help="where to write; - is stdout"
+    )
+    parser.add_argument("--force", action="store_true", help="replace an export that is there")
+    common.add_level_arguments(parser)
+    filters.add_arguments(parser)
+
+
+def _is_table(path: Path) -> bool:
+    return (path.match("calls*.parquet") or path.match("tensors*.parquet")) and path.is_file()
+
+
+def _check_free(path: Path, name: str, *, folder: bool, force: bool) -> None:
+    if not path.exists():
+        return
+    if not (path.is_dir() if folder else path.is_file()):
+        kind = "folder" if folder else "regular file"
+        raise Error(f"{name!r} exists and is no {kind}, so it is never replaced; choose another -o")
+    parts = sorted(path.iterdir()) if folder else [path]
+    if folder and (other := next((part for part in parts if not _is_table(part)), None)):
+        raise Error(
+            f"will not replace {name!r}: it holds {other.name!r}, which is no part of an export; "
+            "choose another -o"
+        )
+    if parts and not force:
+        raise Error(f"{name!r} exists already; use --force to replace it, or choose another -o")
+
+
+@contextlib.contextmanager
+def _staged(name: str, *, folder: bool, force: bool) -> Iterator[Path]:
+    """Gives a path to write to, which takes the place of `name` once it is whole."""
+    import tempfile
+
+    try:
+        _check_free(Path(name), name, folder=folder, force=force)
+        path = Path(os.path.realpath(name))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # A folder that is there may be a mount point, or the working directory.
+        beside = path if path.is_dir() else path.parent
+        old = list(path.iterdir()) if path.is_dir() else []
+        with tempfile.TemporaryDirectory(prefix=".torchtap-", dir=beside) as scratch:
+            draft = Path(scratch, "export")
+            if folder:
+                draft.mkdir()
+            yield draft
+            if beside == path:
+                for table in old:
+                    table.unlink()
+                for table in draft.iterdir():
+                    table.rename(path / table.name)
+            else:
+                _check_free(path, name, folder=folder, force=force)
+                draft.replace(path)
+    except OSError as error:
+        if isinstance(error, Error):
+            raise
+        cause = error.strerror or error
+        raise Error(f"cannot write {name!r}: {cause}; choose another -o") from error
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    from torchtap._arrow import import_pyarrow, write_parquet
+
+    chosen = filters.chosen(arguments)
+    source = open_export(arguments.traces, arguments.level, chosen)
+    write_file = source.dot if arguments.format == "dot" else source.perfetto
+    with common.question() as (progress, warn):
+        if arguments.output == "-":
+            if arguments.format == "parquet":
+                raise Error("Parquet tables go into a folder, not to stdout; name one with -o")
+            if arguments.format == "perfetto" and sys.stdout.isatty():
+                raise Error(
+                    "a Perfetto trace is binary, and stdout a terminal; name a file with -o"
+                )
+            calls = write_file(sys.stdout.buffer.write, progress)
+        elif arguments.format == "parquet":
+            import_pyarrow()
+            with _staged(arguments.output, folder=True, force=arguments.force) as draft:
+                calls = write_parquet(source, draft, progress)
+        else:
+            with (
+                _staged(arguments.output, folder=False, force=arguments.force) as draft,
+                draft.open("wb") as file,
+            ):
+                calls = write_file(file.write, progress)
+        for message in source.warnings():
+            warn(message)
+
+    if calls == 0:
+        filters.tell_why_empty(chosen, arguments.level)
+    elif arguments.output != "-":
+        common.tell(f"wrote {calls:,} call{'s' * (calls != 1)} to {arguments.output!r}")
+    if arguments.format == "dot" and calls > _CALLS_TO_LAY_OUT:
+        common.tell("Graphviz is slow on a graph this large; narrow it with --step or --module")
+    return 0

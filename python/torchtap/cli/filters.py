@@ -1,0 +1,76 @@
+"""The options that choose among the calls of a trace."""
+
+import argparse
+import re
+
+from torchtap._selection import NO_END, PHASES, Filters
+from torchtap.cli import common
+
+
+def _index_range(text: str) -> tuple[int, int | None]:
+    if re.fullmatch(r"[0-9]+", text):
+        return int(text), int(text) + 1
+    match = re.fullmatch(r"([0-9]*):([0-9]*)", text)
+    if match is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is no range: write 10:20, 10:, :20 or 10")
+    start, stop = int(match[1] or 0), int(match[2]) if match[2] else None
+    if stop is not None and stop < start:
+        raise argparse.ArgumentTypeError(f"{text!r} ends before it starts: write {stop}:{start}")
+    return start, stop
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--op",
+        metavar="PATTERN",
+        action="append",
+        help="only operators that match, such as mm, aten::add.Tensor or '*conv*'; can be repeated",
+    )
+    parser.add_argument(
+        "--range",
+        metavar="START:STOP",
+        type=_index_range,
+        default=(0, None),
+        help="only calls from index START to before STOP; either can be left out",
+    )
+    for name, help_text in (
+        ("api", "only calls of these functions, such as conv2d or 'torch.linalg.*'"),
+        ("module", "only calls in modules of this path or below it, or of this class"),
+        ("file", "only calls from this file, such as model.py or model.py:42"),
+        ("scope", "only calls inside this record_function range"),
+    ):
+        parser.add_argument(f"--{name}", metavar="PATTERN", action="append", help=help_text)
+    parser.add_argument("--phase", choices=PHASES, help="only calls of this phase")
+    parser.add_argument(
+        "--step", metavar="START:STOP", type=_index_range, help="only calls of these steps"
+    )
+    for name in ("thread", "pid", "rank"):
+        parser.add_argument(f"--{name}", metavar="N", type=common.count, help=f"only this {name}")
+
+
+def chosen(arguments: argparse.Namespace) -> Filters:
+    start, stop = arguments.range
+    steps = arguments.step
+    return Filters(
+        op=arguments.op,
+        api=arguments.api,
+        module=arguments.module,
+        file=arguments.file,
+        scope=arguments.scope,
+        phase=arguments.phase,
+        step=steps and range(steps[0], NO_END if steps[1] is None else steps[1]),
+        thread=arguments.thread,
+        pid=arguments.pid,
+        rank=arguments.rank,
+        start=start,
+        stop=stop,
+        compiling=arguments.compiling,
+    )
+
+
+def tell_why_empty(filters: Filters, level: str) -> None:
+    narrowed = any(v is not None for k, v in filters.items() if k not in ("start", "compiling"))
+    if narrowed or filters["start"]:
+        common.tell("no call matches; `torchtap stats` lists the operators and counts the calls")
+    else:
+        common.tell(f"the trace holds no call at level {level}")

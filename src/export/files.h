@@ -1,0 +1,41 @@
+// A listing as one file. docs/export.md says what each holds.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "analysis/listing.h"
+
+namespace torchtap {
+
+// Is handed a file piece by piece.
+using PieceSink = std::function<void(std::string_view)>;
+
+// Each uses up the listing, and returns the number of calls.
+uint64_t export_perfetto(Listing& listing, const PieceSink& sink, Progress& progress);
+uint64_t export_dot(Listing& listing, const PieceSink& sink, Progress& progress);
+
+// Hands each entry to `writer`, which appends to `out`, and passes that on as it fills.
+template <typename Writer>
+uint64_t write_pieces(Listing& listing, Writer& writer, std::string& out, const PieceSink& sink,
+                      Progress& progress) {
+  constexpr size_t kPieceBytes = size_t{1} << 20;
+  uint64_t count = 0;
+  listing.visit(progress, [&](const Entry& entry) {
+    writer.add(entry);
+    ++count;
+    if (out.size() >= kPieceBytes) {
+      sink(out);
+      out.clear();
+    }
+    return true;
+  });
+  writer.finish();
+  sink(out);
+  return count;
+}
+
+}  // namespace torchtap

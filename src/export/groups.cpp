@@ -1,0 +1,59 @@
+#include "export/groups.h"
+
+#include "render/text.h"
+#include "trace/file_sink.h"
+
+namespace torchtap {
+namespace {
+
+// Deeper modules share the last group.
+constexpr size_t kMostGroups = 64;
+
+}  // namespace
+
+std::string process_label(const ProcessInfo& process) {
+  return process_prefix("", process).substr(1);
+}
+
+std::string process_title(const ProcessInfo& process) {
+  const std::string rank = process.rank < 0 ? "" : "rank " + std::to_string(process.rank) + ", ";
+  return rank + "pid " + std::to_string(process.pid);
+}
+
+std::string text_of(const Entry& entry) {
+  std::string text;
+  append_text(text, entry, {});
+  text.pop_back();
+  return text;
+}
+
+uint64_t non_finite_results(const Call& call) {
+  uint64_t count = 0;
+  for (const TensorValues& values : call.values) {
+    if (values.access != Access::kRead && values.checked()) count += values.non_finite();
+  }
+  return count;
+}
+
+std::vector<Group> groups_around(const Call& call) {
+  std::vector<Group> groups{{Group::Kind::kStep, "step " + std::to_string(call.context.step)},
+                            {Group::Kind::kPhase, std::string(phase_name(call.phase()))}};
+  if (const Origin& origin = call.origin(); origin.module) {
+    const auto add = [&](std::string_view name) {
+      groups.push_back({Group::Kind::kModule, std::string(name)});
+    };
+    const std::string_view path = *origin.module;
+    add(origin.root_class.value_or("model"));
+    for (size_t dot = path.find('.'); dot != std::string_view::npos && groups.size() < kMostGroups;
+         dot = path.find('.', dot + 1)) {
+      add(path.substr(0, dot));
+    }
+    if (!path.empty()) add(path);
+  }
+  if (const OptionalText& node = call.context.node_name) {
+    groups.push_back({Group::Kind::kNode, std::string(*node), call.context.node});
+  }
+  return groups;
+}
+
+}  // namespace torchtap

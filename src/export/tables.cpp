@@ -1,0 +1,334 @@
+#include "export/tables.h"
+
+#include <array>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "analysis/call_tensors.h"
+#include "analysis/cost.h"
+#include "analysis/tensor_text.h"
+#include "export/groups.h"
+#include "render/numbers.h"
+#include "render/text.h"
+
+namespace torchtap {
+namespace {
+
+using enum Column::Type;
+
+constexpr size_t kBatchRows = size_t{1} << 16;
+constexpr size_t kBatchBytes = size_t{32} << 20;
+constexpr size_t kRowsPerSizeCheck = 16;
+
+template <typename Row>
+struct Field {
+  std::string_view name;
+  Column::Type type;
+  void (*fill)(Column&, const Row&);
+};
+
+struct CallRow {
+  const Entry& entry;
+  const Call& call;
+  const std::string& process;
+};
+
+struct ListedRow : CallRow {
+  Level level;
+  uint64_t epoch_ns;  // The Unix time from which calls count theirs.
+};
+
+struct TensorRow : CallRow {
+  std::string_view role;
+  size_t position;
+  uint64_t number;
+  const CallTensor& tensor;
+  const TensorValues* values;
+
+  TensorType type() const { return tensor.type.tensor(); }
+  bool has(TensorType::Flag flag) const { return (type().flags & flag) != 0; }
+  bool checked() const { return values != nullptr && values->checked(); }
+};
+
+std::optional<double> as_real(const Value& value) {
+  switch (value.tag) {
+    case Tag::kBool:
+      return value.operand != 0;
+    case Tag::kInt:
+      return static_cast<double>(value.integer());
+    case Tag::kUnsigned:
+      return static_cast<double>(value.body[0]);
+    case Tag::kFloat:
+      return value.real();
+    default:
+      return std::nullopt;
+  }
+}
+
+void fill_scalars(Column& out, const ListedRow& row) {
+  ValueReader reader(row.call.arguments->values);
+  for (const Parameter& parameter : row.call.op().parameters) {
+    size_t tensors = 0;
+    if (const auto number = as_real(ValueReader(reader.skip(tensors)).value())) {
+      out.child(0).text(parameter.name);
+      out.child(1).real(*number);
+    }
+  }
+  out.end_list();
+}
+
+void fill_result(Column& out, const ListedRow& row) {
+  const bool single = row.call.finished() && row.call.results->value_count == 1;
+  const auto number =
+      single ? as_real(ValueReader(row.call.results->values).value()) : std::nullopt;
+  number ? out.real(*number) : out.null();
+}
+
+void fill_scopes(Column& out, const ListedRow& row) {
+  if (const Scopes* scopes = row.call.context.scopes) {
+    for (const std::string_view name : *scopes) out.child().text(name);
+  }
+  out.end_list();
+}
+
+void fill_optional(Column& out, std::optional<uint64_t> number) {
+  out.count_if(number.has_value(), number.value_or(0));
+}
+
+void fill_rank(Column& out, const CallRow& row) {
+  const int64_t rank = row.call.header().process.rank;
+  rank < 0 ? out.null() : out.integer(rank);
+}
+
+void fill_sizes(Column& out, Words sizes) {
+  for (const Word size : sizes)
+    out.child().count_if(static_cast<int64_t>(size) != kUnknownSize, size);
+  out.end_list();
+}
+
+void fill_elements(Column& out, const TensorRow& row) {
+  uint64_t elements = 1;
+  for (const Word size : row.tensor.type.sizes()) {
+    if (static_cast<int64_t>(size) < 0 || __builtin_mul_overflow(elements, size, &elements)) {
+      return out.null();
+    }
+  }
+  out.count(elements);
+}
+
+void fill_flags(Column& out, const TensorRow& row) {
+  for (const auto& [flag, name] : kTensorFlagNames) {
+    if (row.has(flag)) out.child().text(name);
+  }
+  out.end_list();
+}
+
+template <OptionalText Origin::* Member>
+void fill_origin(Column& out, const ListedRow& row) {
+  out.text_if(row.call.origin().*Member);
+}
+
+template <bool (Call::*Test)() const>
+void fill_test(Column& out, const ListedRow& row) {
+  out.boolean((row.call.*Test)());
+}
+
+template <uint64_t Cost::* Member>
+void fill_cost(Column& out, const ListedRow& row) {
+  out.count(std::min<uint64_t>(row.entry.cost.*Member, INT64_MAX));
+}
+
+template <uint64_t Summary::* Member>
+void fill_tally(Column& out, const TensorRow& row) {
+  row.checked() ? out.count(row.values->summary.*Member) : out.null();
+}
+
+// Of the finite elements.
+template <double (*Figure)(const TensorValues&)>
+void fill_figure(Column& out, const TensorRow& row) {
+  row.checked() && row.values->finite() != 0 ? out.real(Figure(*row.values)) : out.null();
+}
+double least(const TensorValues& values) { return values.summary.min; }
+double greatest(const TensorValues& values) { return values.summary.max; }
+double mean(const TensorValues& values) { return values.mean(); }
+double norm(const TensorValues& values) { return values.norm(); }
+
+constexpr auto kCallFields = std::to_array<Field<ListedRow>>({
+    {"process", kText, [](auto& out, auto& row) { out.text(row.process); }},
+    {"index", kInt, [](auto& out, auto& row) { out.count(row.entry.index); }},
+    {"op", kText, [](auto& out, auto& row) { out.text(row.call.op().name); }},
+    {"overload", kText, [](auto& out, auto& row) { out.text(row.call.op().overload); }},
+    {"api", kText, fill_origin<&Origin::api>},
+    {"module", kText, fill_origin<&Origin::module>},
+    {"module_class", kText, fill_origin<&Origin::module_class>},
+    {"root_class", kText, fill_origin<&Origin::root_class>},
+    {"file", kText, [](auto& out, auto& row) { out.text_if(row.call.origin().file); }},
+    {"line", kInt,
+     [](auto& out, auto& row) {
+       out.count_if(row.call.origin().line != 0, row.call.origin().line);
+     }},
+    {"function", kText, [](auto& out, auto& row) { out.text_if(row.call.origin().function); }},
+    {"phase", kText, [](auto& out, auto& row) { out.text(phase_name(row.call.phase())); }},
+    {"step", kInt, [](auto& out, auto& row) { out.count(row.call.context.step); }},
+    {"scopes", kTexts, fill_scopes},
+    {"thread", kInt, [](auto& out, auto& row) { out.count(row.call.thread.number); }},
+    {"tid", kInt, [](auto& out, auto& row) { out.integer(row.call.thread.tid); }},
+    {"pid", kInt, [](auto& out, auto& row) { out.integer(row.call.header().process.pid); }},
+    {"rank", kInt, [](auto& out, auto& row) { fill_rank(out, row); }},
+    {"node", kText, [](auto& out, auto& row) { out.text_if(row.call.context.node_name); }},
+    {"forward_op", kText, [](auto& out, auto& row) { out.text_if(row.call.context.forward_op); }},
+    {"forward_index", kInt,
+     [](auto& out, auto& row) { fill_optional(out, row.entry.forward_index); }},
+    {"recomputed", kBool, fill_test<&Call::recomputed>},
+    {"compiled", kBool, fill_test<&Call::compiled>},
+    {"compiling", kBool, fill_test<&Call::compiling>},
+    {"id", kInt, [](auto& out, auto& row) { out.count(row.call.id); }},
+    {"parent", kInt, [](auto& out, auto& row) { fill_optional(out, row.call.parent); }},
+    {"depth", kInt, [](auto& out, auto& row) { out.count(row.call.depth); }},
+    {"in_kernel", kBool, fill_test<&Call::inner>},
+    {"start_ns", kInt, [](auto& out, auto& row) { out.count(row.call.start_ns); }},
+    {"start_unix_ns", kInt,
+     [](auto& out, auto& row) { out.count(row.epoch_ns + row.call.start_ns); }},
+    {"duration_ns", kInt, [](auto& out, auto& row) { out.count(row.call.duration_ns); }},
+    {"self_ns", kInt, [](auto& out, auto& row) { out.count(row.call.self_ns(row.level)); }},
+    {"raised", kBool, fill_test<&Call::raised>},
+    {"finished", kBool, fill_test<&Call::finished>},
+    {"flops", kInt, fill_cost<&Cost::flops>},
+    {"bytes", kInt, fill_cost<&Cost::bytes>},
+    {"scalars", kRealsByName, fill_scalars},
+    {"result", kReal, fill_result},
+    {"text", kText, [](auto& out, auto& row) { out.text(text_of(row.entry)); }},
+});
+
+constexpr auto kTensorFields = std::to_array<Field<TensorRow>>({
+    {"process", kText, [](auto& out, auto& row) { out.text(row.process); }},
+    {"index", kInt, [](auto& out, auto& row) { out.count(row.entry.index); }},
+    {"role", kText, [](auto& out, auto& row) { out.text(row.role); }},
+    {"position", kInt, [](auto& out, auto& row) { out.count(row.position); }},
+    {"argument", kText,
+     [](auto& out, auto& row) {
+       row.tensor.parameter != nullptr ? out.text(row.tensor.parameter->name) : out.null();
+     }},
+    {"tensor", kInt, [](auto& out, auto& row) { out.count(row.number); }},
+    {"dtype", kText,
+     [](auto& out, auto& row) { out.text(row.call.header().dtypes[row.type().dtype]); }},
+    {"shape", kInts, [](auto& out, auto& row) { fill_sizes(out, row.tensor.type.sizes()); }},
+    {"strides", kInts,
+     [](auto& out, auto& row) {
+       row.has(TensorType::kHasStrides) ? fill_sizes(out, row.tensor.type.strides()) : out.null();
+     }},
+    {"numel", kInt, fill_elements},
+    {"device", kText,
+     [](auto& out, auto& row) { out.text(device_name(row.type().device, row.call.header())); }},
+    {"layout", kText,
+     [](auto& out, auto& row) { out.text(row.call.header().layouts[row.type().layout]); }},
+    {"storage", kInt,
+     [](auto& out, auto& row) {
+       out.count_if(row.has(TensorType::kHasStorage), row.tensor.ref->storage);
+     }},
+    {"storage_offset", kInt,
+     [](auto& out, auto& row) {
+       const bool placed = row.has(TensorType::kHasStorage) && row.has(TensorType::kHasStrides);
+       const int64_t offset = row.tensor.ref->offset;
+       placed && offset != kUnknownSize ? out.integer(offset) : out.null();
+     }},
+    {"flags", kTexts, fill_flags},
+    {"checked", kBool,
+     [](auto& out, auto& row) { row.values != nullptr ? out.boolean(row.checked()) : out.null(); }},
+    {"hash", kText,
+     [](auto& out, auto& row) {
+       row.checked() ? out.text(format_hash(row.values->summary.hash)) : out.null();
+     }},
+    {"nan", kInt, fill_tally<&Summary::nans>},
+    {"posinf", kInt, fill_tally<&Summary::positive_infs>},
+    {"neginf", kInt, fill_tally<&Summary::negative_infs>},
+    {"min", kReal, fill_figure<least>},
+    {"max", kReal, fill_figure<greatest>},
+    {"mean", kReal, fill_figure<mean>},
+    {"norm", kReal, fill_figure<norm>},
+    {"maybe_uninitialised", kBool,
+     [](auto& out, auto& row) {
+       row.checked() ? out.boolean(row.values->has(TensorValues::kUninitialised)) : out.null();
+     }},
+});
+
+template <typename Row>
+class Table {
+ public:
+  Table(std::span<const Field<Row>> fields, const BatchSink& sink) : fields_(fields), sink_(sink) {
+    for (const Field<Row>& field : fields) {
+      batch_.names.push_back(field.name);
+      batch_.columns.emplace_back(field.type);
+    }
+  }
+
+  void add(const Row& row) {
+    if (is_full()) flush();
+    for (size_t index = 0; index < fields_.size(); ++index) {
+      fields_[index].fill(batch_.columns[index], row);
+    }
+  }
+
+  void flush() {
+    if (sink_) sink_(batch_);
+    for (Column& column : batch_.columns) column.clear();
+  }
+
+ private:
+  bool is_full() const {
+    const size_t rows = batch_.columns[0].rows();
+    if (rows % kRowsPerSizeCheck != 0) return false;
+    size_t bytes = 0;
+    for (const Column& column : batch_.columns) bytes += column.bytes();
+    return rows >= kBatchRows || bytes >= kBatchBytes;
+  }
+
+  std::span<const Field<Row>> fields_;
+  const BatchSink& sink_;
+  Batch batch_;
+};
+
+void add_tensors(Table<TensorRow>& table, const CallRow& row) {
+  const CallSummaries summaries(row.call);
+  const std::vector<CallTensor> inputs = input_tensors(row.call);
+  for (size_t at = 0; at < inputs.size(); ++at) {
+    table.add({row, "input", at, row.entry.inputs[at], inputs[at], summaries.of_input(at)});
+  }
+  for (size_t at = 0; at < inputs.size(); ++at) {
+    const TensorValues* written = summaries.of_written(at);
+    if (written == nullptr && !inputs[at].mutated()) continue;
+    table.add({row, "written", at, row.entry.inputs[at], inputs[at], written});
+  }
+  const std::vector<CallTensor> outputs = output_tensors(row.call);
+  for (size_t at = 0; at < outputs.size(); ++at) {
+    table.add({row, "output", at, row.entry.outputs[at], outputs[at], summaries.of_output(at)});
+  }
+}
+
+}  // namespace
+
+uint64_t export_tables(Listing& listing, const BatchSink& calls, const BatchSink& tensors,
+                       Progress& progress) {
+  Table<ListedRow> call_table(kCallFields, calls);
+  Table<TensorRow> tensor_table(kTensorFields, tensors);
+  SignatureCache<std::string> processes;
+  listing.measure_costs();
+  const auto epoch_ns = static_cast<uint64_t>(listing.reader().start_unix_ns());
+  uint64_t count = 0;
+  listing.visit(progress, [&](const Entry& entry) {
+    const Call& call = *entry.call;
+    const CallRow row{entry, call, processes.get(*call.arguments, [&] {
+                        return process_label(call.header().process);
+                      })};
+    if (calls) call_table.add({row, listing.level(), epoch_ns});
+    if (tensors) add_tensors(tensor_table, row);
+    ++count;
+    return true;
+  });
+  call_table.flush();
+  tensor_table.flush();
+  return count;
+}
+
+}  // namespace torchtap

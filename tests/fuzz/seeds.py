@@ -1,0 +1,89 @@
+"""Writes a fuzzer's first inputs: `seeds.py trace|snapshot FOLDER`. targets.h has their forms."""
+
+import os
+import struct
+import sys
+import tempfile
+from pathlib import Path
+
+GOLDEN = Path(__file__).parents[1] / "golden"
+MAGIC = b"TTAPSEG\n"
+QUESTIONS = 16
+
+
+def records_of(segment):
+    data, offset, records = segment.read_bytes(), 24, b""
+    while offset + 8 <= len(data):
+        length = struct.unpack_from("<I", data, offset)[0] & 0x7FFFFFFF
+        records += data[offset + 8 : offset + 8 + length]
+        offset += 8 + -(-length // 8) * 8
+    return records
+
+
+def bare(trace):
+    return b"".join(MAGIC + records_of(segment) for segment in sorted(trace.glob("*.seg")))
+
+
+def recordings(scale):
+    """Small traces of what the analyses care about. Another `scale` gives a run that differs."""
+    import torch
+
+    import torchtap
+
+    def nan_in_backward():
+        weight = torch.zeros(2, requires_grad=True)
+        (weight * scale).sqrt().sum().backward()
+
+    def views_and_writes():
+        x = torch.empty(2, 4)
+        x[:, :2].fill_(scale)
+        x.masked_fill(x > 0, -torch.inf).softmax(0).tolist()
+
+    def training_step():
+        model = torch.nn.Sequential(torch.nn.Linear(1, scale, bias=False), torch.nn.Dropout())
+        with torch.profiler.record_function("forward"):
+            model(torch.tensor([torch.nan])).sum().backward()
+        torch.optim.SGD(model.parameters(), foreach=True).step()
+
+    for program in (nan_in_backward, views_and_writes, training_step):
+        with tempfile.TemporaryDirectory() as folder:
+            with torchtap.record(folder, values=True, stacks=True):
+                program()
+            yield bare(Path(folder))
+
+
+def trace_seeds():
+    os.environ["TORCHTAP_SCAN_AS_DEVICE"] = "1"  # For summaries that come late.
+    traces = [bare(GOLDEN / "v1.ttap")]
+    for first, second in zip(recordings(1), recordings(2), strict=True):
+        traces += [first, first + second + MAGIC + b"R1"]
+    whole = min((GOLDEN / "v1.ttap").glob("*.seg"), key=lambda path: path.stat().st_size)
+    traces.append(whole.read_bytes() + MAGIC + b"L" + struct.pack("<4Q", 1, 1, 1, 1))
+    for number, trace in enumerate(traces):
+        for question in range(QUESTIONS):
+            yield bytes([number * QUESTIONS + question]) + trace
+
+
+def snapshot_seeds():
+    whole = (GOLDEN / "catalog-v1.snapshot").read_text()
+    yield whole.encode()
+    # Most of it is keys. With fewer, mutations fall on the other records.
+    records = [line.split("\t") for line in whole.splitlines()[1:-1]]
+    keys = [fields[1] for fields in records if fields[0] == "key"]
+    kept = ("CPU", "MPS", "Meta", "SparseCPU", "AutogradCPU", "FuncTorchBatched", "AutocastCPU")
+    for fields in records:
+        if fields[0] == "op":
+            fields[2] = "".join(c for c, key in zip(fields[2], keys, strict=True) if key in kept)
+    records = [fields for fields in records if fields[0] != "key" or fields[1] in kept]
+    for name in ("add", "mm", "conv", "heaviside", "batch_norm", "empty"):
+        chosen = (f for f in records if f[0] in ("torch", "key") or name in "".join(f[1:3]))
+        text = "".join("\t".join(fields) + "\n" for fields in chosen)
+        for padding in range(10):  # The length chooses the query.
+            yield f"{text}#{'#' * padding}\n".encode()
+
+
+if __name__ == "__main__":
+    target, folder = sys.argv[1:]
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate({"trace": trace_seeds, "snapshot": snapshot_seeds}[target]()):
+        Path(folder, f"seed-{number}").write_bytes(seed)

@@ -1,0 +1,138 @@
+#include <array>
+#include <filesystem>
+
+#include "../cpp/trace_builder.h"
+#include "analysis/origin_stats.h"
+#include "analysis/stats.h"
+#include "catalog/render_coverage.h"
+#include "export/files.h"
+#include "export/tables.h"
+#include "render/json.h"
+#include "render/listing_text.h"
+#include "render/reports.h"
+#include "targets.h"
+#include "trace/error.h"
+#include "trace/file_sink.h"
+
+namespace torchtap::test {
+namespace {
+
+constexpr char kSegmentNoteHead = static_cast<char>(RecordKind::kNote);
+
+struct Asked {
+  std::string path;
+  std::string other_path;
+  uint8_t variant = 0;
+  Progress progress;
+
+  Level level() const { return static_cast<Level>(variant % 3); }
+  bool odd() const { return variant % 2 != 0; }
+};
+
+template <typename Append>
+void list_with(Asked& asked, const Selection& selection, const Append& append) {
+  Listing(asked.path, selection).visit(asked.progress, [&](const Entry& entry) {
+    std::string out;
+    append(out, entry);
+    return true;
+  });
+}
+
+template <typename Totals>
+void total(Totals totals) {
+  totals.read(SIZE_MAX);
+  totals.rows();
+  totals.waste().rows();
+}
+
+template <auto Write>
+void export_file(Asked& asked) {
+  Listing listing(asked.path, {.level = asked.level()});
+  Write(listing, [](std::string_view) {}, asked.progress);
+}
+
+void compare(Asked& asked) {
+  const auto tolerance = asked.odd() ? std::optional(Tolerance{1e-3, 1e-6}) : std::nullopt;
+  diff_report({RunChoice{asked.path, {}}, RunChoice{asked.other_path, {}}}, tolerance,
+              asked.variant >= 8, asked.progress);
+}
+
+// One for each input, since all together would make the fuzzer ten times as slow.
+constexpr std::array<void (*)(Asked&), 13> kQuestions{
+    compare,
+    [](Asked& asked) { nan_report(asked.path, asked.odd(), asked.progress); },
+    [](Asked& asked) {
+      why_report(explain_tensor(asked.path, asked.variant, UINT64_MAX, 3, asked.progress));
+    },
+    [](Asked& asked) { list_with(asked, {.level = asked.level()}, append_json); },
+    [](Asked& asked) {
+      ListingText text({true, true, true, true, true, true, true, true});
+      list_with(asked, {.level = asked.level()},
+                [&](std::string& out, const Entry& entry) { text.append(out, entry); });
+    },
+    [](Asked& asked) {
+      Selection selection{.patterns = {OpPattern("*")}, .origin = {.modules = {"*"}}};
+      if (asked.odd()) selection.origin = {.apis = {"F.*"}, .files = {"*.py:7"}};
+      start_of_tail({asked.path}, selection, 2, asked.progress);
+    },
+    [](Asked& asked) { total(Stats(asked.path, asked.level())); },
+    [](Asked& asked) {
+      total(OriginStats(asked.path, asked.level(), static_cast<GroupBy>(asked.variant % 4), true));
+    },
+    [](Asked& asked) {
+      const auto backend = catalog::Backend::named(golden_catalog(), asked.odd() ? "mps" : "vmap");
+      Coverage coverage(asked.path, backend, true);
+      coverage.read(SIZE_MAX);
+      catalog::coverage_text(coverage, false);
+      catalog::coverage_json(coverage, true);
+    },
+    [](Asked& asked) {
+      diff_report({RunChoice{asked.path, 0}, RunChoice{asked.path, 1}}, {}, false, asked.progress);
+    },
+    export_file<export_perfetto>,
+    export_file<export_dot>,
+    [](Asked& asked) {
+      Listing listing(asked.path, {.level = asked.level()});
+      const BatchSink drop = [](const Batch&) {};
+      export_tables(listing, drop, drop, asked.progress);
+    },
+};
+
+void write_part(const std::string& directory, size_t number, std::string_view part) {
+  if (part.starts_with('L')) {
+    write_file(directory + "/" + kLedgerName.data(), part.substr(1));
+  } else if (part.starts_with('R')) {
+    for (const Reader reader(directory); const ProcessSummary& process : reader.processes()) {
+      write_file(process_prefix(directory, process.info).append(kRankSuffix), part.substr(1));
+    }
+  } else {
+    write_file(directory + "/" + std::to_string(number) + kSegmentSuffix.data(),
+               part.starts_with(kSegmentNoteHead) ? segment_of(part)
+                                                  : std::string(kSegmentMagic).append(part));
+  }
+}
+
+}  // namespace
+
+bool fuzz_trace(std::string_view input) {
+  if (input.empty()) return false;
+  const auto choice = static_cast<uint8_t>(input[0]);
+  const auto question = kQuestions[choice % 16 % kQuestions.size()];
+  const std::array<TemporaryTrace, 2> traces;
+  try {
+    size_t number = 0;
+    for (size_t start = input.find(kSegmentMagic); start != std::string_view::npos; ++number) {
+      input.remove_prefix(start + kSegmentMagic.size());
+      start = input.find(kSegmentMagic);
+      write_part(traces[question == compare ? number % 2 : 0].path(), number,
+                 input.substr(0, start));
+    }
+    Asked asked{traces[0].path(), traces[1].path(), static_cast<uint8_t>(choice / 16), Progress()};
+    question(asked);
+  } catch (const TraceError&) {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace torchtap::test
