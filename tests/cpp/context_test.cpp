@@ -144,7 +144,8 @@ TEST(Questions, SurviveForgedRecordsWithSoundChecksums) {
       read_trace(forged, {Level::kAll, {}});
       const std::string report =
           diff_report({RunChoice{original.path(), {}}, RunChoice{forged.path(), {}}},
-                      round % 2 == 0 ? std::optional(Tolerance{0.1, 0}) : std::nullopt, progress);
+                      round % 2 == 0 ? std::optional(Tolerance{0.1, 0}) : std::nullopt,
+                      round % 3 == 0, progress);
       differing += report.starts_with(R"({"identical": false)") ? 1 : 0;
       nan_report(forged.path(), true, progress);
       why_report(explain_tensor(forged.path(), 5, UINT64_MAX, 3, progress));
