@@ -159,6 +159,11 @@ def test_the_flag_keeps_the_traces_of_failures_alone(project):
     plain = [torchtap.load(path) for path in kept if "plain_failure" in path.name]
     assert [trace.nan().origin.op for trace in plain] == ["aten::log"] * 2
     assert str(plain[0].nan()) in output
+    # pytest's own calls, which print the tensors of an assertion, are recorded but not shown.
+    assert any(call.file.endswith("saferepr.py") for call in plain[0])
+    listings = re.findall(r"The last calls:\n(.*?)\n\n", output, re.DOTALL)
+    assert any("aten.log.default" in listing for listing in listings)
+    assert not any("saferepr.py" in listing for listing in listings)
     (case,) = (torchtap.load(path) for path in kept if "unittest" in path.name)
     assert [call.op for call in case] == ["aten::cos"]
 

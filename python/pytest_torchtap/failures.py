@@ -1,6 +1,7 @@
 """`pytest --torchtap`: records each test, and keeps the traces of those that fail."""
 
 import contextlib
+import glob
 import hashlib
 import re
 import shlex
@@ -15,7 +16,8 @@ import torchtap
 from torchtap._adapter.recorder import load_recorder
 from torchtap._options import parse_max_size
 from torchtap._questions import find_nan
-from torchtap._trace import check_trace, read_lines
+from torchtap._selection import Filters
+from torchtap._trace import check_trace, read_lines, read_stats
 
 _LAST_CALLS = 10
 _LONGEST_NAME = 120
@@ -29,9 +31,17 @@ def _name_for(nodeid: str) -> str:
     return f"{readable}-{digest}.ttap"
 
 
+def _last_of_the_test(path: Path) -> Filters:
+    """To explain an assertion pytest prints its tensors, which takes dozens of calls each."""
+    rows = read_stats(path, "op", False, lambda _: None, "line").rows
+    files = {row.name for row in rows if isinstance(row, torchtap.OriginStats) and row.name}
+    own = [glob.escape(file) for file in files if "_pytest" not in Path(file).parts]
+    return {"tail": _LAST_CALLS, "file": own if len(own) < len(files) else None}
+
+
 def _describe(path: Path) -> str:
     warnings: list[str] = []
-    last = "".join(read_lines(path, "columns", "op", {"tail": _LAST_CALLS}, warnings.append))
+    last = "".join(read_lines(path, "columns", "op", _last_of_the_test(path), warnings.append))
     parts = [f"The last calls:\n{last}" if last else "The test made no operator call.\n"]
     if check_trace(path)["values"]:
         report = find_nan(path, False, None, lambda _: None)

@@ -94,6 +94,7 @@ def test_control_characters_reach_no_terminal(folder):
         (lambda text: text.replace(b"aten::relu(", b"relu "), "is no schema"),
         (lambda text: text + text, "more after its end"),
         (lambda text: text.replace(b"mat2", b"x" * 70_000), "over 64 KiB"),
+        (lambda text: text.replace(b"\nend", b"\nx" * 500_000 + b"\nend"), "over 500,000 records"),
     ],
 )
 def test_a_bad_snapshot_gets_one_line(folder, change, phrase):
