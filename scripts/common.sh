@@ -128,11 +128,12 @@ configure() {
   cmake --preset "$1" --log-level=WARNING >/dev/null
 }
 
+# Idle OpenMP threads would spin on the cores that the other workers need.
 run_pytest() {
   locked chromium provide_chromium
   torchtap doctor --build &&
     say "pytest" &&
-    python -m pytest --quiet --numprocesses "$cores" --dist worksteal --durations 10 "$@"
+    OMP_WAIT_POLICY=passive python -m pytest --quiet --numprocesses "$cores" --dist worksteal --durations 10 "$@"
 }
 
 # conclude [NAME...]: ends the script, with a failure if any part is named.

@@ -1,9 +1,11 @@
 """Level `op` and the text form, against a Python TorchDispatchMode on the installed torch."""
 
 import contextlib
+import random
 import re
 import warnings
 
+import numpy
 import pytest
 import torch
 import transformers
@@ -25,13 +27,19 @@ from opinfo_sweep import sweep
 from text_mode import TextMode
 
 
+def seed():
+    random.seed(0)
+    numpy.random.seed(0)
+    torch.default_generator.manual_seed(0)
+
+
 def run_both(prepare):
     """`prepare` returns the program. Gives the mode's lines and the trace's, from separate runs."""
-    torch.manual_seed(0)
+    seed()
     program = prepare()
     with TextMode() as mode:
         program()
-    torch.manual_seed(0)
+    seed()
     program = prepare()
     with torchtap.record() as trace:
         program()
@@ -202,7 +210,8 @@ OTHER_FORMULA_UNDER_A_MODE = {
 
 def prepare_sample(info):
     grad = info.supports_autograd and torch.float32 in info.supported_backward_dtypes("cpu")
-    sample = next(iter(info.sample_inputs("cpu", torch.float32, requires_grad=grad)))
+    # Not sample_inputs, which inspects the whole Python stack each time.
+    sample = next(iter(info.sample_inputs_func(info, "cpu", torch.float32, grad)))
 
     def program():
         output = info(sample.input, *sample.args, **sample.kwargs)
