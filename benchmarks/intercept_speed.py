@@ -1,18 +1,22 @@
 """Time added per level-`op` call by interception and by a do-nothing mode, interleaved.
 
-A sample enters the context, then times the steps and leaving it. The best sample counts. Exits 1 if
-a target is missed.
+A sample enters the context, then takes the CPU time of the steps and of leaving it. A round has one
+sample of each, in random order. The machine's speed drifts by more than the smallest of these
+costs, so each is the median of its differences from the bare sample of the same round. Exits 1 if a
+target is missed.
 """
 
 import argparse
 import contextlib
 import gc
 import multiprocessing
+import os
 import random
 import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 import torch
 
@@ -42,21 +46,25 @@ def contexts(library):
 
 
 def sample(context, step, steps):
+    with context():  # What the sample before has left in the caches is not this one's cost.
+        step()
     gc.collect(0)
     with context():
-        start = time.perf_counter()
+        start = time.process_time()
         for _ in range(steps):
             step()
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
-def best_times(peers, step, rounds, steps):
+def added_times(peers, step, rounds, steps):
+    """What each adds, and under "bare" what they add it to."""
     order = random.Random(0)
-    best = dict.fromkeys(peers, float("inf"))
-    for _ in range(rounds):
-        for name in order.sample(list(peers), len(peers)):
-            best[name] = min(best[name], sample(peers[name], step, steps))
-    return best
+    samples = [
+        {name: sample(peers[name], step, steps) for name in order.sample(list(peers), len(peers))}
+        for _ in range(rounds)
+    ]
+    added = {name: median(row[name] - row["bare"] for row in samples) for name in peers}
+    return added | {"bare": median(row["bare"] for row in samples)}
 
 
 def compare_with_untouched(step, rounds, steps, peers):
@@ -76,14 +84,14 @@ def compare_with_untouched(step, rounds, steps, peers):
     workers = [fork.Process(target=serve, args=(pipes[i][1], i == 1)) for i in range(2)]
     for worker in workers:
         worker.start()
-    best = [float("inf")] * 2
+    samples = ([], [])
     for turn in range(2 * rounds):
         pipes[turn % 2][0].send(True)
-        best[turn % 2] = min(best[turn % 2], pipes[turn % 2][0].recv())
+        samples[turn % 2].append(pipes[turn % 2][0].recv())
     for (pipe, _), worker in zip(pipes, workers, strict=True):
         pipe.send(False)
         worker.join()
-    return best[1] / best[0]
+    return median(touched / untouched for untouched, touched in zip(*samples, strict=True))
 
 
 def print_row(title, cells):
@@ -93,12 +101,13 @@ def print_row(title, cells):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=TARGET_WORKLOADS)
-    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--rounds", type=int, default=60)
     parser.add_argument("--steps", type=int, default=3, help="steps in one context")
     arguments = parser.parse_args()
     rounds, count = arguments.rounds, arguments.steps
 
     torch.set_num_threads(1)
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # Cores can differ in speed.
     with tempfile.TemporaryDirectory() as folder:
         peers = contexts(native_mode.load(native_mode.build(Path(folder, "mode.so"))))
     steps, ops, after, times = {}, {}, {}, {}
@@ -111,11 +120,11 @@ def main():
         ops[name] = len(trace)
         after[name] = compare_with_untouched(step, rounds, count, peers)
     for name, step in steps.items():
-        best = best_times(peers, step, rounds, count)
-        times[name] = {peer: seconds * 1e6 / (ops[name] * count) for peer, seconds in best.items()}
+        took = added_times(peers, step, rounds, count)
+        times[name] = {peer: seconds * 1e6 / (ops[name] * count) for peer, seconds in took.items()}
 
     def added(peer):
-        return [row[peer] - row["bare"] for row in times.values()]
+        return [row[peer] for row in times.values()]
 
     print(f"torch {torch.__version__}, Python {sys.version.split()[0]}\n")
     print_row("us per op", times)

@@ -10,9 +10,6 @@
 namespace torchtap {
 namespace {
 
-constexpr c10::DispatchKeySet kBelowHook(c10::DispatchKeySet::FULL_AFTER,
-                                         c10::DispatchKey::BackendSelect);
-
 struct HookedCall {
   const c10::OperatorHandle& handle;
   const Operator& op;
@@ -74,16 +71,13 @@ bool is_simulated(c10::DispatchKeySet keys) {
              c10::BackendComponent::MetaBit);
 }
 
-}  // namespace
-
-void on_hooked_call(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
-                    c10::Stack* stack) {
+void serve(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, ModeCursor cursor,
+           c10::Stack* stack) {
   Operator* op = find_operator(handle);
   if (op == nullptr) [[unlikely]] {
     handle.redispatchBoxed(keys & kBelowHook, stack);
     return;
   }
-  const ModeCursor cursor = ModeCursor::current();
   const HookedCall call{handle, *op, keys, cursor.head};
   if (cursor.first == nullptr && !wrappers_exist()) {
     call.run_kernel(*stack);
@@ -102,6 +96,24 @@ void on_hooked_call(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
     call.run_kernel(*stack);
   } else {
     call.offer(hidden ? nullptr : frame, *stack);
+  }
+}
+
+}  // namespace
+
+void on_hooked_call(c10::OperatorKernel* /*functor*/, const c10::OperatorHandle& handle,
+                    c10::DispatchKeySet keys, c10::Stack* stack) {
+  serve(handle, keys, ModeCursor::current(), stack);
+}
+
+void on_fallback_call(c10::OperatorKernel* /*functor*/, const c10::OperatorHandle& handle,
+                      c10::DispatchKeySet keys, c10::Stack* stack) {
+  const ModeCursor cursor = ModeCursor::current();
+  if (cursor.first != nullptr || wrappers_exist()) {
+    serve(handle, keys, cursor, stack);
+  } else {
+    release_if_lingering(handle);
+    handle.redispatchBoxed(keys & kBelowHook, stack);
   }
 }
 

@@ -36,6 +36,7 @@ constexpr c10::DispatchKey kHookKey = c10::DispatchKey::BackendSelect;
 
 constinit std::atomic<OperatorIndex*> operator_index = nullptr;
 constinit std::atomic<size_t> demands_for_all = 0;
+constinit std::atomic<bool> lingering = false;  // See Note [Lingering].
 
 }  // namespace
 
@@ -52,11 +53,13 @@ class Hooks {
     if (!installed_) install();
     if (selection != nullptr) {
       demanded_.push_back(selection);
+      if (lingering.exchange(false)) update_all();
       update_after_change(*selection);
     } else if (demands_for_all == 0) {
       for (Operator& op : operators_) set_attached(op, true);
     }
     if (selection == nullptr) ++demands_for_all;
+    lingering = false;
   }
 
   void remove_demand(const Selection* selection) {
@@ -65,8 +68,14 @@ class Hooks {
       demanded_.erase(std::ranges::find(demanded_, selection));
       update_after_change(*selection);
     } else if (--demands_for_all == 0) {
-      for (Operator& op : operators_) update(op);
+      lingering = demanded_.empty();
+      update_all();
     }
+  }
+
+  void release(const c10::OperatorHandle& handle) {
+    const std::scoped_lock lock(mutex_);
+    if (Operator* op = find_operator(handle)) update(*op);
   }
 
   void add_selection(Selection& selection) {
@@ -120,7 +129,7 @@ class Hooks {
     TORCH_CHECK(fallback_of(kHookKey).isFallthrough(),
                 "cannot intercept: another copy of torchtap has done so in this process; link "
                 "extensions with torchtap.extension_flags(), so that there is only one");
-    fallback_of(kHookKey) = hook_;
+    fallback_of(kHookKey) = boxed_kernel(&on_fallback_call);
     installed_ = true;
     for (const Operator& op : operators_) {
       if (op.defined) take_slot(op);
@@ -128,10 +137,12 @@ class Hooks {
   }
 
   // Gives an operator the fallback, and has its calls skip it.
-  void take_slot(const Operator& op) const {
+  static void take_slot(const Operator& op) {
     if (op.entry->hasKernelForDispatchKey(kHookKey)) return;
     set_stops_at(*op.entry, kHookKey, false);
-    if (c10::KernelFunction& slot = slot_of(*op.entry, kHookKey); !is_hook(slot)) slot = hook_;
+    if (c10::KernelFunction& slot = slot_of(*op.entry, kHookKey); !is_hook(slot)) {
+      slot = hook_as_fallback(op);
+    }
   }
 
   Operator& operator_for(const c10::OperatorHandle& handle) {
@@ -178,8 +189,16 @@ class Hooks {
     }
   }
 
-  bool is_hook(const c10::KernelFunction& kernel) const {
-    return entry_points(kernel)[0] == entry_points(hook_)[0];
+  static bool is_hook(const c10::KernelFunction& kernel) {
+    const uintptr_t boxed = entry_points(kernel)[0];
+    return boxed == reinterpret_cast<uintptr_t>(&on_fallback_call) ||
+           boxed == reinterpret_cast<uintptr_t>(&on_hooked_call);
+  }
+
+  void update_all() {
+    for (Operator& op : operators_) {
+      if (!lingering || !op.aten || op.selects_backend) update(op);
+    }
   }
 
   void update_after_change(const Selection& selection) {
@@ -203,7 +222,9 @@ class Hooks {
       const bool has_own = !is_hook(slot) && entry.hasKernelForDispatchKey(kHookKey);
       if (has_own && identity_of(op.own_kernel) != identity_of(slot)) op.own_kernel = slot;
       op.selects_backend = has_own;
-      if (has_own) slot = registered_kernels(entry)[kHookKey].front().kernel = hook_;
+      if (has_own) {
+        slot = registered_kernels(entry)[kHookKey].front().kernel = hook_before_own_kernel(op);
+      }
       set_stops_at(entry, kHookKey, true);
       return;
     }
@@ -216,7 +237,6 @@ class Hooks {
     set_stops_at(entry, kHookKey, !is_hook(slot) && !slot.isFallthrough());
   }
 
-  const c10::KernelFunction hook_ = c10::KernelFunction::makeFromBoxedFunction<&on_hooked_call>();
   std::mutex mutex_;
   bool installed_ = false;
   std::deque<Operator> operators_;
@@ -270,6 +290,12 @@ Demand::Demand(std::shared_ptr<const Selection> selection) : selection_(std::mov
 }
 
 Demand::~Demand() { Hooks::get().remove_demand(selection_.get()); }
+
+void release_if_lingering(const c10::OperatorHandle& handle) {
+  if (lingering.load(std::memory_order_relaxed)) [[unlikely]] {
+    Hooks::get().release(handle);
+  }
+}
 
 bool all_are_hooked() { return demands_for_all.load(std::memory_order_relaxed) > 0; }
 

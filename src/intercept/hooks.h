@@ -83,7 +83,23 @@ class Demand {
 
 bool all_are_hooked();
 
-// The hook. dispatch.cpp defines it.
-void on_hooked_call(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10::Stack* stack);
+// Note [Lingering]
+// To detach thousands of operators takes as long as a small training step, all in cache misses. So
+// when the last demand of any kind ends, ATen's operators that use the fallback stay attached, and
+// each detaches itself at its next call. A selection needs them exact, and detaches the rest.
+void release_if_lingering(const c10::OperatorHandle& handle);
+
+inline constexpr c10::DispatchKeySet kBelowHook(c10::DispatchKeySet::FULL_AFTER,
+                                                c10::DispatchKey::BackendSelect);
+
+// The hook, from dispatch.cpp. The second is a shortcut for operators with no BackendSelect kernel.
+void on_hooked_call(c10::OperatorKernel* functor, const c10::OperatorHandle& handle,
+                    c10::DispatchKeySet keys, c10::Stack* stack);
+void on_fallback_call(c10::OperatorKernel* functor, const c10::OperatorHandle& handle,
+                      c10::DispatchKeySet keys, c10::Stack* stack);
+
+// What goes into an operator's slot, from typed_hooks.cpp.
+c10::KernelFunction hook_as_fallback(const Operator& op);
+c10::KernelFunction hook_before_own_kernel(const Operator& op);
 
 }  // namespace torchtap

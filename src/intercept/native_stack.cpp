@@ -120,7 +120,7 @@ bool is_called_by_kernel(const c10::OperatorHandle& op) {
   size_t frames_outside = 0;
   walk_native_stack([&](const NativeFunction& function, uintptr_t /*frame*/) {
     // The hook's own frames come first. A call through a boxed interface may have none in torch.
-    constexpr size_t kMostOwnFrames = 10;
+    constexpr size_t kMostOwnFrames = 16;
     if (!function.in_torch) return !reached_torch && ++frames_outside < kMostOwnFrames;
     reached_torch = true;
     if (function.enters == op && !std::exchange(past_own_entry, true)) return true;

@@ -79,6 +79,14 @@ inline c10::KernelFunction boxed_kernel(c10::BoxedKernel::InternalBoxedKernelFun
   return c10::KernelFunction::makeFromBoxedKernel(std::move(boxed));
 }
 
+template <typename Result, typename... Arguments>
+void set_unboxed(c10::KernelFunction& kernel,
+                 Result (*function)(c10::OperatorKernel*, c10::DispatchKeySet, Arguments...)) {
+  constexpr bool kSymbolic = (c10::has_symint<Arguments>::value || ...);
+  kernel.*(kSymbolic ? member(exposed::SymUnboxed{}) : member(exposed::Unboxed{})) =
+      reinterpret_cast<void*>(function);
+}
+
 // An even number that tells kernels apart.
 inline uint64_t identity_of(const c10::KernelFunction& kernel) {
   const c10::BoxedKernel& boxed = kernel.*member(exposed::Boxed{});

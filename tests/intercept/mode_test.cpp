@@ -1,5 +1,6 @@
 #include <ATen/ThreadLocalState.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/linear.h>
 #include <c10/core/InferenceMode.h>
 
@@ -31,7 +32,9 @@ TEST(Mode, SeesFactories) {
   Listener listener;
   const ModeScope scope(listener);
   const at::Tensor made = at::ones({2}, at::kMeta);
-  EXPECT_EQ(listener.seen, Names{"aten::ones"});
+  at::empty({2}).to(at::kDouble).as_strided({1}, {1});
+  EXPECT_EQ(listener.seen, (Names{"aten::ones", "aten::empty.memory_format", "aten::_to_copy",
+                                  "aten::as_strided"}));
   EXPECT_TRUE(made.is_meta());
 }
 
@@ -250,7 +253,14 @@ TEST(Mode, CallsSkipTheHookUnlessTheyAreWanted) {
   {
     const ModeScope scope(all);
   }
+  ramp({1}).cos();  // After a mode of all operators, each lets go at its next call.
   EXPECT_FALSE(stops_at_hook("aten::cos"));
+  {
+    const ModeScope scope(all);
+    EXPECT_TRUE(stops_at_hook("aten::cos"));
+  }
+  const ModeScope scope(some);
+  EXPECT_FALSE(stops_at_hook("aten::tan"));
 }
 
 TEST(Mode, MistakesGetClearErrors) {

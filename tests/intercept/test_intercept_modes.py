@@ -374,7 +374,11 @@ def test_a_missing_kernel_is_reported_as_ever_inside_the_scope_and_after_it(ops)
     sparse = torch.ones(2).to_sparse()
 
     def check():
-        for action in (lambda: sparse.fill_(1), lambda: torch.empty(1, device="ipu")):
+        for action in (
+            lambda: sparse.fill_(1),
+            lambda: sparse.as_strided((1,), (1,)),
+            lambda: torch.empty(1, device="ipu"),
+        ):
             with pytest.raises(NotImplementedError, match="Could not run"):
                 action()
 

@@ -1,0 +1,76 @@
+// Kernels allocate and take views all the time, and no mode wants those calls. Boxing their sizes
+// would be much of what a mode costs, so the hooks of these operators first look if they need to.
+#include <ATen/ops/_to_copy_ops.h>
+#include <ATen/ops/as_strided_ops.h>
+#include <ATen/ops/empty_ops.h>
+#include <ATen/ops/empty_strided_ops.h>
+
+#include <atomic>
+#include <utility>
+
+#include "intercept/hooks.h"
+#include "intercept/mode_stack.h"
+#include "intercept/wrapper_dispatch.h"
+
+namespace torchtap {
+namespace {
+
+void enter_boxed(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10::Stack* stack) {
+  on_hooked_call(nullptr, handle, keys, stack);
+}
+
+template <typename Op, bool kHasOwnKernel, typename Schema = typename Op::schema>
+class TypedHook;
+
+template <typename Op, bool kHasOwnKernel, typename Result, typename... Arguments>
+class TypedHook<Op, kHasOwnKernel, Result(Arguments...)> {
+ public:
+  static void add_if_for(const Operator& op, c10::KernelFunction& hook) {
+    const c10::OperatorName& name = op.handle.operator_name();
+    if (name.name != Op::name || name.overload_name != Op::overload_name) return;
+    target.store(&op, std::memory_order_release);
+    set_unboxed(hook, &enter);
+  }
+
+ private:
+  static Result enter(c10::OperatorKernel* /*functor*/, c10::DispatchKeySet keys,
+                      Arguments... arguments) {
+    const Operator& op = *target.load(std::memory_order_acquire);
+    const auto run = [&](const c10::KernelFunction& kernel) {
+      return kernel.call<Result, Arguments...>(op.handle, keys,
+                                               std::forward<Arguments>(arguments)...);
+    };
+    if (ModeCursor::current().first != nullptr || wrappers_exist()) {
+      return run(c10::KernelFunction::makeFromBoxedFunction<&enter_boxed>());
+    }
+    if constexpr (kHasOwnKernel) {
+      return run(op.own_kernel);
+    } else {
+      release_if_lingering(op.handle);
+      return Op::redispatch(keys & kBelowHook, std::forward<Arguments>(arguments)...);
+    }
+  }
+
+  static inline constinit std::atomic<const Operator*> target = nullptr;
+};
+
+}  // namespace
+
+c10::KernelFunction hook_as_fallback(const Operator& op) {
+  c10::KernelFunction hook = boxed_kernel(&on_fallback_call);
+  // The slot must equal the fallback, but torch does not compare entry points that take SymInts.
+  TypedHook<at::_ops::as_strided, false>::add_if_for(op, hook);
+  return hook;
+}
+
+c10::KernelFunction hook_before_own_kernel(const Operator& op) {
+  c10::KernelFunction hook = boxed_kernel(&on_hooked_call);
+  if (!op.own_kernel.isFallthrough()) {
+    TypedHook<at::_ops::empty_memory_format, true>::add_if_for(op, hook);
+    TypedHook<at::_ops::empty_strided, true>::add_if_for(op, hook);
+    TypedHook<at::_ops::_to_copy, true>::add_if_for(op, hook);
+  }
+  return hook;
+}
+
+}  // namespace torchtap
