@@ -2,6 +2,7 @@
 forward and backward, under a C++ mode that passes each call on.
 
 Exits 1 unless each result, gradient, error and generator state is bit-identical to a bare run's.
+Only the results of `empty` and its like, which are unset, may differ.
 """
 
 import argparse
@@ -21,7 +22,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 
 import native_mode
-from opinfo_sweep import outcome
+from opinfo_sweep import UNINITIALISED, outcome
 
 M_PERTURB = -6
 
@@ -47,9 +48,11 @@ def filled_allocations():
         mallopt(M_PERTURB, 0)
 
 
-def verdict(function, sample, context):
+def verdict(function, name, sample, context):
     bare = outcome(function, sample, contextlib.nullcontext())[0]
-    return "same" if outcome(function, sample, context())[0] == bare else "differs"
+    if outcome(function, sample, context())[0] == bare:
+        return "same"
+    return "uninitialised" if name.startswith(UNINITIALISED) else "differs"
 
 
 @filled_allocations()
@@ -67,7 +70,7 @@ def sweep(context, samples_per_operator=None, share=1.0):
             samples = info.sample_inputs("cpu", dtype, requires_grad=info.supports_autograd)
             for number, sample in enumerate(itertools.islice(samples, samples_per_operator)):
                 for variant, function in variants.items():
-                    found = verdict(function, sample, context)
+                    found = verdict(function, info.name, sample, context)
                     counts[found] += 1
                     counts[variant] += 1
                     if found == "differs":

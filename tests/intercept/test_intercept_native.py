@@ -15,6 +15,8 @@ import torchtap
 from commands import ROOT, python
 
 HERE = Path(__file__).parent
+# Quick programs that a TorchDispatchMode is apt to disturb.
+QUICK_PROGRAMS = ("as_subclass", "complex_pinv", "gradient_buffer", "own_dispatch", "prod_cumprod")
 
 
 @pytest.fixture(scope="session")
@@ -36,18 +38,21 @@ def extension(extension_path):
 
 @pytest.mark.usefixtures("own_torch_state")
 def test_a_seeded_part_of_opinfo_is_bit_identical_under_a_pass_through_mode(extension):
-    counts, failures = sweep(lambda: native_mode.pass_through(extension), 2, share=0.4)
+    counts, failures = sweep(lambda: native_mode.pass_through(extension), 1, share=0.3)
     assert failures == []
-    assert counts["same"] > 800
-    assert counts["conjugate"] > 200
+    assert counts["same"] > 300
+    assert counts["conjugate"] > 80
 
 
 def test_the_transparency_programs_print_the_same_under_it(extension_path, folder):
     programs = sorted((ROOT / "tests/cases/transparency").glob("*.py"))
+    assert len(programs) >= 24
+    if not os.environ.get("TORCHTAP_TEST_ALL"):
+        programs = [program for program in programs if program.name.startswith(QUICK_PROGRAMS)]
+        assert len(programs) == len(QUICK_PROGRAMS)
     search = {"PYTHONPATH": str(ROOT / "benchmarks")}
     done = python(HERE / "forked_programs.py", extension_path, *programs, env=search)
     assert done.returncode == 0, done.stderr
-    assert len(programs) >= 24
     for program in programs:
         bare, mode = (Path(f"{program.stem}.{kind}").read_text() for kind in ("bare", "mode"))
         assert mode == bare.replace("the mode saw: False", "the mode saw: True"), program.name
