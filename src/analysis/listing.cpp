@@ -9,7 +9,6 @@ namespace {
 
 // A larger tree is given in parts, its root with the last, to keep memory bounded.
 constexpr size_t kLargestTree = 100'000;
-constexpr size_t kRememberedNodes = 16 * kCacheSlots;
 constexpr uint64_t kMostNodesOfCall = 4096;
 constexpr size_t kMostWaitingInOp = 256;
 
@@ -60,8 +59,7 @@ const Entry* Listing::next(size_t& budget) {
 }
 
 Listing::Builder& Listing::builder_of(const Call& call, uint64_t node) {
-  if (builders_.empty()) builders_.resize(kRememberedNodes);
-  return builders_[(node + mix(node >> 40, call.process_key())) % kRememberedNodes];
+  return builders_[node + mix(node >> 40, call.process_key())];
 }
 
 // Nested calls end first, and so claim their nodes before the call around them.

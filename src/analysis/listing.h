@@ -13,6 +13,7 @@
 #include "analysis/filter.h"
 #include "analysis/numbering.h"
 #include "analysis/op_pattern.h"
+#include "analysis/paged_table.h"
 #include "analysis/progress.h"
 #include "analysis/signature_cache.h"
 #include "trace/reader.h"
@@ -90,7 +91,7 @@ class Listing {
   std::function<void(const Call&)> watcher_;
   bool done_ = false;
   const std::set<CallKey>* added_ = nullptr;
-  std::vector<Builder> builders_;
+  PagedTable<Builder, 16 * kCacheSlots> builders_;
 
   // For each stream, the calls that wait for a call around them to end.
   std::map<uint64_t, std::vector<Call>> waiting_;

@@ -2,13 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
+#include "analysis/paged_table.h"
 #include "trace/segment.h"
 
 namespace torchtap {
 
-// A fuzzer would spend its time on setting up whole caches, and never see two keys collide.
+// A fuzzer would never see two keys collide in a whole cache.
 #ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
 inline constexpr size_t kCacheSlots = 16;
 #else
@@ -28,7 +28,7 @@ class SignatureCache {
   // For any key but 0.
   template <typename Compute>
   T& get(uint64_t serial, const Compute& compute) {
-    Slot& slot = slots_[serial % kCacheSlots];
+    Slot& slot = slots_[serial];
     if (slot.serial != serial) slot = {serial, compute()};
     return slot.value;
   }
@@ -39,7 +39,7 @@ class SignatureCache {
     T value{};
   };
 
-  std::vector<Slot> slots_ = std::vector<Slot>(kCacheSlots);
+  PagedTable<Slot, kCacheSlots> slots_;
 };
 
 }  // namespace torchtap
