@@ -7,6 +7,7 @@ read back whole, and `diff` must find no difference between two of them. Exits 1
 import argparse
 import collections
 import contextlib
+import ctypes
 import itertools
 import random
 import sys
@@ -19,6 +20,7 @@ import torchtap
 
 # Their results are uninitialised memory, which two bare runs can share by chance.
 UNINITIALISED = ("empty", "new_empty", "resize_")
+M_PERTURB = -6
 
 
 def bits(value):
@@ -78,6 +80,18 @@ def check(info, sample):
     return "same" if first.diff(second).identical else "diff finds a difference"
 
 
+@contextlib.contextmanager
+def filled_allocations():
+    """`empty` returns uninitialised memory, and `lstsq` takes its first pivots from some."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(M_PERTURB, 0xFF)  # glibc fills what it allocates with the complement, which is 0.
+    try:
+        yield
+    finally:
+        mallopt(M_PERTURB, 0)
+
+
+@filled_allocations()
 def sweep(samples_per_operator=None, share=1.0):
     """Counts the verdicts, and lists the failures."""
     from torch.testing._internal.common_methods_invocations import op_db

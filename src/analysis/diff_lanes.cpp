@@ -90,6 +90,8 @@ std::vector<std::array<const Lane*, 2>> pair_lanes(const RunLanes& a, const RunL
 
   std::vector<std::array<const Lane*, 2>> pairs;
   std::vector<const Lane*> left;
+  left.reserve(a.lanes.size());
+  pairs.reserve(a.lanes.size() + b.lanes.size());
   for (const Lane& lane : a.lanes) left.push_back(&lane);
   for (const Lane& lane : b.lanes) pairs.push_back({nullptr, &lane});
   for (const auto& tier : tiers) {

@@ -8,7 +8,6 @@ Only the results of `empty` and its like, which are unset, may differ.
 import argparse
 import collections
 import contextlib
-import ctypes
 import itertools
 import random
 import sys
@@ -22,9 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 
 import native_mode
-from opinfo_sweep import UNINITIALISED, outcome
-
-M_PERTURB = -6
+from opinfo_sweep import UNINITIALISED, filled_allocations, outcome
 
 
 def conjugated(info):
@@ -35,17 +32,6 @@ def conjugated(info):
         return value.conj_physical().conj() if is_dense and value.is_complex() else value
 
     return lambda *args, **kwargs: info(*map(lazily, args), **kwargs)
-
-
-@contextlib.contextmanager
-def filled_allocations():
-    """`empty` returns uninitialised memory, and `lstsq` takes its first pivots from some."""
-    mallopt = ctypes.CDLL(None).mallopt
-    mallopt(M_PERTURB, 0xFF)  # glibc fills what it allocates with the complement, which is 0.
-    try:
-        yield
-    finally:
-        mallopt(M_PERTURB, 0)
 
 
 def verdict(function, name, sample, context):
