@@ -130,6 +130,7 @@ configure() {
 
 # Idle OpenMP threads would spin on the cores that the other workers need.
 run_pytest() {
+  locked googletest provide_googletest
   locked chromium provide_chromium
   torchtap doctor --build &&
     say "pytest" &&
