@@ -3,12 +3,13 @@
 import os
 import re
 import shutil
+import sys
 
 import pytest
 import torch
 
 import torchtap
-from commands import ROOT, TORCHTAP, run
+from commands import ROOT, TORCHTAP, run, write
 
 FINDINGS = ("torchtap nan", "torchtap diff", "torchtap coverage")
 
@@ -18,7 +19,7 @@ def follow(page, folder):
     (folder / "examples").symlink_to(ROOT / "examples")
     shutil.copy(ROOT / "examples/quickstart.py", folder / "train.py")
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    path = f"{TORCHTAP.parent}{os.pathsep}{os.environ['PATH']}"
+    path = os.pathsep.join((str(TORCHTAP.parent), str(folder), os.environ["PATH"]))
     output = ""
     for command in "".join(blocks).splitlines():
         done = run("sh", "-c", command, env={"PATH": path})
@@ -52,6 +53,9 @@ def test_where_do_two_runs_part(folder):
 
 
 def test_where_did_it_die(folder):
+    if not TORCHTAP.with_name("torchrun").exists():  # torch is borrowed from another environment.
+        launcher = f'#!/bin/sh\nexec "{sys.executable}" -m torch.distributed.run "$@"'
+        write(folder / "torchrun", launcher).chmod(0o755)
     output = follow("crashes.md", folder)
     assert output.count("loss ") == 3
     assert "aten._local_scalar_dense" in output

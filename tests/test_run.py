@@ -131,8 +131,13 @@ def test_a_signal_to_the_command_reaches_the_programs_handler():
 def test_a_command_inherits_no_ignored_or_blocked_signal():
     command = ("grep", "^Sig[IB]", "/proc/self/status")
     done = cli("run", "--", *command)
-    assert "SigIgn" in done.stdout
-    assert done.stdout == run(*command).stdout
+    # glibc keeps signals 32 and 33 to itself, and changes them as it starts threads and programs.
+    watched, bare = (
+        [int(mask, 16) & ~(3 << 31) for mask in output.split()[1::2]]
+        for output in (done.stdout, run(*command).stdout)
+    )
+    assert len(watched) == 2
+    assert watched == bare
     assert "grep.ttap" in split_farewell(done)[1]
 
 

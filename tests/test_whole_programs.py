@@ -113,10 +113,8 @@ RANKS = """
 """
 
 
-@pytest.fixture(scope="module")
-def two_ranks(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ranks")
-    script = write(folder / "train.py", RANKS)
+def record_two_ranks(folder, code):
+    script = write(folder / "train.py", code)
     launch = ("-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1")
     done = cli(
         *("run", "--values", "-o", folder / "ranks.ttap", "--"),
@@ -125,6 +123,11 @@ def two_ranks(tmp_path_factory):
     )
     assert done.returncode == 0, done.stderr
     return torchtap.load(folder / "ranks.ttap")
+
+
+@pytest.fixture(scope="module")
+def two_ranks(tmp_path_factory):
+    return record_two_ranks(tmp_path_factory.mktemp("ranks"), RANKS)
 
 
 def test_under_torchrun_calls_carry_their_rank_and_collectives_appear(two_ranks):
@@ -142,6 +145,23 @@ def test_nan_crosses_ranks(two_ranks):
     assert (origin.rank, origin.step, origin.node) == (1, 1, "SqrtBackward0")
     harmful = [source["call"] for source in two_ranks.nan(all=True).json["sources"]]
     assert (0, "c10d::allreduce_") in {(call["rank"], call["op"]) for call in harmful}
+
+
+def test_nan_crosses_ranks_through_the_buffers_of_a_gather(folder):
+    script = """
+        import torch
+        import torch.distributed as dist
+
+        dist.init_process_group("gloo")
+        dist.all_reduce(torch.ones(1))
+        parts = [torch.zeros(2), torch.zeros(2)]
+        dist.all_gather(parts, torch.tensor([1.0, -dist.get_rank()]).sqrt())
+        if dist.get_rank() == 0:
+            parts[1].sum().item()
+        dist.destroy_process_group()
+    """
+    origin = record_two_ranks(folder, script).nan().origin
+    assert (origin.rank, origin.op) == (1, "aten::sqrt")
 
 
 def test_diff_compares_two_ranks(two_ranks):

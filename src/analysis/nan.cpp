@@ -253,8 +253,15 @@ class NanSearch {
     NanCause cause = NanCause::kInputData;
     const auto& region = processes_[call.process_key()].compiled_region;
     const bool taken_in = call.op().has(kOperatorTakesIn);
+    // gloo's own threads copy what has arrived out of buffers that no call has written.
+    // That can be over before the collective's own call is.
+    const bool staged = call.op().name == "aten::copy_" && call.thread.number != 0 &&
+                        !call.origin().file && call.header().process.rank >= 0;
     if (collective) {
       origin = *collective;
+      cause = NanCause::kCollective;
+    } else if (staged) {
+      origin.staged = true;
       cause = NanCause::kCollective;
     } else if (values.has(TensorValues::kUninitialised)) {
       cause = NanCause::kUninitialised;

@@ -126,9 +126,9 @@ NanLedger::Taint NanLedger::sender_of(uint32_t source) const {
   std::tuple<bool, uint64_t> nearest{true, std::numeric_limits<uint64_t>::max()};
   for (const Sent& sent : sent_) {
     const std::tuple gap(
-        sent.collective != origin.collective,
+        origin.staged ? sent.time_ns > origin.time_ns : sent.collective != origin.collective,
         std::max(sent.time_ns, origin.time_ns) - std::min(sent.time_ns, origin.time_ns));
-    if (sent.process != receiver->second && gap < nearest)
+    if ((origin.staged || sent.process != receiver->second) && gap < nearest)
       std::tie(nearest, best) = std::pair(gap, sent.taint);
   }
   return best;

@@ -29,6 +29,7 @@ class NanLedger {
     uint64_t place = 0;  // A hash of its operator, line and module.
     uint64_t time_ns = 0;
     uint64_t collective = 0;  // Equal for the calls of all ranks that make up one collective.
+    bool staged = false;      // It came through a buffer, and may be what this very rank has sent.
   };
 
   NanLedger();
