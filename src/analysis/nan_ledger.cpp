@@ -162,7 +162,8 @@ void NanLedger::judge(NanAnswer& answer) const {
     taint = sender_of(source);
   }
   std::ranges::reverse(verdict.path);
-  if (verdict.path.back() != first->harm.call) verdict.path.push_back(first->harm.call);
+  verdict.path.push_back(first->harm.call);
+  verdict.path.erase(std::ranges::unique(verdict.path).begin(), verdict.path.end());
   verdict.origin = sources_[source].origin.key;
   verdict.cause = sources_[source].cause;
   if (const Taint mask = sources_[source].mask) verdict.mask = source_of(mask).origin.key;
