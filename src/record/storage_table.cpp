@@ -8,7 +8,10 @@ namespace torchtap {
 namespace {
 
 constexpr size_t kStorageBuckets = size_t{1} << 15;
-constexpr size_t kYoungStorages = 32;
+// Swept at each addition. Freed one by one, a dead StorageImpl goes to malloc's cache and is handed
+// out again while it, and its entry here, are still in the processor's.
+constexpr size_t kYoungStorages = 8;
+constexpr size_t kLeastOldStorages = 16;
 
 // Neighbours on the heap are neighbours here, so a small program touches few pages.
 StorageEntry& bucket_of(const c10::StorageImpl* storage) {
@@ -64,7 +67,7 @@ StorageEntry* find_storage(const c10::StorageImpl* storage) {
 }
 
 StorageEntry& StoragePins::add(c10::StorageImpl* storage, DroppedStorages& dropped) {
-  if (young_.size() >= kYoungStorages) sweep(dropped);
+  sweep(dropped);
   young_.reserve(kYoungStorages);
   // Threads that add the same storage meet at the first free entry.
   for (StorageEntry* entry = &bucket_of(storage);; entry = &next_entry(*entry)) {
@@ -79,16 +82,17 @@ StorageEntry& StoragePins::add(c10::StorageImpl* storage, DroppedStorages& dropp
 }
 
 [[gnu::noinline]] void StoragePins::sweep(DroppedStorages& dropped) {
-  for (; !young_.empty(); young_.pop_back()) {
-    if (!remove_if_dead(*young_.back(), dropped)) old_.push_back(young_.back());
-  }
+  std::erase_if(young_, [&](StorageEntry* entry) { return remove_if_dead(*entry, dropped); });
+  if (young_.size() < kYoungStorages) return;
+  old_.push_back(young_.front());
+  young_.erase(young_.begin());
   if (old_.size() <= old_limit_) return;
   for (size_t index = old_.size(); index-- > 0;) {
     if (!remove_if_dead(*old_[index], dropped)) continue;
     old_[index] = old_.back();
     old_.pop_back();
   }
-  old_limit_ = 2 * old_.size() + kYoungStorages;
+  old_limit_ = 2 * old_.size() + kLeastOldStorages;
 }
 
 void StoragePins::clear(DroppedStorages& dropped) {
