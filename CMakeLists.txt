@@ -101,3 +101,9 @@ if(TORCHTAP_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
 endif()
+
+# Their sources are small and share their headers, which makes `pip install` quicker.
+if(SKBUILD)
+  set_target_properties(torchtap_catalog torchtap_core torchtap_export torchtap_report
+                        PROPERTIES UNITY_BUILD ON)
+endif()

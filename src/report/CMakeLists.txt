@@ -1,6 +1,5 @@
 add_library(torchtap_report STATIC folding.cpp producers.cpp ranges.cpp report.cpp rows.cpp
                                    survey.cpp)
-set_target_properties(torchtap_report PROPERTIES UNITY_BUILD ON)
 target_link_libraries(torchtap_report PUBLIC torchtap_core)
 
 target_sources(_core PRIVATE ../bindings/report.cpp)
