@@ -190,6 +190,7 @@ def test_calls_of_forward_mode_formulas():
 # These ask whether their tensors are subclasses, and compute in another way under a mode.
 OTHER_FORMULA_UNDER_A_MODE = {
     "__getitem__",
+    "combinations",
     "cumprod",
     "linalg.householder_product",
     "linalg.matrix_rank",

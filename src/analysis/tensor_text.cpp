@@ -9,9 +9,9 @@ namespace torchtap {
 std::string short_dtype(std::string_view name) {
   using Rule = std::pair<std::string_view, std::string_view>;
   constexpr std::array kPrefixes{
-      Rule{"float", "f"},    Rule{"int", "i"},        Rule{"bool", "b8"},
-      Rule{"bfloat", "bf"},  Rule{"uint", "u"},       Rule{"complex", "c"},
-      Rule{"bits8", "b8x1"}, Rule{"bits16", "b16x1"}, Rule{"bits", "b"}};
+      Rule{"float", "f"}, Rule{"int", "i"},      Rule{"bool", "b8"},    Rule{"bfloat", "bf"},
+      Rule{"uint", "u"},  Rule{"complex", "c"},  Rule{"bits8", "b8x1"}, Rule{"bits16", "b16x1"},
+      Rule{"bits", "b"},  Rule{"bcomplex", "bc"}};
   std::string out;
   for (const auto& [prefix, abbreviation] : kPrefixes) {
     if (name.starts_with(prefix)) {
