@@ -79,6 +79,11 @@ def test_finding_nothing_is_said_on_stderr_and_is_no_error(trace, filters):
     done = cli("show", trace, *filters.split())
     assert (done.returncode, done.stdout) == (0, "")
     assert "no call matches" in done.stderr
+    assert ("--level call" in done.stderr) == filters.startswith("--op")
+
+
+def test_a_forgotten_suffix_is_pointed_out(trace):
+    assert_error(cli("show", trace.with_suffix("")), f"did you mean '{trace}'")
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,10 @@ def _lines(report: NanReport) -> Iterator[str]:
     if report.origin is not None:
         yield from ("", *_origin(report.origin, answer), "", *_path(answer))
     if answer["unchecked"]:
-        yield f"{answer['unchecked']:,} tensors could not be read, and are unchecked."
+        yield (
+            f"{answer['unchecked']:,} tensors are unchecked: they had no data to read, as on the "
+            "meta device or in a collective."
+        )
     if "sources" in answer:
         yield from ("", *_sources(answer["sources"]))
     elif answer["harmless"]:

@@ -77,7 +77,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         status: int = arguments.execute(arguments)
         sys.stdout.flush()
     except torchtap.Error as error:
-        print(f"torchtap: error: {error}", file=sys.stderr)
+        meant = f"{getattr(arguments, 'trace', '')}.ttap"
+        mistyped = isinstance(error, torchtap.TraceNotFoundError) and os.path.isdir(meant)
+        hint = f" (did you mean {meant!r}?)" if mistyped else ""
+        print(f"torchtap: error: {error}{hint}", file=sys.stderr)
         return _ERROR
     except OSError as error:
         # Otherwise Python tries to write the rest at exit, and complains.

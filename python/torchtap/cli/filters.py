@@ -71,6 +71,9 @@ def chosen(arguments: argparse.Namespace) -> Filters:
 def tell_why_empty(filters: Filters, level: str) -> None:
     narrowed = any(v is not None for k, v in filters.items() if k not in ("start", "compiling"))
     if narrowed or filters["start"]:
-        common.tell("no call matches; `torchtap stats` lists the operators and counts the calls")
+        hint = "`torchtap stats` lists the operators and counts the calls"
+        if filters.get("op") and level == "op":
+            hint += ". Composites such as conv2d and linear are found by --api, or at --level call"
+        common.tell(f"no call matches; {hint}")
     else:
         common.tell(f"the trace holds no call at level {level}")
