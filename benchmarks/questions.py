@@ -29,7 +29,7 @@ for step in range(steps):
     output = model(batch).masked_fill(batch > 2, float("-inf")).softmax(1)
     if changed:
         output.std().item()
-    loss = (output.square().mean() - (step == steps - 1)).sqrt()
+    loss = (output.square().mean() - float(step == steps - 1)).sqrt()
     optimizer.zero_grad()
     loss.backward()
     if changed and step == steps - 2:

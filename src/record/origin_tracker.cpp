@@ -15,7 +15,7 @@ namespace torchtap {
 namespace {
 
 // A node that is older than this many loses its forward call.
-constexpr size_t kRememberedNodes = size_t{1} << 18;
+constexpr size_t kRememberedNodes = size_t{1} << 17;
 // Nodes built outside any call, as by a function written in C++, go to the next call.
 constexpr uint64_t kMostStrayNodes = 4;
 constexpr uint64_t kCompiledBit = uint64_t{1} << 63;
