@@ -53,6 +53,9 @@ def adapter_build():
         torch / "include",
         torch / "include/torch/csrc/api/include",
         sysconfig.get_path("include"),
+        # Where the system has no GoogleTest, it is unpacked or fetched.
+        ROOT / "build/googletest/usr/include",
+        ROOT / "build/dev/_deps/gtest-src/googletest/include",
     )
     flags = ("-DNDEBUG", "-DAT_PER_OPERATOR_HEADERS", f"-I{ROOT}/src", f"-I{ROOT}/include")
     return Build("adapter", (*flags, *(f"-isystem{folder}" for folder in system)))
