@@ -1,6 +1,7 @@
 """The records that reading a trace gives. Their fields are those of the JSON output."""
 
 import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -198,3 +199,9 @@ def make_call(fields: dict[str, Any]) -> Call:
 
 def parse_call(line: str) -> Call:
     return make_call(json.loads(line))
+
+
+def parse_calls(pieces: Iterable[str]) -> Iterator[Call]:
+    """Each piece is whole lines of JSON."""
+    for piece in pieces:
+        yield from map(parse_call, piece.split("\n")[:-1])

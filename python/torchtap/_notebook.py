@@ -1,13 +1,12 @@
 """A trace as an HTML table, for notebooks."""
 
 import html
-import itertools
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from torchtap import _core
-from torchtap._calls import Call, parse_call
+from torchtap._calls import Call, parse_calls
 from torchtap._selection import Filters
 from torchtap._trace import read_lines, read_stats
 
@@ -33,8 +32,7 @@ def _call_row(call: Call) -> str:
 
 def _call_rows(path: Path, start: int, stop: int) -> list[str]:
     pieces = read_lines(path, "json", "op", Filters(start=start, stop=stop), lambda _: None)
-    lines = itertools.chain.from_iterable(piece.split("\n")[:-1] for piece in pieces)
-    return [_call_row(parse_call(line)) for line in lines]
+    return list(map(_call_row, parse_calls(pieces)))
 
 
 def calls_table(path: Path) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args, overload
 
-from torchtap._calls import Call, OpStats, OriginStats, Waste, parse_call
+from torchtap._calls import Call, OpStats, OriginStats, Waste, parse_calls
 from torchtap._errors import TraceWarning
 from torchtap._questions import DiffReport, NanReport, Warn, Why, compare, explain, find_nan
 from torchtap._selection import Filters, core_filters
@@ -121,7 +121,7 @@ class Trace:
 
     def calls(self, level: Level = "op", **filters: Unpack[Filters]) -> Iterator[Call]:
         """The calls of `level` that pass the filters, which are those of `torchtap show`."""
-        return self._parse(read_lines(self._path, "json", level, filters, self._warn))
+        return parse_calls(read_lines(self._path, "json", level, filters, self._warn))
 
     def text(self, level: Level = "op", **filters: Unpack[Filters]) -> str:
         """The same calls in the text form, each line with its newline."""
@@ -200,11 +200,6 @@ class Trace:
     # A method, so that an iterator keeps a temporary trace alive.
     def _warn(self, message: str) -> None:
         warnings.warn(message, TraceWarning, stacklevel=3)
-
-    @staticmethod
-    def _parse(pieces: Iterator[str]) -> Iterator[Call]:
-        for piece in pieces:
-            yield from map(parse_call, piece.split("\n")[:-1])
 
 
 def load(path: StrPath) -> Trace:

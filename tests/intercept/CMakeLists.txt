@@ -4,15 +4,7 @@ project(torchtap_intercept_tests LANGUAGES CXX)
 
 add_subdirectory(../../examples/cpp examples)
 
-include(FetchContent)
-FetchContent_Declare(
-  GTest
-  GIT_REPOSITORY https://github.com/google/googletest.git
-  GIT_TAG v1.15.2
-  GIT_SHALLOW ON
-  FIND_PACKAGE_ARGS CONFIG)
-set(INSTALL_GTEST OFF)
-FetchContent_MakeAvailable(GTest)
+include(../cpp/googletest.cmake)
 
 add_executable(intercept_tests functional_test.cpp kernels_test.cpp mode_test.cpp recorder_test.cpp
                                tree_test.cpp wrapper_test.cpp)
