@@ -5,12 +5,16 @@
 #include <Python.h>
 #include <frameobject.h>
 
-#if PY_VERSION_HEX < 0x030A0000 || PY_VERSION_HEX >= 0x030E0000 || defined(Py_GIL_DISABLED)
-#error "torchtap supports CPython 3.10 to 3.13, with the GIL"
+#if PY_VERSION_HEX < 0x030A0000 || PY_VERSION_HEX >= 0x030F0000 || defined(Py_GIL_DISABLED)
+#error "torchtap supports CPython 3.10 to 3.14, with the GIL"
 #endif
 #if PY_VERSION_HEX >= 0x030B0000
 #define Py_BUILD_CORE  // NOLINT(readability-identifier-naming)
+#if PY_VERSION_HEX < 0x030E0000
 #include <internal/pycore_frame.h>
+#else
+#include <internal/pycore_interpframe.h>
+#endif
 #undef Py_BUILD_CORE
 #endif
 
@@ -35,6 +39,12 @@ inline PyObject* first_slot(const RawFrame* frame) { return frame->f_localsplus[
 #else
 
 using RawFrame = _PyInterpreterFrame;
+#if PY_VERSION_HEX < 0x030E0000
+inline PyObject* object_in(PyObject* slot) { return slot; }
+#else
+// From 3.14 a frame's slots hold tagged pointers. An empty slot gives null.
+inline PyObject* object_in(_PyStackRef slot) { return PyStackRef_AsPyObjectBorrow(slot); }
+#endif
 #if PY_VERSION_HEX < 0x030D0000
 inline RawFrame* top_of(PyThreadState* thread) { return thread->cframe->current_frame; }
 inline PyCodeObject* code_of(const RawFrame* frame) { return frame->f_code; }
@@ -45,7 +55,7 @@ inline uint64_t position_of(const RawFrame* frame) {
 inline RawFrame* top_of(PyThreadState* thread) { return thread->current_frame; }
 // None for the frames that mark an entry from C.
 inline PyCodeObject* code_of(const RawFrame* frame) {
-  return reinterpret_cast<PyCodeObject*>(frame->f_executable);
+  return reinterpret_cast<PyCodeObject*>(object_in(frame->f_executable));
 }
 inline uint64_t position_of(const RawFrame* frame) {
   return reinterpret_cast<uintptr_t>(frame->instr_ptr);
@@ -55,7 +65,7 @@ inline RawFrame* caller_of(const RawFrame* frame) { return frame->previous; }
 inline bool is_running(RawFrame* frame) { return !_PyFrame_IsIncomplete(frame); }
 inline int offset_of(RawFrame* frame) { return 2 * _PyInterpreterFrame_LASTI(frame); }
 inline PyObject* local_names(PyCodeObject* code) { return code->co_localsplusnames; }
-inline PyObject* first_slot(const RawFrame* frame) { return frame->localsplus[0]; }
+inline PyObject* first_slot(const RawFrame* frame) { return object_in(frame->localsplus[0]); }
 
 #endif
 

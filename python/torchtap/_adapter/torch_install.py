@@ -10,7 +10,7 @@ from pathlib import Path
 from torchtap._errors import AdapterError
 
 OLDEST = (2, 9)
-NEWEST = (2, 14)
+NEWEST = (2, 16)
 SUPPORTED = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
 
 _REINSTALL = "reinstall torch"
