@@ -15,24 +15,19 @@ from pathlib import Path
 import pytest
 
 import torchtap
+from adapters import (
+    TINY,
+    USE_TINY,
+    relabelled_torch,
+    start_tiny,
+    tiny_sources,
+    use_tiny,
+    wrap_compiler,
+)
 from commands import assert_error, cli, python, write
-from torchtap._adapter import cache, compiler
+from torchtap._adapter import cache
 from torchtap._adapter.sources import RECORDER, Adapter
 from torchtap._adapter.torch_install import SUPPORTED, TorchInstall, find_torch, require_loaded
-
-TINY = Adapter("tiny", (("tiny",),))
-# Builds TINY if need be, and prints what it answers.
-USE_TINY = """if True:
-    import ctypes, os, torchtap
-    from torchtap._adapter.cache import ensure_adapter
-    from torchtap._adapter.sources import Adapter
-    from torchtap._adapter.torch_install import find_torch
-
-    torchtap.__path__.insert(0, os.getcwd())
-    torch = find_torch()
-    library = ensure_adapter(Adapter("tiny", (("tiny",),)), torch)
-    print(ctypes.CDLL(library.as_posix()).answer())
-"""
 
 
 @pytest.fixture
@@ -42,61 +37,12 @@ def empty_cache(folder, monkeypatch):
 
 
 @pytest.fixture
-def tiny(empty_cache, folder, monkeypatch):
-    """The sources of TINY, in place of torchtap's own. Gives the path that it is built at."""
-    write("_adapter_src/other/factor.h", "constexpr int kFactor = 21;\n")
-    write(
-        "_adapter_src/tiny/answer.cpp",
-        """\
-        #include "other/factor.h"
-        #include <torch/csrc/api/include/torch/version.h>
-        extern "C" [[gnu::visibility("default")]] int answer() {
-          return TORCH_VERSION_MAJOR * kFactor;
-        }
-        """,
-    )
-    monkeypatch.setattr(torchtap, "__path__", [str(folder), *torchtap.__path__])
-    # It calls nothing in torch's libraries, and so can be loaded without them.
-    monkeypatch.setenv("TORCHTAP_CXXFLAGS", "-Wl,--as-needed")
-    return cache.adapter_path(TINY, find_torch())
+def tiny(folder, monkeypatch):
+    return tiny_sources(folder, monkeypatch)
 
 
 def build(adapter=TINY):
     return cache.ensure_adapter(adapter, find_torch())
-
-
-def use_tiny(**options):
-    done = python("-c", USE_TINY, **options)
-    assert done.returncode == 0, done.stderr
-    return int(done.stdout), done.stderr
-
-
-def start_tiny(**variables):
-    return subprocess.Popen(
-        [sys.executable, "-c", USE_TINY],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        env={**os.environ, **variables},
-    )
-
-
-def wrap_compiler(shell_code):
-    """A value for CXX that runs `shell_code` and then the compiler."""
-    real = shlex.join(compiler.find_compiler())
-    return shlex.join(["sh", str(write("cxx.sh", f'{shell_code}\nexec {real} "$@"').absolute())])
-
-
-def relabelled_torch(directory, version, commit=None):
-    """The installed torch's files under another version. Returns a value for PYTHONPATH."""
-    real, root = find_torch(), Path(directory, "torch").absolute()
-    write(
-        root / "version.py", f"__version__ = {version!r}\ngit_version = {commit or real.commit!r}"
-    )
-    (root / "__init__.py").symlink_to(real.root / "__init__.py")
-    (root / "include").symlink_to(real.include_dir())
-    (root / "lib").symlink_to(real.library_dir())
-    return str(root.parent)
 
 
 def test_an_adapter_is_built_once_and_then_needs_no_compiler(tiny):
@@ -209,6 +155,12 @@ def test_a_failed_build_gives_the_cause_and_the_log(tiny):
     assert list(log.parent.glob("*.so")) == []
 
 
+def test_a_failed_build_for_a_newer_torch_says_that_it_is_untested(tiny):
+    write("_adapter_src/tiny/wrong.cpp", "int wrong = renamed_member;\n")
+    done = python("-c", USE_TINY, env={"PYTHONPATH": relabelled_torch("newer", "3.0.0")})
+    assert re.search(r"renamed_member.*torch 3\.0\.0 is untested.*upgrade torchtap", done.stderr)
+
+
 def test_a_compiler_that_cannot_start_is_not_blamed_on_the_cache(tiny, monkeypatch):
     broken = write("broken-c++", "#!/absent/interpreter\n").absolute()
     broken.chmod(0o755)
@@ -257,12 +209,17 @@ class TestOneClearLine:
         write("mine/torch.py", "")
         assert_error(cli(*command, env={"PYTHONPATH": "mine"}), "torch.py is not a whole PyTorch")
 
-    @pytest.mark.parametrize(
-        ("version", "remedy"), [("2.8.0+cu128", "upgrade torch"), ("3.0.0a0", "upgrade torchtap")]
-    )
-    def test_an_unsupported_torch(self, command, version, remedy):
-        done = cli(*command, env={"PYTHONPATH": relabelled_torch("other", version)})
-        assert_error(done, f"torch {version} is not supported", SUPPORTED, remedy)
+    def test_a_torch_that_is_too_old(self, command):
+        done = cli(*command, env={"PYTHONPATH": relabelled_torch("other", "2.8.0+cu128")})
+        assert_error(done, "torch 2.8.0+cu128 is not supported", SUPPORTED, "upgrade torch")
+
+    def test_a_free_threaded_python(self, command):
+        write(
+            "flag/sitecustomize.py",
+            "import sysconfig\nsysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1",
+        )
+        done = cli(*command, env={"PYTHONPATH": "flag"})
+        assert_error(done, "free-threaded CPython 3.", "use a build that has the GIL")
 
     def test_a_cache_that_cannot_be_written(self, command):
         # No permission would stop root.

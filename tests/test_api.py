@@ -268,12 +268,11 @@ def test_a_log_that_cannot_be_written_warns_and_the_program_goes_on():
     assert total == 3
 
 
-def test_log_has_the_calls_of_threads_that_python_does_not_know():
-    unit = torch.jit.CompilationUnit(
-        "def g(x):\n  return x.neg()\ndef f(x):\n  return torch.jit.wait(torch.jit.fork(g, x))\n"
-    )
-    x, file = torch.ones(1), io.StringIO()
+def test_log_has_the_calls_of_threads_that_python_does_not_know(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    gloo = torch.distributed.ProcessGroupGloo(torch.distributed.HashStore(), 0, 1)
+    x, gathered, file = torch.ones(1), torch.zeros(1), io.StringIO()
     with torchtap.record() as trace, torchtap.log(file):
-        unit.f(x)
-    assert [call.thread for call in trace.calls(op="neg")] == [1]
+        gloo.allgather([[gathered]], [x]).wait()  # A thread of gloo's own copies the result.
+    assert {call.thread for call in trace.calls(op="copy_")} == {1}
     assert file.getvalue() == trace.text()

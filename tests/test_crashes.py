@@ -1,6 +1,8 @@
 """Programs that die or hang, and disks that fill."""
 
+import os
 import re
+import signal
 import subprocess
 import time
 import warnings
@@ -9,7 +11,7 @@ import pytest
 import torch
 
 import torchtap
-from commands import TORCHTAP, assert_error, cli, record_code, show_json, write
+from commands import TORCHTAP, assert_error, cli, python, record_code, show_json, write
 
 STUCK = """
     import ctypes, os, signal, sys, threading, time
@@ -142,6 +144,78 @@ def test_a_trace_that_is_deleted_does_not_stop_the_program(folder):
     )
     assert (done.returncode, done.stdout) == (0, "-20000.0\n")
     assert done.stderr.count("the program goes on unrecorded") == 1
+
+
+@pytest.mark.parametrize("options", [(), ("--max-size", "1MB")], ids=["whole", "budget"])
+def test_emptying_a_live_segment_stops_the_recording_and_not_the_program(options, folder):
+    done = record_code(
+        """
+        import faulthandler, glob, os, time
+        x = torch.ones(1)
+        faulthandler.enable()  # It takes SIGBUS over.
+        time.sleep(0.01)
+        os.truncate(*glob.glob("out.ttap/*.seg"), 0)
+        print(sum(x.neg().item() for _ in range(20_000)))
+        """,
+        *options,
+    )
+    assert (done.returncode, done.stdout) == (0, "-20000.0\n")
+    warning, _ = done.stderr.splitlines()
+    assert re.search("emptied or cut a file.*the program goes on unrecorded", warning)
+    assert "is damaged" in cli("show", "out.ttap").stderr
+
+
+@pytest.mark.parametrize("size", [0, 100, 20_000])
+def test_a_segment_that_is_cut_after_the_last_call_is_reported_too(size, capfd):
+    with torchtap.record() as trace:
+        torch.ones(1)
+        os.truncate(*trace.path.glob("*.seg"), size)
+    assert "emptied or cut" in capfd.readouterr().err
+
+
+OWN_BUS_ERROR = """
+    import faulthandler, mmap, os, resource, signal, sys, time, torch
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    x = torch.ones(1)
+
+    def calls():
+        time.sleep(0.01)
+        x.neg()
+
+    def fault():
+        with open("mine", "wb+") as file:
+            file.truncate(1)
+            memory = mmap.mmap(file.fileno(), 1)
+            file.truncate(0)
+            memory[0] = 1
+
+    def send():
+        os.kill(os.getpid(), signal.SIGBUS)
+
+    def caught(*_):
+        print("caught")
+
+    exec(sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "faulthandler.enable(); calls(); fault()",
+        "faulthandler.enable(); calls(); faulthandler.disable(); calls(); fault()",
+        "signal.signal(signal.SIGBUS, caught); calls(); send(); calls(); send()",
+        "send()",
+    ],
+)
+def test_the_programs_own_bus_errors_end_as_they_do_unwatched(program, folder):
+    script = write("bus.py", OWN_BUS_ERROR)
+    bare, watched = (
+        (done.returncode, done.stdout, done.stderr.count("Fatal Python error: Bus error"))
+        for done in (python(script, program), cli("run", script, program))
+    )
+    assert watched == bare
+    assert bare[:2] in ((-signal.SIGBUS, ""), (0, "caught\n" * 2))
 
 
 def size_of(path):

@@ -105,6 +105,8 @@ class Call:
     kwargs: dict[str, Any] = field(hash=False)
     results: list[Any] = field(hash=False)
     text: str
+    host: str | None = None
+    """None in a trace from before hosts were recorded."""
 
     def __str__(self) -> str:
         return self.text

@@ -51,7 +51,8 @@ def record(
         stacks: Also store the whole Python stack of each call.
         inner: Also store the calls that kernels make.
         max_size: Keep only the newest calls within this much disk: bytes, or text such as "2GB".
-        force: Replace a trace that is at `path` already. Nothing else is ever replaced.
+        force: Replace a trace that is at `path` already, unless it is being written. Nothing else
+            is ever replaced.
     """
     from torchtap import _core
     from torchtap._adapter.recorder import load_recorder

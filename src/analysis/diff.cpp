@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "analysis/diff_alignment.h"
+#include "analysis/diff_hosts.h"
 #include "analysis/diff_lanes.h"
 #include "analysis/recent_map.h"
 
@@ -74,24 +75,40 @@ class DiffTally {
     row.largest = std::max(row.largest, distance);
   }
 
-  void finish() {
+  void finish(const std::string& path_b, Progress& progress) {
     for (const ModuleGrowth* row : order_) answer_.growth.push_back(*row);
+    if (earliest_.empty()) return;
+    std::vector<const Difference*> differences;
+    differences.reserve(earliest_.size());
+    for (const auto& [host, found] : earliest_) differences.push_back(&found.difference);
+    const auto first = static_cast<ptrdiff_t>(first_among_hosts(differences, path_b, progress));
+    Earliest& chosen = std::next(earliest_.begin(), first)->second;
+    answer_.difference = std::move(chosen.difference);
+    answer_.aligned = std::move(chosen.aligned);
   }
 
-  // Whether it is the earliest so far.
-  bool differ(Difference difference) {
-    if (answer_.difference && difference.time_ns >= answer_.difference->time_ns) return false;
-    answer_.difference = std::move(difference);
-    answer_.aligned.clear();
+  // Whether it is the earliest so far on that host of run B.
+  bool differ(size_t host, Difference difference) {
+    const auto known = earliest_.find(host);
+    if (known != earliest_.end() && difference.time_ns >= known->second.difference.time_ns) {
+      return false;
+    }
+    earliest_[host] = {std::move(difference), {}};
     return true;
   }
 
-  void align(const std::deque<AlignedCalls>& calls) {
-    answer_.aligned.assign(calls.begin(), calls.end());
+  void align(size_t host, const std::deque<AlignedCalls>& calls) {
+    earliest_[host].aligned.assign(calls.begin(), calls.end());
   }
 
  private:
+  struct Earliest {
+    Difference difference;
+    std::vector<AlignedCalls> aligned;
+  };
+
   DiffAnswer& answer_;
+  std::map<size_t, Earliest> earliest_;  // By host.
   std::map<uint64_t, ModuleGrowth>& modules_;
   std::map<std::pair<size_t, uint64_t>, size_t> groups_;
   std::vector<const ModuleGrowth*> order_;
@@ -122,13 +139,14 @@ class LaneComparison {
       }
     }
     if (!parted_) finish();
-    if (earliest_) tally_.align(aligned_);
+    if (earliest_) tally_.align(lanes_[1].lane().host, aligned_);
   }
 
  private:
   void part(Difference difference) {
     parted_ = true;
-    earliest_ = tally_.differ(std::move(difference));
+    difference.process = lanes_[1].lane().process_key;
+    earliest_ = tally_.differ(lanes_[1].lane().host, std::move(difference));
   }
 
   void keep(const AlignedCalls& calls) {
@@ -234,6 +252,7 @@ class LaneComparison {
         continue;
       }
       inputs = true;
+      difference.input_storages.push_back(both[1]->storage);
       for (const size_t run : {1, 0}) {
         const Lineage* lineage = runs_[run].lineages.find(both[run]->storage);
         if (lineage == nullptr || difference.causes.size() >= kMostCauses) continue;
@@ -242,6 +261,7 @@ class LaneComparison {
         if (!draw && lineage->draw) draw = {run, *lineage->draw};
       }
     }
+    std::ranges::sort(difference.input_storages);
     const bool shifted = a.random_state != b.random_state;
     if (shifted && !draw) draw = shifting_draw_;
 
@@ -379,7 +399,7 @@ DiffAnswer compare_runs(const std::array<RunChoice, 2>& runs, std::optional<Tole
       // A helper thread may come and go, but not the main thread of a rank.
       if (!answer.values ||
           (lane.process == 0 && lane.thread == 0 && lane.part != Lane::Part::kNodes)) {
-        tally.differ({DifferenceKind::kStructure, first, {}, {}, UINT64_MAX});
+        tally.differ(0, {DifferenceKind::kStructure, first, {}, {}, UINT64_MAX});
       }
     } else if (a->whole == b->whole) {
       answer.matched += a->steps;
@@ -389,7 +409,7 @@ DiffAnswer compare_runs(const std::array<RunChoice, 2>& runs, std::optional<Tole
       LaneComparison(windows, comparer, answer.values, tally).run();
     }
   }
-  tally.finish();
+  tally.finish(runs[1].path, progress);
   return answer;
 }
 

@@ -45,7 +45,10 @@ struct Difference {
   RunCall first;
   std::optional<std::array<CallKey, 2>> pair;  // The first call of both runs that differs.
   std::vector<RunCall> causes;  // Calls of one run alone that made its differing inputs.
-  uint64_t time_ns = 0;
+  uint64_t time_ns = 0;         // On the clock of its host in run B.
+  // In run B: its process, and the storages of the inputs that differ, sorted.
+  uint64_t process = 0;
+  std::vector<uint64_t> input_storages;
 };
 
 // Calls that one run alone makes, of one operator and line.

@@ -28,10 +28,12 @@ bool Lane::holds(const Call& call) const {
 RunLanes RunLanes::read(const RunChoice& run, bool values, bool split, Progress& progress) {
   Reader reader(run.path);
   std::map<uint64_t, size_t> places;
+  std::map<uint64_t, size_t> hosts;
   std::map<int64_t, size_t> per_rank;
   for (const ProcessSummary& process : reader.processes()) {
-    places[mix(process.info.token, static_cast<uint64_t>(process.info.pid))] =
-        per_rank[process.info.rank]++;
+    const uint64_t key = mix(process.info.token, static_cast<uint64_t>(process.info.pid));
+    places[key] = per_rank[process.info.rank]++;
+    hosts[key] = process.host;
   }
   if (run.rank && !per_rank.contains(*run.rank)) {
     throw TraceError(in_quotes(run.path) + " holds no rank " + std::to_string(*run.rank) +
@@ -51,6 +53,8 @@ RunLanes RunLanes::read(const RunChoice& run, bool values, bool split, Progress&
     if (lane.steps++ == 0) {
       lane = {call->key.stream, call->thread.number, part, rank, places[call->process_key()],
               call->key,        call->start_ns,      1};
+      lane.process_key = call->process_key();
+      lane.host = hosts[lane.process_key];
     }
     lane.steps_in_nodes += call->context.node_name ? 1 : 0;
     lane.whole = mix(lane.whole, step.keys[DiffStep::kExact]);
@@ -62,7 +66,8 @@ RunLanes RunLanes::read(const RunChoice& run, bool values, bool split, Progress&
     }
   }
   for (const auto& [key, lane] : lanes) found.lanes.push_back(lane);
-  std::ranges::stable_sort(found.lanes, {}, &Lane::start_ns);
+  std::ranges::stable_sort(found.lanes, {},
+                           [](const Lane& lane) { return std::pair(lane.host, lane.start_ns); });
   found.warnings = reader.warnings();
   return found;
 }

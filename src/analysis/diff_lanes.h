@@ -32,12 +32,14 @@ struct Lane {
   uint64_t steps_in_nodes = 0;
   uint64_t opening = 0;  // Hashes of its first few steps, and of all.
   uint64_t whole = 0;
+  size_t host = 0;
+  uint64_t process_key = 0;
 
   bool holds(const Call& call) const;
 };
 
 struct RunLanes {
-  std::vector<Lane> lanes;  // In the order in which they begin.
+  std::vector<Lane> lanes;  // By host, and then in the order in which they begin.
   uint64_t unchecked = 0;
   std::vector<std::string> warnings;
   std::map<uint64_t, ModuleGrowth> modules;  // By DiffStep::module.
@@ -59,6 +61,7 @@ class LaneWindow {
   // Null beyond the end of the lane or of the window. Valid until it is popped.
   const DiffStep* at(size_t distance);
   void pop();
+  const Lane& lane() const { return lane_; }
   uint64_t remaining() const { return lane_.steps - popped_; }
 
   // How far ahead the first step is that is like `wanted`.

@@ -129,6 +129,11 @@ class NanSearch {
     return call.process_key() + call.tensor_of(values).storage;
   }
 
+  static uint64_t hash_on_host(const Call& call, const TensorValues& values) {
+    return mix(std::hash<std::string_view>()(call.header().process.host.view()),
+               values.summary.hash);
+  }
+
   const CallTensor& tensor_of(const TensorValues& values) const {
     return (values.access == Access::kResult ? outputs_ : inputs_)[values.tensor];
   }
@@ -245,7 +250,7 @@ class NanSearch {
   Taints from_outside(const Call& call, const TensorValues& values,
                       const std::optional<NanLedger::Seen>& collective) {
     // A batch from a DataLoader's worker arrives through shared memory.
-    if (const auto* same = several_processes_ ? by_hash_.find(values.summary.hash) : nullptr;
+    if (const auto* same = several_processes_ ? by_hash_.find(hash_on_host(call, values)) : nullptr;
         same != nullptr && same->first != call.process_key() && !collective) {
       return same->second;
     }
@@ -274,6 +279,7 @@ class NanSearch {
     const bool mask = looks_like_mask(values) &&
                       (cause == NanCause::kInputData || (values.finite() != 0 && !collective));
     const Taint taint = ledger_.add_source(call, origin, mask ? NanCause::kConstant : cause, mask);
+    if (ledger_.cause(taint) == NanCause::kCollective) ledger_.receive(call, values, taint);
     return {values.summary.nans != 0 ? taint : 0, values.infs() != 0 ? taint : 0};
   }
 
@@ -368,7 +374,7 @@ class NanSearch {
       const Value& type = tensor_of(values).type;
       state.parts.push_back({region, taints, type.operand, {type.body.begin(), type.body.end()}});
       if (several_processes_ && values.access != Access::kRead) {
-        by_hash_[values.summary.hash] = {call.process_key(), taints};
+        by_hash_[hash_on_host(call, values)] = {call.process_key(), taints};
       }
     } else if (state.parts.empty() && !state.collective) {
       storages_.erase(key);
@@ -405,7 +411,7 @@ class NanSearch {
     for (const Bringer& bringer : bringers_) {
       const Taint taint = bringer.taints.worst();
       if (ledger_.cause(taint) == NanCause::kUninitialised) continue;
-      ledger_.send(call, seen.collective, ledger_.pass_on(call, taint, 0));
+      ledger_.send(call, *bringer.values, seen.collective, ledger_.pass_on(call, taint, 0));
       ledger_.reach(call, taint, true);
     }
     for (const TensorValues& values : call.values) {

@@ -42,7 +42,6 @@ NanLedger::Taint NanLedger::add_source(const Call& call, const Seen& origin, Nan
                                        bool deliberate, Taint mask) {
   const auto number = static_cast<uint32_t>(sources_.size());
   sources_.push_back({origin, origin.key, mask, cause, deliberate});
-  if (cause == NanCause::kCollective) receivers_[number] = call.process_key();
   if (call.phase() == Phase::kBackward || cause == NanCause::kCollective) {
     made_in_backward_[call.process_key()].push_back(number);
   }
@@ -96,8 +95,18 @@ void NanLedger::harm(const CallKey& call, Taint taint, HarmKind kind, uint32_t t
   damages_.push_back({{kind, call, tensor}, taint});
 }
 
-void NanLedger::send(const Call& call, uint64_t collective, Taint taint) {
-  sent_.push_back({call.process_key(), collective, call.start_ns, taint});
+NanLedger::Endpoint NanLedger::Endpoint::of(const Call& call, const TensorValues& values) {
+  return {call.process_key(), std::hash<std::string_view>()(call.header().process.host.view()),
+          call.context.step, values.summary.hash};
+}
+
+void NanLedger::send(const Call& call, const TensorValues& values, uint64_t collective,
+                     Taint taint) {
+  sent_.push_back({Endpoint::of(call, values), collective, call.start_ns, taint});
+}
+
+void NanLedger::receive(const Call& call, const TensorValues& values, Taint taint) {
+  receivers_[hops_[taint].source] = Endpoint::of(call, values);
 }
 
 // The sources of one backward pass merge in the gradients, so the check sees only some of them.
@@ -118,20 +127,30 @@ bool NanLedger::counts(const Damage& damage) const {
 }
 
 // Settled last, since a sender's call can end after its data has been used elsewhere.
+//
+// The likeliest sender is one of the same collective, then one that sent the very bits that
+// arrived, then one of the same step. Times decide the rest only within a host. On another host,
+// whose clock may differ, a rank that made the values itself goes before one that passes them on.
 NanLedger::Taint NanLedger::sender_of(uint32_t source) const {
   const auto receiver = receivers_.find(source);
   if (receiver == receivers_.end()) return 0;
+  const Endpoint& to = receiver->second;
   const Seen& origin = sources_[source].origin;
-  Taint best = 0;
-  std::tuple<bool, uint64_t> nearest{true, std::numeric_limits<uint64_t>::max()};
+  const auto gap = [](uint64_t a, uint64_t b) { return std::max(a, b) - std::min(a, b); };
+  const auto distance = [&](const Sent& sent) {
+    const bool same_clock = sent.from.host == to.host;
+    const bool later = same_clock ? sent.time_ns > origin.time_ns : sent.from.step > to.step;
+    const bool relayed = !same_clock && receivers_.contains(hops_[sent.taint].source);
+    return std::tuple(origin.staged ? later : sent.collective != origin.collective,
+                      sent.from.hash != to.hash, gap(sent.from.step, to.step), relayed,
+                      same_clock ? gap(sent.time_ns, origin.time_ns) : 0);
+  };
+  const Sent* best = nullptr;
   for (const Sent& sent : sent_) {
-    const std::tuple gap(
-        origin.staged ? sent.time_ns > origin.time_ns : sent.collective != origin.collective,
-        std::max(sent.time_ns, origin.time_ns) - std::min(sent.time_ns, origin.time_ns));
-    if ((origin.staged || sent.process != receiver->second) && gap < nearest)
-      std::tie(nearest, best) = std::pair(gap, sent.taint);
+    if (!origin.staged && sent.from.process == to.process) continue;
+    if (best == nullptr || distance(sent) < distance(*best)) best = &sent;
   }
-  return best;
+  return best != nullptr ? best->taint : 0;
 }
 
 uint32_t NanLedger::first_source(Taint taint) const {

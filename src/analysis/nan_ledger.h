@@ -53,7 +53,19 @@ class NanLedger {
 
   void reach(const Call& call, Taint taint, bool survives);
   void harm(const CallKey& call, Taint taint, HarmKind kind, uint32_t tensor);
-  void send(const Call& call, uint64_t collective, Taint taint);
+
+  // One end of a transfer between ranks.
+  struct Endpoint {
+    uint64_t process = 0;
+    uint64_t host = 0;  // A hash of its name.
+    uint64_t step = 0;
+    uint64_t hash = 0;  // Of the tensor.
+
+    static Endpoint of(const Call& call, const TensorValues& values);
+  };
+  void send(const Call& call, const TensorValues& values, uint64_t collective, Taint taint);
+  // For a source whose cause is kCollective: `values` have arrived, and `call` reads them first.
+  void receive(const Call& call, const TensorValues& values, Taint taint);
 
   // A GradScaler has found `taint` in the gradients, and will skip the step.
   void skip_step(const Call& call, Taint taint);
@@ -85,7 +97,7 @@ class NanLedger {
     Taint taint;
   };
   struct Sent {
-    uint64_t process;
+    Endpoint from;
     uint64_t collective;
     uint64_t time_ns;
     Taint taint;
@@ -104,7 +116,7 @@ class NanLedger {
   std::deque<Source> sources_;
   std::vector<Damage> damages_;  // The first of each kind for each source, in order.
   std::vector<Sent> sent_;
-  std::unordered_map<uint32_t, uint64_t> receivers_;  // The process of each collective source.
+  std::unordered_map<uint32_t, Endpoint> receivers_;  // Of each collective source.
   std::unordered_map<uint64_t, std::vector<uint32_t>> made_in_backward_;  // By process.
   std::unordered_map<Taint, Taint> blamed_masks_;
 };

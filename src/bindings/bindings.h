@@ -14,6 +14,7 @@ void bind_reading(nanobind::module_& module);
 void bind_questions(nanobind::module_& module);
 void bind_report(nanobind::module_& module);
 void bind_export(nanobind::module_& module);
+void bind_creation(nanobind::module_& module);
 void bind_logging(nanobind::module_& module);
 
 // Lets Ctrl-C through, and calls `callback` with the share that is done, unless that is None.

@@ -4,7 +4,6 @@
 #include "analysis/tensor_text.h"
 #include "bindings/bindings.h"
 #include "render/numbers.h"
-#include "trace/directory.h"
 #include "trace/escape.h"
 #include "trace/format.h"
 
@@ -20,11 +19,9 @@ NB_MODULE(_core, module) {
   bind_report(module);
   bind_export(module);
   bind_logging(module);
+  bind_creation(module);
 
   module.attr("FORMAT_VERSION") = kFormatVersion;
-  module.def("create_trace", [](const nb::bytes& path, bool force, std::string_view force_option) {
-    create_trace(to_string(path), force, force_option);
-  });
   module.def("format_duration", &format_duration);
   module.def("short_dtype", &short_dtype);
   module.def("printable", [](std::string_view text) {

@@ -36,6 +36,7 @@ ListingStyle style_for(const Reader& reader, Level level, Style style, const nb:
           .indent = level == Level::kAll,
           .pid = processes.size() > ranks.size(),
           .rank = ranks.size() > 1,
+          .host = reader.has_several_hosts(),
           .thread = reader.stream_count() > processes.size(),
           .tree = wanted("tree"),
           .stacks = wanted("stacks"),

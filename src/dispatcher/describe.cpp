@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "record/torch_internals.h"
+#include "compat/torch_internals.h"
 
 namespace torchtap {
 namespace exposed {
@@ -59,20 +59,23 @@ std::string_view device_of(DispatchKey key) {
 }
 
 char table_letter(const OperatorEntry& entry, DispatchKey key) {
-  const auto found = (entry.*member(exposed::ComputeKernel{}))(c10::Dispatcher::singleton(), key);
-  const c10::KernelFunction& kernel = found.first.kernel;
-  const std::string_view kind = found.second;
-  if (!kernel.isValid() || kind == "ambiguous autogradother") return '-';
+  const auto [slot, kind] = computed_slot(entry, key);
+  const c10::KernelFunction& kernel = slot.kernel;
+  if (!kernel.isValid() || is_torch_name("dispatcher.ambiguous", kind)) return '-';
   char letter = 'o';
-  if (kind == "default backend kernel") letter = 'e';
-  if (kind == "math kernel" || kind == "nested kernel" || kind == "batched kernel") letter = 'i';
-  if (kind == "backend fallback") letter = 'f';
+  if (is_torch_name("dispatcher.explicit_composite", kind)) letter = 'e';
+  if (is_torch_name("dispatcher.composite", kind) ||
+      is_torch_name("dispatcher.nested_composite", kind) ||
+      is_torch_name("dispatcher.batched_composite", kind)) {
+    letter = 'i';
+  }
+  if (is_torch_name("dispatcher.fallback", kind)) letter = 'f';
   return kernel.isFallthrough() ? static_cast<char>(std::toupper(letter)) : letter;
 }
 
 // "RegisterCPU_0.cpp" of "registered at /build/RegisterCPU_0.cpp:1297".
 std::string source_file(std::string_view debug) {
-  constexpr std::string_view kPrefix = "registered at ";
+  constexpr std::string_view kPrefix = torch_name("dispatcher.kernel_source");
   if (!debug.starts_with(kPrefix)) return {};
   debug.remove_prefix(kPrefix.size());
   debug = debug.substr(0, debug.rfind(':'));

@@ -1,7 +1,7 @@
 #include "export/groups.h"
 
 #include "render/text.h"
-#include "trace/file_sink.h"
+#include "trace/file_names.h"
 
 namespace torchtap {
 namespace {

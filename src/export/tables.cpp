@@ -199,6 +199,8 @@ constexpr auto kCallFields = std::to_array<Field<ListedRow>>({
     {"scalars", kRealsByName, fill_scalars},
     {"result", kReal, fill_result},
     {"text", kText, [](auto& out, auto& row) { out.text(text_of(row.entry)); }},
+    {"host", kText,
+     [](auto& out, auto& row) { out.text_if(row.call.header().process.host.known()); }},
 });
 
 constexpr auto kTensorFields = std::to_array<Field<TensorRow>>({

@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "compat/torch_names.h"
 #include "handlers/call_origin.h"
 #include "intercept/native_stack.h"
 
@@ -57,8 +58,12 @@ class Handling {
     if (_PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()) !=
         &_PyEval_EvalFrameDefault) {
       if (set_compiler == nullptr) {
-        const py::object dynamo = py::module_::import("torch._C").attr("_dynamo");
-        set_compiler = py::object(dynamo.attr("eval_frame").attr("set_eval_frame")).release().ptr();
+        const py::object dynamo =
+            py::module_::import("torch._C").attr(torch_name_c_str("intercept.dynamo"));
+        const py::object frames = dynamo.attr(torch_name_c_str("intercept.eval_frame"));
+        set_compiler = py::object(frames.attr(torch_name_c_str("intercept.eval_frame_setter")))
+                           .release()
+                           .ptr();
       }
       compiler_ = own(PyObject_CallOneArg(set_compiler, Py_None));
     }

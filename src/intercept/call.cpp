@@ -3,8 +3,8 @@
 #include <iterator>
 #include <utility>
 
+#include "compat/torch_tables.h"
 #include "intercept/schema.h"
-#include "intercept/torch_tables.h"
 
 namespace torchtap {
 namespace {

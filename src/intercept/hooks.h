@@ -17,7 +17,7 @@
 #include <string>
 #include <vector>
 
-#include "intercept/torch_tables.h"
+#include "compat/torch_tables.h"
 
 namespace torchtap {
 

@@ -9,11 +9,11 @@
 #include <utility>
 #include <vector>
 
+#include "compat/torch_tables.h"
 #include "intercept/mode_stack.h"
 #include "intercept/names.h"
 #include "intercept/schema.h"
 #include "intercept/silent_warnings.h"
-#include "intercept/torch_tables.h"
 
 namespace torchtap {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "intercept/torch_tables.h"
+#include "compat/torch_tables.h"
 
 namespace torchtap {
 

@@ -26,12 +26,14 @@ struct NativeFunction {
 
 // "add_Tensor" for the mangled name of at::_ops::add_Tensor::call.
 std::string_view entered_operator(std::string_view symbol) {
-  constexpr std::string_view kPrefix = "_ZN2at4_ops";
+  constexpr std::string_view kPrefix = torch_name("intercept.entry_prefix");
   if (!symbol.starts_with(kPrefix)) return {};
   size_t size = 0;
   const char* name = std::from_chars(symbol.data() + kPrefix.size(), symbol.end(), size).ptr;
   const std::string_view rest(name, symbol.end());
-  return size < rest.size() && rest.substr(size).starts_with("4callE") ? rest.substr(0, size) : "";
+  return size < rest.size() && is_torch_name("intercept.entry_suffix", rest.substr(size))
+             ? rest.substr(0, size)
+             : "";
 }
 
 // Never destroyed.

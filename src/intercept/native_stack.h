@@ -8,7 +8,7 @@
 
 #include <vector>
 
-#include "intercept/torch_tables.h"
+#include "compat/torch_tables.h"
 
 namespace torchtap {
 

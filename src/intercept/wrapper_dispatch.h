@@ -1,7 +1,7 @@
 // What the hook needs of wrapper tensors.
 #pragma once
 
-#include "intercept/torch_tables.h"
+#include "compat/torch_tables.h"
 
 namespace torchtap {
 

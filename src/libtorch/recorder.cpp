@@ -7,7 +7,7 @@
 #include "libtorch/torch_version.h"
 #include "record/observer.h"
 #include "record/value_encoder.h"
-#include "trace/directory.h"
+#include "trace/creation.h"
 
 namespace torchtap {
 

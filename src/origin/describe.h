@@ -1,7 +1,7 @@
 // The rules that make a Place of Python frames.
 #pragma once
 
-#include "origin/cpython.h"
+#include "compat/cpython.h"
 
 #include <vector>
 

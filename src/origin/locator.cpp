@@ -1,4 +1,4 @@
-#include "origin/cpython.h"
+#include "compat/cpython.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,11 +6,12 @@
 #include <utility>
 #include <vector>
 
+#include "compat/torch_names.h"
 #include "origin/describe.h"
+#include "origin/loaded_torch.h"
 #include "origin/locator.h"
 #include "origin/module_index.h"
 #include "origin/process.h"
-#include "origin/torch_names.h"
 #include "trace/words.h"
 
 namespace torchtap {
@@ -65,7 +66,7 @@ struct Locator::Cache {
   [[gnu::noinline]] const Place* add(uint64_t key, RawFrame* top, const Question& question) {
     if (is_finalizing()) return without_python(question);
     const QuietGil gil;
-    if (question.op.view.find("c10d") != std::string_view::npos) learn_rank();
+    if (is_torch_name("distributed.namespace", question.op.view)) learn_rank();
     Slot added{key, nullptr, changes(), std::make_unique<Grounds>()};
     added.place = describe(top, question, added.grounds->witnesses);
     added.grounds->epoch = ModuleIndex::epoch();
@@ -91,7 +92,7 @@ struct Locator::Cache {
     const auto [found, added] = frameless.try_emplace(question.op.key);
     Place& place = found->second;
     if (added) {
-      place.site.api = TorchNames::get().api_of(question.op);
+      place.site.api = LoadedTorch::get().api_of(question.op);
       place.site.seal();
       place.without_stack = &place.site;
     }
@@ -103,7 +104,7 @@ struct Locator::Cache {
   Slot no_slot;
   Slot* previous = &no_slot;
   std::unordered_map<uint64_t, Place> frameless;
-  const PyCodeObject* module_call = TorchNames::get().module_call;
+  const PyCodeObject* module_call = LoadedTorch::get().module_call;
 };
 
 Locator::Locator() : cache_(std::make_unique<Cache>()) {}

@@ -5,7 +5,8 @@
 #include <unordered_set>
 #include <utility>
 
-#include "origin/torch_names.h"
+#include "compat/torch_names.h"
+#include "origin/loaded_torch.h"
 
 namespace torchtap {
 namespace {
@@ -15,7 +16,8 @@ constexpr int kDeepestModule = 200;
 // Calls `visit(name, child)` until it returns true. A TorchScript module shows no children.
 template <typename Visit>
 bool any_child(PyObject* module, const Visit& visit) {
-  static PyObject* const key = PyUnicode_InternFromString("_modules");
+  static PyObject* const key =
+      PyUnicode_InternFromString(torch_name_c_str("python.module_children"));
   PyObject* fields = PyObject_GenericGetDict(module, nullptr);
   if (fields == nullptr) {
     PyErr_Clear();
@@ -27,7 +29,8 @@ bool any_child(PyObject* module, const Visit& visit) {
   PyObject* name = nullptr;
   PyObject* child = nullptr;
   for (Py_ssize_t next = 0; PyDict_Next(children, &next, &name, &child) != 0;) {
-    if (PyObject_TypeCheck(child, TorchNames::get().module_type) && visit(name, child)) return true;
+    if (PyObject_TypeCheck(child, LoadedTorch::get().module_type) && visit(name, child))
+      return true;
   }
   return false;
 }
@@ -106,7 +109,7 @@ void ModuleIndex::name(std::span<PyObject* const> calls, std::span<PyObject* con
 
 // Such as `nn.ReLU()(x)`, or `self.layers[:2](x)`.
 bool ModuleIndex::is_passing(PyObject* module) {
-  const bool slice = Py_TYPE(module) == TorchNames::get().sequential_type;
+  const bool slice = Py_TYPE(module) == LoadedTorch::get().sequential_type;
   return !any_child(module, [&](PyObject* /*name*/, PyObject* child) {
     return !slice || owner_of(child) == nullptr;
   });

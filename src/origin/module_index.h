@@ -2,7 +2,7 @@
 // no Python code, and needs the GIL.
 #pragma once
 
-#include "origin/cpython.h"
+#include "compat/cpython.h"
 
 #include <atomic>
 #include <cstdint>

@@ -1,12 +1,13 @@
 // What concerns the Python process as a whole, and the entry points that are called with the GIL.
-#include "origin/cpython.h"
+#include "compat/cpython.h"
 
 #include <atomic>
 
+#include "compat/torch_names.h"
+#include "origin/loaded_torch.h"
 #include "origin/locator.h"
 #include "origin/module_index.h"
 #include "origin/process.h"
-#include "origin/torch_names.h"
 
 namespace torchtap {
 namespace {
@@ -27,9 +28,10 @@ PyObject* attribute(PyObject* object, const char* name) {
 void learn_rank() {
   if (learned_rank >= 0) return;
   PyObject* module =
-      PyDict_GetItemString(PyImport_GetModuleDict(), "torch.distributed.distributed_c10d");
+      PyDict_GetItemString(PyImport_GetModuleDict(), torch_name_c_str("distributed.module"));
+  PyObject* world = attribute(Py_XNewRef(module), torch_name_c_str("distributed.world"));
   PyObject* method =
-      attribute(attribute(attribute(Py_XNewRef(module), "_world"), "_default_pg"), "rank");
+      attribute(attribute(world, torch_name_c_str("distributed.default_group")), "rank");
   PyObject* rank = method != nullptr ? PyObject_CallNoArgs(method) : nullptr;
   if (rank != nullptr) learned_rank = PyLong_AsLongLong(rank);
   PyErr_Clear();
@@ -56,7 +58,7 @@ bool sound_alarm() {
 }  // namespace torchtap
 
 extern "C" [[gnu::visibility("default")]] void torchtap_configure(PyObject* settings) {
-  torchtap::TorchNames::get().configure(settings);
+  torchtap::LoadedTorch::get().configure(settings);
 }
 
 extern "C" [[gnu::visibility("default")]] void torchtap_refresh_modules() {

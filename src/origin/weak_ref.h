@@ -1,6 +1,6 @@
 #pragma once
 
-#include "origin/cpython.h"
+#include "compat/cpython.h"
 
 #include <atomic>
 #include <cstdint>

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <string_view>
 
+#include "compat/torch_tables.h"
 #include "intercept/schema.h"
 #include "intercept/silent_warnings.h"
-#include "intercept/torch_tables.h"
 #include "torchtap/tree.h"
 #include "torchtap/wrapper.h"
 

@@ -25,6 +25,7 @@ std::string take_setting(const std::string& name) {
 class PreloadedRecording {
  public:
   PreloadedRecording() noexcept {
+    if (std::getenv("TORCHTAP_PRELOAD_TRACE") == nullptr) return;  // As in the self-test.
     try {
       const std::string others = take_setting("OTHERS");
       others.empty() ? ::unsetenv("LD_PRELOAD") : ::setenv("LD_PRELOAD", others.c_str(), 1);
@@ -44,7 +45,9 @@ class PreloadedRecording {
   }
   PreloadedRecording(const PreloadedRecording&) = delete;
   PreloadedRecording& operator=(const PreloadedRecording&) = delete;
-  ~PreloadedRecording() { stop_recording(id_, CloseReason::kStopped); }
+  ~PreloadedRecording() {
+    if (id_ != 0) stop_recording(id_, CloseReason::kStopped);
+  }
 
  private:
   uint64_t id_ = 0;

@@ -42,10 +42,10 @@ int clear_walk(PyObject* self) {
   return 0;
 }
 
-void deallocate(PyObject* self) {
+void deallocate_iterator(PyObject* self) {
   PyObject_GC_UnTrack(self);
   // An iterator can be the tree of another, to any depth.
-  Py_TRASHCAN_BEGIN(self, deallocate);
+  Py_TRASHCAN_BEGIN(self, deallocate_iterator);
   std::destroy_at(&iterator_of(self).walk);
   PyObject_GC_Del(self);
   Py_DECREF(iterator_type);
@@ -60,7 +60,7 @@ void create_iterator_type() {
       {Py_tp_iternext, reinterpret_cast<void*>(next_leaf)},
       {Py_tp_traverse, reinterpret_cast<void*>(visit_walk)},
       {Py_tp_clear, reinterpret_cast<void*>(clear_walk)},
-      {Py_tp_dealloc, reinterpret_cast<void*>(deallocate)},
+      {Py_tp_dealloc, reinterpret_cast<void*>(deallocate_iterator)},
       {},
   };
   PyType_Spec definition = {

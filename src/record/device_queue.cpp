@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "compat/torch_internals.h"
 #include "record/device_scan.h"
-#include "record/torch_internals.h"
 
 namespace torchtap {
 

@@ -68,3 +68,5 @@ extern "C" [[gnu::visibility("default")]] const char* torchtap_stop(uint64_t id,
 }
 
 extern "C" [[gnu::visibility("default")]] void torchtap_step() { torchtap::mark_step(); }
+
+extern "C" [[gnu::visibility("default")]] void torchtap_flush() { torchtap::flush_recordings(); }

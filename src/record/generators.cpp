@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "record/torch_internals.h"
+#include "compat/torch_internals.h"
 #include "trace/words.h"
 
 namespace torchtap {

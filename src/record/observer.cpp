@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "compat/torch_internals.h"
 #include "record/thread_recorder.h"
-#include "record/torch_internals.h"
 
 namespace torchtap {
 namespace {
@@ -218,6 +218,10 @@ uint64_t start_recording(RecordingOptions options) {
 }
 
 void stop_recording(uint64_t id, CloseReason reason) { Observer::get().stop(id, reason); }
+
+void flush_recordings() {
+  for (ThreadRecorder* thread : Observer::get().threads()) thread->flush();
+}
 
 void mark_step() { Observer::get().mark_step(); }
 

@@ -14,6 +14,9 @@ uint64_t start_recording(RecordingOptions options);
 // Does nothing if the recording is not on.
 void stop_recording(uint64_t id, CloseReason reason);
 
+// Puts the calls that wait in memory into their files: see FileSink.
+void flush_recordings();
+
 // Ends a step in all recordings.
 void mark_step();
 

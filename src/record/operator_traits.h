@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "record/torch_internals.h"
+#include "compat/torch_internals.h"
 
 namespace torchtap {
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "record/torch_internals.h"
+#include "compat/torch_internals.h"
 #include "record/zero_pages.h"
 #include "trace/format.h"
 #include "trace/words.h"
@@ -50,7 +50,9 @@ bool ScopeStack::remove(const at::RecordFunction& event) {
   const auto open = std::span(scopes_).first(size_);
   const auto found = std::ranges::find(open, &event, &Scope::event);
   if (found == open.end()) return false;
-  const auto is_step = [](const Scope& scope) { return scope.name.starts_with("Optimizer.step#"); };
+  const auto is_step = [](const Scope& scope) {
+    return is_torch_name("python.step_range", scope.name);
+  };
   const bool was_step = is_step(*found);
   std::rotate(found, found + 1, open.end());
   --size_;
@@ -69,8 +71,8 @@ void ScopeStack::changed() {
   key_ = 0;
   in_optimizer_ = false;
   for (const Scope& scope : std::span(scopes_).first(size_)) {
-    in_optimizer_ |=
-        scope.name.starts_with("Optimizer.step#") || scope.name.starts_with("Optimizer.zero_grad#");
+    in_optimizer_ |= is_torch_name("python.step_range", scope.name) ||
+                     is_torch_name("python.zero_grad_range", scope.name);
     if (names_.size() == kMaxScopes) continue;
     key_ = mix(key_, names_.emplace_back(Text::of(scope.name)).key) | 1;
   }
@@ -154,7 +156,7 @@ void OriginTracker::remember_nodes(uint64_t first, uint64_t end, const Place* pl
 bool OriginTracker::begin_node(const at::RecordFunction& event, std::string_view name,
                                size_t depth) {
   RunningNode node{&event, depth, Locator::top_frame(), Text::of(name)};
-  node.accumulates = name == "torch::autograd::AccumulateGrad";
+  node.accumulates = is_torch_name("autograd.accumulate_node", name);
   if (const auto running = torch::autograd::get_current_node(); running && !node.accumulates) {
     node.key = node_key(running->thread_id(), running->sequence_nr());
     const BuiltNode& slot = built_node(node.key);
@@ -166,7 +168,7 @@ bool OriginTracker::begin_node(const at::RecordFunction& event, std::string_view
     }
   }
   nodes_.push_back(node);
-  return node.compiled && name == "CompiledFunctionBackward";
+  return node.compiled && is_torch_name("compile.backward_node", name);
 }
 
 Context OriginTracker::context(const Whereabouts& at) const {

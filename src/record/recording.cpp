@@ -1,19 +1,20 @@
 #include "record/recording.h"
 
-#include <sys/random.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
-#include <tuple>
 #include <utility>
 
 #include "trace/file_descriptor.h"
+#include "trace/file_names.h"
 #include "trace/file_sink.h"
+#include "trace/process_id.h"
 
 namespace torchtap {
 namespace {
@@ -26,18 +27,30 @@ uint64_t read_clock(clockid_t clock) {
   return static_cast<uint64_t>(now.tv_sec) * 1'000'000'000 + static_cast<uint64_t>(now.tv_nsec);
 }
 
-// As torchrun and its kin announce it.
-int64_t rank_of_process() {
-  int64_t rank = -1;
-  if (const char* text = std::getenv("RANK")) std::from_chars(text, text + std::strlen(text), rank);
-  return rank;
+// The innermost launcher comes first: under `srun torchrun` or `srun mpirun`, SLURM's number is
+// only that of the node.
+constexpr std::array kRankVariables{
+    "RANK",                  // torchrun, and the launchers that follow it
+    "OMPI_COMM_WORLD_RANK",  // Open MPI
+    "PMI_RANK",              // MPICH and its derivatives
+    "PMIX_RANK",
+    "SLURM_PROCID",
+};
+
+int64_t rank_from_environment() {
+  for (const char* variable : kRankVariables) {
+    int64_t rank = -1;
+    if (const char* text = std::getenv(variable)) {
+      std::from_chars(text, text + std::strlen(text), rank);
+    }
+    if (rank >= 0) return rank;
+  }
+  return -1;
 }
 
 ProcessInfo this_process() {
-  const uint64_t now_ns = read_clock(CLOCK_REALTIME);
-  auto token = static_cast<uint32_t>(now_ns);
-  std::ignore = ::getrandom(&token, sizeof token, GRND_NONBLOCK);
-  return {token, ::getpid(), rank_of_process(), static_cast<int64_t>(now_ns)};
+  return {random_token(), ::getpid(), rank_from_environment(),
+          static_cast<int64_t>(read_clock(CLOCK_REALTIME)), HostName(host_name())};
 }
 
 class LiveSink final : public Sink {
@@ -70,6 +83,7 @@ Recording::Recording(uint64_t id, RecordingOptions options)
       options_(std::move(options)),
       process_(this_process()),
       start_clock_ns_(monotonic_ns()),
+      environment_rank_(process_.rank),
       rank_(process_.rank) {
   if (options_.capture.any()) {
     capturer_ =
@@ -81,7 +95,10 @@ std::shared_ptr<Recording> Recording::forked() const {
   auto child = std::make_shared<Recording>(id_, options_);
   child->optimizer_steps_ = optimizer_steps_.load();
   child->marked_steps_ = marked_steps_.load();
-  if (child->process_.rank < 0) child->rank_ = child->process_.rank = rank_;
+  // What the parent has learned from its process group beats the variables that both have.
+  if (child->process_.rank < 0 || child->process_.rank == environment_rank_) {
+    child->rank_ = child->process_.rank = rank_;
+  }
   return child;
 }
 
@@ -99,10 +116,9 @@ uint64_t Recording::steps_of_all() { return all_steps.load(std::memory_order_rel
 
 [[gnu::noinline]] void Recording::set_rank(int64_t rank) {
   if (rank < 0 || rank_.exchange(rank) == rank || options_.consumer) return;
-  const std::string text = std::to_string(rank) + "\n";
   FileDescriptor(process_prefix(options_.directory, process_).append(kRankSuffix),
                  O_WRONLY | O_CREAT | O_TRUNC)
-      .write_at(0, {reinterpret_cast<const uint8_t*>(text.data()), text.size()});
+      .write_at(0, std::to_string(rank) + "\n");
 }
 
 std::unique_ptr<StreamWriter> Recording::open_stream() {
@@ -116,6 +132,15 @@ std::unique_ptr<StreamWriter> Recording::open_stream() {
   StreamOptions options{process_, stream, options_.vocabulary};
   options.recorded = options_.recorded;
   return std::make_unique<StreamWriter>(std::move(sink), options);
+}
+
+void Recording::warn_of_buffering() {
+  if (warned_of_buffering_.exchange(true)) return;
+  ::dprintf(STDERR_FILENO,
+            "torchtap: warning: the file system of %s has no shared mappings, so calls are written "
+            "4 kB at a time; if process %d crashes or hangs, the trace lacks its last few hundred "
+            "calls\n",
+            options_.directory.c_str(), ::getpid());
 }
 
 ThreadInfo Recording::name_this_thread() {
@@ -139,7 +164,7 @@ void Attachment::begin(Words definition, Event arguments, const Place& place, Co
   try {
     if (!recording_->failed()) [[likely]] {
       if (!thread_named_) [[unlikely]] {
-        introduce_thread();
+        introduce_thread(arguments.time_ns);
       }
       arguments.time_ns = recording_->since_start(arguments.time_ns);
       context.site = wants(kRecordedStacks) ? &place.site : place.without_stack;
@@ -177,23 +202,35 @@ void Attachment::resolve(uint64_t first_ticket, std::span<const Summary> summari
   }
 }
 
-[[gnu::noinline]] void Attachment::introduce_thread() {
-  if (!writer_) writer_ = recording_->open_stream();
+void Attachment::flush() {
+  if (!writer_ || recording_->failed()) return;
+  try {
+    writer_->flush();
+  } catch (const std::exception& error) {
+    recording_->fail(error);
+  }
+}
+
+[[gnu::noinline]] void Attachment::introduce_thread(uint64_t time_ns) {
+  const bool opens = !writer_;
+  if (opens) writer_ = recording_->open_stream();
   writer_->set_thread(recording_->name_this_thread());
   thread_named_ = true;
+  if (!opens) return;
+  writer_->open(recording_->since_start(time_ns));
+  if (writer_->buffered()) recording_->warn_of_buffering();
 }
 
 void Attachment::prepare() {
   try {
-    if (writer_) return;
-    introduce_thread();
-    writer_->open(recording_->since_start(monotonic_ns()));
+    if (!writer_) introduce_thread(monotonic_ns());
   } catch (const std::exception& error) {
     recording_->fail(error);
   }
 }
 
 void Attachment::close(CloseReason reason) {
+  flush();
   if (writer_) recording_->close_stream(*writer_, reason);
   writer_.reset();
 }

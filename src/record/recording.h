@@ -57,6 +57,7 @@ class Recording {
   void set_rank(int64_t rank);
 
   std::unique_ptr<StreamWriter> open_stream();
+  void warn_of_buffering();  // Once.
   ThreadInfo name_this_thread();
 
   // Stops the recording on every thread and warns, once. The program goes on.
@@ -73,10 +74,12 @@ class Recording {
   ProcessInfo process_;
   uint64_t start_clock_ns_;
   std::shared_ptr<Capturer> capturer_;
+  int64_t environment_rank_;
   std::atomic<int64_t> rank_;
   std::atomic<uint64_t> optimizer_steps_ = 0;
   std::atomic<uint64_t> marked_steps_ = 0;
   std::atomic<bool> failed_ = false;
+  std::atomic<bool> warned_of_buffering_ = false;
   std::atomic<uint64_t> streams_ = 0;
   std::atomic<uint64_t> threads_ = 0;
   std::atomic<uint64_t> lost_calls_ = 0;
@@ -102,11 +105,12 @@ class Attachment {
   // Opens its file, on the thread itself, so that the first call does not wait for that.
   void prepare();
 
+  void flush();
   void change_thread() { thread_named_ = false; }
   void close(CloseReason reason);
 
  private:
-  void introduce_thread();
+  void introduce_thread(uint64_t time_ns);
 
   std::shared_ptr<Recording> recording_;
   std::unique_ptr<StreamWriter> writer_;

@@ -12,7 +12,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "record/torch_internals.h"
+#include "compat/torch_internals.h"
 
 namespace torchtap {
 

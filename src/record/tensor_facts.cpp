@@ -10,7 +10,7 @@
 #include <cstring>
 #include <limits>
 
-#include "record/torch_internals.h"
+#include "compat/torch_internals.h"
 #include "trace/values.h"
 
 namespace torchtap {

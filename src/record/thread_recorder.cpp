@@ -305,7 +305,7 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
 
 void ThreadRecorder::begin_range(const at::RecordFunction& event) {
   if (skipped_depth_ > 0 || wants() == 0) return;
-  constexpr std::string_view kNodePrefix = "autograd::engine::evaluate_function: ";
+  constexpr std::string_view kNodePrefix = torch_name("autograd.node_range");
   const std::string_view name = name_of(event);
   guarded([&] {
     if (name.starts_with(kNodePrefix)) {
@@ -313,7 +313,7 @@ void ThreadRecorder::begin_range(const at::RecordFunction& event) {
       if (origins_.begin_node(event, node, frames_.size())) write_marker(kCompiledRegionName, node);
       if ((wants() & kRecordedValues) != 0 && starts_unseeded_backward(origins_.open_nodes()))
         write_marker(kBackwardRootName, node);
-    } else if (name.starts_with("Torch-Compiled Region")) {
+    } else if (is_torch_name("compile.region_range", name)) {
       regions_.push_back(&event);
       origins_.count_region(1);
       write_marker(kCompiledRegionName, name);
@@ -374,6 +374,11 @@ void ThreadRecorder::prepare(uint64_t recording) {
   for (Attachment& attachment : attachments_) {
     if (attachment.recording().id() == recording) attachment.prepare();
   }
+}
+
+void ThreadRecorder::flush() {
+  const std::scoped_lock lock(lock_);
+  for (Attachment& attachment : attachments_) attachment.flush();
 }
 
 void ThreadRecorder::thread_ended() {

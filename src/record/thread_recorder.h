@@ -65,6 +65,7 @@ class ThreadRecorder {
   // For any thread.
   void end_scope(const at::RecordFunction& event);
   void fetch_summaries();
+  void flush();
   void attach(std::shared_ptr<Recording> recording);
   std::optional<Attachment> detach(const Recording& recording);
   void forget_tensors(DroppedStorages& dropped);

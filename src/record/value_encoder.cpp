@@ -3,9 +3,9 @@
 #include <ATen/core/class_type.h>
 
 #include <array>
-#include <initializer_list>
 #include <string>
 
+#include "compat/torch_internals.h"
 #include "trace/format.h"
 #include "trace/values.h"
 
@@ -22,9 +22,9 @@ constexpr Tag tag_of(IntMeaning meaning) {
                                           : Tag::kMemoryFormat;
 }
 
-void put_names(WordBuffer& out, std::initializer_list<std::string_view> names) {
+void put_names(WordBuffer& out, const auto& names) {
   out.push(value_head(Tag::kList, names.size()));
-  for (const std::string_view name : names) put_text(out, name);
+  for (const auto& [code, name] : names) put_text(out, name);
 }
 
 }  // namespace
@@ -106,11 +106,8 @@ std::vector<Word> vocabulary(std::string_view torch_version) {
     put_text(out, c10::getDtypeNames(static_cast<c10::ScalarType>(dtype)).first);
   }
 
-  static_assert(static_cast<int>(c10::kJagged) == 7);
-  put_names(out, {"strided", "sparse_coo", "sparse_csr", "_mkldnn", "sparse_csc", "sparse_bsr",
-                  "sparse_bsc", "jagged"});
-  static_assert(static_cast<int>(c10::MemoryFormat::ChannelsLast3d) == 3);
-  put_names(out, {"contiguous_format", "preserve_format", "channels_last", "channels_last_3d"});
+  put_names(out, kLayoutNames);
+  put_names(out, kMemoryFormatNames);
 
   out.push(value_head(Tag::kList, c10::COMPILE_TIME_MAX_DEVICE_TYPES));
   for (int type = 0; type < c10::COMPILE_TIME_MAX_DEVICE_TYPES; ++type) {

@@ -9,7 +9,7 @@
 #include "analysis/call_tensors.h"
 #include "render/arguments.h"
 #include "render/text.h"
-#include "trace/file_sink.h"
+#include "trace/file_names.h"
 #include "trace/value_reader.h"
 
 namespace torchtap {
@@ -44,6 +44,7 @@ class CallObject {
     append_text(text, entry_, {});
     text.pop_back();
     json_.key("text").string(text);
+    json_.key("host").string_if(names_.process.host.known());
     json_.close('}');
   }
 

@@ -34,6 +34,11 @@ std::string ListingText::columns(const Entry& entry) const {
   append_column(out, std::to_string(entry.index), 6);
   if (style_.rank)
     append_column(out, process.rank < 0 ? "" : "rank " + std::to_string(process.rank), 7);
+  if (style_.host) {
+    std::string host;
+    append_escaped(host, process.host.view());
+    append_column(out, host, 8);
+  }
   if (style_.pid) append_column(out, "pid " + std::to_string(process.pid), 11);
   if (style_.thread) append_column(out, "thread " + std::to_string(call.thread.number), 9);
   append_column(out, format_duration(call.duration_ns), 6);

@@ -13,6 +13,7 @@ struct ListingStyle {
   bool indent = false;  // By depth.
   bool pid = false;
   bool rank = false;
+  bool host = false;
   bool thread = false;
   bool tree = false;  // Under headings for the modules.
   bool stacks = false;

@@ -222,6 +222,7 @@ void Rows::write(JsonWriter& json) const {
     json.open('{');
     json.key("pid").integer(found.info.pid);
     json.key("rank").integer_if(found.info.rank >= 0, found.info.rank);
+    json.key("host").string_if(found.info.host.known());
     json.key("calls").integer(found.calls);
     json.key("rows").raw("[" + processes_.at(key).rows + "]");
     json.close('}');

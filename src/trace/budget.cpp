@@ -1,20 +1,22 @@
 #include "trace/budget.h"
 
-#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <chrono>
+#include <cstdlib>
 #include <filesystem>
+#include <map>
 #include <stdexcept>
-#include <thread>
 #include <tuple>
 #include <vector>
 
 #include "trace/file_descriptor.h"
 #include "trace/format.h"
+#include "trace/lock_file.h"
+#include "trace/marks.h"
 
 namespace torchtap {
 namespace {
@@ -29,43 +31,54 @@ T read_struct(const FileDescriptor& file, size_t offset) {
   return std::bit_cast<T>(bytes);
 }
 
-// Goes on without the lock after a second: its holder may be stopped in a debugger.
-class LedgerLock {
- public:
-  explicit LedgerLock(const FileDescriptor& file) : fd_(file.get()) {
-    for (int tries = 0; tries < 2000 && ::flock(fd_, LOCK_EX | LOCK_NB) != 0; ++tries) {
-      if (errno != EWOULDBLOCK) break;
-      std::this_thread::sleep_for(std::chrono::microseconds(500));
-    }
-  }
-  LedgerLock(const LedgerLock&) = delete;
-  LedgerLock& operator=(const LedgerLock&) = delete;
-  // Closing would not do: a child that is forked meanwhile shares the lock.
-  ~LedgerLock() { ::flock(fd_, LOCK_UN); }
-
- private:
-  int fd_;
-};
+// The program waits for the ledger, so a holder that seems stuck is not given long.
+constexpr std::chrono::seconds kLedgerPatience(2);
 
 struct SegmentFile {
-  std::tuple<int64_t, int64_t, size_t> age;
   std::string path;
+  std::string stream;  // The path without ".SEQ.seg".
+  uint64_t sequence;
   uint64_t bytes;
+  std::pair<int64_t, int64_t> modified;
 };
 
-std::vector<SegmentFile> oldest_first(const std::string& directory) {
-  std::vector<SegmentFile> files;
+struct Contents {
+  std::vector<SegmentFile> segments;  // The oldest first.
+  uint64_t bytes = 0;                 // Of the segments and the marks.
+};
+
+Contents list_contents(const std::string& directory) {
+  Contents contents;
   for (const auto& entry : std::filesystem::directory_iterator(directory)) {
     struct stat status{};
     const std::string& path = entry.path().native();
+    if (path.ends_with(kWriterSuffix) || path.ends_with(kLauncherSuffix)) {
+      contents.bytes += WriterMark::kMostBytes;
+    }
     if (!path.ends_with(kSegmentSuffix) || ::stat(path.c_str(), &status) != 0) continue;
-    files.push_back({{status.st_mtim.tv_sec, status.st_mtim.tv_nsec, path.size()},
-                     path,
-                     static_cast<uint64_t>(status.st_size)});
+    const size_t dot = path.rfind('.', path.size() - kSegmentSuffix.size() - 1);
+    const auto bytes = static_cast<uint64_t>(status.st_size);
+    contents.segments.push_back({path,
+                                 path.substr(0, dot),
+                                 std::strtoull(&path[dot + 1], nullptr, 10),
+                                 bytes,
+                                 {status.st_mtim.tv_sec, status.st_mtim.tv_nsec}});
+    contents.bytes += bytes;
   }
-  // File times are coarse. Among equals, the names of a stream sort by sequence.
-  std::ranges::sort(files, {}, [](const auto& file) { return std::tie(file.age, file.path); });
-  return files;
+  // File times are coarse, so the segments of a stream can have the same.
+  std::ranges::sort(contents.segments, {}, [](const SegmentFile& file) {
+    return std::tie(file.modified, file.sequence, file.path);
+  });
+  return contents;
+}
+
+// Removes the stream's mark if its writer has ended.
+bool may_be_open(const std::string& stream, const ProcessId& self) {
+  const std::optional<Mark> mark = Mark::read(stream + std::string(kWriterSuffix));
+  if (!mark) return false;
+  if (mark->liveness(self) != Liveness::kEnded) return true;
+  ::unlink(mark->path.c_str());
+  return false;
 }
 
 }  // namespace
@@ -83,10 +96,14 @@ size_t Budget::share_among(uint64_t writers) const {
 }
 
 void Budget::claim(size_t bytes) {
+  // In this order: NFS shows other hosts' changes to a file that is opened after they closed it.
+  const LockFile lock(directory_, kLedgerPatience);
   const FileDescriptor file(directory_ + "/" + kLedgerName.data(), O_RDWR | O_CREAT);
-  const LedgerLock lock(file);
   auto ledger = read_struct<Ledger>(file, 0);
-  if (!std::exchange(counted_, true)) ++ledger.writers;
+  if (!std::exchange(counted_, true)) {
+    ++ledger.writers;
+    bytes += 2 * WriterMark::kMostBytes;  // Its own mark, and perhaps its launcher's.
+  }
   const auto fits = [&] { return ledger.used_bytes + bytes + kSpareBytes <= max_bytes_; };
   if (!fits()) make_room(ledger, bytes);
   const bool granted = fits();
@@ -98,25 +115,27 @@ void Budget::claim(size_t bytes) {
 
 // Frees a little more than is needed, so that the directory is seldom listed.
 void Budget::make_room(Ledger& ledger, size_t bytes) const {
-  const std::vector<SegmentFile> files = oldest_first(directory_);
-  uint64_t used = 0;
-  for (const SegmentFile& file : files) used += file.bytes;
+  auto [segments, used] = list_contents(directory_);
   const uint64_t goal = max_bytes_ - max_bytes_ / 16;
+  std::map<std::string_view, uint64_t> last_sequences;
+  for (const SegmentFile& segment : segments) {
+    uint64_t& last = last_sequences[segment.stream];
+    last = std::max(last, segment.sequence);
+  }
 
+  const ProcessId self = ProcessId::current();
   ledger.writers = 0;
-  for (const SegmentFile& segment : files) {
-    const FileDescriptor file(segment.path, O_RDWR);
-    // An empty one has only just been created.
-    if (segment.bytes == 0 || ::flock(file.get(), LOCK_EX | LOCK_NB) != 0) {
+  for (const SegmentFile& segment : segments) {
+    if (segment.sequence == last_sequences[segment.stream] && may_be_open(segment.stream, self)) {
       ++ledger.writers;
-      continue;
-    }
-    if (used + bytes + kSpareBytes > goal && ::unlink(segment.path.c_str()) == 0) {
+    } else if (used + bytes + kSpareBytes > goal) {
+      const auto count =
+          read_struct<CallCount>(FileDescriptor(segment.path, O_RDONLY), kCallCountOffset);
+      if (::unlink(segment.path.c_str()) != 0) continue;
       used -= segment.bytes;
       ++ledger.dropped_segments;
-      ledger.dropped_calls += read_struct<CallCount>(file, kCallCountOffset).calls;
+      ledger.dropped_calls += count.calls;
     }
-    ::flock(file.get(), LOCK_UN);
   }
   ledger.used_bytes = used;
 }

@@ -1,8 +1,9 @@
 // `run --max-size`: all the writers of a trace, in any process, share one budget of disk space.
 //
-// A ledger file, changed under an OS lock, holds the space taken. A writer that needs more than is
-// left deletes the oldest segments that no one is writing, and adds their calls to the ledger. A
-// segment's writer holds a shared lock on it, which the OS drops if the writer dies.
+// A ledger file, changed under the trace's LockFile, holds the space taken. A writer that needs
+// more than is left deletes the oldest segments that no one is writing, and adds their calls to the
+// ledger. A segment is being written if it is the last of a stream whose writer, by its mark, may
+// still run.
 #pragma once
 
 #include <cstddef>

@@ -1,7 +1,8 @@
-// A trace as a directory: creating one, and telling one from anything else.
+// A trace as a directory: telling one from anything else, and finding its files.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,12 +11,16 @@
 
 namespace torchtap {
 
-// Makes `path` an empty trace. What is there already must be an empty directory or, if `force` is
-// set, a trace and nothing more. `force_option` is how the user would set it.
-void create_trace(const std::string& path, bool force, std::string_view force_option);
+// The format version of the trace at `directory`, if it has a sound manifest.
+std::optional<uint64_t> read_manifest(const std::string& directory);
 
-// The paths of a trace's segment files, sorted. Throws TraceError if `path` is no readable trace.
-std::vector<std::string> list_segments(const std::string& path);
+// The paths of a trace's files with that suffix, sorted. Throws TraceError if `path` is no readable
+// trace.
+std::vector<std::string> list_files(const std::string& path, std::string_view suffix);
+
+inline std::vector<std::string> list_segments(const std::string& path) {
+  return list_files(path, kSegmentSuffix);
+}
 
 // The rank that a process learned after it began, or else the one that it began with.
 int64_t read_rank(const std::string& path, const ProcessInfo& process);

@@ -4,10 +4,13 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <system_error>
 
 namespace torchtap {
@@ -53,6 +56,10 @@ class FileDescriptor {
     }
   }
 
+  void write_at(size_t offset, std::string_view text) const {
+    write_at(offset, std::span(reinterpret_cast<const uint8_t*>(text.data()), text.size()));
+  }
+
   [[noreturn]] static void fail(int code) {
     throw std::system_error(code, std::generic_category());
   }
@@ -60,5 +67,27 @@ class FileDescriptor {
  private:
   int fd_;
 };
+
+// The first 4 kB of a file, or nothing if it cannot be read.
+inline std::optional<std::string> read_small_file(const std::string& path) {
+  try {
+    std::array<uint8_t, 4096> bytes;
+    const size_t size = FileDescriptor(path, O_RDONLY).read_at(0, bytes);
+    return std::string(bytes.begin(), bytes.begin() + size);
+  } catch (const std::system_error&) {
+    return std::nullopt;
+  }
+}
+
+// Throws std::system_error if the file exists, and leaves none behind if it cannot be written.
+inline void create_small_file(const std::string& path, std::string_view content) {
+  const FileDescriptor file(path, O_WRONLY | O_CREAT | O_EXCL);
+  try {
+    file.write_at(0, content);
+  } catch (const std::system_error&) {
+    ::unlink(path.c_str());
+    throw;
+  }
+}
 
 }  // namespace torchtap

@@ -1,20 +1,18 @@
 #include "trace/file_sink.h"
 
-#include <sys/file.h>
-#include <sys/mman.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
-#include <cinttypes>
-#include <cstdio>
 #include <cstring>
+#include <stdexcept>
 #include <tuple>
 #include <utility>
 
 #include "trace/crc32c.h"
-#include "trace/file_descriptor.h"
+#include "trace/file_names.h"
 
 namespace torchtap {
 namespace {
@@ -34,42 +32,36 @@ void allocate(const FileDescriptor& file, size_t start, size_t end) {
   }
 }
 
-uint8_t* map(const FileDescriptor& file, size_t start, size_t end) {
-  void* mapped = ::mmap(nullptr, end - start, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(),
-                        static_cast<off_t>(start));
-  if (mapped == MAP_FAILED) FileDescriptor::fail(errno);
-  ::madvise(mapped, end - start, MADV_DONTFORK);
-#ifdef MADV_POPULATE_WRITE
-  ::madvise(mapped, end - start, MADV_POPULATE_WRITE);  // Cheaper than a fault for each page.
-#endif
-  return static_cast<uint8_t*>(mapped);
+[[noreturn]] void throw_cut() {
+  throw std::runtime_error("something emptied or cut a file while it was being written");
 }
 
 }  // namespace
 
-std::string process_prefix(const std::string& directory, const ProcessInfo& process) {
-  std::array<char, 48> name{};
-  std::snprintf(name.data(), name.size(), "/%" PRId64 "-%08" PRIx64, process.pid, process.token);
-  return directory + name.data();
-}
-
 FileSink::FileSink(const std::string& directory, const ProcessInfo& process, uint64_t stream,
                    uint64_t max_bytes)
-    : path_prefix_(process_prefix(directory, process) + "." + std::to_string(stream) + "."),
+    : stream_prefix_(process_prefix(directory, process) + "." + std::to_string(stream)),
+      mark_(stream_prefix_ + std::string(kWriterSuffix)),
       growth_bytes_(kFirstGrowthBytes) {
   if (max_bytes != 0) budget_.emplace(directory, max_bytes);
 }
 
-FileSink::~FileSink() { finish_segment(); }
+FileSink::~FileSink() {
+  try {
+    finish_segment();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // The segment lacks its close note, so a reader says that it is incomplete.
+  }
+}
 
 void FileSink::open_segment(uint64_t sequence) {
   finish_segment();
-  path_ = path_prefix_ + std::to_string(sequence) + std::string(kSegmentSuffix);
-  window_start_ = window_end_ = 0;
+  path_ = stream_prefix_ + "." + std::to_string(sequence) + std::string(kSegmentSuffix);
+  window_start_ = window_end_ = written_ = 0;
   block_ = kSegmentHeaderBytes;
   end_ = block_ + sizeof(Commit);
   crc_ = 0;
-  move_window(end_, O_CREAT | O_EXCL);
+  move_window(end_);
   std::memcpy(at(kSegmentMagic.size()), &kFormatVersion, sizeof kFormatVersion);
   std::memcpy(at(0), kSegmentMagic.data(), kSegmentMagic.size());
 }
@@ -78,13 +70,10 @@ uint8_t* FileSink::reserve(size_t bytes) {
   // Besides the record: padding, the next commit word, and the guaranteed room after them.
   const size_t needed_end = end_ + bytes + 2 * sizeof(Commit) + kGuaranteedBytes;
   if (needed_end > window_end_) [[unlikely]] {
-    move_window(needed_end, 0);
+    move_window(needed_end);
   }
   if (end_ - block_ >= kBlockBytes) [[unlikely]] {
-    publish(true);
-    block_ = align_block(end_);
-    end_ = block_ + sizeof(Commit);
-    crc_ = 0;
+    seal_block();
   }
   return at(end_);
 }
@@ -102,8 +91,56 @@ void FileSink::publish(bool sealed) {
       .store(std::bit_cast<uint64_t>(commit), std::memory_order_release);
 }
 
+[[gnu::noinline]] void FileSink::seal_block() {
+  publish(true);
+  block_ = align_block(end_);
+  end_ = block_ + sizeof(Commit);
+  crc_ = 0;
+  if (buffered()) flush();
+}
+
+void FileSink::check() {
+  if (!window_ || buffered()) return;
+  TruncationGuard::renew_handler();
+  if (window_->detached()) throw_cut();
+}
+
+void FileSink::flush() {
+  if (!window_) return;
+  check();
+  if (is_cut()) throw_cut();
+  if (buffered()) write_back();
+}
+
+bool FileSink::is_cut() const {
+  struct stat status{};
+  return ::stat(path_.c_str(), &status) == 0 && std::cmp_less(status.st_size, window_end_);
+}
+
+void FileSink::write_back() {
+  const FileDescriptor file(path_, O_WRONLY);
+  file.write_at(written_, std::span(at(written_), at(end_)));
+  if (header_) {
+    file.write_at(kCallCountOffset,
+                  std::span(header_->data() + kCallCountOffset, sizeof(CallCount)));
+  }
+  written_ = block_;
+}
+
+std::unique_ptr<FileWindow> FileSink::map(const FileDescriptor& file, size_t start, size_t end) {
+  if (kind_) return std::make_unique<FileWindow>(file, start, end, *kind_);
+  kind_ = FileWindow::Kind::kShared;
+  try {
+    return map(file, start, end);
+  } catch (const std::system_error&) {
+    kind_ = FileWindow::Kind::kCopy;
+    return map(file, start, end);
+  }
+}
+
 // Leaves the old window in place if it fails, so that the segment can still be closed.
-[[gnu::noinline]] void FileSink::move_window(size_t needed_end, int open_flags) {
+[[gnu::noinline]] void FileSink::move_window(size_t needed_end) {
+  flush();
   const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
   const size_t start = block_ / page * page;
   if (budget_) growth_bytes_ = std::min(growth_bytes_, budget_->share_bytes() / 4);
@@ -113,33 +150,33 @@ void FileSink::publish(bool sealed) {
     full_ = window_end_ >= budget_->share_bytes();
   }
 
-  const FileDescriptor file(path_, O_RDWR | open_flags);
-  // The mapping of the header keeps this lock, which says that the segment is being written.
-  const bool holds_header = budget_ && header_ == nullptr;
-  if (holds_header) ::flock(file.get(), LOCK_SH);
+  const FileDescriptor file(path_, window_ ? O_RDWR : O_RDWR | O_CREAT | O_EXCL);
   allocate(file, window_end_, end);
-  if (holds_header) {
+  if (budget_ && !header_) {
     header_ = map(file, 0, kSegmentHeaderBytes);
-    call_count_ = reinterpret_cast<uint64_t*>(header_ + kCallCountOffset);
+    call_count_ = reinterpret_cast<uint64_t*>(header_->data() + kCallCountOffset);
   }
-  uint8_t* const mapped = map(file, start, end);
+  std::unique_ptr<FileWindow> next = map(file, start, end);
+  if (buffered() && window_) std::copy(at(start), at(end_), next->data());
 
-  if (window_ != nullptr) ::munmap(window_, window_end_ - window_start_);
-  window_ = mapped;
+  window_ = std::move(next);
+  window_data_ = window_->data();
   window_start_ = start;
   window_end_ = end;
   growth_bytes_ = std::min(2 * growth_bytes_, kLargestGrowthBytes);
 }
 
 void FileSink::finish_segment() {
-  if (window_ != nullptr) {
+  if (window_) {
+    check();
     publish(true);
-    ::munmap(std::exchange(window_, nullptr), window_end_ - window_start_);
+    flush();
+    window_.reset();
     // If this fails the file keeps a tail of zeros, which readers accept.
     std::ignore = ::truncate(path_.c_str(), static_cast<off_t>(end_));
   }
   call_count_ = nullptr;
-  if (header_ != nullptr) ::munmap(std::exchange(header_, nullptr), kSegmentHeaderBytes);
+  header_.reset();
 }
 
 }  // namespace torchtap

@@ -2,21 +2,22 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "trace/budget.h"
+#include "trace/file_window.h"
 #include "trace/format.h"
+#include "trace/marks.h"
 #include "trace/sink.h"
 
 namespace torchtap {
 
-// "DIRECTORY/PID-TOKEN", with which the names of a process's files begin.
-std::string process_prefix(const std::string& directory, const ProcessInfo& process);
-
 // Writes a stream as segment files through a shared mapping, so that the kernel holds each record
-// from the moment it is committed. It keeps no descriptor open, which the program could close or
-// notice, and its mapping does not pass to a forked child: there a FileSink must be leaked.
+// from the moment it is committed. Where the file system has no such mappings, it writes each block
+// as it is sealed. It keeps no descriptor open, which the program could close or notice, and its
+// memory does not pass to a forked child: there a FileSink must be leaked.
 class FileSink final : public Sink {
  public:
   // A `max_bytes` other than 0 is the budget of the whole directory.
@@ -28,23 +29,34 @@ class FileSink final : public Sink {
   uint8_t* reserve(size_t bytes) override;
   uint8_t* reserve_last() override { return at(end_); }
   void commit(const uint8_t* end) override;
+  void flush() override;
+  void check() override;
+  bool buffered() const override { return kind_ == FileWindow::Kind::kCopy; }
 
  private:
-  uint8_t* at(size_t offset) const { return window_ + (offset - window_start_); }
+  uint8_t* at(size_t offset) const { return window_data_ + (offset - window_start_); }
   void publish(bool sealed);
-  void move_window(size_t needed_end, int open_flags);
+  void seal_block();
+  void move_window(size_t needed_end);
+  std::unique_ptr<FileWindow> map(const FileDescriptor& file, size_t start, size_t end);
+  bool is_cut() const;
+  void write_back();
   void finish_segment();
 
+  std::string stream_prefix_;
+  WriterMark mark_;
   std::optional<Budget> budget_;
-  uint8_t* header_ = nullptr;  // Mapped if there is a budget.
-  std::string path_prefix_;
   std::string path_;
-  uint8_t* window_ = nullptr;
+  std::optional<FileWindow::Kind> kind_;  // The first mapping decides it.
+  std::unique_ptr<FileWindow> header_;    // Holds the call count, if there is a budget.
+  std::unique_ptr<FileWindow> window_;
+  uint8_t* window_data_ = nullptr;
   // Offsets in the file.
   size_t window_start_ = 0;
   size_t window_end_ = 0;
   size_t block_ = 0;
   size_t end_ = 0;
+  size_t written_ = 0;  // If buffered, the bytes before it are in the file and will not change.
   uint32_t crc_ = 0;
   size_t growth_bytes_;
 };

@@ -5,7 +5,11 @@
 //     PID-TOKEN.STREAM.SEQ.seg     one self-contained segment of one stream of calls
 //     PID-TOKEN.rank               the rank of a process that learned it after it began
 //     PID-TOKEN.NUMBER.capture     the bytes of one call's arguments
+//     PID-TOKEN.error              why a process could not be recorded
 //     ledger                       what --max-size has dropped
+//     job                          which launchers may join: see creation.h
+//     PID-TOKEN.STREAM.writer, PID-TOKEN.launcher, torchtap.lock
+//                                  who is writing it now: see marks.h and lock_file.h
 //
 //   segment   | "TTAPSEG\n" | u64 version | u64 call count | block | block | ...
 //   block     | u64 commit: length:31, sealed:1, crc32c:32 | records | zeros to 8 bytes |
@@ -16,9 +20,12 @@
 //     context   operand: number << 4 | context type
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 namespace torchtap {
@@ -31,7 +38,12 @@ inline constexpr std::string_view kManifestPrefix = "torchtap trace ";
 inline constexpr std::string_view kSegmentSuffix = ".seg";
 inline constexpr std::string_view kRankSuffix = ".rank";
 inline constexpr std::string_view kCaptureSuffix = ".capture";
+inline constexpr std::string_view kErrorSuffix = ".error";
+inline constexpr std::string_view kWriterSuffix = ".writer";
+inline constexpr std::string_view kLauncherSuffix = ".launcher";
 inline constexpr std::string_view kLedgerName = "ledger";
+inline constexpr std::string_view kJobName = "job";
+inline constexpr std::string_view kLockName = "torchtap.lock";
 inline constexpr std::string_view kSegmentMagic = "TTAPSEG\n";
 inline constexpr size_t kCallCountOffset = 16;
 inline constexpr size_t kSegmentHeaderBytes = 24;
@@ -123,6 +135,8 @@ inline constexpr std::string_view kBackwardRootName = "torchtap::backward_root";
 inline constexpr uint64_t kRecordedValues = 1;
 inline constexpr uint64_t kRecordedStacks = 2;
 inline constexpr uint64_t kRecordedInner = 4;
+// Written a block at a time, so the last block of a stream that was not closed is missing.
+inline constexpr uint64_t kRecordedBuffered = 8;
 
 enum class CloseReason : uint8_t { kContinues, kStopped, kFault, kException };
 
@@ -168,11 +182,29 @@ struct ThreadInfo {
   int64_t tid = 0;
 };
 
+// At most the 64 bytes that Linux allows. Empty in traces from before hosts were recorded.
+class HostName {
+ public:
+  constexpr HostName() = default;
+  constexpr explicit HostName(std::string_view name) {
+    std::copy_n(name.begin(), std::min(name.size(), bytes_.size() - 1), bytes_.begin());
+  }
+
+  constexpr std::string_view view() const { return bytes_.data(); }
+  constexpr std::optional<std::string_view> known() const {
+    return view().empty() ? std::nullopt : std::optional(view());
+  }
+
+ private:
+  std::array<char, 65> bytes_{};
+};
+
 struct ProcessInfo {
   uint64_t token = 0;  // Random: process ids repeat, over time and across hosts.
   int64_t pid = 0;
   int64_t rank = -1;
-  int64_t start_unix_ns = 0;  // The times of calls count from here.
+  int64_t start_unix_ns = 0;  // The times of calls count from here, on the host's own clock.
+  HostName host;
 };
 
 }  // namespace torchtap

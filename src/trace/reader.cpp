@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <set>
 #include <span>
 #include <tuple>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "trace/budget.h"
 #include "trace/directory.h"
 #include "trace/escape.h"
+#include "trace/file_descriptor.h"
 
 namespace torchtap {
 namespace {
@@ -48,11 +50,32 @@ Reader::Reader(const std::vector<std::string>& paths, std::optional<uint64_t> on
     std::erase_if(streams_, [&](const StreamFiles& stream) { return stream.key != *only_stream; });
   }
   for (const StreamFiles& stream : streams_) total_bytes_ += stream.bytes;
-  std::ranges::stable_sort(
-      processes_, {}, [](const ProcessSummary& process) { return process.info.start_unix_ns; });
-  if (!processes_.empty()) start_unix_ns_ = processes_.front().info.start_unix_ns;
+  group_by_host();
+}
+
+void Reader::group_by_host() {
+  const auto start_of = [](const ProcessSummary& process) { return process.info.start_unix_ns; };
+  if (!processes_.empty()) start_unix_ns_ = start_of(std::ranges::min(processes_, {}, start_of));
+
+  // As unsigned numbers, the ranks put the processes that have none last.
+  std::set<std::pair<uint64_t, std::string>> by_rank;
+  for (const ProcessSummary& process : processes_) {
+    by_rank.emplace(process.info.rank, process.info.host.view());
+  }
+  std::map<std::string_view, size_t> numbers;
+  for (const auto& [rank, name] : by_rank) numbers.try_emplace(name, numbers.size());
+
+  for (ProcessSummary& process : processes_) process.host = numbers.at(process.info.host.view());
+  std::ranges::stable_sort(processes_, {}, [&](const ProcessSummary& process) {
+    return std::pair(process.host, start_of(process));
+  });
   std::ranges::stable_sort(streams_, {},
                            [this](const StreamFiles& stream) { return begin_ns(stream); });
+  hosts_.resize(std::max<size_t>(numbers.size(), 1));
+  for (StreamFiles& stream : streams_) {
+    stream.names_host = has_several_hosts();
+    hosts_[numbers.at(stream.process.host.view())].streams.push_back(&stream);
+  }
 }
 
 // Groups the segment files by what their headers say, whatever they are called.
@@ -77,6 +100,7 @@ void Reader::scan(const std::string& path) {
         ++process.streams;
         stream.process = process.info;
         stream.key = header.stream_key();
+        stream.buffered = (header.recorded & kRecordedBuffered) != 0;
         stream.time_ns = header.time_ns;
       }
       stream.time_ns = std::min(stream.time_ns, header.time_ns);
@@ -86,6 +110,12 @@ void Reader::scan(const std::string& path) {
     } catch (const Damage& damage) {
       warnings_.add_damage(file, 0, damage);
     }
+  }
+  for (const std::string& file : list_files(path, kErrorSuffix)) {
+    std::string message = "the trace is incomplete: ";
+    const std::string reason = read_small_file(file).value_or("a process was not recorded");
+    append_escaped(message, std::string_view(reason).substr(0, reason.find('\n')));
+    warnings_.add(message);
   }
   for (auto& [key, process] : processes) processes_.push_back(std::move(process));
   for (auto& [key, stream] : streams) {
@@ -101,8 +131,11 @@ bool Reader::has_values() const {
 }
 
 double Reader::progress() const {
-  uint64_t bytes = finished_bytes_ + (current_.reader ? current_.reader->bytes_read() : 0);
-  for (const Cursor& cursor : waiting_) bytes += cursor.reader->bytes_read();
+  uint64_t bytes = finished_bytes_;
+  for (const Host& host : hosts_) {
+    if (host.current.reader) bytes += host.current.reader->bytes_read();
+    for (const Cursor& cursor : host.waiting) bytes += cursor.reader->bytes_read();
+  }
   return bytes >= total_bytes_ ? 1 : static_cast<double>(bytes) / static_cast<double>(total_bytes_);
 }
 
@@ -112,31 +145,59 @@ uint64_t Reader::begin_ns(const StreamFiles& stream) const {
 }
 
 const Call* Reader::next() {
-  if (current_.reader && advance(current_)) {
-    if (waiting_.empty() && next_stream_ == streams_.size()) return current_.call;
-    wait(std::move(current_));
+  if (hosts_.size() == 1) return next_of(hosts_[0]);
+  if (last_host_ == nullptr) {
+    for (Host& host : hosts_) move_on(host);
+  } else {
+    const auto before = last_host_->position();
+    move_on(*last_host_);
+    if (last_host_->position() == before) return last_host_->current.call;
   }
-  current_ = {};
+  last_host_ = &*std::ranges::min_element(hosts_, {}, &Host::position);
+  return last_host_->current.call;
+}
 
-  while (next_stream_ < streams_.size() &&
-         (waiting_.empty() || begin_ns(streams_[next_stream_]) <= waiting_.front().end_ns)) {
-    const StreamFiles& stream = streams_[next_stream_++];
+// Takes the host to its next call, and keeps count of how far its program has come.
+void Reader::move_on(Host& host) {
+  if (const Call* given = host.current.call;
+      given != nullptr && given->op().has(kOperatorCollective) && given->at(Level::kOp)) {
+    host.collectives =
+        std::max(host.collectives, ++host.collectives_by_process[given->process_key()]);
+  }
+  if (const Call* call = next_of(host); call != nullptr && call->context.step > host.step) {
+    host.step = call->context.step;
+    host.collectives = 0;
+    host.collectives_by_process.clear();
+  }
+}
+
+const Call* Reader::next_of(Host& host) {
+  const auto has_unopened = [&host] { return host.next_stream < host.streams.size(); };
+  if (host.current.reader && advance(host.current)) {
+    if (host.waiting.empty() && !has_unopened()) return host.current.call;
+    wait(host, std::move(host.current));
+  }
+  host.current = {};
+
+  while (has_unopened() && (host.waiting.empty() || begin_ns(*host.streams[host.next_stream]) <=
+                                                        host.waiting.front().end_ns)) {
+    const StreamFiles& stream = *host.streams[host.next_stream++];
     Cursor cursor{std::make_unique<StreamReader>(
                       stream, Decoder(next_id_, start_unix_ns_, stream.process.rank), warnings_),
                   &stream};
-    if (advance(cursor)) wait(std::move(cursor));
+    if (advance(cursor)) wait(host, std::move(cursor));
   }
-  if (waiting_.empty()) return nullptr;
+  if (host.waiting.empty()) return nullptr;
 
-  std::ranges::pop_heap(waiting_, std::greater(), &Cursor::end_ns);
-  current_ = std::move(waiting_.back());
-  waiting_.pop_back();
-  return current_.call;
+  std::ranges::pop_heap(host.waiting, std::greater(), &Cursor::end_ns);
+  host.current = std::move(host.waiting.back());
+  host.waiting.pop_back();
+  return host.current.call;
 }
 
-void Reader::wait(Cursor cursor) {
-  waiting_.push_back(std::move(cursor));
-  std::ranges::push_heap(waiting_, std::greater(), &Cursor::end_ns);
+void Reader::wait(Host& host, Cursor cursor) {
+  host.waiting.push_back(std::move(cursor));
+  std::ranges::push_heap(host.waiting, std::greater(), &Cursor::end_ns);
 }
 
 bool Reader::advance(Cursor& cursor) {
@@ -153,7 +214,7 @@ bool Reader::advance(Cursor& cursor) {
         processes_, std::pair(info.pid, info.token),
         [](const ProcessSummary& known) { return std::pair(known.info.pid, known.info.token); });
     if (note->streams > process->streams) {
-      warnings_.add("the trace is incomplete: process " + std::to_string(info.pid) + " wrote " +
+      warnings_.add("the trace is incomplete: " + cursor.stream->process_name() + " wrote " +
                     std::to_string(note->streams) + " streams of calls, of which " +
                     std::to_string(process->streams) + " can be read");
     }

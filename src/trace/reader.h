@@ -5,6 +5,8 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
+#include <unordered_map>
 #include <vector>
 
 #include "trace/call.h"
@@ -17,10 +19,15 @@ struct ProcessSummary {
   std::string torch_version;
   uint64_t streams = 0;
   uint64_t recorded = 0;  // The kRecorded flags.
+  size_t host = 0;        // Hosts are numbered in the order of their lowest ranks.
 };
 
-// Streams all calls of a trace, of all threads and processes, in the order in which they ended.
-// Those that never did come last.
+// Streams all calls of a trace, of all threads and processes. The calls of one host come in the
+// order in which they ended. Those that never did come last.
+//
+// The clocks of different hosts need not agree, so hosts take turns by what the program did: by
+// step, and within a step by how many collectives have gone before. What one rank sends is thus
+// read before what another makes of it, as long as all ranks take part in each collective.
 class Reader {
  public:
   // Throws TraceError if `path` is no trace, or one of a newer format.
@@ -34,7 +41,9 @@ class Reader {
   // Null at the end. The call is valid until the next one is asked for.
   const Call* next();
 
+  // By host, and then in the order in which they began.
   const std::vector<ProcessSummary>& processes() const { return processes_; }
+  bool has_several_hosts() const { return hosts_.size() > 1; }
   bool has_values() const;
   int64_t start_unix_ns() const { return start_unix_ns_; }  // The times of calls count from here.
   size_t stream_count() const { return streams_.size(); }
@@ -53,21 +62,40 @@ class Reader {
     uint64_t end_ns = 0;
   };
 
+  // The streams that share a clock. A stream holds memory only from its first call to its last.
+  struct Host {
+    std::vector<const StreamFiles*> streams;  // In the order in which they begin.
+    size_t next_stream = 0;
+    std::vector<Cursor> waiting;  // A heap, with the earliest call on top.
+    Cursor current;
+
+    // How far the program had come before the current call. Kept only among several hosts.
+    uint64_t step = 0;
+    uint64_t collectives = 0;  // The most that any of its processes has made in this step.
+    std::unordered_map<uint64_t, uint64_t> collectives_by_process;
+
+    auto position() const {
+      const Call* call = current.call;
+      return std::tuple(call == nullptr, call != nullptr && !call->finished(), step, collectives);
+    }
+  };
+
   void scan(const std::string& path);
+  void group_by_host();
   uint64_t begin_ns(const StreamFiles& stream) const;
+  const Call* next_of(Host& host);
+  void move_on(Host& host);
   bool advance(Cursor& cursor);
-  void wait(Cursor cursor);
+  static void wait(Host& host, Cursor cursor);
 
   Warnings warnings_;
   std::vector<ProcessSummary> processes_;
-  std::vector<StreamFiles> streams_;  // In the order in which they begin.
+  std::vector<StreamFiles> streams_;
   int64_t start_unix_ns_ = 0;
   uint64_t next_id_ = 0;
 
-  // A stream holds memory only from its first call to its last.
-  size_t next_stream_ = 0;
-  std::vector<Cursor> waiting_;  // A heap, with the earliest call on top.
-  Cursor current_;
+  std::vector<Host> hosts_;
+  Host* last_host_ = nullptr;  // That of the call that was given last.
   uint64_t total_bytes_ = 0;
   uint64_t finished_bytes_ = 0;
 };

@@ -49,6 +49,7 @@ SegmentHeader SegmentHeader::parse(Words words) {
   header.layouts = read_names(reader);
   header.memory_formats = read_names(reader);
   header.device_types = read_names(reader);
+  if (!reader.done()) header.process.host = HostName(reader.text());
   if (header.open_calls > kMaxCallDepth) throw Damage("calls nest too deeply");
   return header;
 }

@@ -28,6 +28,15 @@ class Sink {
   // Publishes the record that was written from the reserved address up to `end`.
   virtual void commit(const uint8_t* end) = 0;
 
+  // Whether committed records wait in the process's memory, where a crash loses them.
+  virtual bool buffered() const { return false; }
+
+  // Hands what waits to the OS. Throws if the records no longer reach their destination.
+  virtual void flush() {}
+
+  // A quick look at the destination, before a record and at most once a millisecond. May throw.
+  virtual void check() {}
+
   // Whether the sink asks for a new segment.
   bool full() const { return full_; }
 

@@ -15,6 +15,12 @@ constexpr size_t kMostWarnings = 100;
 
 }  // namespace
 
+std::string StreamFiles::process_name() const {
+  std::string name = "process " + std::to_string(process.pid);
+  if (names_host) append_escaped(name.append(" on "), process.host.view());
+  return name;
+}
+
 void Warnings::add(std::string message) {
   if (std::ranges::find(messages_, message) != messages_.end()) return;
   if (messages_.size() < kMostWarnings) {
@@ -92,8 +98,10 @@ const Call* StreamReader::next() {
   }
   if (call->finished()) return call;
   const std::optional<CloseNote>& note = closed();
+  if (!note && stream_.buffered) return call;  // It may have ended in the block that is missing.
   if (!(note && note->is(CloseReason::kStopped)) && !std::exchange(told_unfinished_, true)) {
-    std::string message = "thread " + std::to_string(call->thread.number) + " of " + process_name();
+    std::string message =
+        "thread " + std::to_string(call->thread.number) + " of " + stream_.process_name();
     append_escaped(message.append(" was last in "), call->op().dotted_name);
     if (const Origin& origin = call->origin(); origin.file) {
       append_escaped(message.append(", called at "), *origin.file);
@@ -132,7 +140,7 @@ bool StreamReader::open_next_file() {
   const uint64_t expected = next_file_ == 0 ? 0 : stream_.files[next_file_ - 1].sequence + 1;
   const StreamFiles::File& file = stream_.files[next_file_++];
   if (file.sequence != expected && !(stream_.has_budget && expected == 0)) {
-    warnings_.add("calls of " + process_name() + " are missing: the segments before " +
+    warnings_.add("calls of " + stream_.process_name() + " are missing: the segments before " +
                   in_quotes(file.path) + " do not lead up to it");
     decoder_.reset();
   }
@@ -145,8 +153,13 @@ void StreamReader::finish_file() {
   const std::optional<CloseNote>& note = closed();
   if (!note) {
     if (!last || !(blocks_ && blocks_->ended_open())) throw Damage("it is cut short");
-    warnings_.add("the trace is incomplete: " + process_name() +
+    warnings_.add("the trace is incomplete: " + stream_.process_name() +
                   " is still recording, or ended without closing it");
+    if (stream_.buffered) {
+      warnings_.add("up to 4 kB of the last calls of each thread of " + stream_.process_name() +
+                    " are missing, as its file system has no shared mappings; so the trace cannot "
+                    "tell where it stopped");
+    }
   } else if (note->is(CloseReason::kContinues)) {
     if (last) {
       warnings_.add("the trace is incomplete: the segment after " +
@@ -154,9 +167,10 @@ void StreamReader::finish_file() {
       decoder_.reset();
     }
   } else if (note->is(CloseReason::kException)) {
-    warnings_.add("the trace is incomplete: " + process_name() + " ended with an exception");
+    warnings_.add("the trace is incomplete: " + stream_.process_name() +
+                  " ended with an exception");
   } else if (!note->is(CloseReason::kStopped)) {
-    warnings_.add("the trace is incomplete: recording stopped early in " + process_name() +
+    warnings_.add("the trace is incomplete: recording stopped early in " + stream_.process_name() +
                   ", and " + std::to_string(note->lost_calls) + " calls were lost");
   }
   blocks_.reset();
@@ -169,10 +183,6 @@ void StreamReader::skip_rest_of_file(const Damage& damage) {
   blocks_.reset();
   records_ = ByteReader();
   decoder_.reset();
-}
-
-std::string StreamReader::process_name() const {
-  return "process " + std::to_string(stream_.process.pid);
 }
 
 }  // namespace torchtap

@@ -23,9 +23,13 @@ struct StreamFiles {
   ProcessInfo process;
   uint64_t time_ns = 0;     // When the first of them begins, on the process's clock.
   bool has_budget = false;  // Its first segments may have been dropped.
+  bool buffered = false;    // See kRecordedBuffered.
+  bool names_host = false;  // The trace has several, so a pid alone does not name the process.
   uint64_t key = 0;         // As in the CallKey of its calls.
   uint64_t bytes = 0;
   std::vector<File> files;  // In order of sequence.
+
+  std::string process_name() const;
 };
 
 // What keeps a trace from being whole, each told once.
@@ -64,7 +68,6 @@ class StreamReader {
   bool open_next_file();
   void finish_file();
   void skip_rest_of_file(const Damage& damage);
-  std::string process_name() const;
 
   const StreamFiles& stream_;
   Decoder decoder_;

@@ -60,6 +60,7 @@ void StreamWriter::set_thread(const ThreadInfo& thread) {
 }
 
 void StreamWriter::begin(Words definition, const Event& arguments, const Context& context) {
+  check_sink(arguments.time_ns);
   if (bytes_left_ == 0 || sink_->full()) [[unlikely]] {
     next_segment(arguments.time_ns);
   }
@@ -81,6 +82,7 @@ void StreamWriter::begin(Words definition, const Event& arguments, const Context
 }
 
 void StreamWriter::end(const Event& results, const Findings& findings) {
+  check_sink(results.time_ns);
   if (bytes_left_ == 0) [[unlikely]] {
     next_segment(results.time_ns);
   }
@@ -109,6 +111,15 @@ void StreamWriter::resolve(uint64_t first_ticket, std::span<const Summary> summa
 void StreamWriter::close(CloseReason reason, uint64_t streams, uint64_t lost_calls) {
   if (segment_open_) write_close(reason, streams, lost_calls);
   sink_.reset();
+}
+
+void StreamWriter::check_sink(uint64_t time_ns) {
+  constexpr uint64_t kPeriodNs = 1'000'000;
+  if (time_ns < next_check_ns_) [[likely]] {
+    return;
+  }
+  next_check_ns_ = time_ns + kPeriodNs;
+  sink_->check();
 }
 
 uint8_t* StreamWriter::put_context(uint8_t* out, const Context& context) {
@@ -257,14 +268,16 @@ void StreamWriter::write_thread() {
 
   const ProcessInfo& process = options_.process;
   WordBuffer header;
-  header.append(std::array{process.token, static_cast<Word>(process.pid),
-                           static_cast<Word>(process.rank),
-                           static_cast<Word>(process.start_unix_ns), options_.stream,
-                           next_sequence_++, open_calls_, time_ns_, options_.recorded});
+  header.append(std::array{
+      process.token, static_cast<Word>(process.pid), static_cast<Word>(process.rank),
+      static_cast<Word>(process.start_unix_ns), options_.stream, next_sequence_++, open_calls_,
+      time_ns_, options_.recorded | (sink_->buffered() ? kRecordedBuffered : 0)});
   header.append(options_.vocabulary);
+  put_text(header, process.host.view());
   write_note(NoteType::kSegment, header.words());
   segment_open_ = true;
   write_thread();
+  sink_->flush();
 }
 
 }  // namespace torchtap

@@ -18,7 +18,7 @@ namespace torchtap {
 struct StreamOptions {
   ProcessInfo process;
   uint64_t stream = 0;
-  // The end of the segment note: torch's version and the names of its enums. Outlives the writer.
+  // For the segment note: torch's version and the names of its enums. Outlives the writer.
   Words vocabulary;
   // A segment ends when it passes this size or its dictionaries fill up.
   size_t segment_bytes = size_t{8} << 20;
@@ -70,6 +70,9 @@ class StreamWriter {
   // The summaries of the tickets from `first_ticket` on.
   void resolve(uint64_t first_ticket, std::span<const Summary> summaries);
 
+  void flush() { sink_->flush(); }
+  bool buffered() const { return sink_->buffered(); }
+
   uint64_t open_calls() const { return open_calls_; }
 
   // `streams` is how many the process wrote, so that a reader notices a missing one.
@@ -78,6 +81,7 @@ class StreamWriter {
  private:
   static constexpr size_t kContextSlots = static_cast<size_t>(ContextType::kNode) + 1;
 
+  void check_sink(uint64_t time_ns);
   uint8_t* put_context(uint8_t* out, const Context& context);
   uint8_t* put_findings(uint8_t* out, const Findings& findings);
   uint8_t* put_node(uint8_t* out, ContextType type, uint64_t node);
@@ -118,6 +122,7 @@ class StreamWriter {
   bool segment_open_ = false;
   size_t bytes_left_ = 0;  // Zero when the next event must start a new segment.
   uint64_t time_ns_ = 0;
+  uint64_t next_check_ns_ = 0;
   uint64_t newest_id_ = 0;
 };
 

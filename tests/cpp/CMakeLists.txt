@@ -2,8 +2,8 @@ include(googletest.cmake)
 find_package(Threads REQUIRED)
 
 include(GoogleTest)
-add_executable(torchtap_tests budget_test.cpp scan_reference.cpp scan_test.cpp stream_test.cpp
-                              trace_builder.cpp)
+add_executable(torchtap_tests budget_test.cpp scan_reference.cpp scan_test.cpp sharing_test.cpp
+                              stream_test.cpp trace_builder.cpp)
 target_link_libraries(torchtap_tests PRIVATE torchtap_core torchtap_scan GTest::gtest_main
                                              Threads::Threads)
 gtest_discover_tests(torchtap_tests DISCOVERY_MODE PRE_TEST)

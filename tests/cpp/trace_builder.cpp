@@ -11,7 +11,7 @@
 #include "render/json.h"
 #include "render/text.h"
 #include "trace/crc32c.h"
-#include "trace/directory.h"
+#include "trace/creation.h"
 #include "trace/file_sink.h"
 #include "trace/values.h"
 

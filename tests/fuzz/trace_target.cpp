@@ -12,7 +12,7 @@
 #include "render/reports.h"
 #include "targets.h"
 #include "trace/error.h"
-#include "trace/file_sink.h"
+#include "trace/file_names.h"
 
 namespace torchtap::test {
 namespace {
@@ -101,6 +101,8 @@ constexpr std::array<void (*)(Asked&), 13> kQuestions{
 void write_part(const std::string& directory, size_t number, std::string_view part) {
   if (part.starts_with('L')) {
     write_file(directory + "/" + kLedgerName.data(), part.substr(1));
+  } else if (part.starts_with('E')) {
+    write_file(directory + "/" + std::to_string(number) + kErrorSuffix.data(), part.substr(1));
   } else if (part.starts_with('R')) {
     for (const Reader reader(directory); const ProcessSummary& process : reader.processes()) {
       write_file(process_prefix(directory, process.info).append(kRankSuffix), part.substr(1));

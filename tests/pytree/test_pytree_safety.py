@@ -305,7 +305,8 @@ def test_no_reference_or_memory_is_leaked():
         for _ in range(rounds):
             exercise(tree)
         gc.collect()
-        sys._clear_type_cache()  # it holds on to the attribute names that pickle looks up
+        # The type cache holds on to the attribute names that pickle looks up.
+        (sys._clear_internal_caches if sys.version_info >= (3, 13) else sys._clear_type_cache)()
         return hash(tuple(map(sys.getrefcount, watched))), tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()

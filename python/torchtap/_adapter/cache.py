@@ -1,121 +1,171 @@
-"""The per-user cache of compiled adapters."""
+"""Provides an adapter that has passed its self-test: the wheel's own, or one that is compiled.
 
-import fcntl
+What is compiled, and each self-test's verdict, is kept in the per-user cache. Any number of
+processes, on any number of hosts, may ask at once.
+"""
+
+import contextlib
 import hashlib
 import os
-import platform
-import re
 import shutil
-import sysconfig
 import tempfile
 from pathlib import Path
 
-from torchtap._adapter import compiler
-from torchtap._adapter.sources import Adapter, source_root
-from torchtap._adapter.torch_install import TorchInstall
+from torchtap._adapter import compiler, self_test
+from torchtap._adapter.build_lock import build_lock
+from torchtap._adapter.locations import (
+    adapter_path,
+    cache_root,
+    checksum,
+    checksum_path,
+    find_prebuilt,
+    is_built,
+)
+from torchtap._adapter.sources import Adapter
+from torchtap._adapter.torch_install import SUPPORTED, TorchInstall
 from torchtap._errors import AdapterError
 
 _SCRATCH_PREFIX = "building-"
-_INCLUDE = re.compile(rb'#include "([^"]+)"')
+_SET_CACHE = "set TORCHTAP_CACHE_DIR to a directory that can be written"
+
+under_test: dict[str, Path] = {}
+"""In the self-test's own process, the library that it tests, by the adapter's name."""
 
 
-def cache_root() -> Path:
-    if chosen := os.environ.get("TORCHTAP_CACHE_DIR"):
-        return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "torchtap")
-
-
-def _read_sources(adapter: Adapter) -> dict[Path, bytes]:
-    """The adapter's own files, and those that they include from other folders."""
-    root = source_root()
-    sources: dict[Path, bytes] = {}
-    names: set[bytes] = set()
-    waiting = adapter.files()
-    while waiting:
-        if (path := waiting.pop()) not in sources and path.is_file():
-            sources[path] = path.read_bytes()
-            included = set(_INCLUDE.findall(sources[path])) - names
-            names |= included
-            waiting += (root / os.fsdecode(name) for name in included)
-    return sources
-
-
-def adapter_path(adapter: Adapter, torch: TorchInstall) -> Path:
-    """Where the adapter for this torch is, or will be. The compiler has no part in the key, since
-    an image that was built ahead of time may have none."""
-    abi = (platform.machine(), *platform.libc_ver(), sysconfig.get_config_var("SOABI"))
-    # CPython's internal structures can change in any release.
-    python = platform.python_version() if adapter.needs_python else None
-    key = hashlib.sha256(repr((torch.identity(), abi, python, compiler.flags())).encode())
-    for path, content in sorted(_read_sources(adapter).items()):
-        key.update(path.name.encode() + b"\0" + content)
-    version = re.sub(r"[^\w.+-]", "_", torch.version)
-    return cache_root() / f"torch-{version}-{key.hexdigest()[:16]}" / f"{adapter.name}.so"
-
-
-def _checksum_path(library: Path) -> Path:
-    return library.with_suffix(".sha256")
-
-
-def _checksum(library: Path) -> bytes:
-    return hashlib.sha256(library.read_bytes()).hexdigest().encode()
-
-
-def is_built(library: Path) -> bool:
-    """Loading a library that is cut short or altered would crash the program."""
-    try:
-        return _checksum(library) == _checksum_path(library).read_bytes()
-    except OSError:
-        return False
-
-
-def _build(adapter: Adapter, torch: TorchInstall, library: Path, command: list[str]) -> None:
-    folder = library.parent
-    for leftover in folder.glob(f"{_SCRATCH_PREFIX}*"):
-        shutil.rmtree(leftover, ignore_errors=True)
-    compiler.say(f"torchtap: building the {adapter.name} for torch {torch.version}, once")
-    with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
-        output = Path(scratch, library.name)
-        compiler.compile_adapter(command, adapter, torch, output, folder / "build.log")
-        _checksum_path(library).write_bytes(_checksum(output))
-        output.replace(library)
+def _is_writable(folder: Path) -> bool:
+    nearest = next(filter(os.path.exists, (folder, *folder.parents)))
+    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
 
 
 def _unwritable(adapter: Adapter, cause: object) -> AdapterError:
-    return AdapterError(
-        f"cannot build the {adapter.name} in {cache_root()}: {cause}; "
-        "set TORCHTAP_CACHE_DIR to a directory that can be written"
-    )
+    return AdapterError(f"cannot build the {adapter.name} in {cache_root()}: {cause}; {_SET_CACHE}")
 
 
 def require_buildable(adapter: Adapter, torch: TorchInstall) -> None:
-    """Raises what a build would for missing headers or an unwritable cache, and writes nothing."""
+    """Raises what a build would for missing tools or an unwritable cache, and writes nothing."""
+    compiler.find_compiler()
     torch.include_dir()
     if adapter.needs_python:
         compiler.python_include_dir()
-    nearest = next(filter(os.path.exists, adapter_path(adapter, torch).parents))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        raise _unwritable(adapter, f"nothing can be created in {nearest}")
+    if not _is_writable(folder := adapter_path(adapter, torch).parent):
+        raise _unwritable(adapter, f"{folder} cannot be created or written")
 
 
-def ensure_adapter(adapter: Adapter, torch: TorchInstall) -> Path:
-    """The adapter for `torch`, built if need be. Any number of processes may ask at once."""
-    library = adapter_path(adapter, torch)
-    if is_built(library):
-        return library
-    command = compiler.find_compiler()
-    require_buildable(adapter, torch)
-    try:
-        library.parent.mkdir(parents=True, exist_ok=True)
-        # The OS drops the lock with its holder, so a killed build blocks no one.
-        with (library.parent / "lock").open("a") as lock:
+def _say_once_if_untested(torch: TorchInstall) -> None:
+    if torch.is_tested():
+        return
+    said = cache_root() / f"untested-{hashlib.sha256(torch.identity().encode()).hexdigest()[:16]}"
+    if not said.exists():
+        compiler.say(
+            f"torchtap: torch {torch.version} is untested, unlike the CPU and CUDA releases "
+            f"{SUPPORTED}; it has passed the self-test, so it is used"
+        )
+        with contextlib.suppress(OSError):
+            said.touch()
+
+
+class _Candidates:
+    """The libraries that may serve one adapter and torch."""
+
+    def __init__(self, adapter: Adapter, torch: TorchInstall) -> None:
+        self._adapter, self._torch = adapter, torch
+        self.compiled = adapter_path(adapter, torch)
+
+    def existing(self) -> Path | None:
+        if is_built(self.compiled):
+            return self.compiled
+        return find_prebuilt(self._adapter, self._torch)
+
+    def _verdict_path(self, library: Path) -> Path:
+        """The file is empty if the test passed, and else says what failed."""
+        key = hashlib.sha256(checksum_path(library).read_bytes() + self_test.source()).hexdigest()
+        return self.compiled.with_name(f"{key[:16]}.self-test")
+
+    def verdict(self, library: Path) -> str | None:
+        if not self._adapter.canaries:
+            return ""
+        try:
+            return self._verdict_path(library).read_text("utf-8", "replace")
+        except OSError:
+            return None
+
+    def _test(self, library: Path, retest: bool) -> str:
+        verdict = self.verdict(library)
+        if verdict is None or (verdict and retest):
+            verdict = self_test.run(self._adapter, self._torch, library)
+            path = self._verdict_path(library)
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                compiler.say(f"torchtap: waiting for another process to build the {adapter.name}")
-                fcntl.flock(lock, fcntl.LOCK_EX)
-            if not is_built(library):
-                _build(adapter, torch, library, command)
+                # Not in place, where a failure would look like a pass until it is written.
+                partial = path.with_suffix(".partial")
+                partial.write_text(verdict, "utf-8", "replace")
+                partial.replace(path)
+            except OSError:
+                compiler.say(f"torchtap: each process repeats the self-test; {_SET_CACHE}")
+            if not verdict:
+                _say_once_if_untested(self._torch)
+        return verdict
+
+    def _build(self) -> None:
+        folder, name = self.compiled.parent, self._adapter.name
+        compiler.say(f"torchtap: building the {name} for torch {self._torch.version}, once")
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
+            output = Path(scratch, self.compiled.name)
+            compiler.compile_adapter(self._adapter, self._torch, output, folder / "build.log")
+            # A process that took the lock over may have finished first, and be using its library.
+            if not is_built(self.compiled):
+                checksum_path(self.compiled).write_text(checksum(output))
+                output.replace(self.compiled)
+        for leftover in folder.glob(f"{_SCRATCH_PREFIX}*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+    def settle(self, retest: bool) -> Path:
+        """Tests the existing library. Compiles one if there is none, or if the wheel's fails."""
+        name, version = self._adapter.name, self._torch.version
+        library = self.existing()
+        if library is not None and library != self.compiled:
+            if not (failure := self._test(library, retest)):
+                return library
+            problem = f"the wheel's {name} fails its self-test on torch {version} ({failure})"
+            try:
+                require_buildable(self._adapter, self._torch)
+            except AdapterError as error:
+                raise AdapterError(f"{problem}, and {error}") from None
+            compiler.say(f"torchtap: {problem}")
+        if library != self.compiled:
+            self._build()
+        if failure := self._test(self.compiled, retest):
+            raise AdapterError(
+                f"the {name} fails its self-test on torch {version}, so its results could be "
+                f"wrong: {failure}; upgrade torchtap, or use a release of torch from {SUPPORTED} "
+                "(`torchtap doctor --build` repeats the test)"
+            )
+        return self.compiled
+
+
+def find_adapter(adapter: Adapter, torch: TorchInstall) -> Path | None:
+    """The library that ensure_adapter() would try first, if nothing has to be compiled for that."""
+    return _Candidates(adapter, torch).existing()
+
+
+def ensure_adapter(adapter: Adapter, torch: TorchInstall, *, retest: bool = False) -> Path:
+    """The adapter for `torch`, built and tested if need be. `retest` repeats a test that failed."""
+    if adapter.name in under_test:
+        return under_test[adapter.name]
+    candidates = _Candidates(adapter, torch)
+    folder, library = candidates.compiled.parent, candidates.existing()
+    if library is None:
+        require_buildable(adapter, torch)
+    elif candidates.verdict(library) == "":
+        return library
+    elif not _is_writable(folder):
+        return candidates.settle(retest)
+
+    def on_wait() -> None:
+        compiler.say(f"torchtap: waiting for another process to prepare the {adapter.name}")
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with build_lock(folder / "lock", on_wait):
+            return candidates.settle(retest)
     except OSError as error:
         raise _unwritable(adapter, error) from None
-    return library

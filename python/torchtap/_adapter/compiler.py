@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from torchtap._adapter.sources import Adapter, source_root, unit_files
-from torchtap._adapter.torch_install import TorchInstall
+from torchtap._adapter.torch_install import SUPPORTED, TorchInstall
 from torchtap._errors import AdapterError
 
 # NDEBUG as in torch's own build: the layout of RecordFunction depends on it.
@@ -98,13 +98,20 @@ def _run_all(commands: list[list[str]], log: IO[str], start: float) -> bool:
     return True
 
 
-def _explain(compiler: list[str], adapter: Adapter, log: Path) -> AdapterError:
+def _explain(compiler: list[str], adapter: Adapter, torch: TorchInstall, log: Path) -> AdapterError:
     lines = [line for line in log.read_text(errors="replace").splitlines() if line[:2] != "+ "]
-    errors = (line for line in lines if "error" in line.lower() or "undefined" in line)
+    errors = (line for line in lines if "error:" in line.lower() or "undefined" in line)
     cause = next(errors, lines[-1] if lines else "it printed nothing")
+    cause = cause.removeprefix(os.path.join(source_root(), ""))
+    remedy = f"if it is too old, {_GET_COMPILER}"
+    if not torch.is_tested():
+        remedy = (
+            f"torch {torch.version} is untested and may have changed what that line names: "
+            f"upgrade torchtap, or use a release of torch from {SUPPORTED}"
+        )
     return AdapterError(
         f"{compiler[0]} could not build the {adapter.name} ({cause.strip()[:200]}); "
-        f"its output is in {log}; if it is too old, {_GET_COMPILER}"
+        f"its output is in {log}; {remedy}"
     )
 
 
@@ -117,9 +124,8 @@ def link_flags(torch: TorchInstall) -> list[str]:
     return ["-shared", "-L", str(torch.library_dir()), "-ltorch_cpu", "-lc10"]
 
 
-def compile_adapter(
-    compiler: list[str], adapter: Adapter, torch: TorchInstall, output: Path, log: Path
-) -> None:
+def compile_adapter(adapter: Adapter, torch: TorchInstall, output: Path, log: Path) -> None:
+    compiler = find_compiler()
     command = compile_command(compiler, torch)
     if adapter.needs_python:
         command += ["-isystem", str(python_include_dir())]
@@ -139,5 +145,5 @@ def compile_adapter(
     with log.open("w", errors="backslashreplace") as log_file:
         succeeded = all(_run_all(commands, log_file, start) for commands in steps)
     if not succeeded or not output.is_file():
-        raise _explain(compiler, adapter, log)
+        raise _explain(compiler, adapter, torch, log)
     say(f"torchtap: built the {adapter.name} in {time.monotonic() - start:.0f} s")

@@ -1,6 +1,7 @@
-"""The names of torch's public functions, for the `api` of a call."""
+"""The names of torch's public functions, for the `api` of a call, and of its private parts."""
 
 import collections
+import ctypes
 import os
 import types
 from collections.abc import Iterator
@@ -8,12 +9,22 @@ from typing import Any
 
 import torchtap
 
-# Operators that only indexing and construction call.
-_UNNAMED = {
-    "aten::slice": "torch.Tensor.__getitem__",
-    "aten::index": "torch.Tensor.__getitem__",
-    "aten::lift_fresh": "torch.tensor",
-}
+TorchNames = dict[str, list[str]]
+"""The table of src/compat/torch_names.h, by role."""
+
+
+def read_table(function: Any) -> dict[str, list[str]]:
+    """Calls a C function that returns lines of KEY, a tab and TEXT."""
+    function.restype = ctypes.c_char_p
+    table: dict[str, list[str]] = {}
+    for line in function().decode(errors="replace").split("\n")[:-1]:
+        key, _, text = line.partition("\t")
+        table.setdefault(key, []).append(text)
+    return table
+
+
+def read_names(library: ctypes.CDLL) -> TorchNames:
+    return read_table(library.torchtap_torch_names)
 
 
 def _public_callables(torch: Any) -> Iterator[tuple[str, Any]]:
@@ -45,7 +56,7 @@ def _public_callables(torch: Any) -> Iterator[tuple[str, Any]]:
             yield f"{prefix}.{name}", vars(space).get(name) if is_module else getattr(space, name)
 
 
-def _bodies(function: Any) -> list[types.CodeType]:
+def _bodies(function: Any, names: TorchNames) -> list[types.CodeType]:
     """The code that runs for a Python function, less the wrappers that many share."""
     function = getattr(function, "__func__", function)
     while isinstance(function, types.FunctionType) and hasattr(function, "__wrapped__"):
@@ -53,15 +64,16 @@ def _bodies(function: Any) -> list[types.CodeType]:
     if not isinstance(function, types.FunctionType):
         return []
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    if "if_false" in cells:  # Pooling and `unique` choose a body by a flag.
-        return [
-            code for name in ("if_false", "if_true") for code in _bodies(cells[name].cell_contents)
-        ]
+    if bodies := [cells[name] for name in names["python.dispatched_body"] if name in cells]:
+        return [code for body in bodies for code in _bodies(body.cell_contents, names)]
     return [function.__code__]
 
 
-def settings_for(torch: Any) -> tuple[object, ...]:
-    """What src/origin/torch_names.cpp takes."""
+def configure_origins(library: ctypes.PyDLL) -> None:
+    """Tells src/origin/loaded_torch.cpp of the torch in this process."""
+    import torch
+
+    names = read_names(library)
     by_code: dict[types.CodeType, str] = {}
     by_identity: dict[int, str] = {}
     builtins = collections.defaultdict(list)
@@ -73,15 +85,21 @@ def settings_for(torch: Any) -> tuple[object, ...]:
         elif isinstance(value, types.MethodDescriptorType):
             methods[f"aten::{value.__name__}"] = name
         elif isinstance(value, types.FunctionType | types.MethodType):
-            by_code.update(dict.fromkeys(_bodies(value), name))
+            by_code.update(dict.fromkeys(_bodies(value, names), name))
             methods.setdefault(f"aten::{name.rpartition('.')[2]}", name)
     by_operator = {op: by_identity[functions[0]] for op, functions in builtins.items()}
-    return (
+    # Last, since Tensor.index is a method of first-class dimensions, and not what `x[i]` calls.
+    unnamed = {
+        **dict.fromkeys(names["op.indexes"], "torch.Tensor.__getitem__"),
+        **dict.fromkeys(names["op.takes_in"], "torch.tensor"),
+    }
+    settings = (
         os.path.join(os.path.dirname(torch.__file__), ""),
         os.path.join(os.path.dirname(torchtap.__file__), ""),
         torch.nn.Module,
         torch.nn.Sequential,
-        torch.nn.Module._wrapped_call_impl.__code__,
+        getattr(torch.nn.Module, names["python.module_call"][0]).__code__,
         by_code,
-        {**_UNNAMED, **methods, **by_operator},
+        {**methods, **by_operator, **unnamed},
     )
+    library.torchtap_configure(ctypes.py_object(settings))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torchtap._adapter.cache import ensure_adapter
-from torchtap._adapter.names import settings_for
+from torchtap._adapter.names import configure_origins
 from torchtap._adapter.sources import RECORDER
 from torchtap._adapter.torch_install import find_torch, require_loaded
 from torchtap._errors import AdapterError
@@ -35,7 +35,7 @@ class _RawOptions(ctypes.Structure):
 class Recorder:
     """The entry points of src/record are called without the GIL, those of src/origin with it."""
 
-    def __init__(self, library: Path, torch_version: str, names: tuple[object, ...]) -> None:
+    def __init__(self, library: Path, torch_version: str) -> None:
         try:
             loaded = ctypes.CDLL(os.fspath(library))
         except OSError as error:
@@ -50,8 +50,9 @@ class Recorder:
         self._stop.argtypes = (ctypes.c_uint64, ctypes.c_bool)
         self._start.restype = self._stop.restype = ctypes.c_char_p
         self._step = loaded.torchtap_step
+        self._flush = loaded.torchtap_flush
         self._origins = ctypes.PyDLL(os.fspath(library))
-        self._origins.torchtap_configure(ctypes.py_object(names))
+        configure_origins(self._origins)
 
     def start_trace(self, directory: Path, options: Options, *, follow_forks: bool) -> int:
         return self._begin(
@@ -77,6 +78,10 @@ class Recorder:
 
     def step(self) -> None:
         self._step()
+
+    def flush(self) -> None:
+        """Makes all calls so far readable, also where the file system has no shared mappings."""
+        self._flush()
 
     def on_alarm(self, handler: Callable[[], type[BaseException] | None]) -> None:
         self._origins.torchtap_on_alarm(ctypes.py_object(handler))
@@ -108,4 +113,4 @@ def load_recorder() -> Recorder:
     import torch.version
 
     require_loaded(install, torch.version.__version__, torch.version.git_version)
-    return Recorder(ensure_adapter(RECORDER, install), install.version, settings_for(torch))
+    return Recorder(ensure_adapter(RECORDER, install), install.version)

@@ -25,6 +25,8 @@ class Adapter:
     hot path inlines across files. Units are compiled side by side."""
     needs_python: bool = False
     needs_torch_python: bool = False
+    canaries: tuple[str, ...] = ()
+    """The suites of its self-test."""
 
     def files(self) -> list[Path]:
         return [path for unit in self.units for path in unit_files(unit)]
@@ -35,13 +37,23 @@ def unit_files(folders: tuple[str, ...]) -> list[Path]:
     return sorted(path for path in paths if path.suffix in (".h", ".cpp"))
 
 
-RECORDER = Adapter("recorder", (("record", "trace"), ("scan",), ("origin",)), needs_python=True)
+RECORDER = Adapter(
+    "recorder",
+    (("record", "trace", "compat"), ("scan",), ("origin",)),
+    needs_python=True,
+    canaries=("native", "operators", "recording"),
+)
 INTERCEPTOR = Adapter(
     "interceptor",
-    (("handlers", "intercept", "precision"), ("origin", "trace")),
+    (("handlers", "intercept", "precision", "compat"), ("origin", "trace")),
     needs_python=True,
     needs_torch_python=True,
+    canaries=("native", "interception"),
 )
+CATALOG = Adapter("catalog", (("dispatcher", "compat"),), canaries=("native",))
 PRELOAD = Adapter(
-    "preload", (("record", "libtorch", "preload", "trace"), ("scan",), ("trace_creation",))
+    "preload",
+    (("record", "libtorch", "preload", "trace", "compat"), ("scan",), ("trace_creation",)),
+    canaries=("native", "operators"),
 )
+ADAPTERS = (RECORDER, INTERCEPTOR, CATALOG, PRELOAD)

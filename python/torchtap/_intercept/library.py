@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torchtap._adapter.cache import ensure_adapter
-from torchtap._adapter.names import settings_for
+from torchtap._adapter.names import configure_origins
 from torchtap._adapter.sources import INTERCEPTOR
 from torchtap._adapter.torch_install import find_torch, require_loaded
 from torchtap._errors import AdapterError
@@ -16,7 +16,7 @@ from torchtap._errors import AdapterError
 class Interceptor:
     """Calls the entry points of src/handlers/exports.cpp, which take and give Python objects."""
 
-    def __init__(self, path: Path, names: tuple[object, ...]) -> None:
+    def __init__(self, path: Path) -> None:
         try:
             self._library = ctypes.PyDLL(os.fspath(path))
         except OSError as error:
@@ -24,7 +24,7 @@ class Interceptor:
                 f"cannot load the interceptor: {error}; delete {path.parent} to rebuild it, with "
                 "CXX set to a compiler of this environment"
             ) from None
-        self._library.torchtap_configure(ctypes.py_object(names))
+        configure_origins(self._library)
 
     def __call__(self, name: str, *arguments: object) -> Any:
         function = getattr(self._library, f"torchtap_{name}")
@@ -42,4 +42,4 @@ def load_interceptor() -> Interceptor:
     import torch.version
 
     require_loaded(install, torch.version.__version__, torch.version.git_version)
-    return Interceptor(ensure_adapter(INTERCEPTOR, install), settings_for(torch))
+    return Interceptor(ensure_adapter(INTERCEPTOR, install))

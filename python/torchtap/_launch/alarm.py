@@ -5,6 +5,7 @@ import ctypes
 import os
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 
@@ -16,12 +17,14 @@ class StoppedOnNan(SystemExit):
 
 
 class Alarm:
-    def __init__(self, trace: Path) -> None:
+    def __init__(self, trace: Path, flush: Callable[[], None]) -> None:
         self._trace = trace
+        self._flush = flush
         self._stopped_pid = 0
         self._false_alarms = 0
 
     def _report(self) -> str | None:
+        self._flush()
         try:
             from torchtap._questions import find_nan
             from torchtap._reports.nan import describe_nan

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from torchtap._launch.farewell import dismiss_watcher, say_farewell
+from torchtap._launch.farewell import note_failure, say_farewell
 from torchtap._launch.settings import Settings
+from torchtap._launch.watcher import dismiss_watcher
 
 _stops: list[Callable[[], None]] = []
 
@@ -47,15 +48,21 @@ def _stop_with_worker(_: object = None) -> None:
 def start(encoded: str) -> None:
     from multiprocessing import util
 
+    from torchtap._adapter import self_test
     from torchtap._adapter.recorder import load_recorder
 
     settings = Settings.decode(encoded)
-    recorder = load_recorder()
     trace = Path(settings.start_directory, settings.trace)
+    self_test.launcher_python = settings.launcher_python
+    try:
+        recorder = load_recorder()
+    except Exception as error:
+        note_failure(trace, error)
+        raise
     if settings.options.stop_on_nan:
         from torchtap._launch.alarm import Alarm
 
-        recorder.on_alarm(Alarm(trace))
+        recorder.on_alarm(Alarm(trace, recorder.flush))
     recording = recorder.start_trace(trace, settings.options, follow_forks=True)
     _stops.append(lambda: recorder.stop(recording, exception=_died_of_exception()))
     if settings.upcast or settings.check_precision:
@@ -71,6 +78,6 @@ def finish(encoded: str) -> None:
     settings = Settings.decode(encoded)
     _stop()
     if os.getpid() == settings.first_pid:
-        dismiss_watcher(settings.watcher_pid)
+        dismiss_watcher(settings.watcher_pid, settings.launcher_mark)
         _flush()
         say_farewell(settings.start_directory, settings.trace)

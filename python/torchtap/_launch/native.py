@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torchtap._adapter.cache import ensure_adapter
 from torchtap._adapter.sources import PRELOAD
-from torchtap._adapter.torch_install import NEWEST, OLDEST, SUPPORTED, TorchInstall
+from torchtap._adapter.torch_install import TorchInstall, read_install
 from torchtap._errors import AdapterError
 from torchtap._options import Options
 
@@ -36,7 +36,8 @@ def linked_libtorch(command: str) -> Path | None:
     return Path(os.path.normpath(os.fsdecode(found[1])))
 
 
-def install_of(library: Path) -> TorchInstall:
+def _read_libtorch(library: Path) -> TorchInstall:
+    """A libtorch that is no part of a Python package tells its version in its headers."""
     root = library.parents[1]
     headers = (root / "include" / name for name in _VERSION_HEADERS)
     text = "".join(header.read_text() for header in headers if header.is_file())
@@ -46,10 +47,13 @@ def install_of(library: Path) -> TorchInstall:
             f"the program uses {library}, but {root / 'include'} lacks torch's headers; "
             "run it against a whole libtorch, which the recorder is compiled for"
         )
-    version = ".".join(map(str, parts[:3]))
-    if not OLDEST <= tuple(parts[:2]) <= NEWEST:
-        raise AdapterError(f"the program uses libtorch {version}; link it with one of {SUPPORTED}")
-    return TorchInstall(root, version, "")
+    return TorchInstall(root, ".".join(map(str, parts[:3])), "")
+
+
+def install_of(library: Path) -> TorchInstall:
+    install = read_install(library.parents[1]) or _read_libtorch(library)
+    install.require_new_enough()
+    return install
 
 
 def build_preload(library: Path) -> str:

@@ -15,6 +15,8 @@ class Settings:
     """The process that `torchtap run` became. sitecustomize reads this field by itself."""
     watcher_pid: int
     """0 if there is no watcher."""
+    launcher_mark: str
+    launcher_python: str
     start_directory: str
     trace: str
     """As the user gave it, so perhaps relative to `start_directory`."""

@@ -167,6 +167,7 @@ function isWithin(module, ancestor) {
   return module === ancestor;
 }
 
-function processText({ rank, pid }) {
-  return rank === null ? `process ${pid}` : `rank ${rank}, process ${pid}`;
+function processText({ rank, pid, host }) {
+  const process = host === null ? `process ${pid}` : `process ${pid} on ${host}`;
+  return rank === null ? process : `rank ${rank}, ${process}`;
 }

@@ -14,13 +14,11 @@ from types import ModuleType
 from typing import Any
 
 from torchtap._adapter.cache import ensure_adapter
-from torchtap._adapter.sources import Adapter
+from torchtap._adapter.sources import CATALOG
 from torchtap._adapter.torch_install import TorchInstall, find_torch, require_loaded
 from torchtap._errors import AdapterError
 from torchtap.catalog import _yaml
 from torchtap.catalog._errors import CatalogError
-
-CATALOG = Adapter("catalog", (("dispatcher",),))
 
 
 def record(*fields: str) -> str:

@@ -4,13 +4,9 @@ import argparse
 import platform
 import shlex
 import sys
-from typing import TYPE_CHECKING
 
 import torchtap
 from torchtap._errors import AdapterError
-
-if TYPE_CHECKING:
-    from torchtap._adapter.torch_install import TorchInstall
 
 _ADAPTERS = ("recorder", "interceptor", "catalog", "preload")
 
@@ -23,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         const="recorder",
         choices=(*_ADAPTERS, "all"),
-        help="build the recorder now, and any other adapter that is named, as for an image that "
-        "has no compiler at run time; can be repeated",
+        help="build and test the recorder now, and any other adapter that is named, as for an "
+        "image that has no compiler at run time; can be repeated",
     )
 
 
@@ -46,32 +42,20 @@ def _try_recording() -> None:
         )
 
 
-def _build_others(names: list[str], torch: "TorchInstall") -> None:
-    from torchtap._adapter.cache import ensure_adapter
-    from torchtap._adapter.sources import INTERCEPTOR, PRELOAD
-    from torchtap._launch.native import install_of
-    from torchtap.catalog._live import CATALOG
-
-    for adapter in (INTERCEPTOR, CATALOG, PRELOAD):
-        if adapter.name in names or "all" in names:
-            # `run` knows a program's torch by the library alone.
-            library = torch.library_dir() / "libtorch_cpu.so"
-            install = install_of(library) if adapter is PRELOAD else torch
-            _report(adapter.name, ensure_adapter(adapter, install))
-
-
 def execute(arguments: argparse.Namespace) -> int:
-    from torchtap import _core
     from torchtap._adapter import cache, compiler
-    from torchtap._adapter.sources import RECORDER
-    from torchtap._adapter.torch_install import find_torch
+    from torchtap._adapter.sources import ADAPTERS, PRELOAD, RECORDER
+    from torchtap._adapter.torch_install import find_torch, require_supported_python
+    from torchtap._launch.native import install_of
+
+    require_supported_python()  # First: importing the core warns on a free-threaded Python.
+    from torchtap import _core
 
     _report("torchtap", f"{torchtap.__version__}, trace format {_core.FORMAT_VERSION}")
     _report("python", f"{platform.python_version()} at {sys.executable}")
     torch = find_torch()
-    _report("torch", f"{torch.version} at {torch.root}")
-    library = cache.adapter_path(RECORDER, torch)
-    built = cache.is_built(library)
+    _report("torch", f"{torch.version} at {torch.root}{'' if torch.is_tested() else ', untested'}")
+    built = cache.find_adapter(RECORDER, torch) is not None
     try:
         _report("compiler", shlex.join(compiler.find_compiler()))
     except AdapterError:
@@ -83,8 +67,14 @@ def execute(arguments: argparse.Namespace) -> int:
         cache.require_buildable(RECORDER, torch)
         _report("recorder", "not built yet: the first recording or `torchtap doctor --build` will")
         return 0
-    _report("recorder", cache.ensure_adapter(RECORDER, torch))
-    _build_others(arguments.build, torch)
+    for adapter in ADAPTERS:
+        if adapter is RECORDER or {adapter.name, "all"} & set(arguments.build):
+            # `run` knows a program's torch by the library alone.
+            library = torch.library_dir() / "libtorch_cpu.so"
+            install = install_of(library) if adapter is PRELOAD else torch
+            _report(
+                adapter.name, cache.ensure_adapter(adapter, install, retest=bool(arguments.build))
+            )
     _try_recording()
     _report("test", "recorded a call and read it back")
     return 0

@@ -13,7 +13,7 @@ from torchtap._errors import Error
 from torchtap._options import DEFAULT_CAPTURE_SIZE, Options, parse_max_size, parse_size
 
 _SITE = Path(__file__).absolute().parents[1] / "_launch" / "site"
-_TAKES_VALUE = ("-o", "--output", "--max-size", "--capture", "--capture-size", "--upcast")
+_TAKES_VALUE = ("-o", "--output", "--job", "--max-size", "--capture", "--capture-size", "--upcast")
 
 
 def _size(parse: Callable[[str], int]) -> Callable[[str], int]:
@@ -32,6 +32,12 @@ def _capture(text: str) -> str:
     return text
 
 
+def _job_name(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("the name is empty, as that of an unset variable would be")
+    return text
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = (
         "torchtap run [options] SCRIPT [ARGS]\n"
@@ -43,7 +49,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="TRACE", help="the trace to create (default: PROGRAM.ttap)"
     )
-    parser.add_argument("--force", action="store_true", help="replace a trace that exists")
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="replace a trace that exists, unless it is being written",
+    )
+    parser.add_argument(
+        "--job",
+        metavar="NAME",
+        type=_job_name,
+        help="write one trace with the other launchers that give this name; those of one SLURM "
+        "step or torchrun rendezvous need none",
+    )
     parser.add_argument(
         "--values", action="store_true", help="also store summaries of tensors, for nan and diff"
     )
@@ -130,11 +147,13 @@ def _refuse_python_options(arguments: argparse.Namespace, program: str) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from torchtap import _core
     from torchtap._adapter.cache import ensure_adapter
     from torchtap._adapter.sources import INTERCEPTOR, RECORDER
-    from torchtap._adapter.torch_install import find_torch
-    from torchtap._launch import farewell, native, settings
+    from torchtap._adapter.torch_install import find_torch, require_supported_python
+
+    if arguments.program[:1] != ["--"]:
+        require_supported_python()  # First: importing the core warns on a free-threaded Python.
+    from torchtap._launch import job, native, settings, watcher
 
     command, name = _plan(arguments.program)
     trace = f"{name}.ttap" if arguments.output is None else arguments.output
@@ -147,7 +166,7 @@ def execute(arguments: argparse.Namespace) -> int:
     elif libtorch := native.linked_libtorch(command[0]):
         _refuse_python_options(arguments, command[0])
         preload = native.build_preload(libtorch)
-    _core.create_trace(os.fsencode(trace), arguments.force, "--force")
+    mark = job.create_or_join(trace, arguments.force, arguments.job, command)
 
     options = Options(
         values=arguments.values or arguments.stop_on_nan or "nan" in arguments.capture,
@@ -159,9 +178,17 @@ def execute(arguments: argparse.Namespace) -> int:
         capture_size=arguments.capture_size,
     )
     here = os.getcwd()
-    watcher = farewell.start_watcher(here, trace)
+    watcher_pid = watcher.start_watcher(here, trace, mark)
     told = settings.Settings(
-        os.getpid(), watcher, here, trace, options, arguments.upcast, arguments.check_precision
+        first_pid=os.getpid(),
+        watcher_pid=watcher_pid,
+        launcher_mark=mark,
+        launcher_python=sys.executable,
+        start_directory=here,
+        trace=trace,
+        options=options,
+        upcast=arguments.upcast,
+        check_precision=arguments.check_precision,
     )
     environment = {
         **os.environ,
@@ -176,5 +203,5 @@ def execute(arguments: argparse.Namespace) -> int:
     try:
         os.execvpe(command[0], command, environment)
     except OSError as error:
-        farewell.dismiss_watcher(watcher)
+        watcher.dismiss_watcher(watcher_pid, mark)
         raise Error(f"cannot run {command[0]!r}: {error.strerror}; check the command") from None

@@ -1,5 +1,5 @@
 // Everything that interception takes from torch beyond its public C++ API. If torch changes any of
-// it the library fails to compile.
+// it the library fails to compile, or fails its self-test.
 #pragma once
 
 #include <c10/util/ThreadLocalDebugInfo.h>
@@ -10,7 +10,7 @@
 #include <string_view>
 #include <utility>
 
-#include "record/torch_internals.h"
+#include "compat/torch_internals.h"
 
 namespace torchtap {
 namespace exposed {
@@ -57,7 +57,7 @@ inline c10::KernelFunction& fallback_of(c10::DispatchKey key) {
 // What the registrations of `entry` and the fallbacks put into the slot of `key`.
 inline const c10::KernelFunction& kernel_for(const c10::impl::OperatorEntry& entry,
                                              c10::DispatchKey key) {
-  return (entry.*member(exposed::ComputeKernel{}))(c10::Dispatcher::singleton(), key).first.kernel;
+  return computed_slot(entry, key).first.kernel;
 }
 
 // Each key with the list of its kernels.

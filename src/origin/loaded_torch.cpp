@@ -1,13 +1,13 @@
-#include "origin/torch_names.h"
+#include "origin/loaded_torch.h"
 
 namespace torchtap {
 
-TorchNames& TorchNames::get() {
-  static auto* names = new TorchNames();
+LoadedTorch& LoadedTorch::get() {
+  static auto* names = new LoadedTorch();
   return *names;
 }
 
-bool TorchNames::configure(PyObject* settings) {
+bool LoadedTorch::configure(PyObject* settings) {
   PyObject* torch = nullptr;
   PyObject* torchtap = nullptr;
   PyObject* by_code = nullptr;
@@ -31,7 +31,7 @@ bool TorchNames::configure(PyObject* settings) {
   return true;
 }
 
-Text TorchNames::api_of(const Text& op) const {
+Text LoadedTorch::api_of(const Text& op) const {
   if (const auto found = operators.find(op.key); found != operators.end()) return found->second;
   const size_t colons = op.view.find("::");
   if (colons == std::string_view::npos) return {};

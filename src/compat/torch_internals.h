@@ -1,5 +1,6 @@
-// Everything that the recorder takes from torch beyond its public C++ API, and the place for
-// differences between torch versions. If torch changes any of it the adapter fails to compile.
+// The members and layouts that the recorder takes from torch beyond its public C++ API, and the
+// place for differences between torch versions. If torch changes any of it, the adapter fails to
+// compile or fails its self-test: see probes.cpp. Names are in torch_names.h.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -7,11 +8,16 @@
 #include <c10/core/TensorImpl.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
+#include <algorithm>
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <typeinfo>
+#include <utility>
 #include <variant>
+
+#include "compat/torch_names.h"
 
 #ifndef NDEBUG
 #error "RecordFunction's layout depends on NDEBUG: define it, as torch's own build does"
@@ -75,7 +81,7 @@ inline const c10::impl::OperatorEntry& entry_of(const c10::OperatorHandle& handl
 
 // Whether it is one of native_functions.yaml, and so is never deregistered.
 inline bool is_built_in(const c10::OperatorHandle& handle) {
-  return handle.debug().find("ATen/RegisterSchema.cpp") != std::string::npos;
+  return is_torch_name("dispatcher.built_in", handle.debug());
 }
 
 // TensorImpl::device() can call into Python.
@@ -84,17 +90,22 @@ inline std::optional<c10::Device> device_of(const c10::TensorImpl& tensor) {
 }
 
 // What a wrapper of torch.func.grad wraps, or null for another tensor. The class's header needs a
-// JSON library that torch's wheels lack, so its layout is repeated here: it is the same in every
-// supported version.
+// JSON library that torch's wheels lack, so its layout is repeated here.
 inline const c10::TensorImpl* unwrap_grad_wrapper(const c10::TensorImpl& tensor) {
   struct Layout : c10::TensorImpl {
     at::Tensor value;
   };
-  if (std::string_view(typeid(tensor).name()) != "N2at9functorch13TensorWrapperE") return nullptr;
+  if (!is_torch_name("autograd.grad_wrapper_type", typeid(tensor).name())) return nullptr;
   return static_cast<const Layout&>(tensor).value.unsafeGetTensorImpl();
 }
 
-// What the dispatcher runs for one key: a row of dumpComputedTable(), without formatting the rest.
+// What the dispatcher runs for one key, and how it describes that: a row of dumpComputedTable(),
+// without formatting the rest.
+inline std::pair<const c10::impl::AnnotatedKernel&, std::string_view> computed_slot(
+    const c10::impl::OperatorEntry& entry, c10::DispatchKey key) {
+  return (entry.*member(exposed::ComputeKernel{}))(c10::Dispatcher::singleton(), key);
+}
+
 struct ComputedKernel {
   bool valid;
   bool fallthrough;
@@ -103,12 +114,38 @@ struct ComputedKernel {
 };
 
 inline ComputedKernel computed_kernel(const c10::impl::OperatorEntry& entry, c10::DispatchKey key) {
-  const auto found = (entry.*member(exposed::ComputeKernel{}))(c10::Dispatcher::singleton(), key);
-  const c10::KernelFunction& kernel = found.first.kernel;
-  const std::string_view kind = found.second;
-  return {kernel.isValid(), kernel.isFallthrough(),
-          kind == "math kernel" || kind == "nested kernel", kind == "backend fallback"};
+  const auto [slot, kind] = computed_slot(entry, key);
+  return {slot.kernel.isValid(), slot.kernel.isFallthrough(),
+          is_torch_name("dispatcher.composite", kind) ||
+              is_torch_name("dispatcher.nested_composite", kind),
+          is_torch_name("dispatcher.fallback", kind)};
 }
+
+// Python's names for them, in the order of their codes.
+inline constexpr std::array<std::pair<c10::Layout, std::string_view>, 8> kLayoutNames{{
+    {c10::kStrided, "strided"},
+    {c10::kSparse, "sparse_coo"},
+    {c10::kSparseCsr, "sparse_csr"},
+    {c10::kMkldnn, "_mkldnn"},
+    {c10::kSparseCsc, "sparse_csc"},
+    {c10::kSparseBsr, "sparse_bsr"},
+    {c10::kSparseBsc, "sparse_bsc"},
+    {c10::kJagged, "jagged"},
+}};
+inline constexpr std::array<std::pair<c10::MemoryFormat, std::string_view>, 4> kMemoryFormatNames{{
+    {c10::MemoryFormat::Contiguous, "contiguous_format"},
+    {c10::MemoryFormat::Preserve, "preserve_format"},
+    {c10::MemoryFormat::ChannelsLast, "channels_last"},
+    {c10::MemoryFormat::ChannelsLast3d, "channels_last_3d"},
+}};
+
+consteval bool is_in_order_of_codes(const auto& names) {
+  size_t next = 0;
+  return std::ranges::all_of(
+      names, [&](const auto& name) { return static_cast<size_t>(name.first) == next++; });
+}
+static_assert(is_in_order_of_codes(kLayoutNames), "torch has renumbered its layouts");
+static_assert(is_in_order_of_codes(kMemoryFormatNames), "torch has renumbered its memory formats");
 
 // Keys whose kernels hand the call to a mode or subclass written in Python.
 inline bool is_handler_key(c10::DispatchKey key) {
@@ -119,9 +156,14 @@ inline bool is_handler_key(c10::DispatchKey key) {
 // Keys above the backends whose kernels redispatch, so that the same call goes on. The kernels of
 // the other keys there make new calls instead.
 inline bool is_redispatching_key(c10::DispatchKey key) {
+  const auto is_named = []<typename Key>(Key candidate) {
+    if constexpr (requires { Key::Named; })
+      return candidate == Key::Named;  // Gone from torch 2.13 on.
+    return false;
+  };
   return key == c10::DispatchKey::ADInplaceOrView || key == c10::DispatchKey::BackendSelect ||
          key == c10::DispatchKey::PythonTLSSnapshot || key == c10::DispatchKey::Tracer ||
-         std::string_view(c10::toString(key)) == "Named";  // Gone from torch 2.13 on.
+         is_named(key);
 }
 
 }  // namespace torchtap

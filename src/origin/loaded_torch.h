@@ -1,7 +1,7 @@
 // What Python tells the adapter, once, about the torch that is loaded.
 #pragma once
 
-#include "origin/cpython.h"
+#include "compat/cpython.h"
 
 #include <cstdint>
 #include <string>
@@ -13,8 +13,8 @@
 namespace torchtap {
 
 // It does not change after configure(), so reading needs no GIL.
-struct TorchNames {
-  static TorchNames& get();
+struct LoadedTorch {
+  static LoadedTorch& get();
 
   // Takes the tuple that python/torchtap/_adapter/names.py makes. False with an exception set.
   bool configure(PyObject* settings);

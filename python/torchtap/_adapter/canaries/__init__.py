@@ -1,0 +1,60 @@
+"""The self-test: checks that torch's private parts are as an adapter takes them to be.
+
+A *canary* looks for one name of src/compat/torch_names.h where torch should show it, or checks one
+answer of the adapter on a program whose right answer is known. They come in suites, a module each:
+
+    native        the dispatcher, autograd's ranges and the layouts, from C++ alone
+    operators     the operators that the recorder knows by name
+    recording     a recorded program, read back
+    interception  handlers and overrides
+
+All of this runs in a process of its own: see self_test.py.
+"""
+
+import ctypes
+import importlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from torchtap._adapter import cache
+from torchtap._adapter.canaries.suite import Subject, Suite, announce
+from torchtap._adapter.names import TorchNames, read_names
+
+SUITES = ("native", "operators", "recording", "interception")
+
+
+def load_suite(name: str) -> Suite:
+    suite: Suite = importlib.import_module(f"{__name__}.{name}").suite
+    return suite
+
+
+def find_failures(subject: Subject, suites: list[str], names: TorchNames) -> Iterator[str]:
+    covered = {role for name in SUITES for role in load_suite(name).names}
+    yield from (f"the name {role} has no canary" for role in names if role not in covered)
+    for name in suites:
+        yield from load_suite(name).failures(subject, names)
+
+
+def main(request: dict[str, Any]) -> None:
+    """Writes the failures to report.json in the working directory."""
+    announce("loading torch")
+    if {"recording", "interception"} & set(request["canaries"]):
+        importlib.import_module("torch")
+    else:
+        ctypes.CDLL(request["libtorch"])
+    announce("loading the adapter")
+    try:
+        library = ctypes.CDLL(request["library"])
+    except OSError as error:
+        failures = [f"it cannot be loaded: {error}"]
+    else:
+        cache.under_test[request["adapter"]] = Path(request["library"])
+        subject = Subject(library, request["libtorch"], request["reader"], Path.cwd())
+        failures = list(find_failures(subject, request["canaries"], read_names(library)))
+    Path("report.json").write_text(json.dumps(failures))
+    sys.stdout.flush()
+    os._exit(0)  # Unloading torch takes a second.

@@ -1,0 +1,85 @@
+"""Canaries for the interceptor, which writes to the dispatcher's own tables."""
+
+import ctypes
+import importlib
+import threading
+import warnings
+from typing import Any
+
+import torchtap
+from torchtap._adapter.canaries.suite import Subject, Suite, announce
+
+suite = Suite()
+Answer = tuple[object, object]
+
+# at::_ops::neg::call(const at::Tensor&), cut where the two names go.
+_ENTRY = "{prefix}3neg{suffix}RKNS_6TensorE"
+
+
+def _torch() -> Any:
+    return importlib.import_module("torch")
+
+
+def _has_entry(subject: Subject, prefix: str = "_ZN2at4_ops", suffix: str = "4callE") -> bool:
+    symbol = _ENTRY.format(prefix=prefix.rstrip("*"), suffix=suffix.rstrip("*"))
+    return hasattr(ctypes.CDLL(subject.libtorch), symbol)
+
+
+_SYMBOL = "a part of the symbol of an operator's entry"
+suite.name("intercept.entry_prefix", _SYMBOL, lambda s, name: _has_entry(s, prefix=name))
+suite.name("intercept.entry_suffix", _SYMBOL, lambda s, name: _has_entry(s, suffix=name))
+
+_SWITCH = "a part of the path to Dynamo's switch"
+suite.shown("intercept.dynamo", _SWITCH, lambda _: dir(_torch()._C))
+suite.shown("intercept.eval_frame", _SWITCH, lambda _: dir(_torch()._C._dynamo))
+suite.shown("intercept.eval_frame_setter", _SWITCH, lambda _: dir(_torch()._C._dynamo.eval_frame))
+
+
+@suite.answer("the calls and origins that a handler sees")
+def _(subject: Subject) -> Answer:
+    announce("running a handler")
+    torch, seen = _torch(), []
+
+    def handler(op: Any, args: Any, kwargs: Any) -> Any:
+        origin = torchtap.origin()
+        seen.append((op.name(), origin.api, origin.module))
+        return op(*args, **kwargs)
+
+    model = torch.nn.Sequential(torch.nn.Linear(2, 3))
+    with torchtap.intercept(handler, ["addmm", "mm"]):
+        model(torch.ones(1, 2)).sum().backward()
+        other = threading.Thread(target=model, args=(torch.ones(1, 2),))
+        other.start()
+        other.join()
+    model(torch.ones(1, 2))
+    origin = ("torch.nn.functional.linear", "0")
+    return seen, [("aten::addmm", *origin), ("aten::mm", *origin)]
+
+
+@suite.answer("the results within and after an override")
+def _(subject: Subject) -> Answer:
+    announce("running an override")
+    x = _torch().ones(1)
+    with torchtap.override("aten::neg", lambda original, y: original(y) * 2):
+        within = x.neg().item()
+    return (within, x.neg().item()), (-2.0, -1.0)
+
+
+@suite.answer("the warning for an override that compiled code goes around")
+def _(subject: Subject) -> Answer:
+    announce("compiling beside an override")
+    torch = _torch()
+    torch.compile(lambda x: x.sin(), backend="aot_eager")(torch.ones(1))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with torchtap.override("aten::sin", lambda original, x: original(x), "AutogradCPU"):
+            pass
+    return torchtap.InterceptWarning in {warning.category for warning in caught}, True
+
+
+@suite.answer("whether Inductor's compiled graphs are watched within a scope")
+def _(subject: Subject) -> Answer:
+    graph = importlib.import_module("torch._inductor.output_code").CompiledFxGraph
+    bare = graph.__call__
+    with torchtap.intercept(lambda op, args, kwargs: NotImplemented):
+        return graph.__call__ is not bare, True

@@ -1,0 +1,199 @@
+// Every name that torchtap takes from torch's private parts: ranges, files, functions, attributes,
+// operators and the dispatcher's own wording.
+//
+// No compiler notices when torch renames one of these, and the trace would silently lose a fact. So
+// each has a canary, which looks for the name in the real torch before an adapter is first used.
+// The canaries are in python/torchtap/_adapter/canaries, and a role without one fails the
+// self-test. Python reads its own few names from this table too.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+namespace torchtap {
+
+struct TorchName {
+  std::string_view role;  // Several names may share one.
+  std::string_view text;  // A `*` at either end stands for any text.
+
+  constexpr std::string_view literal() const {
+    const size_t start = text.starts_with('*') ? 1 : 0;
+    return text.substr(start, text.size() - start - (text.ends_with('*') ? 1 : 0));
+  }
+
+  constexpr bool matches(std::string_view name) const {
+    if (text.starts_with('*')) {
+      return text.ends_with('*') ? name.find(literal()) != std::string_view::npos
+                                 : name.ends_with(literal());
+    }
+    return text.ends_with('*') ? name.starts_with(literal()) : name == text;
+  }
+};
+
+inline constexpr auto kTorchNames = std::to_array<TorchName>({
+    // How the dispatcher describes operators, kernels and the slots of its table.
+    {"dispatcher.built_in", "*ATen/RegisterSchema.cpp*"},
+    {"dispatcher.kernel_source", "registered at *"},
+    {"dispatcher.composite", "math kernel"},
+    {"dispatcher.nested_composite", "nested kernel"},
+    {"dispatcher.batched_composite", "batched kernel"},
+    {"dispatcher.explicit_composite", "default backend kernel"},
+    {"dispatcher.fallback", "backend fallback"},
+    {"dispatcher.ambiguous", "ambiguous autogradother"},
+
+    // The ranges that autograd's engine opens, and its nodes.
+    {"autograd.node_range", "autograd::engine::evaluate_function: *"},
+    {"autograd.accumulate_node", "torch::autograd::AccumulateGrad"},
+    {"autograd.grad_wrapper_type", "N2at9functorch13TensorWrapperE"},
+
+    // Operators whose results are uninitialised memory.
+    {"op.allocates", "aten::empty*"},
+    {"op.allocates", "aten::new_empty*"},
+    {"op.allocates", "aten::_empty_*"},
+    {"op.allocates", "aten::resize_"},
+    {"op.allocates", "aten::resize_as_"},
+    // Views and queries whose schemas do not say that they touch no value.
+    {"op.keeps_values", "aten::sym_*"},
+    {"op.keeps_values", "aten::_unsafe_view"},
+    {"op.keeps_values", "aten::unsafe_split"},
+    {"op.keeps_values", "aten::unsafe_split_with_sizes"},
+    {"op.keeps_values", "aten::detach_"},
+    {"op.keeps_values", "aten::requires_grad_"},
+    {"op.keeps_values", "aten::record_stream"},
+    {"op.keeps_values", "aten::is_same_size"},
+    {"op.keeps_values", "aten::is_set_to"},
+    {"op.keeps_values", "aten::is_pinned"},
+    {"op.keeps_values", "aten::is_coalesced"},
+    {"op.keeps_values", "aten::_coalesced_"},
+    {"op.keeps_values", "aten::_nnz"},
+    {"op.keeps_values", "aten::sparse_dim"},
+    {"op.keeps_values", "aten::dense_dim"},
+    {"op.keeps_values", "aten::_has_same_storage_numel"},
+    {"op.keeps_values", "aten::_nested_tensor_size"},
+    {"op.keeps_values", "aten::_nested_tensor_strides"},
+    {"op.keeps_values", "aten::_nested_tensor_storage_offsets"},
+    {"op.keeps_values", "aten::_assert_tensor_metadata"},
+    // In-place operators that do not read what they overwrite.
+    {"op.overwrites_self", "aten::copy_"},
+    {"op.overwrites_self", "aten::fill_"},
+    {"op.overwrites_self", "aten::zero_"},
+    {"op.overwrites_self", "aten::uniform_"},
+    {"op.overwrites_self", "aten::normal_"},
+    {"op.overwrites_self", "aten::bernoulli_"},
+    {"op.overwrites_self", "aten::random_"},
+    {"op.overwrites_self", "aten::exponential_"},
+    {"op.overwrites_self", "aten::geometric_"},
+    {"op.overwrites_self", "aten::cauchy_"},
+    {"op.overwrites_self", "aten::log_normal_"},
+    {"op.overwrites_self", "aten::_foreach_copy_"},
+    {"op.overwrites_self", "aten::_foreach_zero_"},
+    // Their later results are workspaces, or are filled only for some arguments.
+    {"op.returns_scratch", "aten::_embedding_bag*"},
+    {"op.returns_scratch", "aten::_scaled_dot_product*"},
+    {"op.returns_scratch", "aten::mkldnn_rnn_layer"},
+    {"op.returns_scratch", "aten::_cudnn_rnn"},
+    {"op.returns_scratch", "aten::miopen_rnn"},
+    {"op.returns_scratch", "aten::cudnn_batch_norm"},
+    {"op.returns_scratch", "aten::_batch_norm_with_update"},
+    {"op.returns_scratch", "aten::_batch_norm_no_update"},
+    {"op.returns_scratch", "aten::_ctc_loss"},
+    {"op.returns_scratch", "aten::_flash_attention_forward"},
+    {"op.returns_scratch", "aten::_efficient_attention_forward"},
+    {"op.returns_scratch", "aten::_thnn_fused_lstm_cell"},
+    {"op.returns_scratch", "aten::_thnn_fused_gru_cell"},
+    {"op.returns_scratch", "aten::log_sigmoid_forward"},
+    {"op.returns_scratch", "aten::_linalg_svd"},
+    {"op.returns_scratch", "aten::_linalg_eigh"},
+    {"op.returns_scratch", "aten::_linalg_det"},
+    {"op.returns_scratch", "aten::_linalg_slogdet"},
+    {"op.returns_scratch", "aten::linalg_lstsq"},
+    // They take no more than the shape and type of their first argument.
+    {"op.takes_type_only", "*_like"},
+    {"op.takes_type_only", "aten::new_*"},
+    {"op.takes_type_only", "aten::_new_zeros_with_same_feature_meta"},
+    // item() calls the first. tolist() and numpy() call no more than resolve_conj and resolve_neg.
+    {"op.reads_out", "aten::_local_scalar_dense"},
+    {"op.reads_out", "aten::resolve_neg"},
+    // torch.tensor() hands its new tensor to it.
+    {"op.takes_in", "aten::lift_fresh"},
+    // backward() makes the gradient of its root with it.
+    {"op.seeds_backward", "aten::ones_like"},
+    // Batch norm updates its statistics, although its schemas do not mark them as written.
+    {"op.batch_norm", "*batch_norm*"},
+    {"op.backward", "*backward*"},
+    {"argument.batch_norm_statistic", "running_*"},
+    // Operators that no public function is named for, and that indexing calls.
+    {"op.indexes", "aten::slice"},
+    {"op.indexes", "aten::index"},
+
+    {"distributed.namespace", "*c10d*"},
+    {"distributed.wait", "_c10d_functional::wait_tensor"},
+    // The default group is MODULE.WORLD.GROUP.
+    {"distributed.module", "torch.distributed.distributed_c10d"},
+    {"distributed.world", "_world"},
+    {"distributed.default_group", "_default_pg"},
+
+    // Python frames, with files relative to torch's folder.
+    {"python.module_call", "_wrapped_call_impl"},
+    {"python.module_children", "_modules"},
+    // Pooling and `unique` choose between two bodies, which these closure cells hold.
+    {"python.dispatched_body", "if_false"},
+    {"python.dispatched_body", "if_true"},
+    {"python.backward_file", "autograd/__init__.py"},
+    {"python.backward_function", "backward"},
+    {"python.backward_function", "grad"},
+    {"python.checkpoint_file", "utils/checkpoint.py"},
+    {"python.checkpoint_function", "checkpoint"},
+    {"python.optimizer_file", "optim/*"},
+    {"python.optimizer_function", "step"},
+    {"python.step_range", "Optimizer.step#*"},
+    {"python.zero_grad_range", "Optimizer.zero_grad#*"},
+
+    // torch.compile.
+    {"compile.region_range", "Torch-Compiled Region*"},
+    {"compile.backward_node", "CompiledFunctionBackward"},
+    {"compile.compiler_file", "_dynamo/convert_frame.py"},
+    {"compile.compiler_file", "_dynamo/backends/common.py"},
+    {"compile.compiler_file", "_functorch/_aot_autograd/graph_compile.py"},
+    {"compile.inductor_file", "_inductor/compile_fx.py"},
+    // Code that torch generates: FX's has such a file name, and Inductor's such a global.
+    {"compile.graph_file", "<eval_with_key>*"},
+    {"compile.inductor_global", "empty_strided_cpu"},
+
+    // The symbol of at::_ops::NAME::call is PREFIX, the length of NAME, NAME and SUFFIX.
+    {"intercept.entry_prefix", "_ZN2at4_ops*"},
+    {"intercept.entry_suffix", "4callE*"},
+    // torch._C.DYNAMO.EVAL_FRAME.SETTER(callback) switches Dynamo off and on.
+    {"intercept.dynamo", "_dynamo"},
+    {"intercept.eval_frame", "eval_frame"},
+    {"intercept.eval_frame_setter", "set_eval_frame"},
+});
+
+// The names of one role. A role that is not in the table does not compile.
+class TorchRole {
+ public:
+  consteval TorchRole(const char* role) {
+    while (kTorchNames.at(first_).role != role) ++first_;
+    for (end_ = first_; end_ < kTorchNames.size() && kTorchNames[end_].role == role;) ++end_;
+  }
+
+  constexpr const TorchName* begin() const { return kTorchNames.data() + first_; }
+  constexpr const TorchName* end() const { return kTorchNames.data() + end_; }
+
+ private:
+  size_t first_ = 0;
+  size_t end_ = 0;
+};
+
+constexpr bool is_torch_name(TorchRole role, std::string_view name) {
+  return std::ranges::any_of(role, [name](const TorchName& known) { return known.matches(name); });
+}
+
+// The name of a role that has only one, without any `*`.
+constexpr std::string_view torch_name(TorchRole role) { return role.begin()->literal(); }
+
+// The same for C functions, of a name that has no `*`.
+constexpr const char* torch_name_c_str(TorchRole role) { return role.begin()->text.data(); }
+
+}  // namespace torchtap

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "trace/file_descriptor.h"
+#include "trace/truncation_guard.h"
+
+namespace torchtap {
+
+// A range of a file, in memory. A forked child does not inherit it.
+class FileWindow {
+ public:
+  enum class Kind : uint8_t {
+    kShared,  // A store is in the file at once.
+    kCopy,    // Its owner writes it back. For file systems that have no shared mappings.
+  };
+
+  // `start` is a multiple of the page size. Throws std::system_error.
+  FileWindow(const FileDescriptor& file, size_t start, size_t end, Kind kind);
+  FileWindow(const FileWindow&) = delete;
+  FileWindow& operator=(const FileWindow&) = delete;
+  ~FileWindow();
+
+  uint8_t* data() const { return data_; }
+
+  // Whether a store has found the file cut short.
+  bool detached() const { return guard_ && guard_->tripped(); }
+
+ private:
+  uint8_t* data_;
+  size_t bytes_;
+  std::optional<TruncationGuard> guard_;
+};
+
+}  // namespace torchtap

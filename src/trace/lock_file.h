@@ -1,0 +1,29 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+namespace torchtap {
+
+// Mutual exclusion among the processes of all hosts that share a trace. On cluster file systems
+// flock may fail or hold for one host only, but creating a file exclusively is atomic on them all.
+//
+// The OS does not remove the file when its holder dies. So the file names the holder, and a waiter
+// takes it over once that process has ended, or has kept the lock for longer than `patience`, as
+// one that is stopped in a debugger or died on another host would.
+class LockFile {
+ public:
+  // Throws std::system_error if the directory cannot be written.
+  LockFile(const std::string& directory, std::chrono::milliseconds patience);
+  LockFile(const LockFile&) = delete;
+  LockFile& operator=(const LockFile&) = delete;
+  ~LockFile();
+
+ private:
+  bool try_create() const;
+
+  std::string path_;
+  std::string content_;  // Unique to this acquisition.
+};
+
+}  // namespace torchtap

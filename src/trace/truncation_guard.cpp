@@ -1,0 +1,113 @@
+#include "trace/truncation_guard.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <cstdint>
+#include <utility>
+
+namespace torchtap {
+
+// A signal handler can take no lock, so these form a list that only grows, and are reused.
+struct TruncationGuard::Range {
+  std::atomic<bool> taken = true;
+  std::atomic<void*> start = nullptr;
+  std::atomic<size_t> bytes = 0;
+  std::atomic<pid_t> pid = 0;  // A forked child inherits the list, but not the mappings.
+  std::atomic<bool> tripped = false;
+  Range* next = nullptr;
+};
+
+namespace {
+
+constinit std::atomic<TruncationGuard::Range*> guarded_ranges = nullptr;
+
+bool replace_mapping_at(const void* address) {
+  for (TruncationGuard::Range* range = guarded_ranges; range != nullptr; range = range->next) {
+    void* const start = range->start;
+    const size_t bytes = range->bytes;
+    if (start == nullptr || range->start != start || range->pid != ::getpid() ||
+        reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(start) >= bytes) {
+      continue;
+    }
+    range->tripped = true;
+    return ::mmap(start, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+                  0) != MAP_FAILED;
+  }
+  return false;
+}
+
+// A handler that the program installs may pass a signal back to the one it displaced, which is
+// ours. Had we only one handler, the two would pass it to each other for ever. So each displaced
+// action gets a handler of its own, and the chain runs in the order of installation.
+constexpr size_t kMostHandlers = 16;
+constinit std::array<struct sigaction, kMostHandlers> displaced_actions{};
+
+void on_bus_error(const struct sigaction& displaced, const siginfo_t& info) {
+  const int saved_errno = errno;
+  const bool is_fault = info.si_code > 0;
+  if (!is_fault || !replace_mapping_at(info.si_addr)) {
+    // A faulting instruction runs again on return, and faults again.
+    ::sigaction(SIGBUS, &displaced, nullptr);
+    if (!is_fault || info.si_code == BUS_MCEERR_AO) ::raise(SIGBUS);
+  }
+  errno = saved_errno;
+}
+
+constexpr auto kBusHandlers = []<size_t... kIndex>(std::index_sequence<kIndex...>) {
+  return std::array<void (*)(int, siginfo_t*, void*), kMostHandlers>{
+      [](int, siginfo_t* info, void*) { on_bus_error(displaced_actions[kIndex], *info); }...};
+}(std::make_index_sequence<kMostHandlers>());
+
+}  // namespace
+
+void TruncationGuard::renew_handler() {
+  // No thread waits for this flag, which a fork could leave set.
+  static constinit std::atomic<pid_t> installer = 0;
+  static constinit size_t used = 0;
+
+  struct sigaction current{};
+  ::sigaction(SIGBUS, nullptr, &current);
+  for (const auto handler : kBusHandlers) {
+    if (current.sa_sigaction == handler) return;
+  }
+  if (installer.exchange(::getpid()) == ::getpid()) return;
+  size_t index = 0;
+  while (index < used && displaced_actions[index].sa_sigaction != current.sa_sigaction) ++index;
+  if (index < kMostHandlers) {
+    if (index == used) displaced_actions[used++] = current;
+    struct sigaction ours{};
+    ours.sa_sigaction = kBusHandlers[index];
+    ours.sa_flags = SA_SIGINFO | SA_ONSTACK | (current.sa_flags & SA_RESTART);
+    ::sigaction(SIGBUS, &ours, nullptr);
+  }
+  installer = 0;
+}
+
+TruncationGuard::TruncationGuard(void* start, size_t bytes) : range_(guarded_ranges) {
+  while (range_ != nullptr && range_->taken.exchange(true)) range_ = range_->next;
+  if (range_ == nullptr) {
+    range_ = new Range();
+    range_->next = guarded_ranges;
+    while (!guarded_ranges.compare_exchange_weak(range_->next, range_)) {
+    }
+  }
+  range_->tripped = false;
+  range_->pid = ::getpid();
+  range_->bytes = bytes;
+  range_->start = start;
+  renew_handler();
+}
+
+TruncationGuard::~TruncationGuard() {
+  range_->start = nullptr;
+  range_->taken = false;
+}
+
+bool TruncationGuard::tripped() const { return range_->tripped; }
+
+}  // namespace torchtap

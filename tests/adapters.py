@@ -1,0 +1,101 @@
+"""An adapter so small that it builds in a moment, and other torches made of the installed one."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import torchtap
+from commands import python, write
+from torchtap._adapter import cache, compiler
+from torchtap._adapter.sources import Adapter
+from torchtap._adapter.torch_install import find_torch
+
+TINY = Adapter("tiny", (("tiny",),))
+# Builds TINY if need be, and prints what it answers.
+USE_TINY = """if True:
+    import ctypes, os, torchtap
+    from torchtap._adapter.cache import ensure_adapter
+    from torchtap._adapter.sources import Adapter
+    from torchtap._adapter.torch_install import find_torch
+
+    torchtap.__path__.insert(0, os.getcwd())
+    torch = find_torch()
+    library = ensure_adapter(Adapter("tiny", (("tiny",),)), torch)
+    print(ctypes.CDLL(library.as_posix()).answer())
+"""
+
+
+def tiny_sources(folder, monkeypatch):
+    """The sources of TINY, in place of torchtap's own. Gives the path that it is built at."""
+    monkeypatch.setenv("TORCHTAP_CACHE_DIR", str(folder / "cache"))
+    write("_adapter_src/other/factor.h", "constexpr int kFactor = 21;\n")
+    write(
+        "_adapter_src/tiny/answer.cpp",
+        """\
+        #include "other/factor.h"
+        #include <torch/csrc/api/include/torch/version.h>
+        extern "C" [[gnu::visibility("default")]] int answer() {
+          return TORCH_VERSION_MAJOR * kFactor;
+        }
+        """,
+    )
+    monkeypatch.setattr(torchtap, "__path__", [str(folder), *torchtap.__path__])
+    # It calls nothing in torch's libraries, and so can be loaded without them.
+    monkeypatch.setenv("TORCHTAP_CXXFLAGS", "-Wl,--as-needed")
+    return cache.adapter_path(TINY, find_torch())
+
+
+def use_tiny(**options):
+    done = python("-c", USE_TINY, **options)
+    assert done.returncode == 0, done.stderr
+    return int(done.stdout), done.stderr
+
+
+def start_tiny(**variables):
+    return subprocess.Popen(
+        [sys.executable, "-c", USE_TINY],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env={**os.environ, **variables},
+    )
+
+
+def wrap_compiler(shell_code):
+    """A value for CXX that runs `shell_code` and then the compiler."""
+    real = shlex.join(compiler.find_compiler())
+    return shlex.join(["sh", str(write("cxx.sh", f'{shell_code}\nexec {real} "$@"').absolute())])
+
+
+def overlay(original, copy, edits):
+    """Links to a package's files. Those in `edits` are copied, with that function applied."""
+    copy.mkdir(parents=True)
+    for path in original.iterdir():
+        inner = {
+            name.partition("/")[2]: edit
+            for name, edit in edits.items()
+            if name.startswith(f"{path.name}/")
+        }
+        if inner:
+            overlay(path, copy / path.name, inner)
+        elif path.name in edits:
+            text = path.read_text()
+            assert edits[path.name](text) != text
+            (copy / path.name).write_text(edits[path.name](text))
+        elif path.name != "__pycache__":
+            (copy / path.name).symlink_to(path)
+
+
+def relabelled_torch(directory, version=None, commit=None, edits=None):
+    """The installed torch under another version, or with edits. Returns a value for PYTHONPATH."""
+    real, root = find_torch(), Path(directory, "torch").absolute()
+    label = (
+        f"\n__version__ = {version or real.version!r}\ngit_version = {commit or real.commit!r}\n"
+    )
+    overlay(real.root, root, {"version.py": lambda text: text + label, **(edits or {})})
+    # The libraries of a CUDA build look for NVIDIA's beside torch.
+    if (nvidia := real.root.with_name("nvidia")).exists():
+        root.with_name("nvidia").symlink_to(nvidia)
+    return str(root.parent)
