@@ -109,11 +109,9 @@ def test_a_fused_lstm_counts_as_its_parts():
     lstm = nn.LSTM(5, 7)
     program = step(lambda x, h, c: lstm(x, (h, c))[0], (4, 3, 5), (1, 3, 7), (1, 3, 7))
     fused = recorded_flops(program)
-    torch.backends.mkldnn.enabled = False
-    try:
+    # Not by assignment, which torch forbids once another test has imported its OpInfo database.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
         assert fused.total() == counted_flops(program).total()
-    finally:
-        torch.backends.mkldnn.enabled = True
 
 
 def test_products_with_vectors_count_as_those_with_columns():

@@ -226,6 +226,17 @@ def test_a_crash_gets_closing_words_and_keeps_its_calls():
         assert [call.op for call in torchtap.load("out.ttap")] == ["aten::ones", "aten::neg"]
 
 
+def test_a_crash_gets_closing_words_on_a_kernel_without_pidfd_open(folder):
+    launcher = """if True:
+        from torchtap._launch import watcher
+        from torchtap.cli import main
+        watcher._SYS_PIDFD_OPEN = -1  # The kernel has no such call either.
+        main(["run", "-c", "import os; os.kill(os.getpid(), 9)"])
+    """
+    assert "code.ttap, which is empty" in split_farewell(python("-c", launcher))[1]
+    assert [path.name for path in folder.glob("code.ttap/*")] == ["manifest"]
+
+
 def test_the_closing_words_tell_of_an_empty_trace():
     assert "code.ttap, which is empty" in split_farewell(cli("run", "-c", "pass"))[1]
 

@@ -127,8 +127,8 @@ void FileSink::write_back() {
   written_ = block_;
 }
 
-std::unique_ptr<FileWindow> FileSink::map(const FileDescriptor& file, size_t start, size_t end) {
-  if (kind_) return std::make_unique<FileWindow>(file, start, end, *kind_);
+FileWindow FileSink::map(const FileDescriptor& file, size_t start, size_t end) {
+  if (kind_) return {file, start, end, *kind_};
   kind_ = FileWindow::Kind::kShared;
   try {
     return map(file, start, end);
@@ -153,14 +153,13 @@ std::unique_ptr<FileWindow> FileSink::map(const FileDescriptor& file, size_t sta
   const FileDescriptor file(path_, window_ ? O_RDWR : O_RDWR | O_CREAT | O_EXCL);
   allocate(file, window_end_, end);
   if (budget_ && !header_) {
-    header_ = map(file, 0, kSegmentHeaderBytes);
-    call_count_ = reinterpret_cast<uint64_t*>(header_->data() + kCallCountOffset);
+    uint8_t* const header = header_.emplace(map(file, 0, kSegmentHeaderBytes)).data();
+    call_count_ = reinterpret_cast<uint64_t*>(header + kCallCountOffset);
   }
-  std::unique_ptr<FileWindow> next = map(file, start, end);
-  if (buffered() && window_) std::copy(at(start), at(end_), next->data());
+  FileWindow next = map(file, start, end);
+  if (buffered() && window_) std::copy(at(start), at(end_), next.data());
 
-  window_ = std::move(next);
-  window_data_ = window_->data();
+  window_data_ = window_.emplace(std::move(next)).data();
   window_start_ = start;
   window_end_ = end;
   growth_bytes_ = std::min(2 * growth_bytes_, kLargestGrowthBytes);

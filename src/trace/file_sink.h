@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 
@@ -38,7 +37,7 @@ class FileSink final : public Sink {
   void publish(bool sealed);
   void seal_block();
   void move_window(size_t needed_end);
-  std::unique_ptr<FileWindow> map(const FileDescriptor& file, size_t start, size_t end);
+  FileWindow map(const FileDescriptor& file, size_t start, size_t end);
   bool is_cut() const;
   void write_back();
   void finish_segment();
@@ -48,8 +47,8 @@ class FileSink final : public Sink {
   std::optional<Budget> budget_;
   std::string path_;
   std::optional<FileWindow::Kind> kind_;  // The first mapping decides it.
-  std::unique_ptr<FileWindow> header_;    // Holds the call count, if there is a budget.
-  std::unique_ptr<FileWindow> window_;
+  std::optional<FileWindow> header_;      // Holds the call count, if there is a budget.
+  std::optional<FileWindow> window_;
   uint8_t* window_data_ = nullptr;
   // Offsets in the file.
   size_t window_start_ = 0;

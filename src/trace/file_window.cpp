@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <utility>
+
 namespace torchtap {
 
 FileWindow::FileWindow(const FileDescriptor& file, size_t start, size_t end, Kind kind)
@@ -20,9 +22,14 @@ FileWindow::FileWindow(const FileDescriptor& file, size_t start, size_t end, Kin
   if (kind == Kind::kShared) guard_.emplace(mapped, bytes_);
 }
 
+FileWindow::FileWindow(FileWindow&& other) noexcept
+    : data_(std::exchange(other.data_, nullptr)),
+      bytes_(other.bytes_),
+      guard_(std::move(other.guard_)) {}
+
 FileWindow::~FileWindow() {
   guard_.reset();
-  ::munmap(data_, bytes_);
+  if (data_ != nullptr) ::munmap(data_, bytes_);
 }
 
 }  // namespace torchtap

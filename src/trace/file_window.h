@@ -19,8 +19,7 @@ class FileWindow {
 
   // `start` is a multiple of the page size. Throws std::system_error.
   FileWindow(const FileDescriptor& file, size_t start, size_t end, Kind kind);
-  FileWindow(const FileWindow&) = delete;
-  FileWindow& operator=(const FileWindow&) = delete;
+  FileWindow(FileWindow&& other) noexcept;
   ~FileWindow();
 
   uint8_t* data() const { return data_; }

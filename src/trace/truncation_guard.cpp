@@ -104,6 +104,7 @@ TruncationGuard::TruncationGuard(void* start, size_t bytes) : range_(guarded_ran
 }
 
 TruncationGuard::~TruncationGuard() {
+  if (range_ == nullptr) return;
   range_->start = nullptr;
   range_->taken = false;
 }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstddef>
+#include <utility>
 
 namespace torchtap {
 
@@ -14,8 +15,8 @@ class TruncationGuard {
  public:
   // Must be destroyed before the range is unmapped.
   TruncationGuard(void* start, size_t bytes);
-  TruncationGuard(const TruncationGuard&) = delete;
-  TruncationGuard& operator=(const TruncationGuard&) = delete;
+  TruncationGuard(TruncationGuard&& other) noexcept
+      : range_(std::exchange(other.range_, nullptr)) {}
   ~TruncationGuard();
 
   // Whether the mapping has been replaced, so that what is stored there no longer reaches the file.

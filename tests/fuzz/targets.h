@@ -10,9 +10,9 @@ namespace torchtap::test {
 
 // The first byte chooses a question, and the rest holds the files of a trace, each after the magic
 // of a segment. A file that starts with a segment note is bare records, and is given a block with a
-// sound checksum, so that mutations reach the decoder. One that starts with `L` is the ledger, and
-// with `R` a rank. Any other is taken as it is. For `diff` the files go to two traces in turn.
-// False if the trace is refused.
+// sound checksum, so that mutations reach the decoder. One that starts with `L` is the ledger, with
+// `R` a rank, and with `E` why a process was not recorded. Any other is taken as it is. For `diff`
+// the files go to two traces in turn. False if the trace is refused.
 bool fuzz_trace(std::string_view input);
 
 // Text that lacks a snapshot's first line is given that and a sound last line. False if it is

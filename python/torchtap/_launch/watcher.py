@@ -77,9 +77,9 @@ def _watch(program: _Program, answer: int, directory: str, trace: str, mark: byt
     signal.pthread_sigmask(signal.SIG_BLOCK, [_FAREWELL_IS_SAID])
     os.write(answer, str(os.getpid()).encode())
     # Holding the program's other pipes open would keep their readers and writers waiting.
-    os.closerange(0, 2)
     if program.descriptor >= 0:
         program.descriptor = os.dup2(program.descriptor, 0)
+    os.closerange(program.descriptor + 1, 2)
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
 
     beats = itertools.count()
