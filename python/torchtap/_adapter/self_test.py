@@ -26,7 +26,8 @@ _MOST_FAILURES_NAMED = 4
 
 # The package is loaded by its path, since it may be installed for another Python only.
 _START = """
-import importlib.util, json, sys
+import gc, importlib.util, json, sys
+gc.disable()  # Importing torch is most of the work, and makes no garbage.
 request = json.load(sys.stdin)
 sys.path[:] = request["path"]
 spec = importlib.util.spec_from_file_location("torchtap", request["package"])
