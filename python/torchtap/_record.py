@@ -54,12 +54,13 @@ def record(
         force: Replace a trace that is at `path` already, unless it is being written. Nothing else
             is ever replaced.
     """
-    from torchtap import _core
     from torchtap._adapter.recorder import load_recorder
 
     budget = None if max_size is None else parse_max_size(max_size)
     options = Options(values=values, stacks=stacks, inner=inner, max_size=budget)
-    recorder = load_recorder()
+    recorder = load_recorder()  # First: on a free-threaded Python the core would switch the GIL on.
+    from torchtap import _core
+
     trace = _temporary_trace() if path is None else Trace(path)
     _core.create_trace(os.fsencode(trace.path if path is None else path), force, "force=True")
     recording = recorder.start_trace(trace.path, options, follow_forks=False)
@@ -87,7 +88,6 @@ def log(file: _Writable | None = None, *, level: Literal["call", "op"] = "op") -
         file: Where to write. By default whatever `sys.stdout` is at the time.
         level: Which calls to print.
     """
-    from torchtap import _core
     from torchtap._adapter.recorder import load_recorder
 
     if level not in ("call", "op"):
@@ -95,6 +95,8 @@ def log(file: _Writable | None = None, *, level: Literal["call", "op"] = "op") -
     if file is not None and not callable(getattr(file, "write", None)):
         raise TypeError(f"log needs an open text file, not {file!r}; use record to write a trace")
     recorder = load_recorder()
+    from torchtap import _core
+
     printer = _core.Log(file, core_level(level))
     recording = recorder.start_live(printer.consumer())
     try:

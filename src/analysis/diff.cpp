@@ -391,7 +391,9 @@ DiffAnswer compare_runs(const std::array<RunChoice, 2>& runs, std::optional<Tole
   const Comparer comparer(answer.values ? tolerance : std::nullopt);
   DiffTally tally(answer, lanes[1]);
   progress.begin_pass(0.4, 0.8);
-  for (const auto& [a, b] : pair_lanes(lanes[0], lanes[1], !runs[0].rank)) {
+  // Two runs of one rank each are compared whatever their numbers, as those of two SLURM tasks.
+  const bool by_rank = lanes[0].has_several_ranks() || lanes[1].has_several_ranks();
+  for (const auto& [a, b] : pair_lanes(lanes[0], lanes[1], by_rank)) {
     if (a == nullptr || b == nullptr) {
       const Lane& lane = a != nullptr ? *a : *b;
       const RunCall first{a != nullptr ? size_t{0} : 1, lane.first_call};

@@ -78,6 +78,10 @@ bool RunLanes::has_autograd_thread() const {
   });
 }
 
+bool RunLanes::has_several_ranks() const {
+  return std::ranges::adjacent_find(lanes, std::not_equal_to(), &Lane::rank) != lanes.end();
+}
+
 // Threads are numbered by their first call, which is a race. So lanes are paired by what they
 // compute before they are paired by number.
 std::vector<std::array<const Lane*, 2>> pair_lanes(const RunLanes& a, const RunLanes& b,

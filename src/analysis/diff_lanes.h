@@ -46,6 +46,7 @@ struct RunLanes {
 
   static RunLanes read(const RunChoice& run, bool values, bool split, Progress& progress);
   bool has_autograd_thread() const;
+  bool has_several_ranks() const;
 };
 
 // A lane without a counterpart has null beside it.

@@ -314,7 +314,7 @@ class NanSearch {
   // Where the non-finite values of a result, or of an argument that was written, come from.
   Taints made(const Call& call, const TensorValues& result) {
     if (call.op().has(kOperatorTakesIn)) return from_outside(call, result, {});
-    if (call.op().name == "_c10d_functional::wait_tensor") return brought(call, result);
+    if (call.op().name.starts_with("_c10d_functional::wait_tensor")) return brought(call, result);
 
     const Bringer* nan = choose(call, result, &Taints::nan);
     const Bringer* inf = choose(call, result, &Taints::inf);

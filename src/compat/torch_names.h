@@ -128,7 +128,8 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     {"op.indexes", "aten::index"},
 
     {"distributed.namespace", "*c10d*"},
-    {"distributed.wait", "_c10d_functional::wait_tensor"},
+    // Later versions of torch also have wait_tensors.
+    {"distributed.wait", "_c10d_functional::wait_tensor*"},
     // The default group is MODULE.WORLD.GROUP.
     {"distributed.module", "torch.distributed.distributed_c10d"},
     {"distributed.world", "_world"},

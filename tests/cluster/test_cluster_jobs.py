@@ -267,5 +267,29 @@ def test_the_rank_is_that_of_the_innermost_launcher(variables, rank, monkeypatch
     assert [(call.rank, call.host) for call in trace] == [(rank, socket.gethostname())]
 
 
+def test_the_process_groups_rank_replaces_the_tasks_also_in_a_forked_child():
+    code = """if True:
+        import contextlib, os, torch, torch.distributed as dist
+        group = dist.GroupMember.WORLD = dist.ProcessGroup(dist.HashStore(), 3, 4)
+        with contextlib.suppress(RuntimeError):  # It has no backend.
+            group.allreduce([torch.ones(1)])
+        os.wait() if os.fork() else torch.zeros(1)
+    """
+    cli("run", "-c", code, env={"SLURM_PROCID": "1"})
+    calls = torchtap.load("code.ttap").calls(op=["ones", "zeros"])
+    assert [call.rank for call in calls] == [3, 3]
+
+
+def test_the_traces_of_two_tasks_are_compared_although_their_ranks_differ(monkeypatch):
+    def record_task(task, factor):
+        monkeypatch.setenv("SLURM_PROCID", task)
+        with torchtap.record(values=True) as trace:
+            torch.ones(1).mul(factor)
+        return trace
+
+    assert record_task("1", 2).diff(record_task("3", 2)).identical
+    assert record_task("1", 2).diff(record_task("3", 5)).first.op == "aten::mul"
+
+
 def test_a_trace_from_before_hosts_were_recorded_has_none():
     assert {call["host"] for call in show_json(ROOT / "tests/golden/v1.ttap")} == {None}
