@@ -43,7 +43,11 @@ def _array(column: _core._Column) -> pyarrow.Array:
     )[code]
     children = [_array(part) for part in parts]
     if pa.types.is_map(kind):
-        children = [pa.StructArray.from_arrays(children, fields=[kind.key_field, kind.item_field])]
+        keys, items = children
+        # pyarrow 25 aborts if keys have a validity bitmap whose nulls it has not counted.
+        keys = pa.Array.from_buffers(keys.type, len(keys), [None, *keys.buffers()[1:]])
+        fields = [kind.key_field, kind.item_field]
+        children = [pa.StructArray.from_arrays([keys, items], fields=fields)]
     buffers = [validity, *([offsets] if offsets else []), *([] if children else [data])]
     return pa.Array.from_buffers(
         kind, rows, list(map(pa.py_buffer, buffers)), children=children or None
