@@ -78,7 +78,7 @@ def test_dtypes_have_torchs_short_names():
     with torchtap.record() as trace:
         for dtype in dtype_abbrs:
             torch.empty(0, dtype=dtype)
-    # torch 2.11 and older spell this one "b16".
+    # torch 2.12 and older spell this one "b16".
     names = {**dtype_abbrs, torch.bits16: "b16x1"}
     assert [call.text.split()[1] for call in trace] == [f"{n}[0]" for n in names.values()]
 
