@@ -14,7 +14,7 @@ namespace torchtap {
 
 // A signal handler can take no lock, so these form a list that only grows, and are reused.
 struct TruncationGuard::Range {
-  std::atomic<bool> taken = true;
+  std::atomic<bool> taken = false;
   std::atomic<void*> start = nullptr;
   std::atomic<size_t> bytes = 0;
   std::atomic<pid_t> pid = 0;  // A forked child inherits the list, but not the mappings.
@@ -25,6 +25,20 @@ struct TruncationGuard::Range {
 namespace {
 
 constinit std::atomic<TruncationGuard::Range*> guarded_ranges = nullptr;
+
+// They are added in batches, so that a writer that moves its window allocates nothing.
+TruncationGuard::Range* take_range() {
+  while (true) {
+    for (TruncationGuard::Range* range = guarded_ranges; range != nullptr; range = range->next) {
+      if (!range->taken.exchange(true)) return range;
+    }
+    for (TruncationGuard::Range& added : *new std::array<TruncationGuard::Range, 16>()) {
+      added.next = guarded_ranges;
+      while (!guarded_ranges.compare_exchange_weak(added.next, &added)) {
+      }
+    }
+  }
+}
 
 bool replace_mapping_at(const void* address) {
   for (TruncationGuard::Range* range = guarded_ranges; range != nullptr; range = range->next) {
@@ -88,14 +102,7 @@ void TruncationGuard::renew_handler() {
   installer = 0;
 }
 
-TruncationGuard::TruncationGuard(void* start, size_t bytes) : range_(guarded_ranges) {
-  while (range_ != nullptr && range_->taken.exchange(true)) range_ = range_->next;
-  if (range_ == nullptr) {
-    range_ = new Range();
-    range_->next = guarded_ranges;
-    while (!guarded_ranges.compare_exchange_weak(range_->next, range_)) {
-    }
-  }
+TruncationGuard::TruncationGuard(void* start, size_t bytes) : range_(take_range()) {
   range_->tripped = false;
   range_->pid = ::getpid();
   range_->bytes = bytes;
