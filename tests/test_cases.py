@@ -1,6 +1,7 @@
 """Whole sample programs with known answers."""
 
 import json
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -46,7 +47,9 @@ def test_a_program_prints_the_same_when_recorded_with_all_options(program, folde
     assert bare.returncode == 0, bare.stderr
     options = ("--values", "--stacks", "--capture", "nan", "--stop-on-nan")
     watched = cli("run", "-o", "out.ttap", *options, program)
-    assert (watched.returncode, watched.stdout) == (0, bare.stdout), watched.stderr
+    # With torch 2.9 each rank's gloo prints a line as it connects, and the ranks race.
+    seen, expected = (re.sub(r"(?m)^\[Gloo\].*\n", "", done.stdout) for done in (watched, bare))
+    assert (watched.returncode, seen) == (0, expected), watched.stderr
     assert "torchtap: warning" not in watched.stderr
     trace = torchtap.load("out.ttap")
     assert any(call.file == str(program) for call in trace)

@@ -3,11 +3,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdint>
+#include <thread>
 #include <utility>
 
 namespace torchtap {
@@ -32,9 +34,10 @@ TruncationGuard::Range* take_range() {
     for (TruncationGuard::Range* range = guarded_ranges; range != nullptr; range = range->next) {
       if (!range->taken.exchange(true)) return range;
     }
-    for (TruncationGuard::Range& added : *new std::array<TruncationGuard::Range, 16>()) {
-      added.next = guarded_ranges;
-      while (!guarded_ranges.compare_exchange_weak(added.next, &added)) {
+    for (int count = 0; count < 16; ++count) {
+      auto* const added = new TruncationGuard::Range();
+      added->next = guarded_ranges;
+      while (!guarded_ranges.compare_exchange_weak(added->next, added)) {
       }
     }
   }
@@ -80,19 +83,21 @@ constexpr auto kBusHandlers = []<size_t... kIndex>(std::index_sequence<kIndex...
 }  // namespace
 
 void TruncationGuard::renew_handler() {
-  // No thread waits for this flag, which a fork could leave set.
+  // A lock that holds a pid, since a forked child must not wait for a thread of its parent's.
   static constinit std::atomic<pid_t> installer = 0;
   static constinit size_t used = 0;
 
   struct sigaction current{};
-  ::sigaction(SIGBUS, nullptr, &current);
-  for (const auto handler : kBusHandlers) {
-    if (current.sa_sigaction == handler) return;
-  }
-  if (installer.exchange(::getpid()) == ::getpid()) return;
+  const auto is_in_front = [&current] {
+    ::sigaction(SIGBUS, nullptr, &current);
+    return std::ranges::count(kBusHandlers, current.sa_sigaction) != 0;
+  };
+  if (is_in_front()) return;
+  while (installer.exchange(::getpid()) == ::getpid()) std::this_thread::yield();
+  const bool is_done = is_in_front();  // By the thread that held the lock before.
   size_t index = 0;
   while (index < used && displaced_actions[index].sa_sigaction != current.sa_sigaction) ++index;
-  if (index < kMostHandlers) {
+  if (!is_done && index < kMostHandlers) {
     if (index == used) displaced_actions[used++] = current;
     struct sigaction ours{};
     ours.sa_sigaction = kBusHandlers[index];
