@@ -1,7 +1,6 @@
 """Whole sample programs with known answers."""
 
 import json
-import re
 import runpy
 import sys
 from pathlib import Path
@@ -47,8 +46,10 @@ def test_a_program_prints_the_same_when_recorded_with_all_options(program, folde
     assert bare.returncode == 0, bare.stderr
     options = ("--values", "--stacks", "--capture", "nan", "--stop-on-nan")
     watched = cli("run", "-o", "out.ttap", *options, program)
-    # With torch 2.9 each rank's gloo prints a line as it connects, and the ranks race.
-    seen, expected = (re.sub(r"(?m)^\[Gloo\].*\n", "", done.stdout) for done in (watched, bare))
+    # With torch 2.9 each rank's gloo first prints a line, and the ranks' words run into each other.
+    seen, expected = (
+        done.stdout.split("\n")[done.stdout.count("[Gloo] Rank") :] for done in (watched, bare)
+    )
     assert (watched.returncode, seen) == (0, expected), watched.stderr
     assert "torchtap: warning" not in watched.stderr
     trace = torchtap.load("out.ttap")
