@@ -14,7 +14,7 @@ from pathlib import Path
 
 from scale import MB, TORCHTAP, Report, measure
 
-sys.path.append(str(Path(__file__).parents[1] / "tests/report"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/core/output/report"))
 from browser import Browser, find_chromium
 
 MOST_PAGE_MB = 20

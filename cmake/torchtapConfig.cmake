@@ -12,7 +12,7 @@ if(TARGET torchtap::torchtap)
 endif()
 
 get_filename_component(_torchtap_root "${CMAKE_CURRENT_LIST_DIR}" DIRECTORY)
-set(_torchtap_sources "${_torchtap_root}/_adapter_src")
+set(_torchtap_sources "${_torchtap_root}/src")
 
 if(NOT TARGET torch)
   find_path(TORCHTAP_TORCH_ROOT include/ATen/record_function.h
@@ -56,7 +56,7 @@ function(_torchtap_add_library name)
     target_sources(torchtap_${name} PRIVATE "${source}")
   endforeach()
   target_include_directories(torchtap_${name} PRIVATE "${_torchtap_sources}")
-  target_include_directories(torchtap_${name} INTERFACE "${_torchtap_root}/include")
+  target_include_directories(torchtap_${name} PUBLIC "${_torchtap_root}/include")
   # NDEBUG as in torch's own build: the layout of RecordFunction depends on it.
   target_compile_definitions(torchtap_${name} PRIVATE NDEBUG AT_PER_OPERATOR_HEADERS)
   target_compile_features(torchtap_${name} PUBLIC cxx_std_20)
@@ -66,8 +66,9 @@ function(_torchtap_add_library name)
                         VISIBILITY_INLINES_HIDDEN ON CXX_SCAN_FOR_MODULES OFF)
 endfunction()
 
-_torchtap_add_library(intercept intercept)
-_torchtap_add_library(record record,libtorch,trace scan trace_creation)
+_torchtap_add_library(intercept adapter/intercept)
+_torchtap_add_library(record adapter/record,adapter/device,adapter/libtorch,format scan
+                      base,format/directory)
 
 add_library(torchtap::torchtap INTERFACE IMPORTED GLOBAL)
 target_link_libraries(torchtap::torchtap INTERFACE torchtap::intercept torchtap::record)

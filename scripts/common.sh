@@ -97,7 +97,7 @@ provide_googletest() {
 }
 
 # Unpacks Debian's headless Chromium, and the libraries that this system lacks for it, where
-# tests/report/browser.py looks. Like GoogleTest, it needs no root and changes no system file.
+# tests/core/output/report/browser.py looks. Like GoogleTest, it needs no root and changes no system file.
 unpack_chromium() {
   local scratch=$root/build/chromium.partial package
   local options=(-qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch/cache"

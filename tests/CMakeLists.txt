@@ -1,25 +1,24 @@
-include(googletest.cmake)
-find_package(Threads REQUIRED)
-
+include(support/googletest.cmake)
 include(GoogleTest)
-add_executable(torchtap_tests budget_test.cpp scan_reference.cpp scan_test.cpp sharing_test.cpp
-                              stream_test.cpp trace_builder.cpp)
-target_link_libraries(torchtap_tests PRIVATE torchtap_core torchtap_scan GTest::gtest_main
-                                             Threads::Threads)
-gtest_discover_tests(torchtap_tests DISCOVERY_MODE PRE_TEST)
 
-# The rest start no thread.
+# Under ThreadSanitizer, only the tests that start threads.
+set(threaded format/budget_test.cpp format/sharing_test.cpp format/stream_test.cpp
+             scan/scan_test.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*_test.cpp core/*_test.cpp format/*_test.cpp
+     fuzz/*_test.cpp scan/*_test.cpp)
+list(FILTER sources EXCLUDE REGEX "/allocation_test.cpp$")
+
+add_executable(torchtap_tests scan/scan_reference.cpp support/trace_builder.cpp)
+target_link_libraries(torchtap_tests PRIVATE torchtap_model torchtap_scan GTest::gtest_main)
+gtest_discover_tests(torchtap_tests DISCOVERY_MODE PRE_TEST)
 if(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
-  set_target_properties(torchtap_catalog PROPERTIES EXCLUDE_FROM_ALL ON)
+  target_sources(torchtap_tests PRIVATE ${threaded})
   return()
 endif()
-
-target_sources(
-  torchtap_tests PRIVATE analysis_test.cpp catalog_engine_test.cpp context_test.cpp damage_test.cpp
-                         encoding_test.cpp fuzz_replay_test.cpp limits_test.cpp)
-target_link_libraries(torchtap_tests PRIVATE torchtap_catalog torchtap_fuzz_targets)
+target_sources(torchtap_tests PRIVATE ${sources})
+target_link_libraries(torchtap_tests PRIVATE torchtap_fuzz_targets)
 
 # Apart, as it replaces operator new.
-add_executable(torchtap_allocation_test allocation_test.cpp trace_builder.cpp)
-target_link_libraries(torchtap_allocation_test PRIVATE torchtap_core GTest::gtest_main)
+add_executable(torchtap_allocation_test format/allocation_test.cpp support/trace_builder.cpp)
+target_link_libraries(torchtap_allocation_test PRIVATE torchtap_model GTest::gtest_main)
 gtest_discover_tests(torchtap_allocation_test DISCOVERY_MODE PRE_TEST)

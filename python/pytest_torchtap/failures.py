@@ -14,9 +14,9 @@ import pytest
 
 import torchtap
 from torchtap._adapter.recorder import load_recorder
-from torchtap._options import parse_max_size
-from torchtap._questions import find_nan
-from torchtap._selection import Filters
+from torchtap._adapter.options import parse_max_size
+from torchtap._questions.answers import find_nan
+from torchtap._reading.selection import Filters
 from torchtap._trace import check_trace, read_lines, read_stats
 
 _LAST_CALLS = 10

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING
 
 import torchtap
 from torchtap import Call, Level, Trace, _core
-from torchtap._reports import words
-from torchtap._selection import Filters
+from torchtap._questions import words
+from torchtap._reading.selection import Filters
 from torchtap._trace import check_trace
 
 if TYPE_CHECKING:

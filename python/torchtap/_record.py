@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Literal, Protocol
 
 from torchtap._errors import TraceWarning
-from torchtap._options import Options, parse_max_size
+from torchtap._adapter.options import Options, parse_max_size
 from torchtap._trace import StrPath, Trace, core_level
 
 

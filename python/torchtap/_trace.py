@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args, overload
 
-from torchtap._calls import Call, OpStats, OriginStats, Waste, parse_calls
+from torchtap._reading.calls import Call, OpStats, OriginStats, Waste, parse_calls
 from torchtap._errors import TraceWarning
-from torchtap._questions import DiffReport, NanReport, Warn, Why, compare, explain, find_nan
-from torchtap._selection import Filters, core_filters
+from torchtap._questions.answers import DiffReport, NanReport, Warn, Why, compare, explain, find_nan
+from torchtap._reading.selection import Filters, core_filters
 
 if TYPE_CHECKING:
     import pyarrow
@@ -177,7 +177,7 @@ class Trace:
         **filters: Unpack[Filters],
     ) -> pyarrow.Table:
         """A table of `torchtap export --format parquet`, in memory. It needs pyarrow."""
-        from torchtap._arrow import read_table
+        from torchtap._output.arrow import read_table
 
         return read_table(open_export([self._path], level, filters), table, self._warn)
 
@@ -193,7 +193,7 @@ class Trace:
 
     def _repr_html_(self) -> str:
         """What a notebook shows."""
-        from torchtap._notebook import calls_table
+        from torchtap._output.notebook import calls_table
 
         return calls_table(self._path)
 

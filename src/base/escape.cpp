@@ -1,4 +1,4 @@
-#include "trace/escape.h"
+#include "base/escape.h"
 
 #include <algorithm>
 #include <array>

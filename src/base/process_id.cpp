@@ -1,4 +1,4 @@
-#include "trace/process_id.h"
+#include "base/process_id.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,7 +12,7 @@
 #include <cstdlib>
 #include <limits>
 
-#include "trace/file_descriptor.h"
+#include "base/file_descriptor.h"
 
 namespace torchtap {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "trace/words.h"
+#include "base/words.h"
 
 namespace torchtap {
 

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <span>
 
-#include "trace/error.h"
+#include "base/error.h"
 
 namespace torchtap {
 

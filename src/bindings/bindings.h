@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "analysis/progress.h"
+#include "core/reader/progress.h"
 
 namespace torchtap {
 

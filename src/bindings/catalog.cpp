@@ -5,13 +5,13 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "analysis/coverage.h"
 #include "bindings/bindings.h"
-#include "catalog/api_list.h"
-#include "catalog/diff.h"
-#include "catalog/error.h"
-#include "catalog/render_coverage.h"
-#include "catalog/render_ops.h"
+#include "core/catalog/api_list.h"
+#include "core/catalog/diff.h"
+#include "core/catalog/error.h"
+#include "core/catalog/render_ops.h"
+#include "core/questions/coverage/coverage.h"
+#include "core/questions/coverage/render_coverage.h"
 
 namespace nb = nanobind;
 

@@ -1,5 +1,5 @@
 // Creating a trace, and a launcher's part in one.
-#include "trace/creation.h"
+#include "format/directory/creation.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -7,7 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
-#include "trace/marks.h"
+#include "format/marks.h"
 
 namespace nb = nanobind;
 

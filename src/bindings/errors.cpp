@@ -1,5 +1,5 @@
+#include "base/error.h"
 #include "bindings/bindings.h"
-#include "trace/error.h"
 
 namespace nb = nanobind;
 

@@ -4,9 +4,9 @@
 
 #include "bindings/bindings.h"
 #include "bindings/selection.h"
-#include "export/files.h"
-#include "export/groups.h"
-#include "export/tables.h"
+#include "core/output/export/files.h"
+#include "core/output/export/groups.h"
+#include "core/output/export/tables.h"
 
 namespace nb = nanobind;
 using nb::literals::operator""_a;

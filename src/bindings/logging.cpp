@@ -10,11 +10,11 @@
 #include <utility>
 #include <vector>
 
-#include "analysis/numbering.h"
 #include "bindings/bindings.h"
-#include "render/text.h"
-#include "trace/decoder.h"
-#include "trace/live.h"
+#include "core/model/numbering.h"
+#include "core/output/text.h"
+#include "core/reader/decoder.h"
+#include "format/live.h"
 
 namespace nb = nanobind;
 

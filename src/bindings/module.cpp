@@ -1,11 +1,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include "analysis/tensor_text.h"
+#include "base/escape.h"
+#include "base/text/numbers.h"
 #include "bindings/bindings.h"
-#include "render/numbers.h"
-#include "trace/escape.h"
-#include "trace/format.h"
+#include "core/reader/tensor_text.h"
+#include "format/format.h"
 
 namespace nb = nanobind;
 

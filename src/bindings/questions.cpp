@@ -2,7 +2,7 @@
 #include <nanobind/stl/optional.h>
 
 #include "bindings/bindings.h"
-#include "render/reports.h"
+#include "core/questions/reports.h"
 
 namespace nb = nanobind;
 using nb::literals::operator""_a;

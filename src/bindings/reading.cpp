@@ -7,13 +7,13 @@
 #include <set>
 #include <utility>
 
-#include "analysis/listing.h"
-#include "analysis/origin_stats.h"
-#include "analysis/stats.h"
 #include "bindings/bindings.h"
 #include "bindings/selection.h"
-#include "render/json.h"
-#include "render/listing_text.h"
+#include "core/model/listing.h"
+#include "core/output/json.h"
+#include "core/output/listing_text.h"
+#include "core/questions/stats/origin_stats.h"
+#include "core/questions/stats/stats.h"
 
 namespace nb = nanobind;
 

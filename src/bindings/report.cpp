@@ -1,4 +1,4 @@
-#include "report/report.h"
+#include "core/output/report/report.h"
 
 #include <nanobind/stl/set.h>
 

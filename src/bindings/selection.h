@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "analysis/listing.h"
 #include "bindings/bindings.h"
+#include "core/model/listing.h"
 
 namespace torchtap {
 
@@ -31,7 +31,7 @@ inline std::vector<std::string> patterns(const nanobind::dict& options, const ch
       option<std::vector<nanobind::bytes>>(options, name).value_or(std::vector<nanobind::bytes>()));
 }
 
-// The keys are those that python/torchtap/_selection.py gives.
+// The keys are those that python/torchtap/_reading/selection.py gives.
 inline Selection select(const std::vector<std::string>& paths, Level level,
                         const nanobind::dict& options) {
   Selection selection;

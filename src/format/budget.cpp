@@ -1,4 +1,4 @@
-#include "trace/budget.h"
+#include "format/budget.h"
 
 #include <sys/stat.h>
 
@@ -13,10 +13,10 @@
 #include <tuple>
 #include <vector>
 
-#include "trace/file_descriptor.h"
-#include "trace/format.h"
-#include "trace/lock_file.h"
-#include "trace/marks.h"
+#include "base/file_descriptor.h"
+#include "format/format.h"
+#include "format/lock_file.h"
+#include "format/marks.h"
 
 namespace torchtap {
 namespace {

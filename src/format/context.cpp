@@ -1,12 +1,12 @@
-#include "trace/context.h"
+#include "format/context.h"
 
 #include <array>
 #include <atomic>
 #include <functional>
 #include <string>
 
-#include "trace/format.h"
-#include "trace/words.h"
+#include "base/words.h"
+#include "format/format.h"
 
 namespace torchtap {
 

@@ -10,7 +10,7 @@
 #include <string>
 #include <tuple>
 
-#include "trace/format.h"
+#include "format/format.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "trace/file_sink.h"
+#include "format/file_sink.h"
 
 #include <sys/stat.h>
 
@@ -11,8 +11,8 @@
 #include <tuple>
 #include <utility>
 
-#include "trace/crc32c.h"
-#include "trace/file_names.h"
+#include "base/crc32c.h"
+#include "format/file_names.h"
 
 namespace torchtap {
 namespace {

@@ -5,11 +5,11 @@
 #include <optional>
 #include <string>
 
-#include "trace/budget.h"
-#include "trace/file_window.h"
-#include "trace/format.h"
-#include "trace/marks.h"
-#include "trace/sink.h"
+#include "format/budget.h"
+#include "format/file_window.h"
+#include "format/format.h"
+#include "format/marks.h"
+#include "format/sink.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "trace/file_window.h"
+#include "format/file_window.h"
 
 #include <sys/mman.h>
 

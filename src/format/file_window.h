@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "trace/file_descriptor.h"
-#include "trace/truncation_guard.h"
+#include "base/file_descriptor.h"
+#include "format/truncation_guard.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "trace/key_table.h"
+#include "format/key_table.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,12 +1,12 @@
-#include "trace/lock_file.h"
+#include "format/lock_file.h"
 
 #include <algorithm>
 #include <optional>
 #include <thread>
 
-#include "trace/file_descriptor.h"
-#include "trace/format.h"
-#include "trace/process_id.h"
+#include "base/file_descriptor.h"
+#include "base/process_id.h"
+#include "format/format.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "trace/marks.h"
+#include "format/marks.h"
 
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -8,8 +8,8 @@
 #include <thread>
 #include <utility>
 
-#include "trace/file_descriptor.h"
-#include "trace/file_names.h"
+#include "base/file_descriptor.h"
+#include "format/file_names.h"
 
 namespace torchtap {
 namespace {

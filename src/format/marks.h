@@ -18,7 +18,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/process_id.h"
+#include "base/process_id.h"
 
 namespace torchtap {
 

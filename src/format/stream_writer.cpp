@@ -1,12 +1,12 @@
-#include "trace/stream_writer.h"
+#include "format/stream_writer.h"
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <utility>
 
-#include "trace/values.h"
-#include "trace/varint.h"
+#include "base/varint.h"
+#include "format/values.h"
 
 namespace torchtap {
 namespace {

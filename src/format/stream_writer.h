@@ -6,12 +6,12 @@
 #include <memory>
 #include <span>
 
-#include "trace/context.h"
-#include "trace/format.h"
-#include "trace/key_table.h"
-#include "trace/sink.h"
-#include "trace/tensor_values.h"
-#include "trace/words.h"
+#include "base/words.h"
+#include "format/context.h"
+#include "format/format.h"
+#include "format/key_table.h"
+#include "format/sink.h"
+#include "format/tensor_values.h"
 
 namespace torchtap {
 

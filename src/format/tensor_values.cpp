@@ -1,4 +1,4 @@
-#include "trace/tensor_values.h"
+#include "format/tensor_values.h"
 
 #include <array>
 #include <bit>

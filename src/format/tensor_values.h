@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "scan/summary.h"
-#include "trace/varint.h"
+#include "base/varint.h"
+#include "format/summary.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "trace/truncation_guard.h"
+#include "format/truncation_guard.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

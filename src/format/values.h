@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "trace/words.h"
+#include "base/words.h"
 
 namespace torchtap {
 

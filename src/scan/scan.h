@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "scan/summary.h"
+#include "format/summary.h"
 
 namespace torchtap {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "scan/summary.h"
+#include "format/summary.h"
 
 namespace torchtap::scan {
 

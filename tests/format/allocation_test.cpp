@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <new>
 
-#include "trace_builder.h"
+#include "support/trace_builder.h"
 
 namespace {
 size_t allocations = 0;

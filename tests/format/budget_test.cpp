@@ -4,9 +4,9 @@
 #include <thread>
 #include <vector>
 
-#include "trace/budget.h"
-#include "trace/directory.h"
-#include "trace_builder.h"
+#include "format/budget.h"
+#include "format/directory/directory.h"
+#include "support/trace_builder.h"
 
 namespace torchtap::test {
 namespace {

@@ -6,12 +6,12 @@
 #include <random>
 #include <vector>
 
-#include "analysis/call_tensors.h"
-#include "render/reports.h"
-#include "trace/crc32c.h"
-#include "trace/directory.h"
-#include "trace/error.h"
-#include "trace_builder.h"
+#include "base/crc32c.h"
+#include "base/error.h"
+#include "core/questions/reports.h"
+#include "core/reader/call_tensors.h"
+#include "format/directory/directory.h"
+#include "support/trace_builder.h"
 
 namespace torchtap::test {
 namespace {

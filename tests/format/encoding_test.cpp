@@ -3,13 +3,13 @@
 #include <array>
 #include <vector>
 
-#include "analysis/tensor_text.h"
-#include "render/numbers.h"
-#include "trace/crc32c.h"
-#include "trace/escape.h"
-#include "trace/key_table.h"
-#include "trace/value_reader.h"
-#include "trace/varint.h"
+#include "base/crc32c.h"
+#include "base/escape.h"
+#include "base/text/numbers.h"
+#include "base/varint.h"
+#include "core/reader/tensor_text.h"
+#include "core/reader/value_reader.h"
+#include "format/key_table.h"
 
 namespace torchtap {
 namespace {

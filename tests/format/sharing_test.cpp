@@ -6,11 +6,11 @@
 #include <thread>
 #include <vector>
 
-#include "trace/creation.h"
-#include "trace/error.h"
-#include "trace/lock_file.h"
-#include "trace/marks.h"
-#include "trace_builder.h"
+#include "base/error.h"
+#include "format/directory/creation.h"
+#include "format/lock_file.h"
+#include "format/marks.h"
+#include "support/trace_builder.h"
 
 namespace torchtap::test {
 namespace {

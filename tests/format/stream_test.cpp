@@ -8,9 +8,9 @@
 #include <filesystem>
 #include <thread>
 
-#include "trace/directory.h"
-#include "trace/values.h"
-#include "trace_builder.h"
+#include "format/directory/directory.h"
+#include "format/values.h"
+#include "support/trace_builder.h"
 
 namespace torchtap::test {
 namespace {

@@ -8,7 +8,7 @@ import pytest
 from commands import cli, show_json
 from torchtap import _core
 
-GOLDEN = Path(__file__).with_name("golden")
+GOLDEN = Path(__file__).parents[1] / "golden"
 VERSIONS = range(1, _core.FORMAT_VERSION + 1)
 
 

@@ -1,8 +1,8 @@
 // The fuzzers' targets on fixed inputs. The sanitizers are the judges of how they are read.
 #include <gtest/gtest.h>
 
-#include "../fuzz/targets.h"
-#include "trace_builder.h"
+#include "fuzz/targets.h"
+#include "support/trace_builder.h"
 
 namespace torchtap::test {
 namespace {

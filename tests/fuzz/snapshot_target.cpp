@@ -1,10 +1,10 @@
 #include <array>
 
-#include "../cpp/trace_builder.h"
-#include "catalog/api_list.h"
-#include "catalog/diff.h"
-#include "catalog/error.h"
-#include "catalog/render_ops.h"
+#include "core/catalog/api_list.h"
+#include "core/catalog/diff.h"
+#include "core/catalog/error.h"
+#include "core/catalog/render_ops.h"
+#include "support/trace_builder.h"
 #include "targets.h"
 
 namespace torchtap::test {

@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "catalog/catalog.h"
+#include "core/catalog/catalog.h"
 
 namespace torchtap::test {
 

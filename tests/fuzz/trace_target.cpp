@@ -1,18 +1,18 @@
 #include <array>
 #include <filesystem>
 
-#include "../cpp/trace_builder.h"
-#include "analysis/origin_stats.h"
-#include "analysis/stats.h"
-#include "catalog/render_coverage.h"
-#include "export/files.h"
-#include "export/tables.h"
-#include "render/json.h"
-#include "render/listing_text.h"
-#include "render/reports.h"
+#include "base/error.h"
+#include "core/output/export/files.h"
+#include "core/output/export/tables.h"
+#include "core/output/json.h"
+#include "core/output/listing_text.h"
+#include "core/questions/coverage/render_coverage.h"
+#include "core/questions/reports.h"
+#include "core/questions/stats/origin_stats.h"
+#include "core/questions/stats/stats.h"
+#include "format/file_names.h"
+#include "support/trace_builder.h"
 #include "targets.h"
-#include "trace/error.h"
-#include "trace/file_names.h"
 
 namespace torchtap::test {
 namespace {

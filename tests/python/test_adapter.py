@@ -60,7 +60,7 @@ def test_missing_python_headers_are_named_before_anything_is_built(tiny, folder,
 
 
 def test_an_adapter_can_include_pythons_headers(tiny):
-    write("_adapter_src/tiny/python.cpp", "#include <patchlevel.h>\n")
+    write("src/tiny/python.cpp", "#include <patchlevel.h>\n")
     with pytest.raises(torchtap.AdapterError, match=r"patchlevel\.h"):
         build()
     assert cache.is_built(build(Adapter("tiny", TINY.units, needs_python=True)))
@@ -90,13 +90,13 @@ def test_a_changed_flag_source_or_included_header_changes_the_key(tiny, monkeypa
     paths = [tiny]
     for change in (
         lambda: monkeypatch.setenv("TORCHTAP_CXXFLAGS", "-g"),
-        lambda: write("_adapter_src/tiny/more.cpp", "int more;"),
-        lambda: write("_adapter_src/other/factor.h", "constexpr int kFactor = 4;"),
+        lambda: write("src/tiny/more.cpp", "int more;"),
+        lambda: write("src/other/factor.h", "constexpr int kFactor = 4;"),
     ):
         change()
         paths.append(cache.adapter_path(TINY, find_torch()))
     assert len(set(paths)) == len(paths)
-    write("_adapter_src/other/unused.h", "int unused;")
+    write("src/other/unused.h", "int unused;")
     assert cache.adapter_path(TINY, find_torch()) == paths[-1]
 
 
@@ -146,7 +146,7 @@ def test_a_killed_build_blocks_no_one_and_leaves_nothing(tiny, folder):
 
 
 def test_a_failed_build_gives_the_cause_and_the_log(tiny):
-    write("_adapter_src/tiny/wrong.cpp", "int wrong = not_declared;\n")
+    write("src/tiny/wrong.cpp", "int wrong = not_declared;\n")
     with pytest.raises(torchtap.AdapterError, match="not_declared") as raised:
         build()
     (line,) = str(raised.value).splitlines()
@@ -156,7 +156,7 @@ def test_a_failed_build_gives_the_cause_and_the_log(tiny):
 
 
 def test_a_failed_build_for_a_newer_torch_says_that_it_is_untested(tiny):
-    write("_adapter_src/tiny/wrong.cpp", "int wrong = renamed_member;\n")
+    write("src/tiny/wrong.cpp", "int wrong = renamed_member;\n")
     done = python("-c", USE_TINY, env={"PYTHONPATH": relabelled_torch("newer", "3.0.0")})
     assert re.search(r"renamed_member.*torch 3\.0\.0 is untested.*upgrade torchtap", done.stderr)
 

@@ -10,7 +10,7 @@ import torch
 
 import torchtap
 from commands import assert_error, cli, only, python, record_code, write
-from torchtap._repro import write_repro
+from torchtap._output.repro import write_repro
 
 pytestmark = pytest.mark.usefixtures("own_torch_state")
 

@@ -1,7 +1,7 @@
 // Both scans behind a C interface, for test_scan.py. A tensor arrives as its `_cdata`.
 #include <exception>
 
-#include "record/device_scan.h"
+#include "adapter/device/device_scan.h"
 #include "scan/scan.h"
 
 namespace {

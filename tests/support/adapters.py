@@ -30,9 +30,9 @@ USE_TINY = """if True:
 def tiny_sources(folder, monkeypatch):
     """The sources of TINY, in place of torchtap's own. Gives the path that it is built at."""
     monkeypatch.setenv("TORCHTAP_CACHE_DIR", str(folder / "cache"))
-    write("_adapter_src/other/factor.h", "constexpr int kFactor = 21;\n")
+    write("src/other/factor.h", "constexpr int kFactor = 21;\n")
     write(
-        "_adapter_src/tiny/answer.cpp",
+        "src/tiny/answer.cpp",
         """\
         #include "other/factor.h"
         #include <torch/csrc/api/include/torch/version.h>

@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 
 TORCHTAP = Path(sys.executable).with_name("torchtap")
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def run(*command, env=None, **options):

@@ -1,4 +1,4 @@
-#include "trace_builder.h"
+#include "support/trace_builder.h"
 
 #include <array>
 #include <cstdlib>
@@ -8,12 +8,12 @@
 #include <stdexcept>
 #include <utility>
 
-#include "render/json.h"
-#include "render/text.h"
-#include "trace/crc32c.h"
-#include "trace/creation.h"
-#include "trace/file_sink.h"
-#include "trace/values.h"
+#include "base/crc32c.h"
+#include "core/output/json.h"
+#include "core/output/text.h"
+#include "format/directory/creation.h"
+#include "format/file_sink.h"
+#include "format/values.h"
 
 namespace torchtap::test {
 namespace {

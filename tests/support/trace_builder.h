@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include "analysis/listing.h"
-#include "trace/stream_writer.h"
+#include "core/model/listing.h"
+#include "format/stream_writer.h"
 
 namespace torchtap::test {
 

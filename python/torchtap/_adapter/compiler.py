@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import IO
 
-from torchtap._adapter.sources import Adapter, source_root, unit_files
+from torchtap._adapter.sources import Adapter, include_roots, source_root, unit_files
 from torchtap._adapter.torch_install import SUPPORTED, TorchInstall
 from torchtap._errors import AdapterError
 
@@ -116,7 +116,8 @@ def _explain(compiler: list[str], adapter: Adapter, torch: TorchInstall, log: Pa
 
 
 def compile_command(compiler: list[str], torch: TorchInstall) -> list[str]:
-    return [*compiler, *flags(), "-I", str(source_root()), "-isystem", str(torch.include_dir())]
+    includes = (f"-I{root}" for root in include_roots())
+    return [*compiler, *flags(), *includes, "-isystem", str(torch.include_dir())]
 
 
 def link_flags(torch: TorchInstall) -> list[str]:
@@ -129,7 +130,7 @@ def compile_adapter(adapter: Adapter, torch: TorchInstall, output: Path, log: Pa
     command = compile_command(compiler, torch)
     if adapter.needs_python:
         command += ["-isystem", str(python_include_dir())]
-    units = [output.with_name(f"{folders[0]}.cpp") for folders in adapter.units]
+    units = [output.with_name(f"{Path(folders[0]).name}.cpp") for folders in adapter.units]
     for unit, folders in zip(units, adapter.units, strict=True):
         sources = (path for path in unit_files(folders) if path.suffix == ".cpp")
         unit.write_text("".join(f'#include "{p.relative_to(source_root())}"\n' for p in sources))

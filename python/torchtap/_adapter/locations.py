@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path
 
 from torchtap._adapter import compiler
-from torchtap._adapter.sources import Adapter, source_root
+from torchtap._adapter.sources import Adapter, include_roots, source_root
 from torchtap._adapter.torch_install import TorchInstall
 
 _INCLUDE = re.compile(rb'#include "([^"]+)"')
@@ -26,7 +26,7 @@ def prebuilt_root() -> Path:
 
 def _read_sources(adapter: Adapter) -> dict[Path, bytes]:
     """The adapter's own files, and those that they include from other folders."""
-    root = source_root()
+    roots = include_roots()
     sources: dict[Path, bytes] = {}
     names: set[bytes] = set()
     waiting = adapter.files()
@@ -35,7 +35,7 @@ def _read_sources(adapter: Adapter) -> dict[Path, bytes]:
             sources[path] = path.read_bytes()
             included = set(_INCLUDE.findall(sources[path])) - names
             names |= included
-            waiting += (root / os.fsdecode(name) for name in included)
+            waiting += (root / os.fsdecode(name) for name in included for root in roots)
     return sources
 
 

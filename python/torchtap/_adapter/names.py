@@ -10,7 +10,7 @@ from typing import Any
 import torchtap
 
 TorchNames = dict[str, list[str]]
-"""The table of src/compat/torch_names.h, by role."""
+"""The table of src/adapter/compat/torch_names.h, by role."""
 
 
 def read_table(function: Any) -> dict[str, list[str]]:
@@ -70,7 +70,7 @@ def _bodies(function: Any, names: TorchNames) -> list[types.CodeType]:
 
 
 def configure_origins(library: ctypes.PyDLL) -> None:
-    """Tells src/origin/loaded_torch.cpp of the torch in this process."""
+    """Tells src/adapter/python/frames/loaded_torch.cpp of the torch in this process."""
     import torch
 
     names = read_names(library)

@@ -11,11 +11,11 @@ from torchtap._adapter.names import configure_origins
 from torchtap._adapter.sources import RECORDER
 from torchtap._adapter.torch_install import find_torch, require_loaded
 from torchtap._errors import AdapterError
-from torchtap._options import Options
+from torchtap._adapter.options import Options
 
 
 class _RawOptions(ctypes.Structure):
-    """TorchtapOptions of src/record/exports.cpp."""
+    """TorchtapOptions of src/adapter/record/exports.cpp."""
 
     _fields_ = (
         ("directory", ctypes.c_char_p),

@@ -10,9 +10,14 @@ from torchtap._errors import AdapterError
 def source_root() -> Path:
     # An editable install spreads the package over several folders.
     for folder in torchtap.__path__:
-        if (root := Path(folder, "_adapter_src")).is_dir():
+        if (root := Path(folder, "src")).is_dir():
             return root
     raise AdapterError("this torchtap lacks the adapter's sources; install it with pip")
+
+
+def include_roots() -> tuple[Path, Path]:
+    """Where `#include "..."` looks: the sources, and the headers of the public C++ API."""
+    return source_root(), source_root().with_name("include")
 
 
 @dataclass(frozen=True)
@@ -37,23 +42,24 @@ def unit_files(folders: tuple[str, ...]) -> list[Path]:
     return sorted(path for path in paths if path.suffix in (".h", ".cpp"))
 
 
+_RECORD = ("adapter/record", "adapter/device", "adapter/compat", "format")
 RECORDER = Adapter(
     "recorder",
-    (("record", "trace", "compat"), ("scan",), ("origin",)),
+    (_RECORD, ("scan",), ("adapter/python/frames", "base")),
     needs_python=True,
     canaries=("native", "operators", "recording"),
 )
 INTERCEPTOR = Adapter(
     "interceptor",
-    (("handlers", "intercept", "precision", "compat"), ("origin", "trace")),
+    (("adapter/python/handlers", "adapter/intercept", "adapter/precision", "adapter/compat"), ("adapter/python/frames", "base", "format")),
     needs_python=True,
     needs_torch_python=True,
     canaries=("native", "interception"),
 )
-CATALOG = Adapter("catalog", (("dispatcher", "compat"),), canaries=("native",))
+CATALOG = Adapter("catalog", (("adapter/catalog", "adapter/compat"),), canaries=("native",))
 PRELOAD = Adapter(
     "preload",
-    (("record", "libtorch", "preload", "trace", "compat"), ("scan",), ("trace_creation",)),
+    ((*_RECORD, "adapter/libtorch", "adapter/libtorch/preload"), ("scan",), ("format/directory", "base")),
     canaries=("native", "operators"),
 )
 ADAPTERS = (RECORDER, INTERCEPTOR, CATALOG, PRELOAD)

@@ -14,7 +14,7 @@ from torchtap._errors import AdapterError
 
 
 class Interceptor:
-    """Calls the entry points of src/handlers/exports.cpp, which take and give Python objects."""
+    """Calls the entry points of src/adapter/python/handlers/exports.cpp, which take and give Python objects."""
 
     def __init__(self, path: Path) -> None:
         try:

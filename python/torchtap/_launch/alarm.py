@@ -26,8 +26,8 @@ class Alarm:
     def _report(self) -> str | None:
         self._flush()
         try:
-            from torchtap._questions import find_nan
-            from torchtap._reports.nan import describe_nan
+            from torchtap._questions.answers import find_nan
+            from torchtap._questions.nan import describe_nan
 
             answer = find_nan(self._trace, False, None, lambda _: None)
         except ImportError:  # The core was compiled for another Python.

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from torchtap._launch.farewell import note_failure, say_farewell
+from torchtap._launch.exit_message import note_failure, say_farewell
 from torchtap._launch.settings import Settings
 from torchtap._launch.watcher import dismiss_watcher
 
@@ -66,7 +66,7 @@ def start(encoded: str) -> None:
     recording = recorder.start_trace(trace, settings.options, follow_forks=True)
     _stops.append(lambda: recorder.stop(recording, exception=_died_of_exception()))
     if settings.upcast or settings.check_precision:
-        from torchtap._intercept import precision
+        from torchtap._launch import precision
 
         report = precision.start(settings)
         _stops.append(lambda: _say_last(report()))

@@ -1,6 +1,6 @@
 """Which job a launcher belongs to, so that all launchers of one job write one trace.
 
-A launcher may belong to several: a SLURM step, and a rendezvous within it. src/trace/creation.h has
+A launcher may belong to several: a SLURM step, and a rendezvous within it. src/format/directory/creation.h has
 the rules for joining.
 """
 

@@ -10,7 +10,7 @@ from torchtap._adapter.cache import ensure_adapter
 from torchtap._adapter.sources import PRELOAD
 from torchtap._adapter.torch_install import TorchInstall, read_install
 from torchtap._errors import AdapterError
-from torchtap._options import Options
+from torchtap._adapter.options import Options
 
 _VERSION_HEADERS = ("torch/headeronly/version.h", "torch/csrc/api/include/torch/version.h")
 
@@ -69,7 +69,7 @@ def build_preload(library: Path) -> str:
 
 
 def preload_environment(preload: str, trace: str, options: Options) -> dict[str, str]:
-    """What src/preload/preload.cpp reads."""
+    """What src/adapter/libtorch/preload/preload.cpp reads."""
     others = os.environ.get("LD_PRELOAD", "")
     settings = {
         "OTHERS": others,

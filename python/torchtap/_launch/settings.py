@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Sequence
 
-from torchtap._options import Options
+from torchtap._adapter.options import Options
 
 VARIABLE = "TORCHTAP_RUN"
 

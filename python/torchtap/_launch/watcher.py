@@ -1,7 +1,7 @@
 """The process that `torchtap run` leaves beside the program.
 
 It keeps the launcher's mark in the trace fresh, which tells other hosts that the trace is being
-written (see src/trace/marks.h), and says the closing words if the program ends without doing so, as
+written (see src/format/marks.h), and says the closing words if the program ends without doing so, as
 in a crash. It is no child of the program, which could otherwise wait for it.
 """
 
@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from torchtap._launch.farewell import say_farewell
+from torchtap._launch.exit_message import say_farewell
 
 _SYS_PIDFD_OPEN = 434
 # Not SIGUSR1, which schedulers send to all processes of a job.

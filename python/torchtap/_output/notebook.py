@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from torchtap import _core
-from torchtap._calls import Call, parse_calls
-from torchtap._selection import Filters
+from torchtap._reading.calls import Call, parse_calls
+from torchtap._reading.selection import Filters
 from torchtap._trace import read_lines, read_stats
 
 _HEADINGS = ("index", "call", "module", "line", "phase", "step", "time")

@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from torchtap._calls import Call, TensorInfo, real
+from torchtap._reading.calls import Call, TensorInfo, real
 from torchtap._errors import TraceError
 
 SCRIPT = "repro.py"

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from torchtap._calls import Call, make_call
-from torchtap._selection import NO_END
+from torchtap._reading.calls import Call, make_call
+from torchtap._reading.selection import NO_END
 
 StrPath = str | os.PathLike[str]
 OnProgress = Callable[[float], None] | None
@@ -35,7 +35,7 @@ class Why:
     json: dict[str, Any] = field(repr=False, compare=False)
 
     def __str__(self) -> str:
-        from torchtap._reports.why import describe_why
+        from torchtap._questions.why import describe_why
 
         return describe_why(self)
 
@@ -48,7 +48,7 @@ class NanReport:
     json: dict[str, Any] = field(repr=False, compare=False)
 
     def __str__(self) -> str:
-        from torchtap._reports.nan import describe_nan
+        from torchtap._questions.nan import describe_nan
 
         return describe_nan(self)
 
@@ -61,7 +61,7 @@ class DiffReport:
     json: dict[str, Any] = field(repr=False, compare=False)
 
     def __str__(self) -> str:
-        from torchtap._reports.diff import describe_diff
+        from torchtap._questions.diff import describe_diff
 
         return describe_diff(self)
 

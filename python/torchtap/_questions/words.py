@@ -4,7 +4,7 @@ import linecache
 import os
 
 from torchtap import _core
-from torchtap._calls import Call, Summary, TensorInfo
+from torchtap._reading.calls import Call, Summary, TensorInfo
 
 _WIDEST_CALL = 140
 _LARGEST_SOURCE_BYTES = 10_000_000

@@ -1,4 +1,4 @@
-"""The installed torch, as the records of a snapshot. src/catalog/snapshot.h defines them."""
+"""The installed torch, as the records of a snapshot. src/core/catalog/snapshot.h defines them."""
 
 import ctypes
 import functools

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-from torchtap._questions import DiffReport, NanReport, OnProgress, Warn, Why
+from torchtap._questions.answers import DiffReport, NanReport, OnProgress, Warn, Why
 from torchtap._trace import LEVELS
 
 

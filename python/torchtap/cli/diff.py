@@ -4,7 +4,7 @@ import argparse
 import math
 
 from torchtap._errors import Error
-from torchtap._questions import compare
+from torchtap._questions.answers import compare
 from torchtap.cli import common
 
 

@@ -88,7 +88,7 @@ def _staged(name: str, *, folder: bool, force: bool) -> Iterator[Path]:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from torchtap._arrow import import_pyarrow, write_parquet
+    from torchtap._output.arrow import import_pyarrow, write_parquet
 
     chosen = filters.chosen(arguments)
     source = open_export(arguments.traces, arguments.level, chosen)

@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from torchtap._selection import NO_END, PHASES, Filters
+from torchtap._reading.selection import NO_END, PHASES, Filters
 from torchtap.cli import common
 
 

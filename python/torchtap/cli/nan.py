@@ -2,7 +2,7 @@
 
 import argparse
 
-from torchtap._questions import find_nan
+from torchtap._questions.answers import find_nan
 from torchtap.cli import common
 
 

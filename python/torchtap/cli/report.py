@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _check_output(output: Path, *, force: bool) -> None:
-    from torchtap._page import is_report
+    from torchtap._output.page import is_report
 
     if os.path.isdir(output):
         raise Error(f"{str(output)!r} is a directory; give -o the name of a file")
@@ -43,7 +43,7 @@ def _check_output(output: Path, *, force: bool) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from torchtap._page import Options, make_page, name_of
+    from torchtap._output.page import Options, make_page, name_of
     from torchtap._trace import check_trace
 
     paths = [arguments.trace] if arguments.other is None else [arguments.trace, arguments.other]

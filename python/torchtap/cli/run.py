@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torchtap._errors import Error
-from torchtap._options import DEFAULT_CAPTURE_SIZE, Options, parse_max_size, parse_size
+from torchtap._adapter.options import DEFAULT_CAPTURE_SIZE, Options, parse_max_size, parse_size
 
 _SITE = Path(__file__).absolute().parents[1] / "_launch" / "site"
 _TAKES_VALUE = ("-o", "--output", "--job", "--max-size", "--capture", "--capture-size", "--upcast")

@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from torchtap._questions import MOST_DEPTH, explain
+from torchtap._questions.answers import MOST_DEPTH, explain
 from torchtap.cli import common
 
 

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "compat/torch_internals.h"
+#include "adapter/compat/torch_internals.h"
 
 namespace torchtap {
 namespace exposed {

@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
-#include "compat/torch_internals.h"
-#include "compat/torch_names.h"
+#include "adapter/compat/torch_internals.h"
+#include "adapter/compat/torch_names.h"
 
 namespace torchtap {
 namespace {

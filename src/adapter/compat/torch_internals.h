@@ -17,7 +17,7 @@
 #include <utility>
 #include <variant>
 
-#include "compat/torch_names.h"
+#include "adapter/compat/torch_names.h"
 
 #ifndef NDEBUG
 #error "RecordFunction's layout depends on NDEBUG: define it, as torch's own build does"

@@ -1,4 +1,4 @@
-#include "record/device_scan.h"
+#include "adapter/device/device_scan.h"
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "format/summary.h"
 #include "scan/scan.h"
-#include "scan/summary.h"
 
 namespace torchtap {
 

@@ -3,8 +3,8 @@
 #include <iterator>
 #include <utility>
 
-#include "compat/torch_tables.h"
-#include "intercept/schema.h"
+#include "adapter/compat/torch_tables.h"
+#include "adapter/intercept/schema.h"
 
 namespace torchtap {
 namespace {

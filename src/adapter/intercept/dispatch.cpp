@@ -1,10 +1,10 @@
 // The way of a hooked call: through the modes, to the wrapper tensors or the kernel.
 #include <ATen/Parallel.h>
 
-#include "intercept/hooks.h"
-#include "intercept/mode_stack.h"
-#include "intercept/native_stack.h"
-#include "intercept/wrapper_dispatch.h"
+#include "adapter/intercept/hooks.h"
+#include "adapter/intercept/mode_stack.h"
+#include "adapter/intercept/native_stack.h"
+#include "adapter/intercept/wrapper_dispatch.h"
 #include "torchtap/call.h"
 
 namespace torchtap {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "intercept/names.h"
-#include "intercept/schema.h"
+#include "adapter/intercept/names.h"
+#include "adapter/intercept/schema.h"
 #include "torchtap/tree.h"
 
 namespace torchtap {

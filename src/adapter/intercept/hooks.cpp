@@ -1,4 +1,4 @@
-#include "intercept/hooks.h"
+#include "adapter/intercept/hooks.h"
 
 #include <pthread.h>
 
@@ -7,7 +7,7 @@
 #include <mutex>
 #include <string_view>
 
-#include "intercept/names.h"
+#include "adapter/intercept/names.h"
 
 namespace torchtap {
 

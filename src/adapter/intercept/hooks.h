@@ -17,7 +17,7 @@
 #include <string>
 #include <vector>
 
-#include "compat/torch_tables.h"
+#include "adapter/compat/torch_tables.h"
 
 namespace torchtap {
 

@@ -9,11 +9,11 @@
 #include <utility>
 #include <vector>
 
-#include "compat/torch_tables.h"
-#include "intercept/mode_stack.h"
-#include "intercept/names.h"
-#include "intercept/schema.h"
-#include "intercept/silent_warnings.h"
+#include "adapter/compat/torch_tables.h"
+#include "adapter/intercept/mode_stack.h"
+#include "adapter/intercept/names.h"
+#include "adapter/intercept/schema.h"
+#include "adapter/intercept/silent_warnings.h"
 
 namespace torchtap {
 namespace {

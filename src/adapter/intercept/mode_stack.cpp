@@ -1,4 +1,4 @@
-#include "intercept/mode_stack.h"
+#include "adapter/intercept/mode_stack.h"
 
 #include <list>
 #include <utility>

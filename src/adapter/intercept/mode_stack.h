@@ -8,7 +8,7 @@
 #include <atomic>
 #include <memory>
 
-#include "intercept/hooks.h"
+#include "adapter/intercept/hooks.h"
 #include "torchtap/mode.h"
 
 namespace torchtap {

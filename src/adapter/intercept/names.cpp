@@ -1,9 +1,9 @@
-#include "intercept/names.h"
+#include "adapter/intercept/names.h"
 
 #include <algorithm>
 #include <vector>
 
-#include "trace/op_match.h"
+#include "base/op_match.h"
 
 namespace torchtap {
 

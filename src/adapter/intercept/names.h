@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "compat/torch_tables.h"
+#include "adapter/compat/torch_tables.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "intercept/native_stack.h"
+#include "adapter/intercept/native_stack.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -11,7 +11,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "intercept/hooks.h"
+#include "adapter/intercept/hooks.h"
 
 namespace torchtap {
 namespace {

@@ -8,7 +8,7 @@
 
 #include <vector>
 
-#include "compat/torch_tables.h"
+#include "adapter/compat/torch_tables.h"
 
 namespace torchtap {
 

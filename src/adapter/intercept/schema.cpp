@@ -1,4 +1,4 @@
-#include "intercept/schema.h"
+#include "adapter/intercept/schema.h"
 
 #include <ATen/core/jit_type.h>
 

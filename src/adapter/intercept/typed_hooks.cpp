@@ -8,9 +8,9 @@
 #include <atomic>
 #include <utility>
 
-#include "intercept/hooks.h"
-#include "intercept/mode_stack.h"
-#include "intercept/wrapper_dispatch.h"
+#include "adapter/intercept/hooks.h"
+#include "adapter/intercept/mode_stack.h"
+#include "adapter/intercept/wrapper_dispatch.h"
 
 namespace torchtap {
 namespace {

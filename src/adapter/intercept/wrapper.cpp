@@ -8,9 +8,9 @@
 #include <atomic>
 #include <typeindex>
 
-#include "intercept/hooks.h"
-#include "intercept/schema.h"
-#include "intercept/wrapper_dispatch.h"
+#include "adapter/intercept/hooks.h"
+#include "adapter/intercept/schema.h"
+#include "adapter/intercept/wrapper_dispatch.h"
 #include "torchtap/tree.h"
 
 namespace torchtap {

@@ -1,7 +1,7 @@
 // What the hook needs of wrapper tensors.
 #pragma once
 
-#include "compat/torch_tables.h"
+#include "adapter/compat/torch_tables.h"
 
 namespace torchtap {
 

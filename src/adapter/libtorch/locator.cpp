@@ -1,5 +1,5 @@
 // Origins in a program that has no Python: a call is known by its outermost operator alone.
-#include "origin/locator.h"
+#include "adapter/origin/locator.h"
 
 #include <unordered_map>
 

@@ -4,10 +4,10 @@
 #include <filesystem>
 #include <utility>
 
-#include "libtorch/torch_version.h"
-#include "record/observer.h"
-#include "record/value_encoder.h"
-#include "trace/creation.h"
+#include "adapter/libtorch/torch_version.h"
+#include "adapter/record/observer.h"
+#include "adapter/record/value_encoder.h"
+#include "format/directory/creation.h"
 
 namespace torchtap {
 

@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "trace/context.h"
+#include "format/context.h"
 
 namespace torchtap {
 

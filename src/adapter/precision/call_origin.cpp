@@ -1,4 +1,4 @@
-#include "handlers/call_origin.h"
+#include "adapter/precision/call_origin.h"
 
 #include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
@@ -10,8 +10,8 @@
 #include <mutex>
 #include <vector>
 
+#include "format/format.h"
 #include "torchtap/tree.h"
-#include "trace/format.h"
 
 namespace torchtap {
 namespace {

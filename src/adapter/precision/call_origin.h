@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "origin/locator.h"
+#include "adapter/origin/locator.h"
 #include "torchtap/call.h"
 
 namespace torchtap {

@@ -1,4 +1,4 @@
-#include "precision/error_ledger.h"
+#include "adapter/precision/error_ledger.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,8 +6,8 @@
 #include <limits>
 #include <optional>
 
-#include "handlers/call_origin.h"
-#include "precision/rerun.h"
+#include "adapter/precision/call_origin.h"
+#include "adapter/precision/rerun.h"
 
 namespace torchtap {
 namespace {

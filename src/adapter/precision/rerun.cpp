@@ -1,11 +1,11 @@
-#include "precision/rerun.h"
+#include "adapter/precision/rerun.h"
 
 #include <algorithm>
 #include <string_view>
 
-#include "compat/torch_tables.h"
-#include "intercept/schema.h"
-#include "intercept/silent_warnings.h"
+#include "adapter/compat/torch_tables.h"
+#include "adapter/intercept/schema.h"
+#include "adapter/intercept/silent_warnings.h"
 #include "torchtap/tree.h"
 #include "torchtap/wrapper.h"
 

@@ -10,7 +10,7 @@
 #include <span>
 #include <vector>
 
-#include "intercept/mode_stack.h"
+#include "adapter/intercept/mode_stack.h"
 #include "torchtap/call.h"
 
 namespace torchtap {

@@ -1,4 +1,4 @@
-#include "precision/upcast.h"
+#include "adapter/precision/upcast.h"
 
 #include <ATen/ops/zeros.h>
 #include <fnmatch.h>
@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "handlers/call_origin.h"
-#include "intercept/names.h"
-#include "intercept/native_stack.h"
-#include "precision/rerun.h"
+#include "adapter/intercept/names.h"
+#include "adapter/intercept/native_stack.h"
+#include "adapter/precision/call_origin.h"
+#include "adapter/precision/rerun.h"
 
 namespace torchtap {
 namespace {

@@ -16,7 +16,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "origin/locator.h"
+#include "adapter/origin/locator.h"
 #include "torchtap/mode.h"
 
 namespace torchtap {

@@ -1,13 +1,13 @@
-#include "record/capturer.h"
+#include "adapter/record/capturer.h"
 
 #include <algorithm>
 #include <charconv>
 #include <cstdio>
 
-#include "record/generators.h"
-#include "trace/file_descriptor.h"
-#include "trace/format.h"
-#include "trace/op_match.h"
+#include "adapter/record/generators.h"
+#include "base/file_descriptor.h"
+#include "base/op_match.h"
+#include "format/format.h"
 
 namespace torchtap {
 namespace {

@@ -14,9 +14,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "record/operator_traits.h"
-#include "record/tensor_memory.h"
-#include "trace/words.h"
+#include "adapter/record/operator_traits.h"
+#include "adapter/record/tensor_memory.h"
+#include "base/words.h"
 
 namespace torchtap {
 

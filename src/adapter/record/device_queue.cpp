@@ -1,4 +1,4 @@
-#include "record/device_queue.h"
+#include "adapter/record/device_queue.h"
 
 #include <ATen/ops/stack.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "compat/torch_internals.h"
-#include "record/device_scan.h"
+#include "adapter/compat/torch_internals.h"
+#include "adapter/device/device_scan.h"
 
 namespace torchtap {
 

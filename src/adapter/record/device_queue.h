@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "record/tensor_memory.h"
+#include "adapter/record/tensor_memory.h"
 
 namespace torchtap {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <utility>
 
-#include "record/observer.h"
-#include "record/value_encoder.h"
+#include "adapter/record/observer.h"
+#include "adapter/record/value_encoder.h"
 
 namespace {
 

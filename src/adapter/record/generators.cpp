@@ -1,12 +1,12 @@
-#include "record/generators.h"
+#include "adapter/record/generators.h"
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 
 #include <array>
 
-#include "compat/torch_internals.h"
-#include "trace/words.h"
+#include "adapter/compat/torch_internals.h"
+#include "base/words.h"
 
 namespace torchtap {
 

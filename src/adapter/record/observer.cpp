@@ -1,4 +1,4 @@
-#include "record/observer.h"
+#include "adapter/record/observer.h"
 
 #include <pthread.h>
 
@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "compat/torch_internals.h"
-#include "record/thread_recorder.h"
+#include "adapter/compat/torch_internals.h"
+#include "adapter/record/thread_recorder.h"
 
 namespace torchtap {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "record/recording.h"
+#include "adapter/record/recording.h"
 
 namespace torchtap {
 

@@ -1,12 +1,12 @@
-#include "record/operator_table.h"
+#include "adapter/record/operator_table.h"
 
 #include <algorithm>
 #include <atomic>
 #include <stdexcept>
 #include <utility>
 
-#include "trace/format.h"
-#include "trace/values.h"
+#include "format/format.h"
+#include "format/values.h"
 
 namespace torchtap {
 namespace {

@@ -7,11 +7,11 @@
 #include <memory>
 #include <vector>
 
-#include "record/operator_traits.h"
-#include "record/route.h"
-#include "record/value_encoder.h"
-#include "trace/context.h"
-#include "trace/words.h"
+#include "adapter/record/operator_traits.h"
+#include "adapter/record/route.h"
+#include "adapter/record/value_encoder.h"
+#include "base/words.h"
+#include "format/context.h"
 
 namespace torchtap {
 

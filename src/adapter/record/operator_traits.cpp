@@ -1,10 +1,10 @@
-#include "record/operator_traits.h"
+#include "adapter/record/operator_traits.h"
 
 #include <algorithm>
 #include <string_view>
 
-#include "compat/torch_names.h"
-#include "trace/format.h"
+#include "adapter/compat/torch_names.h"
+#include "format/format.h"
 
 namespace torchtap {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "compat/torch_internals.h"
+#include "adapter/compat/torch_internals.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "record/origin_tracker.h"
+#include "adapter/record/origin_tracker.h"
 
 #include <ATen/SequenceNumber.h>
 #include <torch/csrc/autograd/function.h>
@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <atomic>
 
-#include "compat/torch_internals.h"
-#include "record/zero_pages.h"
-#include "trace/format.h"
-#include "trace/words.h"
+#include "adapter/compat/torch_internals.h"
+#include "adapter/record/zero_pages.h"
+#include "base/words.h"
+#include "format/format.h"
 
 namespace torchtap {
 namespace {

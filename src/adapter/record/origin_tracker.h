@@ -16,8 +16,8 @@
 #include <string_view>
 #include <vector>
 
-#include "origin/locator.h"
-#include "trace/context.h"
+#include "adapter/origin/locator.h"
+#include "format/context.h"
 
 namespace torchtap {
 

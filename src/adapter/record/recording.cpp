@@ -1,4 +1,4 @@
-#include "record/recording.h"
+#include "adapter/record/recording.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -11,10 +11,10 @@
 #include <ctime>
 #include <utility>
 
-#include "trace/file_descriptor.h"
-#include "trace/file_names.h"
-#include "trace/file_sink.h"
-#include "trace/process_id.h"
+#include "base/file_descriptor.h"
+#include "base/process_id.h"
+#include "format/file_names.h"
+#include "format/file_sink.h"
 
 namespace torchtap {
 namespace {

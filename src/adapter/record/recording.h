@@ -8,11 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "origin/locator.h"
-#include "record/capturer.h"
-#include "trace/format.h"
-#include "trace/live.h"
-#include "trace/stream_writer.h"
+#include "adapter/origin/locator.h"
+#include "adapter/record/capturer.h"
+#include "format/format.h"
+#include "format/live.h"
+#include "format/stream_writer.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "record/route.h"
+#include "adapter/record/route.h"
 
 namespace torchtap {
 

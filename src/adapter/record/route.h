@@ -12,7 +12,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "compat/torch_internals.h"
+#include "adapter/compat/torch_internals.h"
 
 namespace torchtap {
 

@@ -1,8 +1,8 @@
-#include "record/storage_table.h"
+#include "adapter/record/storage_table.h"
 
 #include <memory>
 
-#include "record/zero_pages.h"
+#include "adapter/record/zero_pages.h"
 
 namespace torchtap {
 namespace {

@@ -1,4 +1,4 @@
-#include "record/tensor_facts.h"
+#include "adapter/record/tensor_facts.h"
 
 #include <ATen/NestedTensorImpl.h>
 #include <ATen/SparseCsrTensorImpl.h>
@@ -10,8 +10,8 @@
 #include <cstring>
 #include <limits>
 
-#include "compat/torch_internals.h"
-#include "trace/values.h"
+#include "adapter/compat/torch_internals.h"
+#include "format/values.h"
 
 namespace torchtap {
 namespace {

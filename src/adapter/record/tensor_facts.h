@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "trace/words.h"
+#include "base/words.h"
 
 namespace torchtap {
 

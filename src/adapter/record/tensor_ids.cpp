@@ -1,8 +1,8 @@
-#include "record/tensor_ids.h"
+#include "adapter/record/tensor_ids.h"
 
 #include <atomic>
 
-#include "record/view_table.h"
+#include "adapter/record/view_table.h"
 
 namespace torchtap {
 namespace {

@@ -10,9 +10,9 @@
 #include <cstdint>
 #include <span>
 
-#include "record/storage_table.h"
-#include "record/tensor_facts.h"
-#include "trace/format.h"
+#include "adapter/record/storage_table.h"
+#include "adapter/record/tensor_facts.h"
+#include "format/format.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "record/tensor_memory.h"
+#include "adapter/record/tensor_memory.h"
 
 #include <ATen/NestedTensorImpl.h>
 #include <ATen/Parallel.h>
@@ -7,8 +7,8 @@
 
 #include <algorithm>
 
-#include "record/device_scan.h"
-#include "trace/words.h"
+#include "adapter/device/device_scan.h"
+#include "base/words.h"
 
 namespace torchtap {
 namespace {

@@ -9,7 +9,7 @@
 #include <optional>
 #include <span>
 
-#include "record/tensor_facts.h"
+#include "adapter/record/tensor_facts.h"
 #include "scan/scan.h"
 
 namespace torchtap {

@@ -1,4 +1,4 @@
-#include "record/thread_recorder.h"
+#include "adapter/record/thread_recorder.h"
 
 #include <ATen/Parallel.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
@@ -13,7 +13,7 @@
 #include <thread>
 #include <utility>
 
-#include "trace/values.h"
+#include "format/values.h"
 
 namespace torchtap {
 namespace {

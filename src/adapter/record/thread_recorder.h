@@ -10,13 +10,13 @@
 #include <span>
 #include <vector>
 
-#include "record/capturer.h"
-#include "record/operator_table.h"
-#include "record/origin_tracker.h"
-#include "record/recording.h"
-#include "record/tensor_ids.h"
-#include "record/value_encoder.h"
-#include "record/value_recorder.h"
+#include "adapter/record/capturer.h"
+#include "adapter/record/operator_table.h"
+#include "adapter/record/origin_tracker.h"
+#include "adapter/record/recording.h"
+#include "adapter/record/tensor_ids.h"
+#include "adapter/record/value_encoder.h"
+#include "adapter/record/value_recorder.h"
 
 namespace torchtap {
 

@@ -1,13 +1,13 @@
-#include "record/value_encoder.h"
+#include "adapter/record/value_encoder.h"
 
 #include <ATen/core/class_type.h>
 
 #include <array>
 #include <string>
 
-#include "compat/torch_internals.h"
-#include "trace/format.h"
-#include "trace/values.h"
+#include "adapter/compat/torch_internals.h"
+#include "format/format.h"
+#include "format/values.h"
 
 namespace torchtap {
 namespace {

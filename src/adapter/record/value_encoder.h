@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "record/tensor_facts.h"
-#include "trace/words.h"
+#include "adapter/record/tensor_facts.h"
+#include "base/words.h"
 
 namespace torchtap {
 

@@ -1,10 +1,10 @@
-#include "record/value_recorder.h"
+#include "adapter/record/value_recorder.h"
 
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
 
-#include "trace/format.h"
+#include "format/format.h"
 
 namespace torchtap {
 namespace {

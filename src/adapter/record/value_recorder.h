@@ -13,12 +13,12 @@
 #include <span>
 #include <vector>
 
-#include "record/device_queue.h"
-#include "record/generators.h"
-#include "record/operator_traits.h"
-#include "record/storage_table.h"
-#include "record/tensor_memory.h"
-#include "trace/tensor_values.h"
+#include "adapter/record/device_queue.h"
+#include "adapter/record/generators.h"
+#include "adapter/record/operator_traits.h"
+#include "adapter/record/storage_table.h"
+#include "adapter/record/tensor_memory.h"
+#include "format/tensor_values.h"
 
 namespace torchtap {
 

@@ -1,11 +1,11 @@
-#include "record/view_table.h"
+#include "adapter/record/view_table.h"
 
 #include <array>
 #include <atomic>
 #include <cstddef>
 
-#include "record/zero_pages.h"
-#include "trace/words.h"
+#include "adapter/record/zero_pages.h"
+#include "base/words.h"
 
 namespace torchtap {
 namespace {

@@ -7,9 +7,8 @@
 #include <string_view>
 #include <utility>
 
-#include "analysis/tensor_text.h"
-#include "render/numbers.h"
-#include "trace/escape.h"
+#include "base/escape.h"
+#include "base/text/numbers.h"
 
 namespace torchtap {
 

@@ -1,9 +1,8 @@
-#include "render/numbers.h"
+#include "base/text/numbers.h"
 
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <cstdio>
 #include <string_view>
 
 namespace torchtap {
@@ -58,25 +57,6 @@ std::string format_hash(uint64_t hash) {
   for (size_t place = digits.size(); hash != 0; hash >>= 4)
     digits[--place] = "0123456789abcdef"[hash & 0xf];
   return digits;
-}
-
-std::string format_values(const TensorValues& values) {
-  if (!values.checked()) return "unchecked";
-  const Summary& summary = values.summary;
-  std::string out;
-  if (values.finite() != 0) {
-    std::array<char, 96> text{};
-    std::snprintf(text.data(), text.size(), ", min %.4g, max %.4g, mean %.4g, norm %.4g",
-                  summary.min, summary.max, values.mean(), values.norm());
-    out = text.data();
-  }
-  const auto add = [&out](uint64_t count, std::string_view name) {
-    if (count != 0) out.append(", ").append(std::to_string(count)).append(name);
-  };
-  add(summary.nans, " nan");
-  add(summary.positive_infs, " +inf");
-  add(summary.negative_infs, " -inf");
-  return out.empty() ? "empty" : out.substr(2);
 }
 
 }  // namespace torchtap

@@ -1,11 +1,17 @@
 #pragma once
 
+#include <array>
+#include <charconv>
+#include <concepts>
 #include <cstdint>
 #include <string>
 
-#include "trace/tensor_values.h"
-
 namespace torchtap {
+
+void append_integer(std::string& out, std::integral auto value) {
+  std::array<char, 24> digits{};
+  out.append(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
+}
 
 // As Python's repr: "1.0", "1e-05", "inf", "(1+2j)".
 void append_float(std::string& out, double value);
@@ -16,8 +22,5 @@ std::string format_duration(uint64_t duration_ns);
 
 // Sixteen hexadecimal digits.
 std::string format_hash(uint64_t hash);
-
-// "min -1.5, max 2, mean 0.25, norm 3.1, 2 nan".
-std::string format_values(const TensorValues& values);
 
 }  // namespace torchtap

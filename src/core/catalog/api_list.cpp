@@ -1,9 +1,9 @@
-#include "catalog/api_list.h"
+#include "core/catalog/api_list.h"
 
 #include <cctype>
 
-#include "catalog/error.h"
-#include "catalog/output.h"
+#include "core/catalog/error.h"
+#include "core/catalog/output.h"
 
 namespace torchtap::catalog {
 namespace {

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "catalog/catalog.h"
-#include "render/json_writer.h"
+#include "base/text/json_writer.h"
+#include "core/catalog/catalog.h"
 
 namespace torchtap::catalog {
 

@@ -1,6 +1,6 @@
-#include "catalog/arguments.h"
+#include "core/catalog/arguments.h"
 
-#include "trace/value_reader.h"
+#include "core/reader/value_reader.h"
 
 namespace torchtap::catalog {
 namespace {

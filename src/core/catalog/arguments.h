@@ -3,8 +3,8 @@
 
 #include <string_view>
 
-#include "catalog/backend.h"
-#include "trace/call.h"
+#include "core/catalog/backend.h"
+#include "core/reader/call.h"
 
 namespace torchtap::catalog {
 

@@ -1,9 +1,9 @@
-#include "catalog/backend.h"
+#include "core/catalog/backend.h"
 
 #include <utility>
 
-#include "catalog/error.h"
-#include "catalog/support.h"
+#include "core/catalog/error.h"
+#include "core/catalog/support.h"
 
 namespace torchtap::catalog {
 namespace {

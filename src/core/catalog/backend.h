@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "catalog/catalog.h"
-#include "catalog/lists.h"
+#include "core/catalog/catalog.h"
+#include "core/catalog/lists.h"
 
 namespace torchtap::catalog {
 

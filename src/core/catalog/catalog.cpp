@@ -1,12 +1,12 @@
-#include "catalog/catalog.h"
+#include "core/catalog/catalog.h"
 
 #include <array>
 #include <cctype>
 #include <tuple>
 #include <utility>
 
-#include "catalog/category.h"
-#include "catalog/error.h"
+#include "core/catalog/category.h"
+#include "core/catalog/error.h"
 
 namespace torchtap::catalog {
 namespace {

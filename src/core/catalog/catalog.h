@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "catalog/snapshot.h"
+#include "core/catalog/snapshot.h"
 
 namespace torchtap::catalog {
 

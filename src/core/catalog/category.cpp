@@ -1,6 +1,6 @@
 // Schemas and tags decide where they can. What they leave open goes by the whole words of a name,
 // never by substrings: `convert` is not `conv`.
-#include "catalog/category.h"
+#include "core/catalog/category.h"
 
 #include <array>
 #include <cctype>

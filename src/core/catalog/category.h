@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "catalog/catalog.h"
+#include "core/catalog/catalog.h"
 
 namespace torchtap::catalog {
 

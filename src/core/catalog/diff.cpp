@@ -1,9 +1,9 @@
-#include "catalog/diff.h"
+#include "core/catalog/diff.h"
 
 #include <map>
 #include <set>
 
-#include "catalog/output.h"
+#include "core/catalog/output.h"
 
 namespace torchtap::catalog {
 namespace {

@@ -1,10 +1,10 @@
-#include "catalog/lists.h"
+#include "core/catalog/lists.h"
 
 #include <cctype>
 #include <optional>
 #include <utility>
 
-#include "catalog/error.h"
+#include "core/catalog/error.h"
 
 namespace torchtap::catalog {
 namespace {

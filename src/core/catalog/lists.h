@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "catalog/catalog.h"
-#include "catalog/names.h"
+#include "core/catalog/catalog.h"
+#include "core/catalog/names.h"
 
 namespace torchtap::catalog {
 

@@ -1,6 +1,6 @@
-#include "catalog/names.h"
+#include "core/catalog/names.h"
 
-#include "catalog/error.h"
+#include "core/catalog/error.h"
 
 namespace torchtap::catalog {
 namespace {

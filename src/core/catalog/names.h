@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "catalog/catalog.h"
+#include "core/catalog/catalog.h"
 
 namespace torchtap::catalog {
 

@@ -1,4 +1,4 @@
-#include "catalog/output.h"
+#include "core/catalog/output.h"
 
 namespace torchtap::catalog {
 namespace {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "catalog/text.h"
-#include "render/json_writer.h"
+#include "base/text/json_writer.h"
+#include "core/catalog/text.h"
 
 namespace torchtap::catalog {
 

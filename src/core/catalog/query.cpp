@@ -1,12 +1,12 @@
-#include "catalog/query.h"
+#include "core/catalog/query.h"
 
 #include <set>
 
-#include "catalog/category.h"
-#include "catalog/error.h"
-#include "catalog/names.h"
-#include "catalog/support.h"
-#include "trace/op_match.h"
+#include "base/op_match.h"
+#include "core/catalog/category.h"
+#include "core/catalog/error.h"
+#include "core/catalog/names.h"
+#include "core/catalog/support.h"
 
 namespace torchtap::catalog {
 namespace {

@@ -8,9 +8,9 @@
 #include <utility>
 #include <vector>
 
-#include "catalog/backend.h"
-#include "catalog/catalog.h"
-#include "catalog/lists.h"
+#include "core/catalog/backend.h"
+#include "core/catalog/catalog.h"
+#include "core/catalog/lists.h"
 
 namespace torchtap::catalog {
 

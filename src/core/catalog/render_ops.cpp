@@ -1,10 +1,10 @@
-#include "catalog/render_ops.h"
+#include "core/catalog/render_ops.h"
 
 #include <map>
 
-#include "catalog/error.h"
-#include "catalog/output.h"
-#include "catalog/support.h"
+#include "core/catalog/error.h"
+#include "core/catalog/output.h"
+#include "core/catalog/support.h"
 
 namespace torchtap::catalog {
 namespace {

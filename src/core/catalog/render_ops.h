@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "catalog/query.h"
+#include "core/catalog/query.h"
 
 namespace torchtap::catalog {
 

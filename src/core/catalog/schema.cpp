@@ -1,8 +1,8 @@
-#include "catalog/schema.h"
+#include "core/catalog/schema.h"
 
 #include <array>
 
-#include "catalog/text.h"
+#include "core/catalog/text.h"
 
 namespace torchtap::catalog {
 namespace {

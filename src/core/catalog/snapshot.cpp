@@ -1,10 +1,10 @@
-#include "catalog/snapshot.h"
+#include "core/catalog/snapshot.h"
 
 #include <charconv>
 #include <optional>
 #include <utility>
 
-#include "catalog/error.h"
+#include "core/catalog/error.h"
 
 namespace torchtap::catalog {
 namespace {

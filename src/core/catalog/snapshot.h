@@ -24,8 +24,8 @@
 #include <string_view>
 #include <vector>
 
-#include "catalog/schema.h"
-#include "catalog/text.h"
+#include "core/catalog/schema.h"
+#include "core/catalog/text.h"
 
 namespace torchtap::catalog {
 

@@ -1,4 +1,4 @@
-#include "catalog/support.h"
+#include "core/catalog/support.h"
 
 namespace torchtap::catalog {
 namespace {

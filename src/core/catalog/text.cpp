@@ -1,9 +1,9 @@
-#include "catalog/text.h"
+#include "core/catalog/text.h"
 
 #include <cctype>
 #include <numeric>
 
-#include "trace/escape.h"
+#include "base/escape.h"
 
 namespace torchtap::catalog {
 namespace {

@@ -1,13 +1,13 @@
-#include "analysis/cost.h"
+#include "core/model/cost.h"
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <string_view>
 
-#include "analysis/call_tensors.h"
-#include "analysis/flops.h"
-#include "analysis/saturating.h"
+#include "base/saturating.h"
+#include "core/model/flops.h"
+#include "core/reader/call_tensors.h"
 
 namespace torchtap {
 namespace {

@@ -4,8 +4,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "analysis/cost.h"
-#include "analysis/signature_cache.h"
+#include "core/model/cost.h"
+#include "core/reader/signature_cache.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "analysis/filter.h"
+#include "core/model/filter.h"
 
 #include <fnmatch.h>
 

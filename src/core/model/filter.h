@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/call.h"
+#include "core/reader/call.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "analysis/flops.h"
+#include "core/model/flops.h"
 
 #include <algorithm>
 #include <initializer_list>
@@ -6,8 +6,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "analysis/saturating.h"
-#include "trace/value_reader.h"
+#include "base/saturating.h"
+#include "core/reader/value_reader.h"
 
 namespace torchtap {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "trace/call.h"
+#include "core/reader/call.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "analysis/listing.h"
+#include "core/model/listing.h"
 
 #include <algorithm>
 #include <deque>

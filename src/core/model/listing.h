@@ -9,14 +9,14 @@
 #include <string>
 #include <vector>
 
-#include "analysis/cost_meter.h"
-#include "analysis/filter.h"
-#include "analysis/numbering.h"
-#include "analysis/op_pattern.h"
-#include "analysis/paged_table.h"
-#include "analysis/progress.h"
-#include "analysis/signature_cache.h"
-#include "trace/reader.h"
+#include "base/paged_table.h"
+#include "core/model/cost_meter.h"
+#include "core/model/filter.h"
+#include "core/model/numbering.h"
+#include "core/model/op_pattern.h"
+#include "core/reader/progress.h"
+#include "core/reader/reader.h"
+#include "core/reader/signature_cache.h"
 
 namespace torchtap {
 

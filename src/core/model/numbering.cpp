@@ -1,4 +1,4 @@
-#include "analysis/numbering.h"
+#include "core/model/numbering.h"
 
 namespace torchtap {
 

@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "analysis/cost.h"
-#include "trace/call.h"
+#include "core/model/cost.h"
+#include "core/reader/call.h"
 
 namespace torchtap {
 

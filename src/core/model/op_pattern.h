@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "trace/segment.h"
+#include "core/reader/segment.h"
 
 namespace torchtap {
 

@@ -1,8 +1,8 @@
-#include "render/arguments.h"
+#include "core/output/arguments.h"
 
 #include <algorithm>
 
-#include "trace/value_reader.h"
+#include "core/reader/value_reader.h"
 
 namespace torchtap {
 

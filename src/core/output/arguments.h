@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "trace/segment.h"
+#include "core/reader/segment.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "render/json.h"
+#include "core/output/json.h"
 
 #include <optional>
 #include <span>
@@ -6,11 +6,11 @@
 #include <utility>
 #include <vector>
 
-#include "analysis/call_tensors.h"
-#include "render/arguments.h"
-#include "render/text.h"
-#include "trace/file_names.h"
-#include "trace/value_reader.h"
+#include "core/output/arguments.h"
+#include "core/output/text.h"
+#include "core/reader/call_tensors.h"
+#include "core/reader/value_reader.h"
+#include "format/file_names.h"
 
 namespace torchtap {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "analysis/numbering.h"
-#include "render/json_writer.h"
+#include "base/text/json_writer.h"
+#include "core/model/numbering.h"
 
 namespace torchtap {
 

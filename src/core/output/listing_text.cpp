@@ -1,9 +1,9 @@
-#include "render/listing_text.h"
+#include "core/output/listing_text.h"
 
 #include <algorithm>
 
-#include "render/numbers.h"
-#include "trace/escape.h"
+#include "base/escape.h"
+#include "base/text/numbers.h"
 
 namespace torchtap {
 namespace {

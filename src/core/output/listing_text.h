@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "render/text.h"
+#include "core/output/text.h"
 
 namespace torchtap {
 

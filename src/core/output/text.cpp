@@ -1,13 +1,13 @@
-#include "render/text.h"
+#include "core/output/text.h"
 
 #include <span>
 #include <string_view>
 
-#include "analysis/tensor_text.h"
-#include "render/arguments.h"
-#include "render/numbers.h"
-#include "trace/escape.h"
-#include "trace/value_reader.h"
+#include "base/escape.h"
+#include "base/text/numbers.h"
+#include "core/output/arguments.h"
+#include "core/reader/tensor_text.h"
+#include "core/reader/value_reader.h"
 
 namespace torchtap {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "analysis/numbering.h"
+#include "core/model/numbering.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "render/reports.h"
+#include "core/questions/reports.h"
 
 #include <algorithm>
 #include <map>
@@ -6,12 +6,12 @@
 #include <string_view>
 #include <vector>
 
-#include "analysis/nan.h"
-#include "analysis/nan_explanation.h"
-#include "render/json.h"
-#include "render/json_writer.h"
-#include "render/text.h"
-#include "trace/value_reader.h"
+#include "base/text/json_writer.h"
+#include "core/output/json.h"
+#include "core/output/text.h"
+#include "core/questions/nan/explanation.h"
+#include "core/questions/nan/nan.h"
+#include "core/reader/value_reader.h"
 
 namespace torchtap {
 namespace {

@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
-#include "analysis/diff.h"
-#include "analysis/progress.h"
-#include "analysis/why.h"
+#include "core/questions/diff/diff.h"
+#include "core/questions/why/why.h"
+#include "core/reader/progress.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "trace/block_reader.h"
+#include "core/reader/block_reader.h"
 
 #include <sys/stat.h>
 
@@ -6,11 +6,11 @@
 #include <cstring>
 #include <utility>
 
-#include "trace/crc32c.h"
-#include "trace/directory.h"
-#include "trace/error.h"
-#include "trace/file_descriptor.h"
-#include "trace/format.h"
+#include "base/crc32c.h"
+#include "base/error.h"
+#include "base/file_descriptor.h"
+#include "format/directory/directory.h"
+#include "format/format.h"
 
 namespace torchtap {
 

@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "trace/format.h"
-#include "trace/origin.h"
-#include "trace/segment.h"
-#include "trace/tensor_values.h"
+#include "core/reader/origin.h"
+#include "core/reader/segment.h"
+#include "format/format.h"
+#include "format/tensor_values.h"
 
 namespace torchtap {
 

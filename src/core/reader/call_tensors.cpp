@@ -1,4 +1,4 @@
-#include "analysis/call_tensors.h"
+#include "core/reader/call_tensors.h"
 
 #include <algorithm>
 

@@ -6,8 +6,8 @@
 #include <map>
 #include <vector>
 
-#include "trace/call.h"
-#include "trace/value_reader.h"
+#include "core/reader/call.h"
+#include "core/reader/value_reader.h"
 
 namespace torchtap {
 

@@ -1,10 +1,10 @@
-#include "trace/decoder.h"
+#include "core/reader/decoder.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "trace/error.h"
-#include "trace/value_reader.h"
+#include "base/error.h"
+#include "core/reader/value_reader.h"
 
 namespace torchtap {
 namespace {

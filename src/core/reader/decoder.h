@@ -8,9 +8,9 @@
 #include <utility>
 #include <vector>
 
-#include "trace/call.h"
-#include "trace/segment.h"
-#include "trace/varint.h"
+#include "base/varint.h"
+#include "core/reader/call.h"
+#include "core/reader/segment.h"
 
 namespace torchtap {
 

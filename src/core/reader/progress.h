@@ -4,7 +4,7 @@
 #include <functional>
 #include <utility>
 
-#include "trace/reader.h"
+#include "core/reader/reader.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "trace/reader.h"
+#include "core/reader/reader.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -9,10 +9,10 @@
 #include <tuple>
 #include <utility>
 
-#include "trace/budget.h"
-#include "trace/directory.h"
-#include "trace/escape.h"
-#include "trace/file_descriptor.h"
+#include "base/escape.h"
+#include "base/file_descriptor.h"
+#include "format/budget.h"
+#include "format/directory/directory.h"
 
 namespace torchtap {
 namespace {

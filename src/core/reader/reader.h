@@ -9,8 +9,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "trace/call.h"
-#include "trace/stream_reader.h"
+#include "core/reader/call.h"
+#include "core/reader/stream_reader.h"
 
 namespace torchtap {
 

@@ -1,10 +1,10 @@
-#include "trace/segment.h"
+#include "core/reader/segment.h"
 
 #include <atomic>
 #include <utility>
 
-#include "trace/error.h"
-#include "trace/value_reader.h"
+#include "base/error.h"
+#include "core/reader/value_reader.h"
 
 namespace torchtap {
 namespace {

@@ -9,11 +9,11 @@
 #include <unordered_map>
 #include <vector>
 
-#include "trace/format.h"
-#include "trace/op_match.h"
-#include "trace/origin.h"
-#include "trace/values.h"
-#include "trace/words.h"
+#include "base/op_match.h"
+#include "base/words.h"
+#include "core/reader/origin.h"
+#include "format/format.h"
+#include "format/values.h"
 
 namespace torchtap {
 

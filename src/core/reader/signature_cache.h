@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "analysis/paged_table.h"
-#include "trace/segment.h"
+#include "base/paged_table.h"
+#include "core/reader/segment.h"
 
 namespace torchtap {
 

@@ -1,11 +1,11 @@
-#include "trace/stream_reader.h"
+#include "core/reader/stream_reader.h"
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <utility>
 
-#include "trace/escape.h"
+#include "base/escape.h"
 
 namespace torchtap {
 namespace {

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "trace/block_reader.h"
-#include "trace/call.h"
-#include "trace/decoder.h"
+#include "core/reader/block_reader.h"
+#include "core/reader/call.h"
+#include "core/reader/decoder.h"
 
 namespace torchtap {
 

@@ -1,8 +1,9 @@
-#include "analysis/tensor_text.h"
+#include "core/reader/tensor_text.h"
 
+#include <cstdio>
 #include <utility>
 
-#include "trace/escape.h"
+#include "base/escape.h"
 
 namespace torchtap {
 
@@ -43,6 +44,25 @@ void append_tensor_type(std::string& out, const Value& tensor, const SegmentHead
     }
   }
   out += ']';
+}
+
+std::string format_values(const TensorValues& values) {
+  if (!values.checked()) return "unchecked";
+  const Summary& summary = values.summary;
+  std::string out;
+  if (values.finite() != 0) {
+    std::array<char, 96> text{};
+    std::snprintf(text.data(), text.size(), ", min %.4g, max %.4g, mean %.4g, norm %.4g",
+                  summary.min, summary.max, values.mean(), values.norm());
+    out = text.data();
+  }
+  const auto add = [&out](uint64_t count, std::string_view name) {
+    if (count != 0) out.append(", ").append(std::to_string(count)).append(name);
+  };
+  add(summary.nans, " nan");
+  add(summary.positive_infs, " +inf");
+  add(summary.negative_infs, " -inf");
+  return out.empty() ? "empty" : out.substr(2);
 }
 
 }  // namespace torchtap

@@ -2,21 +2,16 @@
 #pragma once
 
 #include <array>
-#include <charconv>
-#include <concepts>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include "trace/segment.h"
-#include "trace/value_reader.h"
+#include "base/text/numbers.h"
+#include "core/reader/segment.h"
+#include "core/reader/value_reader.h"
+#include "format/tensor_values.h"
 
 namespace torchtap {
-
-void append_integer(std::string& out, std::integral auto value) {
-  std::array<char, 24> digits{};
-  out.append(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
-}
 
 // "f32" for "float32", as torch abbreviates. A dtype without a short name keeps its own.
 std::string short_dtype(std::string_view name);
@@ -35,5 +30,8 @@ inline constexpr auto kTensorFlagNames =
 
 // A size that is symbolic or ragged shows as "?".
 void append_tensor_type(std::string& out, const Value& tensor, const SegmentHeader& names);
+
+// "min -1.5, max 2, mean 0.25, norm 3.1, 2 nan".
+std::string format_values(const TensorValues& values);
 
 }  // namespace torchtap

@@ -1,7 +1,7 @@
-#include "trace/value_reader.h"
+#include "core/reader/value_reader.h"
 
-#include "trace/error.h"
-#include "trace/format.h"
+#include "base/error.h"
+#include "format/format.h"
 
 namespace torchtap {
 namespace {

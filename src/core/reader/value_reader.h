@@ -5,8 +5,8 @@
 #include <span>
 #include <string_view>
 
-#include "trace/values.h"
-#include "trace/words.h"
+#include "base/words.h"
+#include "format/values.h"
 
 namespace torchtap {
 

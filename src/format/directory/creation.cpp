@@ -1,4 +1,4 @@
-#include "trace/creation.h"
+#include "format/directory/creation.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -6,12 +6,12 @@
 #include <optional>
 #include <span>
 
-#include "trace/directory.h"
-#include "trace/error.h"
-#include "trace/escape.h"
-#include "trace/file_descriptor.h"
-#include "trace/lock_file.h"
-#include "trace/marks.h"
+#include "base/error.h"
+#include "base/escape.h"
+#include "base/file_descriptor.h"
+#include "format/directory/directory.h"
+#include "format/lock_file.h"
+#include "format/marks.h"
 
 namespace torchtap {
 namespace {

@@ -1,4 +1,4 @@
-#include "trace/directory.h"
+#include "format/directory/directory.h"
 
 #include <algorithm>
 #include <array>
@@ -6,10 +6,10 @@
 #include <filesystem>
 #include <optional>
 
-#include "trace/error.h"
-#include "trace/escape.h"
-#include "trace/file_descriptor.h"
-#include "trace/file_names.h"
+#include "base/error.h"
+#include "base/escape.h"
+#include "base/file_descriptor.h"
+#include "format/file_names.h"
 
 namespace torchtap {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "trace/format.h"
+#include "format/format.h"
 
 namespace torchtap {
 

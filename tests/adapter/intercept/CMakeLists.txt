@@ -2,9 +2,9 @@
 cmake_minimum_required(VERSION 3.25)
 project(torchtap_intercept_tests LANGUAGES CXX)
 
-add_subdirectory(../../examples/cpp examples)
+add_subdirectory(../../../examples/cpp examples)
 
-include(../cpp/googletest.cmake)
+include(../../support/googletest.cmake)
 
 add_executable(intercept_tests functional_test.cpp kernels_test.cpp mode_test.cpp recorder_test.cpp
                                tree_test.cpp wrapper_test.cpp)

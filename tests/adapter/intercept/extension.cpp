@@ -1,7 +1,7 @@
 // The C++ API in a Python process.
 #include <torchtap/functional.h>
 
-#include "../../benchmarks/native_mode.cpp"  // NOLINT(bugprone-suspicious-include)
+#include "../../../benchmarks/native_mode.cpp"  // NOLINT(bugprone-suspicious-include)
 
 extern "C" torchtap::FunctionalVariant* functional_variant(const char* op) {
   return new torchtap::FunctionalVariant(op);

@@ -1,6 +1,6 @@
 #include <filesystem>
 
-#include "../../examples/cpp/logging_tensor.h"
+#include "../../../examples/cpp/logging_tensor.h"
 #include "support.h"
 
 namespace torchtap::testing {

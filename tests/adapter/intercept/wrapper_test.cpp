@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <array>
 
-#include "../../examples/cpp/comparing_tensor.h"
-#include "../../examples/cpp/logging_tensor.h"
+#include "../../../examples/cpp/comparing_tensor.h"
+#include "../../../examples/cpp/logging_tensor.h"
 #include "support.h"
 
 namespace torchtap::testing {

@@ -3,13 +3,13 @@
 
 #include <string>
 
-#include "analysis/coverage.h"
-#include "catalog/diff.h"
-#include "catalog/error.h"
-#include "catalog/output.h"
-#include "catalog/render_coverage.h"
-#include "catalog/render_ops.h"
-#include "trace_builder.h"
+#include "core/catalog/diff.h"
+#include "core/catalog/error.h"
+#include "core/catalog/output.h"
+#include "core/catalog/render_ops.h"
+#include "core/questions/coverage/coverage.h"
+#include "core/questions/coverage/render_coverage.h"
+#include "support/trace_builder.h"
 
 namespace torchtap::catalog {
 namespace {

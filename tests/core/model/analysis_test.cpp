@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
-#include "analysis/stats.h"
-#include "trace_builder.h"
+#include "core/questions/stats/stats.h"
+#include "support/trace_builder.h"
 
 namespace torchtap::test {
 namespace {

@@ -10,7 +10,7 @@ import pytest
 import torchtap
 from commands import cli, python
 
-CASES = Path(__file__).with_name("cases")
+CASES = Path(__file__).parents[2] / "cases"
 
 
 def programs(kind):

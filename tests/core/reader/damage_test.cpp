@@ -4,9 +4,9 @@
 #include <cstring>
 #include <filesystem>
 
-#include "analysis/stats.h"
-#include "trace/error.h"
-#include "trace_builder.h"
+#include "base/error.h"
+#include "core/questions/stats/stats.h"
+#include "support/trace_builder.h"
 
 namespace torchtap::test {
 namespace {

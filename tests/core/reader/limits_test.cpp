@@ -4,10 +4,10 @@
 #include <array>
 #include <functional>
 
-#include "catalog/error.h"
-#include "catalog/snapshot.h"
-#include "trace/values.h"
-#include "trace_builder.h"
+#include "core/catalog/error.h"
+#include "core/catalog/snapshot.h"
+#include "format/values.h"
+#include "support/trace_builder.h"
 
 namespace torchtap::test {
 namespace {

@@ -1,6 +1,6 @@
 """The self-test: checks that torch's private parts are as an adapter takes them to be.
 
-A *canary* looks for one name of src/compat/torch_names.h where torch should show it, or checks one
+A *canary* looks for one name of src/adapter/compat/torch_names.h where torch should show it, or checks one
 answer of the adapter on a program whose right answer is known. They come in suites, a module each:
 
     native        the dispatcher, autograd's ranges and the layouts, from C++ alone

@@ -22,7 +22,7 @@ from torchtap._adapter.canaries.suite import (
     describe,
 )
 from torchtap._adapter.recorder import load_recorder
-from torchtap._options import Options
+from torchtap._adapter.options import Options
 
 suite = Suite()
 Call = dict[str, Any]

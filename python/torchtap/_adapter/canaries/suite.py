@@ -28,7 +28,7 @@ class Subject:
 
     @functools.cached_property
     def probed(self) -> dict[str, list[str]]:
-        """What src/compat/probes.cpp observes."""
+        """What src/adapter/compat/probes.cpp observes."""
         announce("probing the dispatcher")
         return read_table(self.library.torchtap_probe_torch)
 

@@ -13,9 +13,9 @@ from string import Template
 from typing import Any
 
 from torchtap import __version__, _core
-from torchtap._page.findings import Fields, diff_finding, named_calls, nan_finding
-from torchtap._page.sources import source_lines
-from torchtap._questions import OnProgress, Warn, compare, find_nan
+from torchtap._output.page.findings import Fields, diff_finding, named_calls, nan_finding
+from torchtap._output.page.sources import source_lines
+from torchtap._questions.answers import OnProgress, Warn, compare, find_nan
 from torchtap._trace import check_trace
 
 # These leave room below 20 MB for the findings and the page's own files.

@@ -5,9 +5,9 @@ from itertools import zip_longest
 from typing import Any
 
 from torchtap import _core
-from torchtap._calls import Call, Summary, TensorInfo, make_call
-from torchtap._questions import DiffReport, NanReport
-from torchtap._reports import diff, nan, words
+from torchtap._reading.calls import Call, Summary, TensorInfo, make_call
+from torchtap._questions.answers import DiffReport, NanReport
+from torchtap._questions import diff, nan, words
 
 Fields = dict[str, Any]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from torchtap import _core
-from torchtap._reports import words
+from torchtap._questions import words
 
 _LINES_BESIDE = 2
 _WIDEST_LINE = 240

@@ -6,9 +6,9 @@
 #include <string>
 #include <utility>
 
-#include "libtorch/torch_version.h"
-#include "record/observer.h"
-#include "record/value_encoder.h"
+#include "adapter/libtorch/torch_version.h"
+#include "adapter/record/observer.h"
+#include "adapter/record/value_encoder.h"
 
 namespace torchtap {
 namespace {

@@ -1,4 +1,4 @@
-#include "origin/describe.h"
+#include "adapter/python/frames/describe.h"
 
 #include <algorithm>
 #include <array>
@@ -8,11 +8,11 @@
 #include <unordered_map>
 #include <utility>
 
-#include "compat/torch_names.h"
-#include "origin/loaded_torch.h"
-#include "origin/module_index.h"
-#include "trace/format.h"
-#include "trace/words.h"
+#include "adapter/compat/torch_names.h"
+#include "adapter/python/frames/loaded_torch.h"
+#include "adapter/python/frames/module_index.h"
+#include "base/words.h"
+#include "format/format.h"
 
 namespace torchtap {
 namespace {

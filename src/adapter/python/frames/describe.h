@@ -1,12 +1,12 @@
 // The rules that make a Place of Python frames.
 #pragma once
 
-#include "compat/cpython.h"
+#include "adapter/compat/cpython.h"
 
 #include <vector>
 
-#include "origin/locator.h"
-#include "origin/weak_ref.h"
+#include "adapter/origin/locator.h"
+#include "adapter/python/frames/weak_ref.h"
 
 namespace torchtap {
 

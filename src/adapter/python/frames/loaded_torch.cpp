@@ -1,4 +1,4 @@
-#include "origin/loaded_torch.h"
+#include "adapter/python/frames/loaded_torch.h"
 
 namespace torchtap {
 

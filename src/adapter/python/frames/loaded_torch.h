@@ -1,14 +1,14 @@
 // What Python tells the adapter, once, about the torch that is loaded.
 #pragma once
 
-#include "compat/cpython.h"
+#include "adapter/compat/cpython.h"
 
 #include <cstdint>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 
-#include "trace/context.h"
+#include "format/context.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "compat/cpython.h"
+#include "adapter/compat/cpython.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,13 +6,13 @@
 #include <utility>
 #include <vector>
 
-#include "compat/torch_names.h"
-#include "origin/describe.h"
-#include "origin/loaded_torch.h"
-#include "origin/locator.h"
-#include "origin/module_index.h"
-#include "origin/process.h"
-#include "trace/words.h"
+#include "adapter/compat/torch_names.h"
+#include "adapter/origin/locator.h"
+#include "adapter/python/frames/describe.h"
+#include "adapter/python/frames/loaded_torch.h"
+#include "adapter/python/frames/module_index.h"
+#include "adapter/python/frames/process.h"
+#include "base/words.h"
 
 namespace torchtap {
 

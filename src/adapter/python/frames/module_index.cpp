@@ -1,12 +1,12 @@
-#include "origin/module_index.h"
+#include "adapter/python/frames/module_index.h"
 
 #include <algorithm>
 #include <string_view>
 #include <unordered_set>
 #include <utility>
 
-#include "compat/torch_names.h"
-#include "origin/loaded_torch.h"
+#include "adapter/compat/torch_names.h"
+#include "adapter/python/frames/loaded_torch.h"
 
 namespace torchtap {
 namespace {

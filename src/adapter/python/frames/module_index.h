@@ -2,7 +2,7 @@
 // no Python code, and needs the GIL.
 #pragma once
 
-#include "compat/cpython.h"
+#include "adapter/compat/cpython.h"
 
 #include <atomic>
 #include <cstdint>
@@ -11,8 +11,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "origin/weak_ref.h"
-#include "trace/context.h"
+#include "adapter/python/frames/weak_ref.h"
+#include "format/context.h"
 
 namespace torchtap {
 

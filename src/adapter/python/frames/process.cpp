@@ -1,13 +1,13 @@
 // What concerns the Python process as a whole, and the entry points that are called with the GIL.
-#include "compat/cpython.h"
+#include "adapter/compat/cpython.h"
 
 #include <atomic>
 
-#include "compat/torch_names.h"
-#include "origin/loaded_torch.h"
-#include "origin/locator.h"
-#include "origin/module_index.h"
-#include "origin/process.h"
+#include "adapter/compat/torch_names.h"
+#include "adapter/origin/locator.h"
+#include "adapter/python/frames/loaded_torch.h"
+#include "adapter/python/frames/module_index.h"
+#include "adapter/python/frames/process.h"
 
 namespace torchtap {
 namespace {

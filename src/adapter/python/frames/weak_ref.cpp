@@ -1,4 +1,4 @@
-#include "origin/weak_ref.h"
+#include "adapter/python/frames/weak_ref.h"
 
 #include <unordered_map>
 

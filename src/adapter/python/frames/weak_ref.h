@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compat/cpython.h"
+#include "adapter/compat/cpython.h"
 
 #include <atomic>
 #include <cstdint>

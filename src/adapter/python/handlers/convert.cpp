@@ -1,4 +1,4 @@
-#include "handlers/convert.h"
+#include "adapter/python/handlers/convert.h"
 
 #include <torch/csrc/DynamicTypes.h>
 #include <torch/csrc/Exceptions.h>
@@ -6,7 +6,7 @@
 
 #include <optional>
 
-#include "intercept/schema.h"
+#include "adapter/intercept/schema.h"
 
 // torch's own header for these takes longer to compile than all the rest.
 // NOLINTBEGIN(readability-identifier-naming)

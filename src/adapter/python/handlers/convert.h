@@ -1,7 +1,7 @@
 // Between IValues and Python objects, as a TorchDispatchMode sees them. Everything needs the GIL.
 #pragma once
 
-#include "compat/cpython.h"
+#include "adapter/compat/cpython.h"
 
 #include <pybind11/pybind11.h>
 

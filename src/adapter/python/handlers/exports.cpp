@@ -1,6 +1,6 @@
 // The interceptor's entry points. They are called with the GIL, and return null with an exception
 // set if they fail.
-#include "handlers/convert.h"
+#include "adapter/python/handlers/convert.h"
 
 #include <torch/csrc/Exceptions.h>
 
@@ -9,12 +9,12 @@
 #include <string>
 #include <vector>
 
-#include "handlers/python_handler.h"
-#include "intercept/hooks.h"
-#include "intercept/mode_stack.h"
-#include "intercept/names.h"
-#include "precision/error_ledger.h"
-#include "precision/upcast.h"
+#include "adapter/intercept/hooks.h"
+#include "adapter/intercept/mode_stack.h"
+#include "adapter/intercept/names.h"
+#include "adapter/precision/error_ledger.h"
+#include "adapter/precision/upcast.h"
+#include "adapter/python/handlers/python_handler.h"
 #include "torchtap/kernels.h"
 #include "torchtap/mode.h"
 

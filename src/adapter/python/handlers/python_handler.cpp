@@ -1,4 +1,4 @@
-#include "handlers/python_handler.h"
+#include "adapter/python/handlers/python_handler.h"
 
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <torch/csrc/Exceptions.h>
@@ -7,9 +7,9 @@
 #include <optional>
 #include <utility>
 
-#include "compat/torch_names.h"
-#include "handlers/call_origin.h"
-#include "intercept/native_stack.h"
+#include "adapter/compat/torch_names.h"
+#include "adapter/intercept/native_stack.h"
+#include "adapter/precision/call_origin.h"
 
 namespace torchtap {
 namespace {

@@ -1,8 +1,8 @@
 // Python functions as handlers. Making one needs the GIL, calling or dropping it does not.
 #pragma once
 
-#include "handlers/convert.h"
-#include "origin/locator.h"
+#include "adapter/origin/locator.h"
+#include "adapter/python/handlers/convert.h"
 
 namespace torchtap {
 

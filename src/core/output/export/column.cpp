@@ -1,9 +1,9 @@
-#include "export/column.h"
+#include "core/output/export/column.h"
 
 #include <utility>
 
-#include "trace/error.h"
-#include "trace/escape.h"
+#include "base/error.h"
+#include "base/escape.h"
 
 namespace torchtap {
 namespace {

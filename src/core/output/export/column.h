@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "trace/origin.h"
+#include "core/reader/origin.h"
 
 namespace torchtap {
 

@@ -3,12 +3,12 @@
 #include <functional>
 #include <set>
 
-#include "analysis/call_tensors.h"
-#include "analysis/recent_map.h"
-#include "analysis/tensor_text.h"
-#include "export/files.h"
-#include "export/groups.h"
-#include "trace/escape.h"
+#include "base/escape.h"
+#include "base/recent_map.h"
+#include "core/output/export/files.h"
+#include "core/output/export/groups.h"
+#include "core/reader/call_tensors.h"
+#include "core/reader/tensor_text.h"
 
 namespace torchtap {
 namespace {

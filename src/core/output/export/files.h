@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "analysis/listing.h"
+#include "core/model/listing.h"
 
 namespace torchtap {
 

@@ -1,7 +1,7 @@
-#include "export/groups.h"
+#include "core/output/export/groups.h"
 
-#include "render/text.h"
-#include "trace/file_names.h"
+#include "core/output/text.h"
+#include "format/file_names.h"
 
 namespace torchtap {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "analysis/numbering.h"
+#include "core/model/numbering.h"
 
 namespace torchtap {
 

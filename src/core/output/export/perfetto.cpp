@@ -10,10 +10,10 @@
 #include <unordered_map>
 #include <utility>
 
-#include "analysis/cost.h"
-#include "export/files.h"
-#include "export/groups.h"
-#include "export/protobuf.h"
+#include "core/model/cost.h"
+#include "core/output/export/files.h"
+#include "core/output/export/groups.h"
+#include "core/output/export/protobuf.h"
 
 namespace torchtap {
 namespace {

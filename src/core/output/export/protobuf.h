@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "trace/escape.h"
-#include "trace/varint.h"
+#include "base/escape.h"
+#include "base/varint.h"
 
 namespace torchtap {
 

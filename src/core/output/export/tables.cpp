@@ -1,16 +1,16 @@
-#include "export/tables.h"
+#include "core/output/export/tables.h"
 
 #include <array>
 #include <optional>
 #include <span>
 #include <string>
 
-#include "analysis/call_tensors.h"
-#include "analysis/cost.h"
-#include "analysis/tensor_text.h"
-#include "export/groups.h"
-#include "render/numbers.h"
-#include "render/text.h"
+#include "base/text/numbers.h"
+#include "core/model/cost.h"
+#include "core/output/export/groups.h"
+#include "core/output/text.h"
+#include "core/reader/call_tensors.h"
+#include "core/reader/tensor_text.h"
 
 namespace torchtap {
 namespace {

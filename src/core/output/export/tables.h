@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "analysis/listing.h"
-#include "export/column.h"
+#include "core/model/listing.h"
+#include "core/output/export/column.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "report/folding.h"
+#include "core/output/report/folding.h"
 
 #include <algorithm>
 #include <utility>

@@ -12,8 +12,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "analysis/numbering.h"
-#include "report/survey.h"
+#include "core/model/numbering.h"
+#include "core/output/report/survey.h"
 
 namespace torchtap {
 

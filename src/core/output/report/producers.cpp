@@ -1,4 +1,4 @@
-#include "report/producers.h"
+#include "core/output/report/producers.h"
 
 #include <algorithm>
 

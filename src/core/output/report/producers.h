@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <vector>
 
-#include "analysis/call_tensors.h"
-#include "analysis/numbering.h"
-#include "analysis/recent_map.h"
+#include "base/recent_map.h"
+#include "core/model/numbering.h"
+#include "core/reader/call_tensors.h"
 
 namespace torchtap {
 

@@ -1,11 +1,11 @@
-#include "report/ranges.h"
+#include "core/output/report/ranges.h"
 
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
 
-#include "trace/value_reader.h"
+#include "core/reader/value_reader.h"
 
 namespace torchtap {
 namespace {

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "render/json_writer.h"
-#include "report/survey.h"
+#include "base/text/json_writer.h"
+#include "core/output/report/survey.h"
 
 namespace torchtap {
 

@@ -1,13 +1,13 @@
-#include "report/report.h"
+#include "core/output/report/report.h"
 
 #include <algorithm>
 #include <optional>
 
-#include "analysis/listing.h"
-#include "report/folding.h"
-#include "report/ranges.h"
-#include "report/rows.h"
-#include "report/survey.h"
+#include "core/model/listing.h"
+#include "core/output/report/folding.h"
+#include "core/output/report/ranges.h"
+#include "core/output/report/rows.h"
+#include "core/output/report/survey.h"
 
 namespace torchtap {
 namespace {

@@ -6,7 +6,7 @@
 #include <set>
 #include <string>
 
-#include "analysis/progress.h"
+#include "core/reader/progress.h"
 
 namespace torchtap {
 

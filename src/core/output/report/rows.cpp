@@ -1,11 +1,11 @@
-#include "report/rows.h"
+#include "core/output/report/rows.h"
 
 #include <algorithm>
 #include <set>
 #include <utility>
 
-#include "render/numbers.h"
-#include "render/text.h"
+#include "base/text/numbers.h"
+#include "core/output/text.h"
 
 namespace torchtap {
 namespace {

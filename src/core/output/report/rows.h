@@ -1,5 +1,5 @@
 // The last pass of a report: a row for each listed call, and one for each stretch of the others.
-// python/torchtap/_page/run.js reads what this writes.
+// python/torchtap/_output/page/run.js reads what this writes.
 #pragma once
 
 #include <cstddef>
@@ -9,10 +9,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "report/folding.h"
-#include "report/producers.h"
-#include "report/survey.h"
-#include "report/texts.h"
+#include "core/output/report/folding.h"
+#include "core/output/report/producers.h"
+#include "core/output/report/survey.h"
+#include "core/output/report/texts.h"
 
 namespace torchtap {
 

@@ -1,12 +1,12 @@
-#include "report/survey.h"
+#include "core/output/report/survey.h"
 
 #include <algorithm>
 #include <functional>
 #include <set>
 
-#include "analysis/cost.h"
-#include "analysis/listing.h"
-#include "report/texts.h"
+#include "core/model/cost.h"
+#include "core/model/listing.h"
+#include "core/output/report/texts.h"
 
 namespace torchtap {
 namespace {

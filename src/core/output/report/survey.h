@@ -8,10 +8,10 @@
 #include <unordered_map>
 #include <vector>
 
-#include "analysis/progress.h"
-#include "analysis/signature_cache.h"
-#include "render/json_writer.h"
-#include "trace/call.h"
+#include "base/text/json_writer.h"
+#include "core/reader/call.h"
+#include "core/reader/progress.h"
+#include "core/reader/signature_cache.h"
 
 namespace torchtap {
 

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "render/json_writer.h"
-#include "trace/escape.h"
+#include "base/escape.h"
+#include "base/text/json_writer.h"
 
 namespace torchtap {
 

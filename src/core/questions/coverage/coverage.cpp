@@ -1,11 +1,11 @@
-#include "analysis/coverage.h"
+#include "core/questions/coverage/coverage.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "analysis/tensor_text.h"
-#include "catalog/arguments.h"
-#include "render/json.h"
+#include "core/catalog/arguments.h"
+#include "core/output/json.h"
+#include "core/reader/tensor_text.h"
 
 namespace torchtap {
 namespace {

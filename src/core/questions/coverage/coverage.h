@@ -17,8 +17,8 @@
 #include <tuple>
 #include <vector>
 
-#include "analysis/listing.h"
-#include "catalog/backend.h"
+#include "core/catalog/backend.h"
+#include "core/model/listing.h"
 
 namespace torchtap {
 

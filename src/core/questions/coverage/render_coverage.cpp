@@ -1,6 +1,6 @@
-#include "catalog/render_coverage.h"
+#include "core/questions/coverage/render_coverage.h"
 
-#include "catalog/output.h"
+#include "core/catalog/output.h"
 
 namespace torchtap::catalog {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "analysis/coverage.h"
+#include "core/questions/coverage/coverage.h"
 
 namespace torchtap::catalog {
 

@@ -1,4 +1,4 @@
-#include "analysis/diff_alignment.h"
+#include "core/questions/diff/alignment.h"
 
 #include <algorithm>
 

@@ -9,7 +9,7 @@
 #include <cstddef>
 #include <optional>
 
-#include "analysis/diff_lanes.h"
+#include "core/questions/diff/lanes.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "analysis/diff.h"
+#include "core/questions/diff/diff.h"
 
 #include <algorithm>
 #include <deque>
@@ -6,10 +6,10 @@
 #include <unordered_map>
 #include <utility>
 
-#include "analysis/diff_alignment.h"
-#include "analysis/diff_hosts.h"
-#include "analysis/diff_lanes.h"
-#include "analysis/recent_map.h"
+#include "base/recent_map.h"
+#include "core/questions/diff/alignment.h"
+#include "core/questions/diff/hosts.h"
+#include "core/questions/diff/lanes.h"
 
 namespace torchtap {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "analysis/progress.h"
-#include "trace/call.h"
+#include "core/reader/call.h"
+#include "core/reader/progress.h"
 
 namespace torchtap {
 

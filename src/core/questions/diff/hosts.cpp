@@ -1,4 +1,4 @@
-#include "analysis/diff_hosts.h"
+#include "core/questions/diff/hosts.h"
 
 #include <algorithm>
 #include <map>
@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "trace/reader.h"
+#include "core/reader/reader.h"
 
 namespace torchtap {
 namespace {

@@ -10,7 +10,7 @@
 #include <span>
 #include <string>
 
-#include "analysis/diff.h"
+#include "core/questions/diff/diff.h"
 
 namespace torchtap {
 

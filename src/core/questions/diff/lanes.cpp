@@ -1,12 +1,12 @@
-#include "analysis/diff_lanes.h"
+#include "core/questions/diff/lanes.h"
 
 #include <algorithm>
 #include <functional>
 #include <tuple>
 #include <utility>
 
-#include "trace/error.h"
-#include "trace/escape.h"
+#include "base/error.h"
+#include "base/escape.h"
 
 namespace torchtap {
 namespace {

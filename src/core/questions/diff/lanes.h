@@ -11,8 +11,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "analysis/diff_step.h"
-#include "trace/reader.h"
+#include "core/questions/diff/step.h"
+#include "core/reader/reader.h"
 
 namespace torchtap {
 

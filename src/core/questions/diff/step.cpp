@@ -1,4 +1,4 @@
-#include "analysis/diff_step.h"
+#include "core/questions/diff/step.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include <limits>
 #include <string_view>
 
-#include "trace/value_reader.h"
+#include "core/reader/value_reader.h"
 
 namespace torchtap {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "analysis/diff.h"
+#include "core/questions/diff/diff.h"
 
 namespace torchtap {
 

@@ -1,10 +1,10 @@
-#include "analysis/nan_explanation.h"
+#include "core/questions/nan/explanation.h"
 
 #include <algorithm>
 #include <initializer_list>
 #include <string_view>
 
-#include "analysis/call_tensors.h"
+#include "core/reader/call_tensors.h"
 
 namespace torchtap {
 namespace {

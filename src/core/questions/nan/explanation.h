@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "analysis/nan.h"
+#include "core/questions/nan/nan.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "analysis/nan_ledger.h"
+#include "core/questions/nan/ledger.h"
 
 #include <algorithm>
 #include <functional>
@@ -6,7 +6,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "trace/error.h"
+#include "base/error.h"
 
 namespace torchtap {
 namespace {

@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "analysis/nan.h"
+#include "core/questions/nan/nan.h"
 
 namespace torchtap {
 

@@ -1,4 +1,4 @@
-#include "analysis/nan.h"
+#include "core/questions/nan/nan.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,11 +7,11 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "analysis/call_tensors.h"
-#include "analysis/nan_ledger.h"
-#include "analysis/recent_map.h"
-#include "trace/error.h"
-#include "trace/escape.h"
+#include "base/error.h"
+#include "base/escape.h"
+#include "base/recent_map.h"
+#include "core/questions/nan/ledger.h"
+#include "core/reader/call_tensors.h"
 
 namespace torchtap {
 namespace {

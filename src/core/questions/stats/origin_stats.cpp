@@ -1,4 +1,4 @@
-#include "analysis/origin_stats.h"
+#include "core/questions/stats/origin_stats.h"
 
 #include <algorithm>
 #include <functional>

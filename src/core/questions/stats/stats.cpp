@@ -1,10 +1,10 @@
-#include "analysis/stats.h"
+#include "core/questions/stats/stats.h"
 
 #include <algorithm>
 #include <functional>
 
-#include "analysis/tensor_text.h"
-#include "trace/value_reader.h"
+#include "core/reader/tensor_text.h"
+#include "core/reader/value_reader.h"
 
 namespace torchtap {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "analysis/signature_cache.h"
-#include "analysis/totals.h"
+#include "core/questions/stats/totals.h"
+#include "core/reader/signature_cache.h"
 
 namespace torchtap {
 

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <string>
 
-#include "analysis/cost_meter.h"
-#include "analysis/waste.h"
-#include "trace/reader.h"
+#include "core/model/cost_meter.h"
+#include "core/questions/stats/waste.h"
+#include "core/reader/reader.h"
 
 namespace torchtap {
 

@@ -1,12 +1,12 @@
-#include "analysis/waste.h"
+#include "core/questions/stats/waste.h"
 
 #include <algorithm>
 #include <functional>
 
-#include "analysis/call_tensors.h"
-#include "analysis/cost.h"
-#include "analysis/saturating.h"
-#include "analysis/tensor_text.h"
+#include "base/saturating.h"
+#include "core/model/cost.h"
+#include "core/reader/call_tensors.h"
+#include "core/reader/tensor_text.h"
 
 namespace torchtap {
 namespace {

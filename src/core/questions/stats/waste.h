@@ -9,9 +9,9 @@
 #include <tuple>
 #include <vector>
 
-#include "analysis/recent_map.h"
-#include "analysis/signature_cache.h"
-#include "trace/call.h"
+#include "base/recent_map.h"
+#include "core/reader/call.h"
+#include "core/reader/signature_cache.h"
 
 namespace torchtap {
 

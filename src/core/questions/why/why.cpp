@@ -1,12 +1,12 @@
-#include "analysis/why.h"
+#include "core/questions/why/why.h"
 
 #include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
 
-#include "analysis/call_tensors.h"
-#include "trace/error.h"
+#include "base/error.h"
+#include "core/reader/call_tensors.h"
 
 namespace torchtap {
 namespace {

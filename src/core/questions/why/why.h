@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "analysis/listing.h"
-#include "analysis/progress.h"
+#include "core/model/listing.h"
+#include "core/reader/progress.h"
 
 namespace torchtap {
 

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-UNPACKED = Path(__file__).parents[2] / "build/chromium/usr/lib"
+UNPACKED = Path(__file__).parents[4] / "build/chromium/usr/lib"
 PATIENCE_S = 120
 KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, "End": 35, "Home": 36}
 

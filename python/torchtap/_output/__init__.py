@@ -1,0 +1,1 @@
+"""Traces in other forms: the report page, Arrow tables, notebook tables and repro scripts."""

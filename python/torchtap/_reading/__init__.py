@@ -1,0 +1,1 @@
+"""What reading a trace takes and gives: filters, calls and tensors."""
