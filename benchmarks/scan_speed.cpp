@@ -14,8 +14,8 @@ extern "C" [[gnu::visibility("default")]] uint64_t scan(const void* data, int el
                                                         const int64_t* sizes,
                                                         const int64_t* strides, int instructions,
                                                         uint64_t repeats) {
-  const torchtap::StridedView view{
-      data, static_cast<torchtap::Element>(element), {sizes, rank}, {strides, rank}};
+  const torchtap::scan::StridedView view{
+      data, static_cast<torchtap::scan::Element>(element), {sizes, rank}, {strides, rank}};
   uint64_t hash = 0;
   for (uint64_t repeat = 0; repeat < repeats; ++repeat) {
     hash = summarise_with(static_cast<InstructionSet>(instructions), view, 1).hash;

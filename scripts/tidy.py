@@ -57,7 +57,11 @@ def adapter_build():
         ROOT / "build/googletest/usr/include",
         ROOT / "build/dev/_deps/gtest-src/googletest/include",
     )
-    flags = ("-DNDEBUG", "-DAT_PER_OPERATOR_HEADERS", *(f"-I{ROOT}/{f}" for f in ("src", "include", "tests")))
+    flags = (
+        "-DNDEBUG",
+        "-DAT_PER_OPERATOR_HEADERS",
+        *(f"-I{ROOT}/{f}" for f in ("src", "include", "tests")),
+    )
     return Build("adapter", (*flags, *(f"-isystem{folder}" for folder in system)))
 
 

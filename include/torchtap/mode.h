@@ -17,7 +17,9 @@ struct ModeOptions {
   bool infrastructure = false;
 };
 
-class Selection;
+namespace adapter {
+class OperatorSet;
+}
 
 class TORCHTAP_API Mode {
  public:
@@ -35,7 +37,7 @@ class TORCHTAP_API Mode {
  private:
   friend class ModeScope;
 
-  std::shared_ptr<Selection> selection_;  // Null for all operators.
+  std::shared_ptr<adapter::OperatorSet> selection_;  // Null for all operators.
   bool infrastructure_;
 };
 

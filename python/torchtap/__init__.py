@@ -3,7 +3,6 @@
 Importing this package imports neither torch nor a compiled module.
 """
 
-from torchtap._reading.calls import Call, Forward, Frame, OpStats, OriginStats, Summary, TensorInfo, Waste
 from torchtap._errors import (
     AdapterError,
     Error,
@@ -16,6 +15,16 @@ from torchtap._errors import (
 from torchtap._intercept.api import Origin, intercept, origin, override
 from torchtap._intercept.cpp import cmake_prefix_path, extension_flags
 from torchtap._questions.answers import DiffReport, NanReport, Why
+from torchtap._reading.calls import (
+    Call,
+    Forward,
+    Frame,
+    OpStats,
+    OriginStats,
+    Summary,
+    TensorInfo,
+    Waste,
+)
 from torchtap._record import log, record, step
 from torchtap._trace import Level, Trace, load
 

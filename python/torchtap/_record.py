@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, Protocol
 
-from torchtap._errors import TraceWarning
 from torchtap._adapter.options import Options, parse_max_size
+from torchtap._errors import TraceWarning
 from torchtap._trace import StrPath, Trace, core_level
 
 

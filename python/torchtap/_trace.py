@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, get_args, overload
 
-from torchtap._reading.calls import Call, OpStats, OriginStats, Waste, parse_calls
 from torchtap._errors import TraceWarning
 from torchtap._questions.answers import DiffReport, NanReport, Warn, Why, compare, explain, find_nan
+from torchtap._reading.calls import Call, OpStats, OriginStats, Waste, parse_calls
 from torchtap._reading.selection import Filters, core_filters
 
 if TYPE_CHECKING:

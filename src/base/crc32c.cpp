@@ -3,7 +3,7 @@
 #include <array>
 #include <cstring>
 
-namespace torchtap {
+namespace torchtap::base {
 namespace {
 
 constexpr auto kCrcTable = [] {
@@ -51,4 +51,4 @@ uint32_t crc32c(uint32_t crc, std::span<const uint8_t> bytes) {
   return crc32c_portable(crc, bytes);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::base

@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <span>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::base {
 
 // Extends the CRC-32C `crc` (0 for no bytes) by `bytes`, with the CPU's instruction if it has one.
 uint32_t crc32c(uint32_t crc, std::span<const uint8_t> bytes);
@@ -11,4 +13,4 @@ uint32_t crc32c(uint32_t crc, std::span<const uint8_t> bytes);
 // The same without that instruction.
 uint32_t crc32c_portable(uint32_t crc, std::span<const uint8_t> bytes);
 
-}  // namespace torchtap
+}  // namespace torchtap::base

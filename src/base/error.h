@@ -3,7 +3,9 @@
 #include <stdexcept>
 #include <string>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::base {
 
 // A trace cannot be opened or created. The message names the cause and the remedy.
 class TraceError : public std::runtime_error {
@@ -25,4 +27,4 @@ class Damage : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::base

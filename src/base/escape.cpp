@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-namespace torchtap {
+namespace torchtap::base {
 namespace {
 
 struct Character {
@@ -109,4 +109,4 @@ void append_json_string(std::string& out, std::string_view text) {
   out += '"';
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::base

@@ -5,7 +5,9 @@
 #include <string>
 #include <string_view>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::base {
 
 // Appends `text` with whatever a terminal would act on escaped as Python's repr does. A `quote`
 // other than 0 is escaped too, and with it the backslash.
@@ -20,4 +22,4 @@ void append_utf8(std::string& out, std::string_view text);
 // Appends `text` as a JSON string. Bytes that are not UTF-8 become U+FFFD.
 void append_json_string(std::string& out, std::string_view text);
 
-}  // namespace torchtap
+}  // namespace torchtap::base

@@ -13,7 +13,9 @@
 #include <string_view>
 #include <system_error>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::base {
 
 // An open file. Failures throw std::system_error.
 class FileDescriptor {
@@ -90,4 +92,4 @@ inline void create_small_file(const std::string& path, std::string_view content)
   }
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::base

@@ -23,7 +23,7 @@ using namespace format;
 }
 
 namespace catalog {
-using namespace format;
+using namespace reader;
 }
 
 namespace model {
@@ -40,7 +40,7 @@ using namespace output;
 
 // Compiled against the user's torch.
 namespace adapter {
-using namespace format;
+using namespace scan;
 }
 
 namespace bindings {

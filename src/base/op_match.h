@@ -6,7 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::base {
 
 // "aten::add" as Python spells it: "aten.add".
 inline std::string dotted(std::string_view name) {
@@ -30,4 +32,4 @@ inline bool op_matches(std::string_view pattern, std::string_view op, std::strin
   return wanted.find('.') != std::string::npos && (fits(full.c_str()) || fits(full.c_str() + base));
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::base

@@ -7,7 +7,9 @@
 #include <memory>
 #include <vector>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::base {
 
 // A table of fixed size whose pages are made on first use, so that a short trace pays for few.
 template <typename T, size_t kSlots>
@@ -31,4 +33,4 @@ class PagedTable {
       std::vector<std::unique_ptr<Page>>(kSlots / kPageSlots);
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::base

@@ -14,7 +14,7 @@
 
 #include "base/file_descriptor.h"
 
-namespace torchtap {
+namespace torchtap::base {
 namespace {
 
 constexpr std::string_view kUnknownBoot = "-";
@@ -101,4 +101,4 @@ Liveness ProcessId::liveness(const ProcessId& observer) const {
                                                               : Liveness::kRunning;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::base

@@ -6,7 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::base {
 
 enum class Liveness : uint8_t { kRunning, kEnded, kUnknown };
 
@@ -31,4 +33,4 @@ struct ProcessId {
   Liveness liveness(const ProcessId& observer) const;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::base

@@ -5,7 +5,9 @@
 #include <unordered_map>
 #include <utility>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::base {
 
 // A trace does not say when a tensor dies. So this map forgets, but never one of the last
 // `capacity` keys that were used.
@@ -45,4 +47,4 @@ class RecentMap {
   std::unordered_map<uint64_t, T> older_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::base

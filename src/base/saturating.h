@@ -5,7 +5,7 @@
 
 #include "base/words.h"
 
-namespace torchtap {
+namespace torchtap::base {
 
 inline uint64_t saturating_sum(uint64_t left, uint64_t right) {
   uint64_t sum = 0;
@@ -20,4 +20,4 @@ inline uint64_t saturating_product(Words factors) {
   return product;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::base

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 
-namespace torchtap {
+namespace torchtap::base {
 
 inline constexpr size_t kMaxVarintBytes = 10;
 
@@ -54,4 +54,4 @@ class ByteReader {
   const uint8_t* end_ = nullptr;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::base

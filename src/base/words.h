@@ -8,7 +8,9 @@
 #include <span>
 #include <vector>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::base {
 
 using Word = uint64_t;
 using Words = std::span<const Word>;
@@ -53,4 +55,4 @@ inline uint64_t hash_words(Words words, uint64_t seed = 0) {
   return index < words.size() ? mix(words[index], hash) : hash;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::base

@@ -7,7 +7,7 @@
 
 #include "core/reader/progress.h"
 
-namespace torchtap {
+namespace torchtap::bindings {
 
 void bind_errors();
 void bind_reading(nanobind::module_& module);
@@ -31,4 +31,4 @@ inline nanobind::str to_str(std::string_view text) {
   return nanobind::steal<nanobind::str>(result);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::bindings

@@ -16,6 +16,8 @@
 namespace nb = nanobind;
 
 namespace torchtap::catalog {
+using namespace bindings;
+using namespace questions::coverage;
 namespace {
 
 // Work is handed back to Python in pieces of this size, so that Ctrl-C gets a turn.
@@ -178,6 +180,7 @@ void bind_api(nb::module_& module) {
 
 NB_MODULE(_native, module) {
   using namespace torchtap;
+  using namespace torchtap::bindings;
   // A catalog in a global may outlive the module.
   nb::set_leak_warnings(false);
   // The errors of a trace are translated there.

@@ -11,7 +11,7 @@
 
 namespace nb = nanobind;
 
-namespace torchtap {
+namespace torchtap::bindings {
 
 void bind_creation(nb::module_& module) {
   using Late = JobMembership::Late;
@@ -44,4 +44,4 @@ void bind_creation(nb::module_& module) {
              [](const nb::bytes& mark) { return retire_launcher_mark(to_string(mark)); });
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::bindings

@@ -3,7 +3,7 @@
 
 namespace nb = nanobind;
 
-namespace torchtap {
+namespace torchtap::bindings {
 
 void bind_errors() {
   nb::register_exception_translator([](const std::exception_ptr& exception, void* /*payload*/) {
@@ -19,4 +19,4 @@ void bind_errors() {
   });
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::bindings

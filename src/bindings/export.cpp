@@ -11,7 +11,7 @@
 namespace nb = nanobind;
 using nb::literals::operator""_a;
 
-namespace torchtap {
+namespace torchtap::bindings {
 namespace {
 
 class Export {
@@ -77,4 +77,4 @@ void bind_export(nb::module_& module) {
       .def("warnings", &Export::warnings);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::bindings

@@ -18,7 +18,7 @@
 
 namespace nb = nanobind;
 
-namespace torchtap {
+namespace torchtap::bindings {
 namespace {
 
 class Log {
@@ -122,4 +122,4 @@ void bind_logging(nb::module_& module) {
       .def("finish", &Log::finish);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::bindings

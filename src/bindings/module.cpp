@@ -10,7 +10,7 @@
 namespace nb = nanobind;
 
 NB_MODULE(_core, module) {
-  using namespace torchtap;
+  using namespace torchtap::bindings;
   // A daemon thread or an unfinished generator may still hold a reader at exit.
   nb::set_leak_warnings(false);
   bind_errors();

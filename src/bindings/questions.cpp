@@ -7,7 +7,7 @@
 namespace nb = nanobind;
 using nb::literals::operator""_a;
 
-namespace torchtap {
+namespace torchtap::bindings {
 
 Progress progress_to(const nb::object& callback) {
   return Progress([callback](double share) {
@@ -53,4 +53,4 @@ void bind_questions(nb::module_& module) {
       "aligned"_a, "progress"_a.none());
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::bindings

@@ -17,7 +17,7 @@
 
 namespace nb = nanobind;
 
-namespace torchtap {
+namespace torchtap::bindings {
 namespace {
 
 // Work is handed back to Python in pieces of this size, so that Ctrl-C and other threads get a
@@ -209,4 +209,4 @@ void bind_reading(nb::module_& module) {
       .def("rows", &group_rows);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::bindings

@@ -9,7 +9,7 @@
 namespace nb = nanobind;
 using nb::literals::operator""_a;
 
-namespace torchtap {
+namespace torchtap::bindings {
 
 void bind_report(nb::module_& module) {
   module.def(
@@ -23,4 +23,4 @@ void bind_report(nb::module_& module) {
       "path"_a, "most_calls"_a, "most_bytes"_a, "pinned"_a, "progress"_a.none());
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::bindings

@@ -11,7 +11,7 @@
 #include "bindings/bindings.h"
 #include "core/model/listing.h"
 
-namespace torchtap {
+namespace torchtap::bindings {
 
 template <typename T>
 std::optional<T> option(const nanobind::dict& options, const char* name) {
@@ -60,4 +60,4 @@ inline Selection select(const std::vector<std::string>& paths, Level level,
   return selection;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::bindings

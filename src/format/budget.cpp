@@ -18,7 +18,7 @@
 #include "format/lock_file.h"
 #include "format/marks.h"
 
-namespace torchtap {
+namespace torchtap::format {
 namespace {
 
 // For the manifest, the ledger and the other small files.
@@ -140,4 +140,4 @@ void Budget::make_room(Ledger& ledger, size_t bytes) const {
   ledger.used_bytes = used;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::format

@@ -11,7 +11,9 @@
 #include <string>
 #include <utility>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::format {
 
 struct Ledger {
   uint64_t used_bytes = 0;  // At least what the segments take.
@@ -44,4 +46,4 @@ class Budget {
   bool counted_ = false;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::format

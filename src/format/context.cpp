@@ -8,7 +8,7 @@
 #include "base/words.h"
 #include "format/format.h"
 
-namespace torchtap {
+namespace torchtap::format {
 
 Text Text::of(std::string_view text) {
   text = text.substr(0, kMaxTextBytes);
@@ -47,4 +47,4 @@ void Site::seal() {
   key |= 1;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::format

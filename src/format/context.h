@@ -6,7 +6,9 @@
 #include <string_view>
 #include <vector>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::format {
 
 // A string that is known by its hash, so that the hot path compares no bytes. It owns nothing.
 struct Text {
@@ -50,4 +52,4 @@ struct Context {
   uint64_t node = 0;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::format

@@ -12,7 +12,7 @@
 
 #include "format/format.h"
 
-namespace torchtap {
+namespace torchtap::format {
 
 inline uint64_t random_token() {
   auto token = static_cast<uint32_t>(std::chrono::system_clock::now().time_since_epoch().count());
@@ -27,4 +27,4 @@ inline std::string process_prefix(const std::string& directory, const ProcessInf
   return directory + name.data();
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::format

@@ -14,7 +14,7 @@
 #include "base/crc32c.h"
 #include "format/file_names.h"
 
-namespace torchtap {
+namespace torchtap::format {
 namespace {
 
 // A cut file loses at most the block that the cut falls in.
@@ -178,4 +178,4 @@ void FileSink::finish_segment() {
   header_.reset();
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::format

@@ -11,7 +11,7 @@
 #include "format/marks.h"
 #include "format/sink.h"
 
-namespace torchtap {
+namespace torchtap::format {
 
 // Writes a stream as segment files through a shared mapping, so that the kernel holds each record
 // from the moment it is committed. Where the file system has no such mappings, it writes each block
@@ -60,4 +60,4 @@ class FileSink final : public Sink {
   size_t growth_bytes_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::format

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-namespace torchtap {
+namespace torchtap::format {
 
 FileWindow::FileWindow(const FileDescriptor& file, size_t start, size_t end, Kind kind)
     : bytes_(end - start) {
@@ -32,4 +32,4 @@ FileWindow::~FileWindow() {
   if (data_ != nullptr) ::munmap(data_, bytes_);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::format

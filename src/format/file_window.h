@@ -7,7 +7,7 @@
 #include "base/file_descriptor.h"
 #include "format/truncation_guard.h"
 
-namespace torchtap {
+namespace torchtap::format {
 
 // A range of a file, in memory. A forked child does not inherit it.
 class FileWindow {
@@ -33,4 +33,4 @@ class FileWindow {
   std::optional<TruncationGuard> guard_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::format

@@ -28,7 +28,9 @@
 #include <optional>
 #include <string_view>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::format {
 
 static_assert(std::endian::native == std::endian::little, "traces are little-endian");
 
@@ -207,4 +209,4 @@ struct ProcessInfo {
   HostName host;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::format

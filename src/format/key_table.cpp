@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace torchtap {
+namespace torchtap::format {
 
 uint32_t KeyTable::add(uint64_t key) {
   if (size_t{2} * size_ >= slots_.size()) {
@@ -20,4 +20,4 @@ void KeyTable::clear() {
   size_ = 0;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::format

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <vector>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::format {
 
 // Numbers hashes from 1 in order of insertion, and keeps its memory when cleared. What they stand
 // for is not compared, which would cost each call a cache miss: among the 2^15 definitions of a
@@ -36,4 +38,4 @@ class KeyTable {
   uint32_t size_ = 0;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::format

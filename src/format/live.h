@@ -3,7 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::format {
 
 // Takes the records of a recording as they are made, in place of files. The adapter and the core
 // are compiled apart, perhaps by different compilers, so this is plain C.
@@ -15,4 +17,4 @@ struct LiveConsumer {
   void (*flush)();
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::format

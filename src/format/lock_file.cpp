@@ -8,7 +8,7 @@
 #include "base/process_id.h"
 #include "format/format.h"
 
-namespace torchtap {
+namespace torchtap::format {
 
 LockFile::LockFile(const std::string& directory, std::chrono::milliseconds patience)
     : path_(directory + "/" + std::string(kLockName)) {
@@ -49,4 +49,4 @@ LockFile::~LockFile() {
   if (read_small_file(path_) == content_) ::unlink(path_.c_str());
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::format

@@ -3,7 +3,9 @@
 #include <chrono>
 #include <string>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::format {
 
 // Mutual exclusion among the processes of all hosts that share a trace. On cluster file systems
 // flock may fail or hold for one host only, but creating a file exclusively is atomic on them all.
@@ -26,4 +28,4 @@ class LockFile {
   std::string content_;  // Unique to this acquisition.
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::format

@@ -11,7 +11,7 @@
 #include "base/file_descriptor.h"
 #include "format/file_names.h"
 
-namespace torchtap {
+namespace torchtap::format {
 namespace {
 
 constexpr std::string_view kLockedLine = "locked\n";
@@ -133,4 +133,4 @@ std::vector<std::string> wait_for_silent_launchers(const std::string& directory)
   }
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::format

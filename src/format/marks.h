@@ -20,7 +20,7 @@
 
 #include "base/process_id.h"
 
-namespace torchtap {
+namespace torchtap::format {
 
 inline constexpr std::chrono::seconds kHeartbeatPeriod(3);
 // A launcher on another host whose mark stays the same for this long has ended.
@@ -71,4 +71,4 @@ std::vector<Mark> read_marks(const std::string& directory);
 // have been silent for kLongestSilence. Returns nothing as soon as any launcher shows that it runs.
 std::vector<std::string> wait_for_silent_launchers(const std::string& directory);
 
-}  // namespace torchtap
+}  // namespace torchtap::format

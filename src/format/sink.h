@@ -3,7 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::format {
 
 // Where the records of one stream go. One thread uses it at a time.
 class Sink {
@@ -49,4 +51,4 @@ class Sink {
   uint64_t* call_count_ = nullptr;  // A CallCount, if the sink keeps one.
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::format

@@ -8,7 +8,7 @@
 #include "base/varint.h"
 #include "format/values.h"
 
-namespace torchtap {
+namespace torchtap::format {
 namespace {
 
 // Scalars that change at every step would grow the dictionaries for ever.
@@ -280,4 +280,4 @@ void StreamWriter::write_thread() {
   sink_->flush();
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::format

@@ -13,7 +13,7 @@
 #include "format/sink.h"
 #include "format/tensor_values.h"
 
-namespace torchtap {
+namespace torchtap::format {
 
 struct StreamOptions {
   ProcessInfo process;
@@ -126,4 +126,4 @@ class StreamWriter {
   uint64_t newest_id_ = 0;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::format

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::format {
 
 // What a trace keeps of a tensor's values. docs/summaries.md defines each field.
 struct Summary {
@@ -17,4 +19,4 @@ struct Summary {
   double sum_of_squares = 0;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::format

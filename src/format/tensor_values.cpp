@@ -5,7 +5,7 @@
 #include <cstring>
 #include <limits>
 
-namespace torchtap {
+namespace torchtap::format {
 namespace {
 
 constexpr size_t kRecentSummaries = 1024;
@@ -115,4 +115,4 @@ TensorValues ValuesCodec::read(ByteReader& bytes) {
   return values;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::format

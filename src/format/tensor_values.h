@@ -9,7 +9,7 @@
 #include "base/varint.h"
 #include "format/summary.h"
 
-namespace torchtap {
+namespace torchtap::format {
 
 enum class Access : uint8_t {
   kRead,     // An argument, before the call.
@@ -70,4 +70,4 @@ class ValuesCodec {
   std::vector<Recent> recent_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::format

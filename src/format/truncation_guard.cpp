@@ -12,7 +12,7 @@
 #include <thread>
 #include <utility>
 
-namespace torchtap {
+namespace torchtap::format {
 
 // A signal handler can take no lock, so these form a list that only grows, and are reused.
 struct TruncationGuard::Range {
@@ -123,4 +123,4 @@ TruncationGuard::~TruncationGuard() {
 
 bool TruncationGuard::tripped() const { return range_->tripped; }
 
-}  // namespace torchtap
+}  // namespace torchtap::format

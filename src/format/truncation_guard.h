@@ -9,7 +9,9 @@
 #include <cstddef>
 #include <utility>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::format {
 
 class TruncationGuard {
  public:
@@ -32,4 +34,4 @@ class TruncationGuard {
   Range* range_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::format

@@ -9,7 +9,7 @@
 
 #include "base/words.h"
 
-namespace torchtap {
+namespace torchtap::format {
 
 // A value starts with a word that holds its tag and, above it, an operand.
 enum class Tag : uint8_t {
@@ -110,4 +110,4 @@ inline void put_text(WordBuffer& out, std::string_view text, Tag tag = Tag::kStr
   std::memcpy(words, text.data(), text.size());
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::format

@@ -10,6 +10,8 @@
 // whatever the strides, and splits over lanes, threads or a device's chunks at any place.
 //
 // Traces hold these hashes: the definition cannot change.
+#include "base/layers.h"
+
 namespace torchtap::scan {
 
 inline constexpr uint64_t kKeyStep = 0x9e3779b97f4a7c15;  // 2^64 over the golden ratio.

@@ -4,10 +4,9 @@
 #include "scan/kernels.h"
 #include "scan/pieces.h"
 
-namespace torchtap {
+namespace torchtap::scan {
 
-Summary scan::summarise_with(InstructionSet instructions, const StridedView& view,
-                             unsigned threads) {
+Summary summarise_with(InstructionSet instructions, const StridedView& view, unsigned threads) {
   for (const int64_t size : view.sizes) {
     if (size == 0) return {};
   }
@@ -33,7 +32,7 @@ Summary scan::summarise_with(InstructionSet instructions, const StridedView& vie
 }
 
 Summary summarise(const StridedView& view, unsigned threads) {
-  return scan::summarise_with(scan::best_instruction_set(), view, threads);
+  return summarise_with(scan::best_instruction_set(), view, threads);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::scan

@@ -5,7 +5,7 @@
 
 #include "format/summary.h"
 
-namespace torchtap {
+namespace torchtap::scan {
 
 enum class Element : uint8_t {
   kBool,
@@ -45,4 +45,4 @@ struct StridedView {
 // effect on the result. It allocates only to start threads, and does not throw.
 Summary summarise(const StridedView& view, unsigned threads);
 
-}  // namespace torchtap
+}  // namespace torchtap::scan

@@ -11,7 +11,7 @@
 #include "core/reader/value_reader.h"
 #include "format/key_table.h"
 
-namespace torchtap {
+namespace torchtap::format {
 namespace {
 
 TEST(Varint, RoundTripsAtEveryLength) {
@@ -104,4 +104,4 @@ TEST(TensorText, KeepsTheNameOfADtypeWithoutAShortOne) {
 }
 
 }  // namespace
-}  // namespace torchtap
+}  // namespace torchtap::format

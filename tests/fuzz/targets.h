@@ -6,7 +6,11 @@
 
 #include "core/catalog/catalog.h"
 
+#include "base/layers.h"
+
 namespace torchtap::test {
+
+using namespace questions;
 
 // The first byte chooses a question, and the rest holds the files of a trace, each after the magic
 // of a segment. A file that starts with a segment note is bare records, and is given a block with a

@@ -81,10 +81,10 @@ constexpr std::array<void (*)(Asked&), 13> kQuestions{
     },
     [](Asked& asked) {
       const auto backend = catalog::Backend::named(golden_catalog(), asked.odd() ? "mps" : "vmap");
-      Coverage coverage(asked.path, backend, true);
+      coverage::Coverage coverage(asked.path, backend, true);
       coverage.read(SIZE_MAX);
-      catalog::coverage_text(coverage, false);
-      catalog::coverage_json(coverage, true);
+      coverage::coverage_text(coverage, false);
+      coverage::coverage_json(coverage, true);
     },
     [](Asked& asked) {
       diff_report({RunChoice{asked.path, 0}, RunChoice{asked.path, 1}}, {}, false, asked.progress);

@@ -6,6 +6,8 @@
 
 namespace torchtap::test {
 
+using namespace scan;
+
 size_t bytes_of(Element element);
 
 struct ReferenceSummary : Summary {

@@ -17,27 +17,27 @@ at::Tensor borrow(c10::TensorImpl* impl) {
 #pragma GCC visibility push(default)
 extern "C" {
 
-bool scan_on_host(c10::TensorImpl* impl, unsigned threads, torchtap::Summary* summary) {
+bool scan_on_host(c10::TensorImpl* impl, unsigned threads, torchtap::format::Summary* summary) {
   const at::Tensor tensor = borrow(impl);
-  const auto element = torchtap::element_of(tensor.scalar_type());
+  const auto element = torchtap::adapter::element_of(tensor.scalar_type());
   if (!element) return false;
-  *summary = torchtap::summarise({tensor.const_data_ptr(), *element, tensor.sizes(),
-                                  tensor.strides(), tensor.is_neg(), tensor.is_conj()},
-                                 threads);
+  *summary = torchtap::scan::summarise({tensor.const_data_ptr(), *element, tensor.sizes(),
+                                        tensor.strides(), tensor.is_neg(), tensor.is_conj()},
+                                       threads);
   return true;
 }
 
 // Leaves `summary` alone for a meta tensor.
-bool scan_on_device(c10::TensorImpl* impl, torchtap::Summary* summary) {
+bool scan_on_device(c10::TensorImpl* impl, torchtap::format::Summary* summary) {
   try {
     const at::Tensor tensor = borrow(impl);
-    const at::Tensor words = torchtap::summarise_on_device(tensor);
+    const at::Tensor words = torchtap::adapter::summarise_on_device(tensor);
     if (words.device() != tensor.device() || words.dim() != 1 ||
-        words.numel() != torchtap::kPackedSummaryWords) {
+        words.numel() != torchtap::adapter::kPackedSummaryWords) {
       return false;
     }
     if (!words.is_meta()) {
-      *summary = torchtap::unpack_summary(words.cpu().const_data_ptr<int64_t>());
+      *summary = torchtap::adapter::unpack_summary(words.cpu().const_data_ptr<int64_t>());
     }
     return true;
   } catch (const std::exception&) {

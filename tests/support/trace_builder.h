@@ -15,6 +15,8 @@
 
 namespace torchtap::test {
 
+using namespace questions;
+
 // An empty trace in a temporary directory.
 class TemporaryTrace {
  public:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from torchtap._adapter.cache import ensure_adapter
 from torchtap._adapter.names import configure_origins
+from torchtap._adapter.options import Options
 from torchtap._adapter.sources import RECORDER
 from torchtap._adapter.torch_install import find_torch, require_loaded
 from torchtap._errors import AdapterError
-from torchtap._adapter.options import Options
 
 
 class _RawOptions(ctypes.Structure):

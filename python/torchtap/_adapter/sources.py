@@ -51,7 +51,10 @@ RECORDER = Adapter(
 )
 INTERCEPTOR = Adapter(
     "interceptor",
-    (("adapter/python/handlers", "adapter/intercept", "adapter/precision", "adapter/compat"), ("adapter/python/frames", "base", "format")),
+    (
+        ("adapter/python/handlers", "adapter/intercept", "adapter/precision", "adapter/compat"),
+        ("adapter/python/frames", "base", "format"),
+    ),
     needs_python=True,
     needs_torch_python=True,
     canaries=("native", "interception"),
@@ -59,7 +62,11 @@ INTERCEPTOR = Adapter(
 CATALOG = Adapter("catalog", (("adapter/catalog", "adapter/compat"),), canaries=("native",))
 PRELOAD = Adapter(
     "preload",
-    ((*_RECORD, "adapter/libtorch", "adapter/libtorch/preload"), ("scan",), ("format/directory", "base")),
+    (
+        (*_RECORD, "adapter/libtorch", "adapter/libtorch/preload"),
+        ("scan",),
+        ("format/directory", "base"),
+    ),
     canaries=("native", "operators"),
 )
 ADAPTERS = (RECORDER, INTERCEPTOR, CATALOG, PRELOAD)

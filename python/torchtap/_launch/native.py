@@ -7,10 +7,10 @@ import subprocess
 from pathlib import Path
 
 from torchtap._adapter.cache import ensure_adapter
+from torchtap._adapter.options import Options
 from torchtap._adapter.sources import PRELOAD
 from torchtap._adapter.torch_install import TorchInstall, read_install
 from torchtap._errors import AdapterError
-from torchtap._adapter.options import Options
 
 _VERSION_HEADERS = ("torch/headeronly/version.h", "torch/csrc/api/include/torch/version.h")
 

@@ -10,8 +10,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from torchtap._reading.calls import Call, TensorInfo, real
 from torchtap._errors import TraceError
+from torchtap._reading.calls import Call, TensorInfo, real
 
 SCRIPT = "repro.py"
 DATA = "inputs.bin"

@@ -2,9 +2,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchtap import _core
-from torchtap._reading.calls import Call, Summary, TensorInfo, real
-from torchtap._questions.answers import DiffReport, optional_call
 from torchtap._questions import words
+from torchtap._questions.answers import DiffReport, optional_call
+from torchtap._reading.calls import Call, Summary, TensorInfo, real
 
 _MOST_TENSORS = 3
 _MOST_EXTRAS = 10

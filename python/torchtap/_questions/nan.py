@@ -2,9 +2,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchtap import _core
-from torchtap._reading.calls import Call, Summary, TensorInfo, make_call
-from torchtap._questions.answers import NanReport, optional_call
 from torchtap._questions import words
+from torchtap._questions.answers import NanReport, optional_call
+from torchtap._reading.calls import Call, Summary, TensorInfo, make_call
 
 _MOST_TENSORS = 6
 FATES = {

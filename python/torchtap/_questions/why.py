@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
-from torchtap._questions.answers import Why
 from torchtap._questions import words
+from torchtap._questions.answers import Why
 
 _VERBS = {"produced": "made by", "view": "is a view:", "written": "last written by"}
 

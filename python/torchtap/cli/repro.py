@@ -4,9 +4,9 @@ import argparse
 import shlex
 from pathlib import Path
 
-from torchtap._reading.calls import Call, parse_call
 from torchtap._errors import Error
 from torchtap._questions.answers import find_nan
+from torchtap._reading.calls import Call, parse_call
 from torchtap._trace import read_lines
 from torchtap.cli import common
 
@@ -49,8 +49,8 @@ def _choose(trace: str, index: int | None) -> Call:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from torchtap._questions.words import one_line
     from torchtap._output.repro import SCRIPT, write_repro
+    from torchtap._questions.words import one_line
 
     common.prepare_stdout(json=False)
     call = _choose(arguments.trace, arguments.index)

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from torchtap._errors import Error
 from torchtap._adapter.options import DEFAULT_CAPTURE_SIZE, Options, parse_max_size, parse_size
+from torchtap._errors import Error
 
 _SITE = Path(__file__).absolute().parents[1] / "_launch" / "site"
 _TAKES_VALUE = ("-o", "--output", "--job", "--max-size", "--capture", "--capture-size", "--upcast")

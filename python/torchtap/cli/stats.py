@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from torchtap._reading.calls import OpStats, OriginStats, Waste
 from torchtap._errors import Error
+from torchtap._reading.calls import OpStats, OriginStats, Waste
 from torchtap._trace import GROUPINGS, read_stats
 from torchtap.cli import common
 

@@ -12,7 +12,7 @@
 
 #include "adapter/compat/torch_internals.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace exposed {
 
 struct RegisteredKernel {
@@ -136,7 +136,7 @@ std::string describe(std::span<const char* const> tag_names) {
 }
 
 }  // namespace
-}  // namespace torchtap
+}  // namespace torchtap::adapter
 
 // Returns the records, or the message of a failure; either is valid until this thread's next call.
 // C++ has no names for tags, so the caller gives them, in the order of their codes.
@@ -144,7 +144,7 @@ extern "C" [[gnu::visibility("default")]] const char* torchtap_describe_dispatch
     const char* const* tag_names, size_t tag_count, bool* failed) {
   thread_local std::string text;
   try {
-    text = torchtap::describe({tag_names, tag_count});
+    text = torchtap::adapter::describe({tag_names, tag_count});
     *failed = false;
   } catch (const std::exception& error) {
     text = error.what();

@@ -20,7 +20,9 @@
 
 #include <cstdint>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::adapter {
 
 #if PY_VERSION_HEX < 0x030B0000
 
@@ -112,4 +114,4 @@ class QuietGil {
   PyObject* traceback_ = nullptr;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

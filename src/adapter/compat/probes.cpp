@@ -13,7 +13,7 @@
 #include "adapter/compat/torch_internals.h"
 #include "adapter/compat/torch_names.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 // Lines of "SUBJECT\tTEXT".
@@ -95,13 +95,13 @@ void probe_events() {
 }
 
 }  // namespace
-}  // namespace torchtap
+}  // namespace torchtap::adapter
 
 // Lines of "ROLE\tTEXT".
 extern "C" [[gnu::visibility("default")]] const char* torchtap_torch_names() {
   static const std::string table = [] {
     std::string text;
-    for (const torchtap::TorchName& name : torchtap::kTorchNames) {
+    for (const torchtap::adapter::TorchName& name : torchtap::adapter::kTorchNames) {
       text.append(name.role).append("\t").append(name.text).append("\n");
     }
     return text;
@@ -111,7 +111,7 @@ extern "C" [[gnu::visibility("default")]] const char* torchtap_torch_names() {
 
 // Lines of "SUBJECT\tTEXT". The subject "broken" tells of a failure. Call it without the GIL.
 extern "C" [[gnu::visibility("default")]] const char* torchtap_probe_torch() {
-  using namespace torchtap;
+  using namespace torchtap::adapter;
   probe_output().clear();
   for (const auto probe : {&probe_dispatcher, &probe_events}) {
     try {

@@ -23,7 +23,7 @@
 #error "RecordFunction's layout depends on NDEBUG: define it, as torch's own build does"
 #endif
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace exposed {
 
 // Access checks do not apply to the arguments of an explicit instantiation.
@@ -166,4 +166,4 @@ inline bool is_redispatching_key(c10::DispatchKey key) {
          is_named(key);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

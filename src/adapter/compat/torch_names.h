@@ -11,7 +11,9 @@
 #include <array>
 #include <string_view>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::adapter {
 
 struct TorchName {
   std::string_view role;  // Several names may share one.
@@ -197,4 +199,4 @@ constexpr std::string_view torch_name(TorchRole role) { return role.begin()->lit
 // The same for C functions, of a name that has no `*`.
 constexpr const char* torch_name_c_str(TorchRole role) { return role.begin()->text.data(); }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

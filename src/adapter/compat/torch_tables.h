@@ -12,7 +12,7 @@
 
 #include "adapter/compat/torch_internals.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace exposed {
 
 #define TORCHTAP_EXPOSE(Name, pointer)  \
@@ -125,4 +125,4 @@ inline bool is_kernel_key(c10::DispatchKey key) {
          key == c10::DispatchKey::CompositeExplicitAutogradNonFunctional;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

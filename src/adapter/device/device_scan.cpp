@@ -14,7 +14,7 @@
 #include "scan/hash.h"
 #include "scan/totals.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace device_scan {
 namespace {
 
@@ -247,4 +247,4 @@ Summary unpack_summary(const int64_t* words) {
   return totals.finish();
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

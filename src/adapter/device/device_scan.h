@@ -9,7 +9,7 @@
 #include "format/summary.h"
 #include "scan/scan.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 inline constexpr size_t kPackedSummaryWords = 8;
 
@@ -25,4 +25,4 @@ at::Tensor summarise_on_device(const at::Tensor& tensor);
 // Reads a host copy of what `summarise_on_device` returned.
 Summary unpack_summary(const int64_t* words);
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

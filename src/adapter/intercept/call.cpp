@@ -7,6 +7,9 @@
 #include "adapter/intercept/schema.h"
 
 namespace torchtap {
+
+using namespace adapter;
+
 namespace {
 
 // An autograd kernel above overwrites the history of what it gets back. If that is the argument of

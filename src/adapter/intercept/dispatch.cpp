@@ -7,7 +7,8 @@
 #include "adapter/intercept/wrapper_dispatch.h"
 #include "torchtap/call.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
+
 namespace {
 
 struct HookedCall {
@@ -117,4 +118,4 @@ void on_fallback_call(c10::OperatorKernel* /*functor*/, const c10::OperatorHandl
   }
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -10,6 +10,9 @@
 #include "torchtap/tree.h"
 
 namespace torchtap {
+
+using namespace adapter;
+
 namespace {
 
 namespace functional = at::functionalization::impl;

@@ -9,7 +9,7 @@
 
 #include "adapter/intercept/names.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // An open table from dispatcher entries to operators, which only grows.
 class OperatorIndex {
@@ -48,7 +48,7 @@ class Hooks {
     return *hooks;
   }
 
-  void add_demand(const Selection* selection) {
+  void add_demand(const OperatorSet* selection) {
     const std::scoped_lock lock(mutex_);
     if (!installed_) install();
     if (selection != nullptr) {
@@ -62,7 +62,7 @@ class Hooks {
     lingering = false;
   }
 
-  void remove_demand(const Selection* selection) {
+  void remove_demand(const OperatorSet* selection) {
     const std::scoped_lock lock(mutex_);
     if (selection != nullptr) {
       demanded_.erase(std::ranges::find(demanded_, selection));
@@ -78,9 +78,9 @@ class Hooks {
     if (Operator* op = find_operator(handle)) update(*op);
   }
 
-  void add_selection(Selection& selection) {
+  void add_selection(OperatorSet& selection) {
     const std::scoped_lock lock(mutex_);
-    Selection::Members members;
+    OperatorSet::Members members;
     for (const std::string& text : selection.patterns_) {
       const OperatorPattern pattern(text);
       const size_t before = members.size();
@@ -93,7 +93,7 @@ class Hooks {
     selections_.push_back(&selection);
   }
 
-  void remove_selection(Selection& selection) {
+  void remove_selection(OperatorSet& selection) {
     const std::scoped_lock lock(mutex_);
     std::erase(selections_, &selection);
   }
@@ -169,12 +169,12 @@ class Hooks {
       op.last_kernel = 0;
       if (!op.aten) foreign_.push_back(&op);
     }
-    for (Selection* selection : selections_) {
+    for (OperatorSet* selection : selections_) {
       const auto matches = [&](const std::string& pattern) {
         return OperatorPattern(pattern).matches(handle.operator_name());
       };
       if (!std::ranges::any_of(selection->patterns_, matches)) continue;
-      Selection::Members members = *selection->members_;
+      OperatorSet::Members members = *selection->members_;
       std::erase(members, &op);
       if (defined) members.push_back(&op);
       selection->publish(std::move(members));
@@ -201,14 +201,14 @@ class Hooks {
     }
   }
 
-  void update_after_change(const Selection& selection) {
+  void update_after_change(const OperatorSet& selection) {
     for (Operator* op : *selection.members_) update(*op);
     for (Operator* op : foreign_) update(*op);
   }
 
   // Under any selection the hook also marks the kernels outside ATen: see Note [Inner calls].
   void update(Operator& op) {
-    const auto has = [&](const Selection* selection) { return selection->has(op); };
+    const auto has = [&](const OperatorSet* selection) { return selection->has(op); };
     set_attached(op, demands_for_all > 0 || (!op.aten && !demanded_.empty()) ||
                          std::ranges::any_of(demanded_, has));
   }
@@ -242,8 +242,8 @@ class Hooks {
   std::deque<Operator> operators_;
   std::deque<OperatorIndex> indexes_;  // A reader may still be in an old one.
   std::vector<Operator*> foreign_;     // Those outside ATen.
-  std::vector<Selection*> selections_;
-  std::vector<const Selection*> demanded_;
+  std::vector<OperatorSet*> selections_;
+  std::vector<const OperatorSet*> demanded_;
   c10::RegistrationHandleRAII listener_;  // Last: it reports the operators that exist at once.
 };
 
@@ -270,22 +270,22 @@ Operator* find_operator(const c10::OperatorHandle& handle) {
 
 std::vector<c10::OperatorHandle> defined_operators() { return Hooks::get().defined(); }
 
-Selection::Selection(std::vector<std::string> patterns) : patterns_(std::move(patterns)) {
+OperatorSet::OperatorSet(std::vector<std::string> patterns) : patterns_(std::move(patterns)) {
   Hooks::get().add_selection(*this);
 }
 
-Selection::~Selection() { Hooks::get().remove_selection(*this); }
+OperatorSet::~OperatorSet() { Hooks::get().remove_selection(*this); }
 
-bool Selection::has(const Operator& op) const {
+bool OperatorSet::has(const Operator& op) const {
   return std::ranges::binary_search(*members_.load(std::memory_order_acquire), &op, std::less<>());
 }
 
-void Selection::publish(Members members) {
+void OperatorSet::publish(Members members) {
   std::ranges::sort(members);
   members_ = versions_.emplace_back(std::make_unique<Members>(std::move(members))).get();
 }
 
-Demand::Demand(std::shared_ptr<const Selection> selection) : selection_(std::move(selection)) {
+Demand::Demand(std::shared_ptr<const OperatorSet> selection) : selection_(std::move(selection)) {
   Hooks::get().add_demand(selection_.get());
 }
 
@@ -299,4 +299,4 @@ void release_if_lingering(const c10::OperatorHandle& handle) {
 
 bool all_are_hooked() { return demands_for_all.load(std::memory_order_relaxed) > 0; }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -19,7 +19,7 @@
 
 #include "adapter/compat/torch_tables.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // What is known of one operator. It is never freed, and serves the next operator at its address.
 struct Operator {
@@ -47,13 +47,13 @@ Operator* find_operator(const c10::OperatorHandle& handle);
 std::vector<c10::OperatorHandle> defined_operators();
 
 // The operators that match some patterns, those defined later too.
-class Selection {
+class OperatorSet {
  public:
   // Throws c10::ValueError for a pattern that nothing matches or is likely to.
-  explicit Selection(std::vector<std::string> patterns);
-  Selection(const Selection&) = delete;
-  Selection& operator=(const Selection&) = delete;
-  ~Selection();
+  explicit OperatorSet(std::vector<std::string> patterns);
+  OperatorSet(const OperatorSet&) = delete;
+  OperatorSet& operator=(const OperatorSet&) = delete;
+  ~OperatorSet();
 
   // Takes no lock.
   bool has(const Operator& op) const;
@@ -72,13 +72,13 @@ class Selection {
 // Keeps the hook attached to a selection, or to all operators if that is null.
 class Demand {
  public:
-  explicit Demand(std::shared_ptr<const Selection> selection);
+  explicit Demand(std::shared_ptr<const OperatorSet> selection);
   Demand(const Demand&) = delete;
   Demand& operator=(const Demand&) = delete;
   ~Demand();
 
  private:
-  std::shared_ptr<const Selection> selection_;
+  std::shared_ptr<const OperatorSet> selection_;
 };
 
 bool all_are_hooked();
@@ -102,4 +102,4 @@ void on_fallback_call(c10::OperatorKernel* functor, const c10::OperatorHandle& h
 c10::KernelFunction hook_as_fallback(const Operator& op);
 c10::KernelFunction hook_before_own_kernel(const Operator& op);
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

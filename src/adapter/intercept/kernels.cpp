@@ -16,6 +16,9 @@
 #include "adapter/intercept/silent_warnings.h"
 
 namespace torchtap {
+
+using namespace adapter;
+
 namespace {
 
 using c10::DispatchKey;

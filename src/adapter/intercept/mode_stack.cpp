@@ -3,7 +3,7 @@
 #include <list>
 #include <utility>
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 constinit thread_local ModeCursor moved_cursor;
@@ -20,9 +20,9 @@ std::shared_ptr<ModeFrame> share(ModeFrame* frame) {
   return frame != nullptr ? frame->weak_from_this().lock() : nullptr;
 }
 
-std::shared_ptr<Selection> selection_of(std::vector<std::string> patterns) {
+std::shared_ptr<OperatorSet> selection_of(std::vector<std::string> patterns) {
   if (patterns.size() == 1 && patterns.front() == "*") return nullptr;
-  return std::make_shared<Selection>(std::move(patterns));
+  return std::make_shared<OperatorSet>(std::move(patterns));
 }
 
 class HandlerMode final : public Mode {
@@ -49,6 +49,24 @@ MovedCursor::MovedCursor(ModeCursor cursor) : saved_(std::exchange(moved_cursor,
 
 MovedCursor::~MovedCursor() { moved_cursor = saved_; }
 
+void enter_for_process(std::shared_ptr<Mode> mode) {
+  struct Forever {
+    Demand demand{nullptr};
+    std::shared_ptr<ModeFrame> frame = std::make_shared<ModeFrame>();
+  };
+  static auto* const all = new std::list<Forever>();
+  const Forever* forever = &all->emplace_back();
+  forever->frame->mode = std::move(mode);
+  forever->frame->below = share(process_head);
+  process_head = forever->frame.get();
+}
+
+}  // namespace torchtap::adapter
+
+namespace torchtap {
+
+using namespace adapter;
+
 Mode::Mode(ModeOptions options)
     : selection_(selection_of(std::move(options.ops))), infrastructure_(options.infrastructure) {}
 
@@ -60,7 +78,7 @@ std::shared_ptr<Mode> make_mode(Handler handler, ModeOptions options) {
 }
 
 struct ModeScope::State {
-  explicit State(std::shared_ptr<const Selection> selection) : demand(std::move(selection)) {}
+  explicit State(std::shared_ptr<const OperatorSet> selection) : demand(std::move(selection)) {}
 
   Demand demand;
   std::shared_ptr<ModeFrame> frame = std::make_shared<ModeFrame>();
@@ -87,18 +105,6 @@ ModeScope::~ModeScope() {
   std::shared_ptr<ModeFrame> head = share(thread_head());
   while (head != nullptr && head->ended) head = head->previous;
   if (head.get() != thread_head()) replace_debug_info(stack_kind(), std::move(head));
-}
-
-void enter_for_process(std::shared_ptr<Mode> mode) {
-  struct Forever {
-    Demand demand{nullptr};
-    std::shared_ptr<ModeFrame> frame = std::make_shared<ModeFrame>();
-  };
-  static auto* const all = new std::list<Forever>();
-  const Forever* forever = &all->emplace_back();
-  forever->frame->mode = std::move(mode);
-  forever->frame->below = share(process_head);
-  process_head = forever->frame.get();
 }
 
 std::vector<Mode*> active_modes(Infrastructure which) {

@@ -11,7 +11,7 @@
 #include "adapter/intercept/hooks.h"
 #include "torchtap/mode.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 struct ModeFrame final : c10::DebugInfoBase, std::enable_shared_from_this<ModeFrame> {
   bool wants(const Operator& op) const {
@@ -19,7 +19,7 @@ struct ModeFrame final : c10::DebugInfoBase, std::enable_shared_from_this<ModeFr
   }
 
   std::shared_ptr<Mode> mode;
-  std::shared_ptr<const Selection> selection;
+  std::shared_ptr<const OperatorSet> selection;
   std::shared_ptr<ModeFrame> below;     // The next to be offered a call.
   std::shared_ptr<ModeFrame> previous;  // The head before this one. It differs inside a handler.
   std::atomic<bool> ended = false;
@@ -47,4 +47,4 @@ class MovedCursor {
 // Puts a mode of all operators below the stack of every thread, for good.
 void enter_for_process(std::shared_ptr<Mode> mode);
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

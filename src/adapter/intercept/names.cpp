@@ -5,7 +5,7 @@
 
 #include "base/op_match.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 OperatorPattern::OperatorPattern(std::string_view text)
     : text_(text), wild_(text.find_first_of("*?[") != std::string_view::npos) {}
@@ -51,4 +51,4 @@ c10::OperatorHandle operator_named(std::string_view name) {
   refuse_unknown_operator(name);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

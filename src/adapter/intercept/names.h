@@ -6,7 +6,7 @@
 
 #include "adapter/compat/torch_tables.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // As the filters of the command line take it: "aten::add.Tensor", "aten.mm", "mm", "mylib::*".
 class OperatorPattern {
@@ -28,4 +28,4 @@ class OperatorPattern {
 // Throws c10::ValueError unless `name` is exactly one operator.
 c10::OperatorHandle operator_named(std::string_view name);
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

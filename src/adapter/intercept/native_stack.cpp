@@ -13,7 +13,7 @@
 
 #include "adapter/intercept/hooks.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 struct NativeFunction {
@@ -143,4 +143,4 @@ std::vector<c10::OperatorHandle> enclosing_operators(const void* local) {
   return operators;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

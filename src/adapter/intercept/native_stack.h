@@ -10,7 +10,7 @@
 
 #include "adapter/compat/torch_tables.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // For the hook of `op` to call.
 bool is_called_by_kernel(const c10::OperatorHandle& op);
@@ -19,4 +19,4 @@ bool is_called_by_kernel(const c10::OperatorHandle& op);
 // was called boxed leaves no frame, and is missing.
 std::vector<c10::OperatorHandle> enclosing_operators(const void* local);
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

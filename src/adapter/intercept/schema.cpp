@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 // Looser than subtyping where torch's own unboxing is.
@@ -82,4 +82,4 @@ void check_results(const c10::FunctionSchema& schema, std::span<const c10::IValu
   }
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

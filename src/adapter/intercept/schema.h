@@ -9,7 +9,9 @@
 
 #include "torchtap/call.h"
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::adapter {
 
 inline bool is_written(const c10::Argument& argument) {
   return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
@@ -24,4 +26,4 @@ void complete_arguments(const c10::FunctionSchema& schema, Values& arguments);
 // Throws c10::Error unless they fit the schema. Python's `x + y` would swallow a TypeError.
 void check_results(const c10::FunctionSchema& schema, std::span<const c10::IValue> results);
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

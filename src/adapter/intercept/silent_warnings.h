@@ -2,7 +2,9 @@
 
 #include <c10/util/Exception.h>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::adapter {
 
 // Drops the warnings that torch gives on this thread while it lives.
 class SilentWarnings final : c10::WarningHandler {
@@ -11,4 +13,4 @@ class SilentWarnings final : c10::WarningHandler {
   c10::WarningUtils::WarningHandlerGuard guard_{this};
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -4,7 +4,12 @@
 
 #include <algorithm>
 
+#include "base/layers.h"
+
 namespace torchtap {
+
+using namespace adapter;
+
 namespace {
 
 // A list can hold itself.

@@ -12,7 +12,7 @@
 #include "adapter/intercept/mode_stack.h"
 #include "adapter/intercept/wrapper_dispatch.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 void enter_boxed(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10::Stack* stack) {
@@ -73,4 +73,4 @@ c10::KernelFunction hook_before_own_kernel(const Operator& op) {
   return hook;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

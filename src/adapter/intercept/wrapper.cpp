@@ -14,6 +14,9 @@
 #include "torchtap/tree.h"
 
 namespace torchtap {
+
+using namespace adapter;
+
 namespace {
 
 constinit std::atomic<size_t> live_wrappers = 0;
@@ -211,9 +214,9 @@ Wrapper* wrapper_of(const at::Tensor& tensor) {
   return impl != nullptr ? &impl->wrapper() : nullptr;
 }
 
-bool wrappers_exist() { return live_wrappers.load(std::memory_order_relaxed) > 0; }
+bool adapter::wrappers_exist() { return live_wrappers.load(std::memory_order_relaxed) > 0; }
 
-bool offer_to_wrappers(const c10::OperatorHandle& op, c10::Stack& stack) {
+bool adapter::offer_to_wrappers(const c10::OperatorHandle& op, c10::Stack& stack) {
   const c10::FunctionSchema& schema = op.schema();
   const auto arguments = std::span(stack).last(schema.arguments().size());
   std::vector<std::type_index> declined;

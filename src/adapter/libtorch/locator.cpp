@@ -3,7 +3,7 @@
 
 #include <unordered_map>
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 struct Locator::Cache {
   std::unordered_map<uint64_t, Place> places;
@@ -31,4 +31,4 @@ int64_t distributed_rank() { return -1; }
 
 bool sound_alarm() { return false; }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

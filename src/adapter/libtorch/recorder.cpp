@@ -11,6 +11,8 @@
 
 namespace torchtap {
 
+using namespace adapter;
+
 Recorder::Recorder(const std::string& path, RecorderOptions options)
     : exceptions_(std::uncaught_exceptions()) {
   constexpr uint64_t kSmallestBudget = 1'000'000;

@@ -2,8 +2,10 @@
 
 #include <torch/csrc/api/include/torch/version.h>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::adapter {
 
 inline constexpr const char* kTorchVersion = TORCH_VERSION;
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

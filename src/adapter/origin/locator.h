@@ -13,7 +13,7 @@
 
 #include "format/context.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // Lives as long as the process.
 struct alignas(64) Place {
@@ -65,4 +65,4 @@ int64_t distributed_rank();
 // it returns raised at the thread's next bytecode. No lock may be held.
 bool sound_alarm();
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -13,7 +13,7 @@
 #include "format/format.h"
 #include "torchtap/tree.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 struct ForwardCall {
@@ -90,4 +90,4 @@ const Place* place_of_call(std::string_view op, const void* top, uint64_t built_
   return place;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -6,7 +6,7 @@
 #include "adapter/origin/locator.h"
 #include "torchtap/call.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // The autograd node that this call has just built, or 0. Ask once for each call, before it goes on.
 uint64_t node_built_by(const Call& call);
@@ -16,4 +16,4 @@ uint64_t node_built_by(const Call& call);
 // the GIL.
 const Place* place_of_call(std::string_view op, const void* top, uint64_t built_node);
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

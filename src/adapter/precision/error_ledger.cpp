@@ -9,7 +9,7 @@
 #include "adapter/precision/call_origin.h"
 #include "adapter/precision/rerun.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 // Values that are not finite in float64 either are no matter of precision.
@@ -95,4 +95,4 @@ ErrorLedger::Report ErrorLedger::report() {
   return {checked_, skipped_, ranked(ops_), ranked(modules_), ranked(lines_)};
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

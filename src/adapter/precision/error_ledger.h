@@ -9,7 +9,9 @@
 
 #include "torchtap/mode.h"
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::adapter {
 
 class ErrorLedger final : public Mode {
  public:
@@ -50,4 +52,4 @@ class ErrorLedger final : public Mode {
   Rows lines_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -9,7 +9,7 @@
 #include "torchtap/tree.h"
 #include "torchtap/wrapper.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 bool is_inexact(c10::ScalarType dtype) {
@@ -158,4 +158,4 @@ std::optional<std::vector<Outcome>> answer_and_rerun(Call& call, c10::ScalarType
   return outcomes;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

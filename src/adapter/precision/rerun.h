@@ -13,7 +13,7 @@
 #include "adapter/intercept/mode_stack.h"
 #include "torchtap/call.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // While it lives, calls are the tool's own: no autograd, autocast, mode or observer acts on them.
 class OwnCalls {
@@ -46,4 +46,4 @@ using Widen = std::function<at::Tensor(const at::Tensor&, c10::ScalarType)>;
 std::optional<std::vector<Outcome>> answer_and_rerun(Call& call, c10::ScalarType wide,
                                                      const Widen& widen);
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -11,7 +11,7 @@
 #include "adapter/precision/call_origin.h"
 #include "adapter/precision/rerun.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 bool fits_pattern(const std::string& pattern, std::string_view text) {
@@ -125,4 +125,4 @@ std::vector<Upcast::Count> Upcast::counts() {
   return counts_;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

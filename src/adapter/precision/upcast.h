@@ -19,7 +19,7 @@
 #include "adapter/origin/locator.h"
 #include "torchtap/mode.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 class Shadows {
  public:
@@ -64,4 +64,4 @@ class Upcast final : public Mode {
   std::vector<Count> counts_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -9,7 +9,7 @@
 #include "base/op_match.h"
 #include "format/format.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 // A call is counted at its end, after the calls of autograd or other threads that end within it.
@@ -157,4 +157,4 @@ void Capturer::give_up(const std::string& reason) {
             reason.c_str());
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

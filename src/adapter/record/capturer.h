@@ -18,7 +18,7 @@
 #include "adapter/record/tensor_memory.h"
 #include "base/words.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 struct CaptureOptions {
   bool non_finite = false;
@@ -81,4 +81,4 @@ class Capturer {
   std::unordered_map<uint64_t, std::deque<Saved>> non_finite_;  // By site.
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

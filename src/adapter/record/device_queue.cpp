@@ -9,7 +9,7 @@
 #include "adapter/compat/torch_internals.h"
 #include "adapter/device/device_scan.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 uint64_t DeviceQueue::add(const TensorMemory& memory, bool guarded) {
   at::Tensor packed;
@@ -62,4 +62,4 @@ void DeviceQueue::flush(const Deliver& deliver) {
   deliver(last_ticket_ + 1 - batch.size(), summaries, alarm);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

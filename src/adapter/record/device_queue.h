@@ -11,7 +11,7 @@
 
 #include "adapter/record/tensor_memory.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 class DeviceQueue {
  public:
@@ -39,4 +39,4 @@ class DeviceQueue {
   uint64_t last_ticket_ = 0;  // Changed by the owning thread alone, under the mutex.
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

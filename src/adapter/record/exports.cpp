@@ -27,7 +27,7 @@ const char* report_errors(const Action& action) {
 // python/torchtap/_adapter/recorder.py repeats this layout.
 struct TorchtapOptions {
   const char* directory;  // If it is null the records go to `consumer`.
-  const torchtap::LiveConsumer* consumer;
+  const torchtap::adapter::LiveConsumer* consumer;
   const char* torch_version;
   const char* capture;  // One choice a line.
   uint64_t capture_bytes;
@@ -41,7 +41,7 @@ struct TorchtapOptions {
 
 extern "C" [[gnu::visibility("default")]] const char* torchtap_start(const TorchtapOptions* given,
                                                                      uint64_t* id) {
-  using namespace torchtap;
+  using namespace torchtap::adapter;
   return report_errors([&] {
     RecordingOptions options;
     if (given->directory != nullptr) {
@@ -61,12 +61,15 @@ extern "C" [[gnu::visibility("default")]] const char* torchtap_start(const Torch
 }
 
 extern "C" [[gnu::visibility("default")]] const char* torchtap_stop(uint64_t id, bool exception) {
-  using torchtap::CloseReason;
+  using torchtap::adapter::CloseReason;
   return report_errors([&] {
-    torchtap::stop_recording(id, exception ? CloseReason::kException : CloseReason::kStopped);
+    torchtap::adapter::stop_recording(id,
+                                      exception ? CloseReason::kException : CloseReason::kStopped);
   });
 }
 
-extern "C" [[gnu::visibility("default")]] void torchtap_step() { torchtap::mark_step(); }
+extern "C" [[gnu::visibility("default")]] void torchtap_step() { torchtap::adapter::mark_step(); }
 
-extern "C" [[gnu::visibility("default")]] void torchtap_flush() { torchtap::flush_recordings(); }
+extern "C" [[gnu::visibility("default")]] void torchtap_flush() {
+  torchtap::adapter::flush_recordings();
+}

@@ -8,7 +8,7 @@
 #include "adapter/compat/torch_internals.h"
 #include "base/words.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 std::optional<at::Generator> generator_of(std::span<const c10::IValue> arguments) {
   std::optional<c10::Device> device;
@@ -44,4 +44,4 @@ uint64_t hash_of_state(const at::Generator& generator) {
   }
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -7,7 +7,9 @@
 #include <optional>
 #include <span>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::adapter {
 
 // The generator that a random operator with these arguments draws from, if it has one.
 std::optional<at::Generator> generator_of(std::span<const c10::IValue> arguments);
@@ -15,4 +17,4 @@ std::optional<at::Generator> generator_of(std::span<const c10::IValue> arguments
 // Changes with every draw. 0 if it cannot be read.
 uint64_t hash_of_state(const at::Generator& generator);
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

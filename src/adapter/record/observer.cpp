@@ -12,7 +12,7 @@
 #include "adapter/compat/torch_internals.h"
 #include "adapter/record/thread_recorder.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 constinit thread_local ThreadRecorder* this_thread = nullptr;
@@ -225,4 +225,4 @@ void flush_recordings() {
 
 void mark_step() { Observer::get().mark_step(); }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -5,7 +5,7 @@
 
 #include "adapter/record/recording.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // Records the calls of all threads from now on. Recordings may overlap. Call both functions without
 // the GIL.
@@ -20,4 +20,4 @@ void flush_recordings();
 // Ends a step in all recordings.
 void mark_step();
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -8,7 +8,7 @@
 #include "format/format.h"
 #include "format/values.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 c10::OperatorHandle find_handle(const c10::FunctionSchema& schema) {
@@ -97,4 +97,4 @@ OperatorInfo::OperatorInfo(const c10::OperatorHandle& handle, const c10::Functio
   return *operators_.emplace(&schema, std::move(added)).first->second;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

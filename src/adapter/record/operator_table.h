@@ -13,7 +13,7 @@
 #include "base/words.h"
 #include "format/context.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // What the recorder needs to know of an operator, worked out on its first call. What every call
 // reads comes first and lies inline: between calls the program evicts it from the caches.
@@ -57,4 +57,4 @@ class OperatorTable {
   std::vector<std::unique_ptr<OperatorInfo>> retired_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -6,7 +6,7 @@
 #include "adapter/compat/torch_names.h"
 #include "format/format.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
                                const c10::FunctionSchema& schema) {
@@ -51,4 +51,4 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
   }
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -6,7 +6,7 @@
 
 #include "adapter/compat/torch_internals.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 enum class Use : uint8_t {
   kIgnored,  // Only its shape, dtype or storage matters.
@@ -29,4 +29,4 @@ struct OperatorTraits {
   bool has(uint64_t flag) const { return (flags & flag) != 0; }
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -11,7 +11,7 @@
 #include "base/words.h"
 #include "format/format.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 // A node that is older than this many loses its forward call.
@@ -201,4 +201,4 @@ void OriginTracker::thread_ended() {
   regions_ = 0;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

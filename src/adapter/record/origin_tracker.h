@@ -19,7 +19,7 @@
 #include "adapter/origin/locator.h"
 #include "format/context.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // Where a call in progress is.
 struct Whereabouts {
@@ -113,4 +113,4 @@ class OriginTracker {
   int regions_ = 0;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

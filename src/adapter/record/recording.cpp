@@ -16,7 +16,7 @@
 #include "format/file_names.h"
 #include "format/file_sink.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 constinit std::atomic<uint64_t> all_steps = 0;
@@ -235,4 +235,4 @@ void Attachment::close(CloseReason reason) {
   writer_.reset();
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

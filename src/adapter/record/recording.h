@@ -14,7 +14,7 @@
 #include "format/live.h"
 #include "format/stream_writer.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 uint64_t monotonic_ns();
 
@@ -118,4 +118,4 @@ class Attachment {
   bool thread_named_ = false;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -1,6 +1,6 @@
 #include "adapter/record/route.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 [[gnu::noinline]] Routes::Known Routes::work_out(c10::DispatchKeySet keys) const {
   using c10::DispatchKey;
@@ -47,4 +47,4 @@ namespace torchtap {
   return known;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -14,7 +14,7 @@
 
 #include "adapter/compat/torch_internals.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 struct Route {
   bool reaches_kernel = true;
@@ -69,4 +69,4 @@ class Routes {
   c10::SmallVector<Known, 2> known_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

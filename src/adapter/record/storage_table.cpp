@@ -4,7 +4,7 @@
 
 #include "adapter/record/zero_pages.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 constexpr size_t kStorageBuckets = size_t{1} << 15;
@@ -102,4 +102,4 @@ void StoragePins::clear(DroppedStorages& dropped) {
   old_limit_ = 0;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -12,7 +12,9 @@
 #include <cstdint>
 #include <vector>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::adapter {
 
 struct alignas(64) StorageEntry {
   std::atomic<c10::StorageImpl*> storage;  // Null while the entry is free.
@@ -65,4 +67,4 @@ class StoragePins {
   size_t old_limit_ = 0;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

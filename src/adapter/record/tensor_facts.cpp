@@ -13,7 +13,7 @@
 #include "adapter/compat/torch_internals.h"
 #include "format/values.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 using c10::DispatchKey;
@@ -210,4 +210,4 @@ bool put_wrapped_number(WordBuffer& out, const c10::TensorImpl& tensor) {
   }
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

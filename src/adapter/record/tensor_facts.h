@@ -6,7 +6,7 @@
 
 #include "base/words.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // A tensor during a callback. It owns nothing.
 struct SeenTensor {
@@ -26,4 +26,4 @@ SeenTensor put_tensor(WordBuffer& out, const at::TensorBase& tensor);
 // Appends the number that Python or C++ wrapped in `tensor`, and says whether there was one.
 bool put_wrapped_number(WordBuffer& out, const c10::TensorImpl& tensor);
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -4,7 +4,7 @@
 
 #include "adapter/record/view_table.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
@@ -148,4 +148,4 @@ TensorRef TensorIds::assign(const SeenTensor& tensor, StorageEntry* entry, uint6
   return reference(tensor, entry, id);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -14,7 +14,7 @@
 #include "adapter/record/tensor_facts.h"
 #include "format/format.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // An argument of a call in progress. The pointers are only compared.
 struct KnownTensor {
@@ -56,4 +56,4 @@ class TensorIds {
   DroppedStorages dropped_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

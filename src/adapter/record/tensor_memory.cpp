@@ -10,7 +10,7 @@
 #include "adapter/device/device_scan.h"
 #include "base/words.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 // A broadcast can have more elements than could be read in a day.
@@ -144,4 +144,4 @@ at::Tensor TensorMemory::alias_of_bytes() const {
   return tensor;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

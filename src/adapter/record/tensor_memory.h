@@ -12,7 +12,7 @@
 #include "adapter/record/tensor_facts.h"
 #include "scan/scan.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // Where the elements of a tensor lie. It can outlive the tensor, and keeps no data alive. Destroy
 // it with no lock held: see Note [Dropping weak references].
@@ -69,4 +69,4 @@ class QuietOperators {
       c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView};
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -15,7 +15,7 @@
 
 #include "format/values.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 // A boxed call passes its caller's whole stack, with its own values on top.
@@ -430,4 +430,4 @@ void ThreadRecorder::forget_tensors(DroppedStorages& dropped) {
   ids_.clear(dropped);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

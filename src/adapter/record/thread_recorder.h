@@ -18,7 +18,7 @@
 #include "adapter/record/value_encoder.h"
 #include "adapter/record/value_recorder.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // A lock that one thread takes for every call, and others only to start or stop a recording. Its
 // holder never waits for another lock of ours, or for the GIL.
@@ -140,4 +140,4 @@ class ThreadRecorder {
   std::atomic<void (*)()> flush_ = nullptr;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

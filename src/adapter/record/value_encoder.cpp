@@ -9,7 +9,7 @@
 #include "format/format.h"
 #include "format/values.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 // What follows a list that nearly fills a signature must fit too.
@@ -116,4 +116,4 @@ std::vector<Word> vocabulary(std::string_view torch_version) {
   return {out.words().begin(), out.words().end()};
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

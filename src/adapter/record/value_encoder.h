@@ -11,7 +11,7 @@
 #include "adapter/record/tensor_facts.h"
 #include "base/words.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // The dispatcher boxes enums as integers. Only the schema tells them apart.
 enum class IntMeaning : uint8_t { kNumber, kDtype, kLayout, kMemoryFormat };
@@ -45,4 +45,4 @@ class ValueEncoder {
 // The end of a segment note: the version, then the names of torch's enums as Python spells them.
 std::vector<Word> vocabulary(std::string_view torch_version);
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -6,7 +6,7 @@
 
 #include "format/format.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 // See Note [Reading arguments again]. NumPy may share a storage that cannot be resized.
@@ -269,4 +269,4 @@ bool ValueRecorder::made_non_finite() const {
   return false;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

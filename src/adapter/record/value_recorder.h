@@ -20,7 +20,7 @@
 #include "adapter/record/tensor_memory.h"
 #include "format/tensor_values.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // Use it with no lock held.
 class ValueRecorder {
@@ -100,4 +100,4 @@ class ValueRecorder {
 // Storages may have changed unseen: call it when a recording of values starts.
 void forget_summaries();
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

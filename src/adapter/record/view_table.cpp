@@ -7,7 +7,7 @@
 #include "adapter/record/zero_pages.h"
 #include "base/words.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 class KeyedId {
@@ -109,4 +109,4 @@ void remember_geometry(uint64_t storage_id, uint64_t geometry, uint64_t id) {
   chosen->store(key, id);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

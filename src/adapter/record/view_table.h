@@ -7,7 +7,9 @@
 
 #include <cstdint>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::adapter {
 
 // By the address of the TensorImpl. The least recently used goes first; `now` is the newest id.
 uint64_t find_view(const void* impl, uint64_t key, uint64_t now);
@@ -18,4 +20,4 @@ void prefetch_view(const void* impl);
 uint64_t find_geometry(uint64_t storage_id, uint64_t geometry);
 void remember_geometry(uint64_t storage_id, uint64_t geometry, uint64_t id);
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -7,7 +7,9 @@
 #include <cstdint>
 #include <new>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::adapter {
 
 // A table of atomics that all start as zero, and that costs only the pages which are touched. It
 // lasts as long as the process.
@@ -32,4 +34,4 @@ class ZeroPages {
   T* items_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -10,7 +10,7 @@
 #include "base/escape.h"
 #include "base/text/numbers.h"
 
-namespace torchtap {
+namespace torchtap::base {
 
 // Places the commas and colons.
 class JsonWriter {
@@ -62,4 +62,4 @@ class JsonWriter {
   bool needs_comma_ = false;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::base

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <string_view>
 
-namespace torchtap {
+namespace torchtap::base {
 namespace {
 
 // The shortest digits that read back as `value`, with an exponent where Python uses one.
@@ -59,4 +59,4 @@ std::string format_hash(uint64_t hash) {
   return digits;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::base

@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <string>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::base {
 
 void append_integer(std::string& out, std::integral auto value) {
   std::array<char, 24> digits{};
@@ -23,4 +25,4 @@ std::string format_duration(uint64_t duration_ns);
 // Sixteen hexadecimal digits.
 std::string format_hash(uint64_t hash);
 
-}  // namespace torchtap
+}  // namespace torchtap::base

@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include "base/layers.h"
+
 namespace torchtap::catalog {
 
 // A snapshot, a list or a query is unusable. The message names the cause and the remedy.

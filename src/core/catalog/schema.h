@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/layers.h"
+
 namespace torchtap::catalog {
 
 enum class Kind : uint8_t {

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/layers.h"
+
 namespace torchtap::catalog {
 
 using Strings = std::vector<std::string>;

@@ -9,7 +9,7 @@
 #include "core/model/flops.h"
 #include "core/reader/call_tensors.h"
 
-namespace torchtap {
+namespace torchtap::model {
 namespace {
 
 // A dtype's name holds its bits. Those of under eight take a byte, packed or not.
@@ -57,4 +57,4 @@ Cost cost_of(const Call& call) {
   return {flops_of(call), bytes_produced(call)};
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::model

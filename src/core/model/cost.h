@@ -5,7 +5,7 @@
 
 #include "core/reader/call.h"
 
-namespace torchtap {
+namespace torchtap::model {
 
 struct Cost {
   uint64_t flops = 0;  // Of matmuls, convolutions and attention; a multiply-add is two.
@@ -19,4 +19,4 @@ struct Cost {
 // signatures have the same cost.
 Cost cost_of(const Call& call);
 
-}  // namespace torchtap
+}  // namespace torchtap::model

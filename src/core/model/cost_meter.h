@@ -7,7 +7,7 @@
 #include "core/model/cost.h"
 #include "core/reader/signature_cache.h"
 
-namespace torchtap {
+namespace torchtap::model {
 
 // The cost of each call at one level. It must see the calls of all levels, as they end.
 class CostMeter {
@@ -33,4 +33,4 @@ class CostMeter {
   std::unordered_map<uint64_t, Cost> nested_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::model

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <string_view>
 
-namespace torchtap {
+namespace torchtap::model {
 namespace {
 
 // Names can hold brackets and stars of their own.
@@ -80,4 +80,4 @@ bool OriginFilter::matches_context(const Call& call) const {
          (scopes.empty() || std::ranges::any_of(scopes, in_scope));
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::model

@@ -8,7 +8,7 @@
 
 #include "core/reader/call.h"
 
-namespace torchtap {
+namespace torchtap::model {
 
 // Chooses calls by where they come from. A call must pass each field, by any of its patterns.
 struct OriginFilter {
@@ -28,4 +28,4 @@ struct OriginFilter {
   bool matches_context(const Call& call) const;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::model

@@ -9,7 +9,7 @@
 #include "base/saturating.h"
 #include "core/reader/value_reader.h"
 
-namespace torchtap {
+namespace torchtap::model {
 namespace {
 
 uint64_t times(std::initializer_list<uint64_t> factors) {
@@ -232,4 +232,4 @@ uint64_t flops_of(const Call& call) {
   return formula == formulas().end() ? 0 : formula->second(Operands(call));
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::model

@@ -4,7 +4,7 @@
 #include <deque>
 #include <utility>
 
-namespace torchtap {
+namespace torchtap::model {
 namespace {
 
 // A larger tree is given in parts, its root with the last, to keep memory bounded.
@@ -186,4 +186,4 @@ uint64_t start_of_tail(const std::vector<std::string>& paths, const Selection& s
   return indices.empty() ? selection.start : indices.front();
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::model

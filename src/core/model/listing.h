@@ -18,7 +18,7 @@
 #include "core/reader/reader.h"
 #include "core/reader/signature_cache.h"
 
-namespace torchtap {
+namespace torchtap::model {
 
 // Filters choose among the entries of a level. They change no index and no tensor's number.
 struct Selection {
@@ -107,4 +107,4 @@ std::map<CallKey, KeptEntry> fetch_calls(const std::string& path, const std::set
 uint64_t start_of_tail(const std::vector<std::string>& paths, const Selection& selection,
                        size_t count, Progress& progress);
 
-}  // namespace torchtap
+}  // namespace torchtap::model

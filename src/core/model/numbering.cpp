@@ -1,6 +1,6 @@
 #include "core/model/numbering.h"
 
-namespace torchtap {
+namespace torchtap::model {
 
 Entry& Numbering::peek(const Call& call) {
   const uint64_t tensors = tensors_;
@@ -36,4 +36,4 @@ void Numbering::number(Pages& pages, const std::vector<TensorRef>& tensors,
   }
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::model

@@ -10,7 +10,7 @@
 #include "core/model/cost.h"
 #include "core/reader/call.h"
 
-namespace torchtap {
+namespace torchtap::model {
 
 // A call as it stands in a listing.
 struct Entry {
@@ -68,4 +68,4 @@ class Numbering {
   Entry entry_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::model

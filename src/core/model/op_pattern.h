@@ -5,7 +5,7 @@
 
 #include "core/reader/segment.h"
 
-namespace torchtap {
+namespace torchtap::model {
 
 // A shell-style pattern for operators, in any of the spellings people use: `add`, `add.Tensor`,
 // `aten::add`, `aten.add.Tensor`, `torch.ops.aten.add`, `*conv*`, `c10d::*`.
@@ -19,4 +19,4 @@ class OpPattern {
   std::string pattern_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::model

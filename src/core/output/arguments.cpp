@@ -4,7 +4,7 @@
 
 #include "core/reader/value_reader.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 std::vector<ShownArgument> shown_arguments(const Arguments& arguments) {
   std::vector<ShownArgument> positional;
@@ -28,4 +28,4 @@ std::vector<ShownArgument> shown_arguments(const Arguments& arguments) {
   return positional;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

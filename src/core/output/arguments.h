@@ -6,7 +6,7 @@
 
 #include "core/reader/segment.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 struct ShownArgument {
   std::string_view keyword;  // Empty for a positional argument.
@@ -17,4 +17,4 @@ struct ShownArgument {
 // keyword-only ones are named, unless they are the default. No dropped argument holds a tensor.
 std::vector<ShownArgument> shown_arguments(const Arguments& arguments);
 
-}  // namespace torchtap
+}  // namespace torchtap::output

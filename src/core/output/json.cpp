@@ -1,4 +1,5 @@
 #include "core/output/json.h"
+#include "core/reader/tensor_text.h"
 
 #include <optional>
 #include <span>
@@ -12,7 +13,7 @@
 #include "core/reader/value_reader.h"
 #include "format/file_names.h"
 
-namespace torchtap {
+namespace torchtap::output {
 namespace {
 
 class CallObject {
@@ -292,4 +293,4 @@ void append_json(std::string& out, const Entry& entry) {
   out += '\n';
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -5,7 +5,7 @@
 #include "base/text/json_writer.h"
 #include "core/model/numbering.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 // Writes the call object of `entry`. docs/json.md lists its fields.
 void write_call(JsonWriter& json, const Entry& entry);
@@ -13,4 +13,4 @@ void write_call(JsonWriter& json, const Entry& entry);
 // The same as one line of strict JSON.
 void append_json(std::string& out, const Entry& entry);
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -1,11 +1,12 @@
 #include "core/output/listing_text.h"
+#include "core/reader/tensor_text.h"
 
 #include <algorithm>
 
 #include "base/escape.h"
 #include "base/text/numbers.h"
 
-namespace torchtap {
+namespace torchtap::output {
 namespace {
 
 void append_column(std::string& out, const std::string& text, size_t width) {
@@ -128,4 +129,4 @@ void ListingText::append(std::string& out, const Entry& entry) {
   append_details(out, entry, front.size() + 2 * headings_.size());
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -6,7 +6,7 @@
 
 #include "core/output/text.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 struct ListingStyle {
   bool colour = false;
@@ -37,4 +37,4 @@ class ListingText {
   std::vector<std::string> headings_;  // Those that the last call stood under.
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::output

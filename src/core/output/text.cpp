@@ -9,7 +9,7 @@
 #include "core/reader/tensor_text.h"
 #include "core/reader/value_reader.h"
 
-namespace torchtap {
+namespace torchtap::output {
 namespace {
 
 class Line {
@@ -174,4 +174,4 @@ std::string value_text(const Call& call, Words value) {
   return out;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -5,7 +5,7 @@
 
 #include "core/model/numbering.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 inline constexpr std::string_view kDim = "\x1b[2m";
 inline constexpr std::string_view kBold = "\x1b[1m";
@@ -26,4 +26,4 @@ void append_text(std::string& out, const Entry& entry, const TextStyle& style);
 // One argument of `call` as the text form spells it, but with "Tensor" for any tensor.
 std::string value_text(const Call& call, Words value);
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -13,7 +13,7 @@
 #include "core/questions/nan/nan.h"
 #include "core/reader/value_reader.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 namespace {
 
 // Of a longer path the two ends are given.
@@ -308,4 +308,4 @@ std::string diff_report(const std::array<RunChoice, 2>& runs, std::optional<Tole
   return out;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

@@ -9,7 +9,7 @@
 #include "core/questions/why/why.h"
 #include "core/reader/progress.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 
 std::string why_report(const WhyTree& tree);
 
@@ -20,4 +20,4 @@ std::string nan_report(const std::string& path, bool all, Progress& progress);
 std::string diff_report(const std::array<RunChoice, 2>& runs, std::optional<Tolerance> tolerance,
                         bool aligned, Progress& progress);
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

@@ -12,7 +12,7 @@
 #include "format/directory/directory.h"
 #include "format/format.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 
 BlockReader::BlockReader(std::string path, size_t read_ahead_bytes)
     : path_(std::move(path)),
@@ -84,4 +84,4 @@ std::span<const uint8_t> BlockReader::read(size_t offset, size_t size) {
   return rest.first(std::min(size, rest.size()));
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

@@ -7,7 +7,9 @@
 #include <string>
 #include <vector>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::reader {
 
 // Reads the blocks of a segment file, which may still be growing. It holds no descriptor between
 // reads, as a trace can have more streams than a process may have open files.
@@ -37,4 +39,4 @@ class BlockReader {
   bool ended_open_ = false;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

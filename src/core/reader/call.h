@@ -12,7 +12,7 @@
 #include "format/format.h"
 #include "format/tensor_values.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 
 enum class Level : uint8_t { kCall, kOp, kAll };
 
@@ -119,4 +119,4 @@ struct Call {
   }
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

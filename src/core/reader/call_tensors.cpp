@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace torchtap {
+namespace torchtap::reader {
 namespace {
 
 // Sizes are untrusted, so sums of them wrap.
@@ -136,4 +136,4 @@ bool may_share_elements(const CallTensor& left, const CallTensor& right) {
   });
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

@@ -9,7 +9,7 @@
 #include "core/reader/call.h"
 #include "core/reader/value_reader.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 
 // The elements of a storage that a tensor can reach.
 struct Region {
@@ -66,4 +66,4 @@ class CallSummaries {
 // Whether two views of one storage may share an element. It is exact for the usual slices.
 bool may_share_elements(const CallTensor& left, const CallTensor& right);
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "core/reader/value_reader.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 namespace {
 
 RecordKind kind_of(uint64_t head) {
@@ -291,4 +291,4 @@ void Decoder::open_segment(SegmentHeader header) {
   segment_ = std::make_shared<Segment>(std::move(header));
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

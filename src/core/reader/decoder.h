@@ -12,7 +12,7 @@
 #include "core/reader/call.h"
 #include "core/reader/segment.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 
 struct CloseNote {
   uint64_t reason = 0;  // A CloseReason, or one that a later version adds.
@@ -81,4 +81,4 @@ class Decoder {
   size_t depth_ = 0;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

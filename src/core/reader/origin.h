@@ -6,7 +6,9 @@
 #include <string_view>
 #include <vector>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::reader {
 
 using OptionalText = std::optional<std::string_view>;
 
@@ -39,4 +41,4 @@ struct CallContext {
   uint64_t node = 0;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

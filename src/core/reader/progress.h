@@ -6,7 +6,7 @@
 
 #include "core/reader/reader.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 
 // Tells a caller now and then how far a long question has come. The caller may throw to end it.
 class Progress {
@@ -37,4 +37,4 @@ class Progress {
   uint64_t ticks_ = 0;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

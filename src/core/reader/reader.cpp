@@ -14,7 +14,7 @@
 #include "format/budget.h"
 #include "format/directory/directory.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 namespace {
 
 constexpr size_t kHeaderReadBytes = 8192;
@@ -222,4 +222,4 @@ bool Reader::advance(Cursor& cursor) {
   return false;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

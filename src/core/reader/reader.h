@@ -12,7 +12,7 @@
 #include "core/reader/call.h"
 #include "core/reader/stream_reader.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 
 struct ProcessSummary {
   ProcessInfo info;
@@ -100,4 +100,4 @@ class Reader {
   uint64_t finished_bytes_ = 0;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "core/reader/value_reader.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 namespace {
 
 constexpr uint64_t kMaxNames = 256;
@@ -146,4 +146,4 @@ void Segment::define_scopes(std::vector<Word> note) {
   scopes_.push_back(std::move(scopes));
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

@@ -15,7 +15,7 @@
 #include "format/format.h"
 #include "format/values.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 
 // The names of one of torch's enums.
 class Names {
@@ -129,4 +129,4 @@ class Segment {
   std::deque<Scopes> scopes_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

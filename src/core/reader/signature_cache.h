@@ -6,7 +6,7 @@
 #include "base/paged_table.h"
 #include "core/reader/segment.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 
 // A fuzzer would never see two keys collide in a whole cache.
 #ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
@@ -42,4 +42,4 @@ class SignatureCache {
   PagedTable<Slot, kCacheSlots> slots_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

@@ -7,7 +7,7 @@
 
 #include "base/escape.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 namespace {
 
 constexpr size_t kReadAheadBytes = size_t{64} << 10;
@@ -185,4 +185,4 @@ void StreamReader::skip_rest_of_file(const Damage& damage) {
   decoder_.reset();
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

@@ -11,7 +11,7 @@
 #include "core/reader/call.h"
 #include "core/reader/decoder.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 
 // The segment files of one stream.
 struct StreamFiles {
@@ -80,4 +80,4 @@ class StreamReader {
   std::unique_ptr<Lookahead> lookahead_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

@@ -5,7 +5,7 @@
 
 #include "base/escape.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 
 std::string short_dtype(std::string_view name) {
   using Rule = std::pair<std::string_view, std::string_view>;
@@ -65,4 +65,4 @@ std::string format_values(const TensorValues& values) {
   return out.empty() ? "empty" : out.substr(2);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

@@ -11,7 +11,7 @@
 #include "core/reader/value_reader.h"
 #include "format/tensor_values.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 
 // "f32" for "float32", as torch abbreviates. A dtype without a short name keeps its own.
 std::string short_dtype(std::string_view name);
@@ -34,4 +34,4 @@ void append_tensor_type(std::string& out, const Value& tensor, const SegmentHead
 // "min -1.5, max 2, mean 0.25, norm 3.1, 2 nan".
 std::string format_values(const TensorValues& values);
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "format/format.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 namespace {
 
 uint64_t body_words(Tag tag, uint64_t operand) {
@@ -68,4 +68,4 @@ Words ValueReader::skip(size_t& tensors, size_t depth) {
   return start.first(start.size() - rest_.size());
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

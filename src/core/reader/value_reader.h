@@ -8,7 +8,7 @@
 #include "base/words.h"
 #include "format/values.h"
 
-namespace torchtap {
+namespace torchtap::reader {
 
 // One value, pointing into the words that it was read from. The items of a list follow it.
 struct Value {
@@ -56,4 +56,4 @@ void for_each_tensor(Words values, const Visit& visit) {
   }
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::reader

@@ -13,7 +13,7 @@
 #include "format/lock_file.h"
 #include "format/marks.h"
 
-namespace torchtap {
+namespace torchtap::format {
 namespace {
 
 namespace fs = std::filesystem;
@@ -213,4 +213,4 @@ Launch launch_into_trace(const std::string& path, bool force,
   return TraceOpener(path, force, "--force", true, jobs).open();
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::format

@@ -10,7 +10,9 @@
 #include <string_view>
 #include <vector>
 
-namespace torchtap {
+#include "base/layers.h"
+
+namespace torchtap::format {
 
 // Makes `path` an empty trace. What is there already must be an empty directory or, if `force` is
 // set, a trace that no one is writing. `force_option` is how the user would set it.
@@ -40,4 +42,4 @@ struct Launch {
 Launch launch_into_trace(const std::string& path, bool force,
                          const std::vector<JobMembership>& jobs);
 
-}  // namespace torchtap
+}  // namespace torchtap::format

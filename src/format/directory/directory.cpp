@@ -11,7 +11,7 @@
 #include "base/file_descriptor.h"
 #include "format/file_names.h"
 
-namespace torchtap {
+namespace torchtap::format {
 namespace {
 
 namespace fs = std::filesystem;
@@ -81,4 +81,4 @@ void require_known_version(const std::string& path, uint64_t version) {
   }
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::format

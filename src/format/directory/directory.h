@@ -9,7 +9,7 @@
 
 #include "format/format.h"
 
-namespace torchtap {
+namespace torchtap::format {
 
 // The format version of the trace at `directory`, if it has a sound manifest.
 std::optional<uint64_t> read_manifest(const std::string& directory);
@@ -28,4 +28,4 @@ int64_t read_rank(const std::string& path, const ProcessInfo& process);
 // Throws TraceError if `version` is newer than this reader.
 void require_known_version(const std::string& path, uint64_t version);
 
-}  // namespace torchtap
+}  // namespace torchtap::format

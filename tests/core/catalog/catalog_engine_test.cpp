@@ -12,6 +12,8 @@
 #include "support/trace_builder.h"
 
 namespace torchtap::catalog {
+
+using namespace questions::coverage;
 namespace {
 
 // The build has the CPU, the YAML declares MPS, and nothing knows of XLA.

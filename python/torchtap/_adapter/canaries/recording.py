@@ -21,8 +21,8 @@ from torchtap._adapter.canaries.suite import (
     announce,
     describe,
 )
-from torchtap._adapter.recorder import load_recorder
 from torchtap._adapter.options import Options
+from torchtap._adapter.recorder import load_recorder
 
 suite = Suite()
 Call = dict[str, Any]

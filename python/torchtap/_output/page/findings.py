@@ -5,9 +5,9 @@ from itertools import zip_longest
 from typing import Any
 
 from torchtap import _core
-from torchtap._reading.calls import Call, Summary, TensorInfo, make_call
-from torchtap._questions.answers import DiffReport, NanReport
 from torchtap._questions import diff, nan, words
+from torchtap._questions.answers import DiffReport, NanReport
+from torchtap._reading.calls import Call, Summary, TensorInfo, make_call
 
 Fields = dict[str, Any]
 

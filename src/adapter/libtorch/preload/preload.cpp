@@ -10,7 +10,7 @@
 #include "adapter/record/observer.h"
 #include "adapter/record/value_encoder.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 // python/torchtap/_launch/native.py sets these. They are not for the program or its children.
@@ -56,4 +56,4 @@ class PreloadedRecording {
 const PreloadedRecording preloaded_recording;
 
 }  // namespace
-}  // namespace torchtap
+}  // namespace torchtap::adapter

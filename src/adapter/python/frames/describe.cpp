@@ -14,7 +14,7 @@
 #include "base/words.h"
 #include "format/format.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 // A program that compiles new code without end would otherwise fill the memory.
@@ -205,4 +205,4 @@ const Place* describe(RawFrame* top, const Question& question, std::vector<WeakR
   return place_of(frames, question, *question.base, witnesses);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -1,6 +1,6 @@
 #include "adapter/python/frames/loaded_torch.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 LoadedTorch& LoadedTorch::get() {
   static auto* names = new LoadedTorch();
@@ -57,4 +57,4 @@ std::string_view bytes_of(PyObject* text) {
   return kept;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -10,7 +10,7 @@
 
 #include "format/context.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // It does not change after configure(), so reading needs no GIL.
 struct LoadedTorch {
@@ -34,4 +34,4 @@ struct LoadedTorch {
 // The bytes of a str, valid while it lives. Needs the GIL.
 std::string_view bytes_of(PyObject* text);
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

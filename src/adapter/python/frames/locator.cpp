@@ -14,7 +14,7 @@
 #include "adapter/python/frames/process.h"
 #include "base/words.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // An open table of stacks. It starts afresh when full, as recursion can make stacks without end.
 struct Locator::Cache {
@@ -142,4 +142,4 @@ const Place* Locator::locate(const void* top, const Question& question) {
   return cache_->add(key, innermost, question);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -8,7 +8,7 @@
 #include "adapter/compat/torch_names.h"
 #include "adapter/python/frames/loaded_torch.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 constexpr int kDeepestModule = 200;
@@ -197,4 +197,4 @@ void ModuleIndex::sweep() {
   sweep_at_ = 2 * (owners_.size() + roots_.size()) + 256;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -14,7 +14,7 @@
 #include "adapter/python/frames/weak_ref.h"
 #include "format/context.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 class ModuleIndex {
  public:
@@ -62,4 +62,4 @@ class ModuleIndex {
   size_t sweep_at_ = 0;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

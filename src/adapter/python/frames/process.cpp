@@ -9,7 +9,7 @@
 #include "adapter/python/frames/module_index.h"
 #include "adapter/python/frames/process.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 constinit std::atomic<int64_t> learned_rank = -1;
@@ -55,18 +55,18 @@ bool sound_alarm() {
   return true;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter
 
 extern "C" [[gnu::visibility("default")]] void torchtap_configure(PyObject* settings) {
-  torchtap::LoadedTorch::get().configure(settings);
+  torchtap::adapter::LoadedTorch::get().configure(settings);
 }
 
 extern "C" [[gnu::visibility("default")]] void torchtap_refresh_modules() {
-  const torchtap::QuietGil gil;
-  torchtap::ModuleIndex::get().refresh();
+  const torchtap::adapter::QuietGil gil;
+  torchtap::adapter::ModuleIndex::get().refresh();
 }
 
 // `handler()` returns the class of the exception that is to stop the program, or None.
 extern "C" [[gnu::visibility("default")]] void torchtap_on_alarm(PyObject* handler) {
-  Py_XSETREF(torchtap::alarm_handler, Py_NewRef(handler));
+  Py_XSETREF(torchtap::adapter::alarm_handler, Py_NewRef(handler));
 }

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 WeakRef::WeakRef(PyObject* object) {
   static PyMethodDef method{"torchtap_count_death",
@@ -31,4 +31,4 @@ WeakRef::WeakRef(PyObject* object) {
   ref_ = Py_XNewRef(known.ref_);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

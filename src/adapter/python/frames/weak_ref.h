@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <utility>
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // Only reading needs no GIL.
 class WeakRef {
@@ -40,4 +40,4 @@ class WeakRef {
   PyObject* ref_ = nullptr;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

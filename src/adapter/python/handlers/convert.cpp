@@ -28,7 +28,7 @@ TORCH_PYTHON_API py::handle getTorchApiFunction(const c10::OperatorHandle& op);
 }
 // NOLINTEND(readability-identifier-naming)
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 bool is_default(const c10::Argument& formal, const c10::IValue& value) {
@@ -188,4 +188,4 @@ Values results_from_python(const Call& call, py::handle answer) {
   return results;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

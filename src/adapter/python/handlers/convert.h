@@ -9,7 +9,7 @@
 
 #include "torchtap/call.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 namespace py = pybind11;
 
@@ -31,4 +31,4 @@ py::object results_to_python(std::span<const c10::IValue> results);
 // Throws c10::TypeError unless `answer` is what the call's schema promises.
 Values results_from_python(const Call& call, py::handle answer);
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

@@ -18,7 +18,7 @@
 #include "torchtap/kernels.h"
 #include "torchtap/mode.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 using Owned = std::shared_ptr<void>;
@@ -69,9 +69,10 @@ bool names_only_composites(const std::string& text) {
 }
 
 }  // namespace
-}  // namespace torchtap
+}  // namespace torchtap::adapter
 
 using namespace torchtap;
+using namespace torchtap::adapter;
 
 #pragma GCC visibility push(default)
 extern "C" {

@@ -11,7 +11,7 @@
 #include "adapter/intercept/native_stack.h"
 #include "adapter/precision/call_origin.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 namespace {
 
 class Gil {
@@ -183,4 +183,4 @@ Handler override_handler(py::handle function, c10::DispatchKey key) {
 
 const Place* place_of_handled_call() { return Handling::place(); }
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

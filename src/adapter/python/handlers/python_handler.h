@@ -4,7 +4,7 @@
 #include "adapter/origin/locator.h"
 #include "adapter/python/handlers/convert.h"
 
-namespace torchtap {
+namespace torchtap::adapter {
 
 // function(op, args, kwargs) gives the result, or NotImplemented to decline.
 Handler mode_handler(py::handle function);
@@ -15,4 +15,4 @@ Handler override_handler(py::handle function, c10::DispatchKey key);
 // Of the call that this thread's Python handlers are handling, or null if none runs.
 const Place* place_of_handled_call();
 
-}  // namespace torchtap
+}  // namespace torchtap::adapter

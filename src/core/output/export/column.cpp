@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/escape.h"
 
-namespace torchtap {
+namespace torchtap::output {
 namespace {
 
 void put_bit(std::string& bits, size_t index, bool value) {
@@ -70,4 +70,4 @@ void Column::clear() {
   if (has_offsets()) put_offset();
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -9,7 +9,7 @@
 
 #include "core/reader/origin.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 // Each method that takes a value appends a row, and must fit the column's type.
 class Column {
@@ -69,4 +69,4 @@ class Column {
   std::vector<Column> children_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::output

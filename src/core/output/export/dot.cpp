@@ -10,7 +10,7 @@
 #include "core/reader/call_tensors.h"
 #include "core/reader/tensor_text.h"
 
-namespace torchtap {
+namespace torchtap::output {
 namespace {
 
 constexpr size_t kLongestLabelBytes = 200;
@@ -135,4 +135,4 @@ uint64_t export_dot(Listing& listing, const PieceSink& sink, Progress& progress)
   return write_pieces(listing, writer, out, sink, progress);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

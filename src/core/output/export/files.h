@@ -9,7 +9,7 @@
 
 #include "core/model/listing.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 // Is handed a file piece by piece.
 using PieceSink = std::function<void(std::string_view)>;
@@ -38,4 +38,4 @@ uint64_t write_pieces(Listing& listing, Writer& writer, std::string& out, const 
   return count;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -3,7 +3,7 @@
 #include "core/output/text.h"
 #include "format/file_names.h"
 
-namespace torchtap {
+namespace torchtap::output {
 namespace {
 
 // Deeper modules share the last group.
@@ -56,4 +56,4 @@ std::vector<Group> groups_around(const Call& call) {
   return groups;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

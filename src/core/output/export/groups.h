@@ -7,7 +7,7 @@
 
 #include "core/model/numbering.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 // "8183-eaf8b28c", as the names of its files begin. It tells equal pids of several hosts apart.
 std::string process_label(const ProcessInfo& process);
@@ -35,4 +35,4 @@ struct Group {
 // call's own, and in backward the autograd node.
 std::vector<Group> groups_around(const Call& call);
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -15,7 +15,7 @@
 #include "core/output/export/groups.h"
 #include "core/output/export/protobuf.h"
 
-namespace torchtap {
+namespace torchtap::output {
 namespace {
 
 // The numbers of fields in perfetto_trace.proto, by message.
@@ -302,4 +302,4 @@ uint64_t export_perfetto(Listing& listing, const PieceSink& sink, Progress& prog
   return write_pieces(listing, writer, out, sink, progress);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -9,7 +9,7 @@
 #include "base/escape.h"
 #include "base/varint.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 // Appends the fields of a message to a string.
 class Protobuf {
@@ -56,4 +56,4 @@ class Protobuf {
   std::string& out_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -12,7 +12,7 @@
 #include "core/reader/call_tensors.h"
 #include "core/reader/tensor_text.h"
 
-namespace torchtap {
+namespace torchtap::output {
 namespace {
 
 using enum Column::Type;
@@ -333,4 +333,4 @@ uint64_t export_tables(Listing& listing, const BatchSink& calls, const BatchSink
   return count;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -9,7 +9,7 @@
 #include "core/model/listing.h"
 #include "core/output/export/column.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 struct Batch {
   std::vector<std::string_view> names;
@@ -23,4 +23,4 @@ using BatchSink = std::function<void(const Batch&)>;
 uint64_t export_tables(Listing& listing, const BatchSink& calls, const BatchSink& tensors,
                        Progress& progress);
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace torchtap {
+namespace torchtap::output {
 namespace {
 
 constexpr uint64_t kCallsBesidePin = 20;
@@ -127,4 +127,4 @@ void Folding::extend(Process& process, uint64_t end, bool listed, const uint64_t
   if (stretch.like.size() < kMostLike) stretch.like.insert(*like);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

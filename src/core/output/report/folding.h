@@ -15,7 +15,7 @@
 #include "core/model/numbering.h"
 #include "core/output/report/survey.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 // Calls of a process that follow each other, and are all listed or all not.
 struct Stretch {
@@ -75,4 +75,4 @@ class Folding {
   std::map<uint64_t, Process> processes_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::output

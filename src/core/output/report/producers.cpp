@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace torchtap {
+namespace torchtap::output {
 namespace {
 
 constexpr size_t kWritesOfStorage = 16;
@@ -68,4 +68,4 @@ void Producers::note_write(const Call& call, const CallTensor& input, const Prod
       {producer, *input.ref, input.type.operand, {input.type.body.begin(), input.type.body.end()}});
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -9,7 +9,7 @@
 #include "core/model/numbering.h"
 #include "core/reader/call_tensors.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 struct Producer {
   enum class Kind : uint8_t { kMade, kWritten, kOutside, kForgotten };
@@ -53,4 +53,4 @@ class Producers {
   std::vector<Producer> found_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::output

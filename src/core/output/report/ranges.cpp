@@ -7,7 +7,7 @@
 
 #include "core/reader/value_reader.h"
 
-namespace torchtap {
+namespace torchtap::output {
 namespace {
 
 constexpr size_t kMostCells = 40'000;
@@ -102,4 +102,4 @@ void Ranges::write(JsonWriter& json) const {
   json.close('}');
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

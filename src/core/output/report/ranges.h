@@ -11,7 +11,7 @@
 #include "base/text/json_writer.h"
 #include "core/output/report/survey.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 class Ranges {
  public:
@@ -41,4 +41,4 @@ class Ranges {
   bool rows_left_out_ = false;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::output

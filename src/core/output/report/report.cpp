@@ -9,7 +9,7 @@
 #include "core/output/report/rows.h"
 #include "core/output/report/survey.h"
 
-namespace torchtap {
+namespace torchtap::output {
 namespace {
 
 // Visits the calls that the survey has seen. A trace that is being written has more by now.
@@ -61,4 +61,4 @@ std::string page_data(const std::string& path, const ReportLimits& limits, Progr
   }
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -8,7 +8,7 @@
 
 #include "core/reader/progress.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 struct ReportLimits {
   uint64_t most_calls = 0;
@@ -19,4 +19,4 @@ struct ReportLimits {
 // A JSON object. Totals and value ranges cover all calls, whichever are listed.
 std::string page_data(const std::string& path, const ReportLimits& limits, Progress& progress);
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -7,7 +7,7 @@
 #include "base/text/numbers.h"
 #include "core/output/text.h"
 
-namespace torchtap {
+namespace torchtap::output {
 namespace {
 
 constexpr size_t kMostCallBytes = 400;
@@ -230,4 +230,4 @@ void Rows::write(JsonWriter& json) const {
   json.close(']');
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -14,7 +14,7 @@
 #include "core/output/report/survey.h"
 #include "core/output/report/texts.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 class Rows {
  public:
@@ -59,4 +59,4 @@ class Rows {
   size_t row_bytes_ = 0;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -8,7 +8,7 @@
 #include "core/model/listing.h"
 #include "core/output/report/texts.h"
 
-namespace torchtap {
+namespace torchtap::output {
 namespace {
 
 // Calls beyond these limits count under kOtherModules and kOtherOps.
@@ -202,4 +202,4 @@ void Survey::write(JsonWriter& json) const {
   json.close(']');
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::output

@@ -13,7 +13,7 @@
 #include "core/reader/progress.h"
 #include "core/reader/signature_cache.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 // What a call has in common with its repetitions.
 struct Place {
@@ -105,4 +105,4 @@ class Survey {
   std::vector<std::string> warnings_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::output

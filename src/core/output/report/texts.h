@@ -10,7 +10,7 @@
 #include "base/escape.h"
 #include "base/text/json_writer.h"
 
-namespace torchtap {
+namespace torchtap::output {
 
 // `text` cut to about `most_bytes`, between characters.
 inline std::string clipped(std::string text, size_t most_bytes) {
@@ -54,4 +54,4 @@ class JsonTable {
   std::string items_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::output

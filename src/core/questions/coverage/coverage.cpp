@@ -7,7 +7,7 @@
 #include "core/output/json.h"
 #include "core/reader/tensor_text.h"
 
-namespace torchtap {
+namespace torchtap::questions::coverage {
 namespace {
 
 using catalog::concat;
@@ -329,4 +329,4 @@ Strings Coverage::warnings() const {
   return warnings;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::questions::coverage

@@ -20,7 +20,9 @@
 #include "core/catalog/backend.h"
 #include "core/model/listing.h"
 
-namespace torchtap {
+namespace torchtap::questions::coverage {
+
+using namespace catalog;
 
 // Calls by some text about them, in bounded memory.
 class Tally {
@@ -140,4 +142,4 @@ class Coverage {
   bool just_lifted_ = false;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::questions::coverage

@@ -2,7 +2,7 @@
 
 #include "core/catalog/output.h"
 
-namespace torchtap::catalog {
+namespace torchtap::questions::coverage {
 namespace {
 
 constexpr size_t kShownOfTally = 3;
@@ -175,4 +175,4 @@ std::string coverage_signatures(Coverage& coverage) {
   return out;
 }
 
-}  // namespace torchtap::catalog
+}  // namespace torchtap::questions::coverage

@@ -5,7 +5,7 @@
 
 #include "core/questions/coverage/coverage.h"
 
-namespace torchtap::catalog {
+namespace torchtap::questions::coverage {
 
 std::string coverage_text(Coverage& coverage, bool colour);
 std::string coverage_json(Coverage& coverage, bool with_signatures);
@@ -13,4 +13,4 @@ std::string coverage_json(Coverage& coverage, bool with_signatures);
 // JSON Lines: the first call of each distinct signature, with `calls` and `status`.
 std::string coverage_signatures(Coverage& coverage);
 
-}  // namespace torchtap::catalog
+}  // namespace torchtap::questions::coverage

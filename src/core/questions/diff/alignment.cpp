@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace torchtap {
+namespace torchtap::questions {
 namespace {
 
 constexpr size_t kConfirmingSteps = 8;
@@ -103,4 +103,4 @@ Move next_move(std::array<LaneWindow, 2>& lanes, const Comparer& comparer, bool 
   return Alignment(lanes, comparer, parted).decide();
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

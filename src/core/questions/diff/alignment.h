@@ -11,7 +11,7 @@
 
 #include "core/questions/diff/lanes.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 
 struct Move {
   bool pair = false;
@@ -22,4 +22,4 @@ struct Move {
 // Both lanes have a next step. Once the runs have `parted`, results no longer tell steps apart.
 Move next_move(std::array<LaneWindow, 2>& lanes, const Comparer& comparer, bool parted);
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

@@ -11,7 +11,7 @@
 #include "core/questions/diff/hosts.h"
 #include "core/questions/diff/lanes.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 namespace {
 
 constexpr size_t kMostExtraGroups = 100;
@@ -415,4 +415,4 @@ DiffAnswer compare_runs(const std::array<RunChoice, 2>& runs, std::optional<Tole
   return answer;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

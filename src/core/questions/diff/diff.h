@@ -10,7 +10,7 @@
 #include "core/reader/call.h"
 #include "core/reader/progress.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 
 // Summaries are compared within it. Without one, hashes are.
 struct Tolerance {
@@ -88,4 +88,4 @@ struct DiffAnswer {
 DiffAnswer compare_runs(const std::array<RunChoice, 2>& runs, std::optional<Tolerance> tolerance,
                         Progress& progress);
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

@@ -8,7 +8,7 @@
 
 #include "core/reader/reader.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 namespace {
 
 struct Standing {
@@ -70,4 +70,4 @@ size_t first_among_hosts(std::span<const Difference* const> differences, const s
   return static_cast<size_t>(std::ranges::min_element(standings) - standings.begin());
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

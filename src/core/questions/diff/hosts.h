@@ -12,10 +12,10 @@
 
 #include "core/questions/diff/diff.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 
 // `differences` holds the earliest of each host of run B, whose trace is at `path`.
 size_t first_among_hosts(std::span<const Difference* const> differences, const std::string& path,
                          Progress& progress);
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

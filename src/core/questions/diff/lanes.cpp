@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/escape.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 namespace {
 
 constexpr uint64_t kOpeningSteps = 8;
@@ -183,4 +183,4 @@ std::optional<size_t> LaneWindow::find(const DiffStep& wanted, DiffStep::Likenes
   return std::nullopt;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

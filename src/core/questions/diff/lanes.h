@@ -14,7 +14,7 @@
 #include "core/questions/diff/step.h"
 #include "core/reader/reader.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 
 struct Lane {
   // On a GPU autograd has a thread of its own. To compare with such a run, a lane is split
@@ -91,4 +91,4 @@ class LaneWindow {
   std::array<std::unordered_map<uint64_t, Chain>, 3> chains_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

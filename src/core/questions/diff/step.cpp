@@ -8,7 +8,7 @@
 
 #include "core/reader/value_reader.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 namespace {
 
 uint64_t hash_of(std::string_view text) { return std::hash<std::string_view>()(text); }
@@ -147,4 +147,4 @@ double Comparer::distance(const DiffStep& left, const DiffStep& right) {
   return largest;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

@@ -8,7 +8,7 @@
 
 #include "core/questions/diff/diff.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 
 struct StepTensor {
   uint64_t dtype = 0;  // Hashes.
@@ -56,4 +56,4 @@ class Comparer {
   std::optional<Tolerance> tolerance_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

@@ -6,7 +6,7 @@
 
 #include "core/reader/call_tensors.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 namespace {
 
 // Its square overflows float32.
@@ -150,4 +150,4 @@ std::string explain_nan(const Call& origin, NanCause cause, bool was_handed_mask
   return was_handed_mask ? explanation.of_masked() : explanation.of_finite();
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

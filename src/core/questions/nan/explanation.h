@@ -4,9 +4,9 @@
 
 #include "core/questions/nan/nan.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 
 // The likely cause in plain words, from the operator and the ranges of its arguments.
 std::string explain_nan(const Call& origin, NanCause cause, bool was_handed_mask);
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 namespace {
 
 constexpr size_t kMostGroups = 1000;
@@ -230,4 +230,4 @@ void NanLedger::conclude(NanAnswer& answer) {
   }
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

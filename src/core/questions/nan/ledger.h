@@ -10,7 +10,7 @@
 
 #include "core/questions/nan/nan.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 
 class NanLedger {
  public:
@@ -121,4 +121,4 @@ class NanLedger {
   std::unordered_map<Taint, Taint> blamed_masks_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

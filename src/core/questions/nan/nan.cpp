@@ -13,7 +13,7 @@
 #include "core/questions/nan/ledger.h"
 #include "core/reader/call_tensors.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 namespace {
 
 using Taint = NanLedger::Taint;
@@ -464,4 +464,4 @@ NanAnswer find_nan(const std::string& path, Progress& progress) {
   return answer;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

@@ -14,7 +14,7 @@
 #include "core/reader/call.h"
 #include "core/reader/progress.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 
 enum class NanCause : uint8_t {
   kComputed,
@@ -67,4 +67,4 @@ struct NanAnswer {
 // Throws TraceError if the trace holds no values.
 NanAnswer find_nan(const std::string& path, Progress& progress);
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

@@ -4,7 +4,7 @@
 #include <functional>
 #include <utility>
 
-namespace torchtap {
+namespace torchtap::questions {
 
 bool OriginStats::read(size_t budget) {
   return add_up(budget, [&](const Call& call) -> CallTotals& {
@@ -50,4 +50,4 @@ std::vector<GroupStats> OriginStats::rows() const {
   return rows;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

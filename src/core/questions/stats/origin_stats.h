@@ -11,7 +11,7 @@
 #include "core/questions/stats/totals.h"
 #include "core/reader/signature_cache.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 
 enum class GroupBy : uint8_t { kApi, kModule, kLine, kPhase };
 
@@ -54,4 +54,4 @@ class OriginStats : public TotalsPass {
   SignatureCache<Counters> counters_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

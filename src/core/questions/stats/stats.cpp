@@ -6,7 +6,7 @@
 #include "core/reader/tensor_text.h"
 #include "core/reader/value_reader.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 namespace {
 
 // Programs with dynamic shapes can bring a new one with every call.
@@ -68,4 +68,4 @@ std::vector<OpStats> Stats::rows() const {
   return rows;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

@@ -9,7 +9,7 @@
 #include "core/questions/stats/totals.h"
 #include "core/reader/signature_cache.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 
 // The calls of one operator overload.
 struct OpStats : CallTotals {
@@ -51,4 +51,4 @@ class Stats : public TotalsPass {
   size_t shape_bytes_ = 0;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

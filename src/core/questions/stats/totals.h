@@ -9,7 +9,7 @@
 #include "core/questions/stats/waste.h"
 #include "core/reader/reader.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 
 struct CallTotals {
   uint64_t calls = 0;
@@ -58,4 +58,4 @@ class TotalsPass {
   CostMeter costs_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

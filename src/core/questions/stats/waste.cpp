@@ -8,7 +8,7 @@
 #include "core/reader/call_tensors.h"
 #include "core/reader/tensor_text.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 namespace {
 
 constexpr size_t kMostTypesShown = 4;
@@ -204,4 +204,4 @@ std::vector<Waste> WasteFinder::rows() const {
   return rows;
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

@@ -13,7 +13,7 @@
 #include "core/reader/call.h"
 #include "core/reader/signature_cache.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 
 enum class WasteKind : uint8_t { kNone, kRepeatedCast, kRepeatedCopy, kHostRead, kPromotion };
 
@@ -72,4 +72,4 @@ class WasteFinder {
   SignatureCache<Waste*> row_cache_;
 };
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "core/reader/call_tensors.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 namespace {
 
 constexpr size_t kMostNodes = 500;
@@ -171,4 +171,4 @@ WhyTree explain_tensor(const std::string& path, uint64_t tensor, uint64_t before
   return Walk(path, progress).run(tensor, before, depth);
 }
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

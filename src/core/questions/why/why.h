@@ -10,7 +10,7 @@
 #include "core/model/listing.h"
 #include "core/reader/progress.h"
 
-namespace torchtap {
+namespace torchtap::questions {
 
 struct WhyNode {
   enum class Kind : uint8_t {
@@ -39,4 +39,4 @@ struct WhyTree {
 WhyTree explain_tensor(const std::string& path, uint64_t tensor, uint64_t before, size_t depth,
                        Progress& progress);
 
-}  // namespace torchtap
+}  // namespace torchtap::questions

@@ -194,4 +194,8 @@ def test_bad_arguments_name_the_cause_and_write_nothing(folder, arguments, phras
 def test_it_does_not_import_torch():
     done = python("-X", "importtime", "-m", "torchtap", "report", GOLDEN)
     modules = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert (done.returncode, "torchtap._output.page" in modules, "torch" in modules) == (0, True, False)
+    assert (done.returncode, "torchtap._output.page" in modules, "torch" in modules) == (
+        0,
+        True,
+        False,
+    )
