@@ -87,9 +87,10 @@ def violations(source):
         for include in INCLUDE.findall(path.read_text()):
             if include.startswith("."):
                 yield f"src/{name}: write the path of {include} from src/"
-            elif (target := folder_of(include, source)) not in (None, folder):
-                if row_of(target) not in allowed:
-                    yield f"src/{name} includes {include}, but {folder} does not build on {target}"
+                continue
+            target = folder_of(include, source)
+            if target not in (None, folder) and row_of(target) not in allowed:
+                yield f"src/{name} includes {include}, but {folder} does not build on {target}"
 
 
 if __name__ == "__main__":

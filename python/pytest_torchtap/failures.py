@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pluggy
 import pytest
+from torchtap._questions.answers import find_nan
 
 import torchtap
 from torchtap._adapter.options import parse_max_size
 from torchtap._adapter.recorder import load_recorder
-from torchtap._questions.answers import find_nan
 from torchtap._reading.selection import Filters
 from torchtap._trace import check_trace, read_lines, read_stats
 

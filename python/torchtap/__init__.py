@@ -14,19 +14,14 @@ from torchtap._errors import (
 )
 from torchtap._intercept.api import Origin, intercept, origin, override
 from torchtap._intercept.cpp import cmake_prefix_path, extension_flags
-from torchtap._questions.answers import DiffReport, NanReport, Why
-from torchtap._reading.calls import (
-    Call,
-    Forward,
-    Frame,
-    OpStats,
-    OriginStats,
-    Summary,
-    TensorInfo,
-    Waste,
-)
+from torchtap._questions.diff import DiffReport
+from torchtap._questions.nan import NanReport
+from torchtap._questions.stats import OpStats, OriginStats, Waste
+from torchtap._questions.why import Why
+from torchtap._reading.calls import Call, Forward, Frame, Summary, TensorInfo
+from torchtap._reading.listing import Level
 from torchtap._record import log, record, step
-from torchtap._trace import Level, Trace, load
+from torchtap._trace import Trace, load
 
 __version__ = "0.1.0"
 

@@ -4,104 +4,36 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple, get_args, overload
+from typing import TYPE_CHECKING, Literal, overload
 
 from torchtap._errors import TraceWarning
-from torchtap._questions.answers import DiffReport, NanReport, Warn, Why, compare, explain, find_nan
-from torchtap._reading.calls import Call, OpStats, OriginStats, Waste, parse_calls
-from torchtap._reading.selection import Filters, core_filters
+from torchtap._questions.diff import DiffReport, compare
+from torchtap._questions.nan import NanReport, find_nan
+from torchtap._questions.stats import Grouping, OpStats, OriginStats, Waste, read_stats
+from torchtap._questions.why import Why, explain
+from torchtap._reading.calls import Call, parse_calls
+from torchtap._reading.listing import (
+    Level,
+    StrPath,
+    check_trace,
+    count_calls,
+    open_export,
+    read_lines,
+)
+from torchtap._reading.selection import Filters
 
 if TYPE_CHECKING:
     import pyarrow
     from typing_extensions import Unpack
 
-    from torchtap import _core
-
-Level = Literal["call", "op", "all"]
-LEVELS: tuple[Level, ...] = get_args(Level)
-StrPath = str | os.PathLike[str]
-Grouping = Literal["api", "module", "line", "phase"]
-GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
-
-
-def core_level(level: Level) -> _core.Level:
-    from torchtap import _core
-
-    if level not in LEVELS:
-        raise ValueError(f"level must be 'call', 'op' or 'all', not {level!r}")
-    return _core.Level[level]
-
-
-def check_trace(path: StrPath) -> dict[str, bool]:
-    """Whether it holds "values" and "stacks". Raises `TraceError` if it is no trace."""
-    from torchtap import _core
-
-    return _core.check_trace(os.fsencode(path))
-
-
-def read_lines(
-    path: StrPath,
-    style: str,
-    level: Level,
-    filters: Filters,
-    warn: Warn,
-    layout: dict[str, bool] | None = None,
-) -> Iterator[str]:
-    """Gives a listing in pieces of whole lines, then hands `warn` what was amiss."""
-    from torchtap import _core
-
-    options = {**core_filters(filters), **(layout or {})}
-    lines = _core.Lines(os.fsencode(path), core_level(level), _core.Style[style], options)
-
-    def pieces() -> Iterator[str]:
-        yield from filter(None, iter(lines.read, None))
-        for message in lines.warnings():
-            warn(message)
-
-    return pieces()
-
-
-class Totals(NamedTuple):
-    rows: list[OpStats] | list[OriginStats]
-    waste: list[Waste]
-
-
-def read_stats(
-    path: StrPath, level: Level, compiling: bool, warn: Warn, by: Grouping | Literal["op"] = "op"
-) -> Totals:
-    from torchtap import _core
-
-    if by != "op" and by not in GROUPINGS:
-        raise ValueError(f"by must be one of op, {', '.join(GROUPINGS)}, not {by!r}")
-    source = (os.fsencode(path), core_level(level))
-    stats = (
-        _core.Stats(*source, compiling)
-        if by == "op"
-        else _core.OriginStats(*source, _core.GroupBy[by], compiling)
-    )
-    while stats.read():
-        pass
-    for message in stats.warnings():
-        warn(message)
-    waste = [Waste(**row) for row in stats.waste()]
-    if by == "op":
-        return Totals([OpStats(**row) for row in stats.rows()], waste)
-    return Totals([OriginStats(**row) for row in stats.rows()], waste)
-
-
-def open_export(paths: Sequence[StrPath], level: Level, filters: Filters) -> _core.Export:
-    from torchtap import _core
-
-    return _core.Export(list(map(os.fsencode, paths)), core_level(level), core_filters(filters))
-
 
 class Trace:
     """A trace on disk, from `load` or `record`.
 
-    It holds no calls: each method streams the files anew. Of an incomplete or damaged trace it
-    gives the intact part, and issues a `TraceWarning`.
+    It holds no calls: each method reads the files again. If the trace is incomplete or damaged, a
+    method uses the intact part and issues a `TraceWarning`.
     """
 
     def __init__(self, path: StrPath) -> None:
@@ -114,9 +46,12 @@ class Trace:
 
     @property
     def complete(self) -> bool:
-        """False if it is still being written, was cut off, or has lost calls. It reads it all."""
+        """False if the trace is still being written, was cut off, or has lost calls.
+
+        Finding out reads the whole trace.
+        """
         problems: list[str] = []
-        read_stats(self._path, "op", False, problems.append)
+        count_calls(self._path, problems.append)
         return not problems
 
     def calls(self, level: Level = "op", **filters: Unpack[Filters]) -> Iterator[Call]:
@@ -146,11 +81,11 @@ class Trace:
         return read_stats(self._path, "op", False, self._warn).waste
 
     def why(self, tensor: int, *, at: int | None = None, depth: int = 6) -> Why:
-        """What made `$tensor`, as the call with index `at` saw it or as the trace leaves it."""
+        """What made `$tensor`, as the call with index `at` saw it or else at the end."""
         return explain(self._path, tensor, at, depth, None, self._warn)
 
     def nan(self, *, all: bool = False) -> NanReport:
-        """The call that made the NaN or Inf that did harm. `all` lists the harmless ones too."""
+        """The call that made the first harmful NaN or Inf. `all` lists harmless ones too."""
         return find_nan(self._path, all, None, self._warn)
 
     def diff(
@@ -161,7 +96,7 @@ class Trace:
         atol: float | None = None,
         ranks: tuple[int, int] | None = None,
     ) -> DiffReport:
-        """Where this run, A, and `other` part, or two `ranks` of this one."""
+        """Where this run, A, and `other` diverge, or where two `ranks` of this one do."""
         if other is None and ranks is None:
             raise ValueError("there is nothing to compare with; give another trace, or ranks")
         if other is not None and not isinstance(other, Trace):
@@ -186,7 +121,7 @@ class Trace:
 
     def __len__(self) -> int:
         """The number of calls at level `op`."""
-        return sum(row.calls for row in read_stats(self._path, "op", False, lambda _: None).rows)
+        return count_calls(self._path, self._warn)
 
     def __repr__(self) -> str:
         return f"<torchtap.Trace {os.fspath(self._path)!r}>"
@@ -203,6 +138,6 @@ class Trace:
 
 
 def load(path: StrPath) -> Trace:
-    """Opens the trace at `path`. Raises `TraceError` if it is none, or of a newer format."""
+    """Opens the trace at `path`. Raises `TraceError` if it is not one, or has a newer format."""
     check_trace(path)
     return Trace(path)

@@ -11,7 +11,7 @@
 
 namespace torchtap::base {
 
-// A table of fixed size whose pages are made on first use, so that a short trace pays for few.
+// A table of fixed size whose pages are allocated on first use, so a short trace needs few.
 template <typename T, size_t kSlots>
 class PagedTable {
  public:

@@ -9,8 +9,12 @@
 
 namespace torchtap::base {
 
-// A trace does not say when a tensor dies. So this map forgets, but never one of the last
-// `capacity` keys that were used.
+// A map of bounded size. A trace does not say when a tensor dies, so state that is kept for each
+// tensor has to be forgotten some time after its last use.
+//
+// Entries live in two generations, and using one moves it to the newer. When the newer generation
+// is full, the older is dropped. An entry counts 1 towards the capacity, plus its size if it is a
+// container.
 template <typename T>
 class RecentMap {
  public:
@@ -31,6 +35,12 @@ class RecentMap {
     return found != nullptr ? *found : add(key, {});
   }
 
+  // Counts one more item that was added to a container in the map.
+  void count_growth() { ++weight_; }
+
+  // How often the generations have changed over.
+  uint64_t generation() const { return generation_; }
+
   void erase(uint64_t key) {
     if (!newer_.empty()) newer_.erase(key);
     if (!older_.empty()) older_.erase(key);
@@ -38,11 +48,18 @@ class RecentMap {
 
  private:
   T& add(uint64_t key, T value) {
-    if (newer_.size() >= capacity_) older_ = std::exchange(newer_, {});
+    if (newer_.size() + weight_ >= capacity_) {
+      older_ = std::exchange(newer_, {});
+      weight_ = 0;
+      ++generation_;
+    }
+    if constexpr (requires { value.size(); }) weight_ += value.size();
     return newer_.emplace(key, std::move(value)).first->second;
   }
 
   size_t capacity_;
+  size_t weight_ = 0;  // Of the items in the containers of the newer generation.
+  uint64_t generation_ = 0;
   std::unordered_map<uint64_t, T> newer_;
   std::unordered_map<uint64_t, T> older_;
 };

@@ -1,4 +1,5 @@
-// Sizes in a trace are untrusted, and those of meta tensors can be vast.
+// Arithmetic that stops at the largest value. Sizes in a trace are untrusted, and those of meta
+// tensors can be huge.
 #pragma once
 
 #include <cstdint>

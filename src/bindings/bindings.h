@@ -17,10 +17,10 @@ void bind_export(nanobind::module_& module);
 void bind_creation(nanobind::module_& module);
 void bind_logging(nanobind::module_& module);
 
-// Lets Ctrl-C through, and calls `callback` with the share that is done, unless that is None.
+// Lets Ctrl-C through, and calls `callback` with the share that is done, unless it is None.
 Progress progress_to(const nanobind::object& callback);
 
-// Paths and patterns cross as bytes, since they need not be UTF-8.
+// Paths and patterns are passed as bytes, since they need not be UTF-8.
 inline std::string to_string(const nanobind::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 // Bytes that are not UTF-8 become U+FFFD.

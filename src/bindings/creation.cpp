@@ -1,4 +1,4 @@
-// Creating a trace, and a launcher's part in one.
+// Creating a trace, and joining one as a launcher.
 #include "format/directory/creation.h"
 
 #include <nanobind/stl/string.h>

@@ -1,4 +1,4 @@
-// `torchtap export` and Trace.to_arrow. Python writes what it is handed.
+// `torchtap export` and Trace.to_arrow. The core encodes the data, and Python writes it out.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 

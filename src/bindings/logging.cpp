@@ -64,8 +64,8 @@ class Log {
     }
   }
 
-  // A thread that Python does not know leaves its lines to the next one that it does: the holder of
-  // the GIL may be waiting for this thread.
+  // A native thread does not print, since the holder of the GIL may be waiting for it. The next
+  // Python thread that makes a call prints its lines.
   static void flush() {
     if (Py_IsInitialized() == 0 || PyGILState_GetThisThreadState() == nullptr) return;
     const nb::gil_scoped_acquire gil;
@@ -90,7 +90,7 @@ class Log {
       file.attr("write")(to_str(text));
     } catch (const nb::python_error& error) {
       if (error.matches(PyExc_KeyboardInterrupt)) {
-        // Meant for the program, and a callback cannot throw.
+        // The interrupt is meant for the program, but this callback cannot throw: raise it again.
         PyErr_SetInterrupt();
         return;
       }

@@ -1,8 +1,11 @@
-// why, nan and diff. Each answers in JSON.
+// One function for each question. Each returns its answer as JSON.
 #include <nanobind/stl/optional.h>
 
 #include "bindings/bindings.h"
-#include "core/questions/reports.h"
+#include "core/questions/diff/diff.h"
+#include "core/questions/nan/nan.h"
+#include "core/questions/stats/stats.h"
+#include "core/questions/why/why.h"
 
 namespace nb = nanobind;
 using nb::literals::operator""_a;
@@ -20,12 +23,27 @@ Progress progress_to(const nb::object& callback) {
 }
 
 void bind_questions(nb::module_& module) {
+  nb::enum_<GroupBy>(module, "GroupBy")
+      .value("op", GroupBy::kOp)
+      .value("api", GroupBy::kApi)
+      .value("module", GroupBy::kModule)
+      .value("line", GroupBy::kLine)
+      .value("phase", GroupBy::kPhase);
+  module.def(
+      "stats",
+      [](const nb::bytes& path, Level level, GroupBy by, bool compiling,
+         const nb::object& callback) {
+        Progress progress = progress_to(callback);
+        return to_str(stats_answer(to_string(path), {level, by, compiling}, progress));
+      },
+      "path"_a, "level"_a, "by"_a, "compiling"_a, "progress"_a.none());
+
   module.def(
       "why",
       [](const nb::bytes& path, uint64_t tensor, uint64_t before, size_t depth,
          const nb::object& callback) {
         Progress progress = progress_to(callback);
-        return to_str(why_report(explain_tensor(to_string(path), tensor, before, depth, progress)));
+        return to_str(why_answer(explain_tensor(to_string(path), tensor, before, depth, progress)));
       },
       "path"_a, "tensor"_a, "before"_a, "depth"_a, "progress"_a.none());
 
@@ -33,7 +51,7 @@ void bind_questions(nb::module_& module) {
       "nan",
       [](const nb::bytes& path, bool all, const nb::object& callback) {
         Progress progress = progress_to(callback);
-        return to_str(nan_report(to_string(path), all, progress));
+        return to_str(nan_answer(to_string(path), all, progress));
       },
       "path"_a, "all"_a, "progress"_a.none());
 
@@ -46,7 +64,7 @@ void bind_questions(nb::module_& module) {
         std::optional<Tolerance> tolerance;
         if (rtol || atol) tolerance = {rtol.value_or(0), atol.value_or(0)};
         return to_str(
-            diff_report({RunChoice{to_string(a), rank_a}, RunChoice{to_string(b), rank_b}},
+            diff_answer({RunChoice{to_string(a), rank_a}, RunChoice{to_string(b), rank_b}},
                         tolerance, aligned, progress));
       },
       "a"_a, "b"_a, "rank_a"_a.none(), "rank_b"_a.none(), "rtol"_a.none(), "atol"_a.none(),

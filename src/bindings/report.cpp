@@ -14,13 +14,13 @@ namespace torchtap::bindings {
 void bind_report(nb::module_& module) {
   module.def(
       "page_data",
-      [](const nb::bytes& path, uint64_t most_calls, size_t most_bytes, std::set<uint64_t> pinned,
+      [](const nb::bytes& path, uint64_t max_calls, size_t max_bytes, std::set<uint64_t> pinned,
          const nb::object& callback) {
         Progress progress = progress_to(callback);
-        const ReportLimits limits{most_calls, most_bytes, std::move(pinned)};
+        const ReportLimits limits{max_calls, max_bytes, std::move(pinned)};
         return to_str(page_data(to_string(path), limits, progress));
       },
-      "path"_a, "most_calls"_a, "most_bytes"_a, "pinned"_a, "progress"_a.none());
+      "path"_a, "max_calls"_a, "max_bytes"_a, "pinned"_a, "progress"_a.none());
 }
 
 }  // namespace torchtap::bindings

@@ -8,8 +8,8 @@
 
 #include "base/crc32c.h"
 #include "base/error.h"
+#include "core/model/call_tensors.h"
 #include "core/questions/reports.h"
-#include "core/reader/call_tensors.h"
 #include "format/directory/directory.h"
 #include "support/trace_builder.h"
 

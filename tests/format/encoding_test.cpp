@@ -99,8 +99,8 @@ TEST(Numbers, DurationsHaveThreeDigits) {
 }
 
 TEST(TensorText, KeepsTheNameOfADtypeWithoutAShortOne) {
-  EXPECT_EQ(short_dtype("float8_e4m3fn"), "f8e4m3fn");
-  EXPECT_EQ(short_dtype("quint8"), "quint8");
+  EXPECT_EQ(reader::short_dtype("float8_e4m3fn"), "f8e4m3fn");
+  EXPECT_EQ(reader::short_dtype("quint8"), "quint8");
 }
 
 }  // namespace

@@ -11,10 +11,10 @@ TEST(FuzzTargets, EachQuestionIsAnsweredOnTheGoldenTrace) {
   const std::string segment =
       read_file(TORCHTAP_TESTS_FOLDER "/golden/v1.ttap/8183-eaf8b28c.0.0.seg");
   int answered = 0;
-  for (char question = 0; question < 13; ++question) {
+  for (char question = 0; question < 14; ++question) {
     answered += fuzz_trace(std::string(1, question).append(segment).append(segment)) ? 1 : 0;
   }
-  EXPECT_EQ(answered, 12) << "all but the comparison of ranks, as it has none";
+  EXPECT_EQ(answered, 13) << "all but the comparison of ranks, as it has none";
 }
 
 TEST(FuzzTargets, EachQueryIsAnsweredOnTheGoldenSnapshot) {

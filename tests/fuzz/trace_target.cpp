@@ -6,10 +6,12 @@
 #include "core/output/export/tables.h"
 #include "core/output/json.h"
 #include "core/output/listing_text.h"
+#include "core/output/report/report.h"
 #include "core/questions/coverage/render_coverage.h"
-#include "core/questions/reports.h"
-#include "core/questions/stats/origin_stats.h"
+#include "core/questions/diff/diff.h"
+#include "core/questions/nan/nan.h"
 #include "core/questions/stats/stats.h"
+#include "core/questions/why/why.h"
 #include "format/file_names.h"
 #include "support/trace_builder.h"
 #include "targets.h"
@@ -38,13 +40,6 @@ void list_with(Asked& asked, const Selection& selection, const Append& append) {
   });
 }
 
-template <typename Totals>
-void total(Totals totals) {
-  totals.read(SIZE_MAX);
-  totals.rows();
-  totals.waste().rows();
-}
-
 template <auto Write>
 void export_file(Asked& asked) {
   Listing listing(asked.path, {.level = asked.level()});
@@ -53,16 +48,16 @@ void export_file(Asked& asked) {
 
 void compare(Asked& asked) {
   const auto tolerance = asked.odd() ? std::optional(Tolerance{1e-3, 1e-6}) : std::nullopt;
-  diff_report({RunChoice{asked.path, {}}, RunChoice{asked.other_path, {}}}, tolerance,
+  diff_answer({RunChoice{asked.path, {}}, RunChoice{asked.other_path, {}}}, tolerance,
               asked.variant >= 8, asked.progress);
 }
 
 // One for each input, since all together would make the fuzzer ten times as slow.
-constexpr std::array<void (*)(Asked&), 13> kQuestions{
+constexpr std::array<void (*)(Asked&), 14> kQuestions{
     compare,
-    [](Asked& asked) { nan_report(asked.path, asked.odd(), asked.progress); },
+    [](Asked& asked) { nan_answer(asked.path, asked.odd(), asked.progress); },
     [](Asked& asked) {
-      why_report(explain_tensor(asked.path, asked.variant, UINT64_MAX, 3, asked.progress));
+      why_answer(explain_tensor(asked.path, asked.variant, UINT64_MAX, 3, asked.progress));
     },
     [](Asked& asked) { list_with(asked, {.level = asked.level()}, append_json); },
     [](Asked& asked) {
@@ -75,9 +70,10 @@ constexpr std::array<void (*)(Asked&), 13> kQuestions{
       if (asked.odd()) selection.origin = {.apis = {"F.*"}, .files = {"*.py:7"}};
       start_of_tail({asked.path}, selection, 2, asked.progress);
     },
-    [](Asked& asked) { total(Stats(asked.path, asked.level())); },
+    [](Asked& asked) { stats_answer(asked.path, {asked.level()}, asked.progress); },
     [](Asked& asked) {
-      total(OriginStats(asked.path, asked.level(), static_cast<GroupBy>(asked.variant % 4), true));
+      const auto by = static_cast<GroupBy>(1 + asked.variant % 4);
+      stats_answer(asked.path, {asked.level(), by, true}, asked.progress);
     },
     [](Asked& asked) {
       const auto backend = catalog::Backend::named(golden_catalog(), asked.odd() ? "mps" : "vmap");
@@ -87,7 +83,7 @@ constexpr std::array<void (*)(Asked&), 13> kQuestions{
       coverage::coverage_json(coverage, true);
     },
     [](Asked& asked) {
-      diff_report({RunChoice{asked.path, 0}, RunChoice{asked.path, 1}}, {}, false, asked.progress);
+      diff_answer({RunChoice{asked.path, 0}, RunChoice{asked.path, 1}}, {}, false, asked.progress);
     },
     export_file<export_perfetto>,
     export_file<export_dot>,
@@ -95,6 +91,11 @@ constexpr std::array<void (*)(Asked&), 13> kQuestions{
       Listing listing(asked.path, {.level = asked.level()});
       const BatchSink drop = [](const Batch&) {};
       export_tables(listing, drop, drop, asked.progress);
+    },
+    [](Asked& asked) {
+      // Small limits make it fold, and try again with fewer calls.
+      const ReportLimits limits{uint64_t{1} << asked.variant, asked.odd() ? 4000 : SIZE_MAX, {3}};
+      page_data(asked.path, limits, asked.progress);
     },
 };
 

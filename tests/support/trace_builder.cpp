@@ -18,6 +18,15 @@
 namespace torchtap::test {
 namespace {
 
+void put_vector(WordBuffer& out) {
+  TensorType type;
+  type.flags = TensorType::kHasStrides | TensorType::kHasStorage;
+  type.rank = 1;
+  out.append(std::array<Word, 3>{value_head(Tag::kTensor, type.pack()), 4, 1});
+}
+
+}  // namespace
+
 Words vocabulary() {
   static const WordBuffer words = [] {
     WordBuffer out;
@@ -30,15 +39,6 @@ Words vocabulary() {
   }();
   return words.words();
 }
-
-void put_vector(WordBuffer& out) {
-  TensorType type;
-  type.flags = TensorType::kHasStrides | TensorType::kHasStorage;
-  type.rank = 1;
-  out.append(std::array<Word, 3>{value_head(Tag::kTensor, type.pack()), 4, 1});
-}
-
-}  // namespace
 
 TemporaryTrace::TemporaryTrace() : path_(std::filesystem::temp_directory_path() / "ttap-XXXXXX") {
   if (::mkdtemp(path_.data()) == nullptr) throw std::runtime_error("no temporary directory");

@@ -34,6 +34,9 @@ class TemporaryTrace {
   std::string path_;
 };
 
+// The names of torch's enums, of which there is one each: float32, strided and cpu.
+Words vocabulary();
+
 inline constexpr ProcessInfo kProcess{.token = 1, .pid = 100, .rank = -1, .start_unix_ns = 0};
 
 // Calls of operators `NAME(Tensor self, int other=0)` on f32 tensors of one dimension.

@@ -1,4 +1,4 @@
-"""`run --stop-on-nan`: what happens when the recorder sees a NaN or Inf do harm."""
+"""`run --stop-on-nan`: what happens when the recorder sees a non-finite loss or weight."""
 
 import contextlib
 import ctypes
@@ -26,18 +26,18 @@ class Alarm:
     def _report(self) -> str | None:
         self._flush()
         try:
-            from torchtap._questions.answers import find_nan
-            from torchtap._questions.nan import describe_nan
+            from torchtap._questions.nan import find_nan
 
             answer = find_nan(self._trace, False, None, lambda _: None)
         except ImportError:  # The core was compiled for another Python.
             return "a backward root or a weight is not finite: `torchtap nan` says why\n"
-        return describe_nan(answer) if answer.found else None
+        return str(answer) if answer.found else None
 
     def __call__(self) -> type[BaseException] | None:
         if self._stopped_pid == os.getpid():
             return None
-        # A deliberate infinity can sound it at every step, and each look reads the whole trace.
+        # A deliberate infinity can raise a false alarm at every step, and each check reads the
+        # whole trace. So only the alarms whose number is a power of two are checked.
         count, self._false_alarms = self._false_alarms, self._false_alarms + 1
         if count & (count - 1) or (report := self._report()) is None:
             return None

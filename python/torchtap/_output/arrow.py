@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from torchtap._errors import Error
-from torchtap._questions.answers import OnProgress, Warn
+from torchtap._reading.listing import OnProgress, Warn
 
 if TYPE_CHECKING:
     import pyarrow

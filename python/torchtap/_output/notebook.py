@@ -7,17 +7,19 @@ from pathlib import Path
 
 from torchtap import _core
 from torchtap._reading.calls import Call, parse_calls
+from torchtap._reading.listing import count_calls, read_lines
 from torchtap._reading.selection import Filters
-from torchtap._trace import read_lines, read_stats
 
 _HEADINGS = ("index", "call", "module", "line", "phase", "step", "time")
 _CALLS_AT_EACH_END = 10
-_LONGEST_CELL = 160
+_MAX_CELL_CHARS = 160
 
 
 def _row(cells: Iterable[object], tag: str = "td") -> str:
     texts = ("" if cell is None else str(cell) for cell in cells)
-    short = (text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "..." for text in texts)
+    short = (
+        text if len(text) <= _MAX_CELL_CHARS else text[:_MAX_CELL_CHARS] + "..." for text in texts
+    )
     # MathJax leaves <code> alone. Elsewhere it would typeset what lies between two dollar signs.
     cell = f'<{tag} style="text-align: left"><code>{{}}</code></{tag}>'
     return f"<tr>{''.join(cell.format(html.escape(text)) for text in short)}</tr>"
@@ -36,9 +38,9 @@ def _call_rows(path: Path, start: int, stop: int) -> list[str]:
 
 
 def calls_table(path: Path) -> str:
-    """The first and the last calls of level `op`, and what is amiss with the trace."""
+    """The first and the last calls of level `op`, and the trace's warnings."""
     warnings: list[str] = []
-    count = sum(row.calls for row in read_stats(path, "op", False, warnings.append).rows)
+    count = count_calls(path, warnings.append)
     hidden = count - 2 * _CALLS_AT_EACH_END
     if hidden > 1:
         rows = [

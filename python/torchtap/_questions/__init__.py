@@ -1,1 +1,5 @@
-"""The answers of `why`, `nan` and `diff` as text for people."""
+"""One module for each question: its typed answer, the function that asks it, and its text.
+
+The core computes each answer as a JSON object, whose keys a `TypedDict` here declares. These
+modules are imported with the package, so they import the core only when it is needed.
+"""

@@ -1,21 +1,27 @@
-from collections.abc import Iterator
-from typing import Any
+"""Where do two runs diverge?"""
 
-from torchtap import _core
-from torchtap._questions import words
-from torchtap._questions.answers import DiffReport, optional_call
-from torchtap._reading.calls import Call, Summary, TensorInfo, real
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypedDict
 
-_MOST_TENSORS = 3
-_MOST_EXTRAS = 10
-_MOST_MODULES = 30
+from torchtap._questions import wording
+from torchtap._questions.answer import Answer, optional_call, parse_answer
+from torchtap._reading.calls import Call, CallJson, Summary, TensorInfo, real
+from torchtap._reading.listing import OnProgress, StrPath, Warn
+from torchtap._reading.selection import NO_END
+
+_MAX_TENSORS = 3
+_MAX_EXTRAS = 10
+_MAX_MODULES = 30
 _KINDS = {
-    "inputs": "it gets other inputs",
-    "arguments": "it gets other arguments",
+    "inputs": "its inputs differ",
+    "arguments": "its arguments differ",
     "random_state": "the random state differs",
-    "dtype": "it computes in another dtype",
-    "result": "the same inputs give another result",
-    "uninitialised": "it reads out what was computed from uninitialised memory",
+    "dtype": "it computes in a different dtype",
+    "result": "the same inputs give a different result",
+    "uninitialised": "it reads a value that was computed from uninitialised memory",
     "extra_write": "only run {run} makes this write to a parameter",
     "structure": "only run {run} makes this call",
 }
@@ -23,47 +29,136 @@ _KINDS = {
 _Tensors = list[tuple[TensorInfo, Summary | None]]
 
 
-def mark(tensor: TensorInfo, summary: Summary | None) -> object:
+class ChangedArgument(TypedDict):
+    name: str
+    a: str
+    b: str
+
+
+class RunCall(TypedDict):
+    run: Literal["a", "b"]
+    call: CallJson | None
+
+
+class ExtraCalls(RunCall):
+    count: int
+
+
+class Growth(TypedDict):
+    module: str | None
+    phase: str
+    calls: int
+    differing: int
+    first: float | dict[str, str]
+    largest: float | dict[str, str]
+
+
+class AlignedCalls(TypedDict):
+    a: CallJson | None
+    b: CallJson | None
+    differ: bool
+
+
+class _WithAligned(Answer, total=False):
+    aligned: list[AlignedCalls]
+
+
+class DiffAnswer(_WithAligned):
+    identical: bool
+    first: CallJson | None
+    run: Literal["a", "b"] | None
+    kind: str | None
+    a: CallJson | None
+    b: CallJson | None
+    arguments: list[ChangedArgument]
+    causes: list[RunCall]
+    compared: Literal["values", "structure"]
+    matched: int
+    unchecked: int
+    only_in_a: int
+    only_in_b: int
+    extras: list[ExtraCalls]
+    growth: list[Growth]
+
+
+@dataclass(frozen=True)
+class DiffReport:
+    identical: bool
+    first: Call | None
+    kind: str | None
+    json: DiffAnswer = field(repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return wording.join_lines(_lines(self))
+
+
+def compare(
+    paths: tuple[StrPath, StrPath],
+    ranks: tuple[int, int] | None,
+    rtol: float | None,
+    atol: float | None,
+    progress: OnProgress,
+    warn: Warn,
+    *,
+    aligned: bool = False,
+) -> DiffReport:
+    from torchtap import _core
+
+    for tolerance in (rtol, atol):
+        if tolerance is not None and not (math.isfinite(tolerance) and tolerance >= 0):
+            raise ValueError(f"a tolerance must be finite and not negative, unlike {tolerance}")
+    rank_a, rank_b = (None, None) if ranks is None else (min(rank, NO_END) for rank in ranks)
+    a, b = map(os.fsencode, paths)
+    answer: DiffAnswer = parse_answer(
+        _core.diff(a, b, rank_a, rank_b, rtol, atol, aligned, progress), warn
+    )
+    return DiffReport(answer["identical"], optional_call(answer["first"]), answer["kind"], answer)
+
+
+def fingerprint(tensor: TensorInfo, summary: Summary | None) -> object:
     """Equal for tensors that are the same in both runs."""
     return tensor.dtype, tensor.shape, summary and summary.hash
 
 
 def _changed(name: str, a: _Tensors, b: _Tensors) -> Iterator[str]:
-    pairs = [pair for pair in zip(a, b, strict=False) if mark(*pair[0]) != mark(*pair[1])]
-    for pair in pairs[:_MOST_TENSORS]:
-        values = [words.values_of(summary, 8) if summary else "" for _, summary in pair]
+    pairs = [
+        pair for pair in zip(a, b, strict=False) if fingerprint(*pair[0]) != fingerprint(*pair[1])
+    ]
+    for pair in pairs[:_MAX_TENSORS]:
+        values = [wording.values_of(summary, 8) if summary else "" for _, summary in pair]
         for run, (tensor, _), text in zip("AB", pair, values, strict=True):
-            line = f"{run}: ${tensor.id}: {words.type_of(tensor)}  {text}".rstrip()
-            yield words.field(name if run == "A" else "", line)
+            line = f"{run}: ${tensor.id}: {wording.type_of(tensor)}  {text}".rstrip()
+            yield wording.labelled(name if run == "A" else "", line)
         if values[0] and values[0] == values[1] and pair[0][0].dtype == pair[1][0].dtype:
-            yield words.field(
-                "", "(the hashes differ: another order, or a change in the last bits)"
+            yield wording.labelled(
+                "",
+                "(the hashes differ: the elements are in another order, or their last bits differ)",
             )
 
 
-def _pair(a: Call, b: Call, answer: dict[str, Any]) -> Iterator[str]:
-    yield words.field("in A", words.one_line(a).lstrip())
+def _pair(a: Call, b: Call, answer: DiffAnswer) -> Iterator[str]:
+    yield wording.labelled("in A", wording.one_line(a).lstrip())
     for change in answer["arguments"]:
-        old, new = (words.clip(change[run], 60) for run in "ab")
+        old, new = wording.clip(change["a"], 60), wording.clip(change["b"], 60)
         text = f"{change['name']}: {old} in A, {new} in B"
-        yield words.field("argument", _core.printable(text))
+        yield wording.labelled("argument", wording.printable(text))
     inputs = ([(tensor, tensor.summary) for tensor in call.inputs] for call in (a, b))
     yield from _changed("input", *inputs)
     results: list[_Tensors] = [
-        list(words.results_of(call)) or [(tensor, None) for tensor in call.outputs]
+        list(wording.results_of(call)) or [(tensor, None) for tensor in call.outputs]
         for call in (a, b)
     ]
     yield from _changed("result", *results)
 
 
-def _run_calls(entries: list[dict[str, Any]]) -> Iterator[str]:
+def _run_calls(entries: Sequence[RunCall]) -> Iterator[str]:
     for entry in entries:
         if call := optional_call(entry["call"]):
-            times = f"  ({entry['count']:,} times)" if entry.get("count", 1) > 1 else ""
-            yield f"  {entry['run'].upper()}{words.one_line(call)}{times}"
+            times = f"  ({count:,} times)" if (count := entry.get("count", 1)) != 1 else ""
+            yield f"  {entry['run'].upper()}{wording.one_line(call)}{times}"
 
 
-def _is_extra_draw(first: Call, answer: dict[str, Any]) -> bool:
+def _is_extra_draw(first: Call, answer: DiffAnswer) -> bool:
     return answer["b"] is not None and (answer["run"], first.id) != ("b", answer["b"]["id"])
 
 
@@ -71,14 +166,16 @@ def headline(report: DiffReport) -> str:
     answer, first = report.json, report.first
     if report.identical:
         return f"The runs agree, in {answer['matched']:,} calls compared."
-    if first is None:
-        return "The runs part at a call that is no longer in the trace."
+    if first is None or report.kind is None or answer["run"] is None:
+        return "The runs diverge at a call that is no longer in the trace."
     extra_draw = _is_extra_draw(first, answer)
-    reason = "only run {run} makes this random draw" if extra_draw else _KINDS[answer["kind"]]
-    return f"The runs part at {words.op_of(first)}: {reason.format(run=answer['run'].upper())}."
+    reason = "only run {run} makes this random draw" if extra_draw else _KINDS[report.kind]
+    return (
+        f"The runs diverge at {wording.op_of(first)}: {reason.format(run=answer['run'].upper())}."
+    )
 
 
-def caveat(answer: dict[str, Any]) -> str | None:
+def caveat(answer: DiffAnswer) -> str | None:
     if answer["compared"] == "structure":
         return "Only structure was compared: for values, record both runs with `run --values`."
     if answer["unchecked"]:
@@ -86,36 +183,37 @@ def caveat(answer: dict[str, Any]) -> str | None:
     return None
 
 
-def module_name(row: dict[str, Any]) -> str:
+def module_name(row: Growth) -> str:
     return (
-        "(no module)" if row["module"] is None else _core.printable(row["module"]) or "(the root)"
+        "(no module)" if row["module"] is None else wording.printable(row["module"]) or "(the root)"
     )
 
 
-def _difference(first: Call, answer: dict[str, Any]) -> Iterator[str]:
+def _difference(first: Call, answer: DiffAnswer) -> Iterator[str]:
     a, b = optional_call(answer["a"]), optional_call(answer["b"])
-    yield from words.place_fields(first)
+    yield from wording.call_fields(first)
     if a and b:
         if _is_extra_draw(first, answer):
-            yield from ("", "The first call of both runs that it changes:")
-            yield words.field("in B", words.one_line(b).lstrip())
+            yield from ("", "The first call that both runs make and that this draw changes:")
+            yield wording.labelled("in B", wording.one_line(b).lstrip())
         yield from _pair(a, b, answer)
     if answer["causes"]:
-        heading = "Its inputs come from calls that one run alone makes:"
+        heading = "Its inputs come from calls that only one run makes:"
         yield from ("", heading if a else "The other run ends with:", *_run_calls(answer["causes"]))
 
 
-def _growth(rows: list[dict[str, Any]]) -> Iterator[str]:
-    names = [module_name(row) for row in rows[:_MOST_MODULES]]
-    width = max(map(len, ("module", *names)))
-    yield "How the difference grows, as the relative difference of summaries:"
-    yield f"  {'module':<{width}}  phase      {'differing':>15}  {'at first':>8}  {'largest':>8}"
-    for name, row in zip(names, rows, strict=False):
+def _growth(rows: list[Growth]) -> Iterator[str]:
+    from torchtap import _core
+
+    table = [["module", "phase", "differing", "at first", "largest"]]
+    for row in rows[:_MAX_MODULES]:
         share = f"{row['differing']:,} of {row['calls']:,}"
-        first, largest = (f"{real(row[key]):8.1e}" for key in ("first", "largest"))
-        yield f"  {name:<{width}}  {row['phase']:<9}  {share:>15}  {first}  {largest}"
-    if len(rows) > _MOST_MODULES:
-        yield f"  and {len(rows) - _MOST_MODULES:,} more, which --json lists"
+        sizes = (f"{real(size):.1e}" for size in (row["first"], row["largest"]))
+        table.append([module_name(row), row["phase"], share, *sizes])
+    yield "How the difference grows, as the relative difference of summaries:"
+    yield from (f"  {line}" for line in _core.format_table(table, [2, 3, 4]))
+    if len(rows) > _MAX_MODULES:
+        yield f"  and {len(rows) - _MAX_MODULES:,} more, which --json lists"
 
 
 def _lines(report: DiffReport) -> Iterator[str]:
@@ -126,7 +224,9 @@ def _lines(report: DiffReport) -> Iterator[str]:
     if note := caveat(answer):
         yield note
 
-    blamed = {(entry["run"], entry["call"]["id"]) for entry in answer["causes"] if entry["call"]}
+    blamed: set[object] = {
+        (entry["run"], entry["call"]["id"]) for entry in answer["causes"] if entry["call"]
+    }
     blamed.add((answer["run"], report.first and report.first.id))
     extras = [
         entry
@@ -134,17 +234,13 @@ def _lines(report: DiffReport) -> Iterator[str]:
         if entry["call"] and (entry["run"], entry["call"]["id"]) not in blamed
     ]
     if extras:
-        scope = "" if report.identical else ", up to there"
+        scope = "" if report.identical else ", before the difference"
         yield from (
             "",
-            f"Extra calls that are not blamed{scope}:",
-            *_run_calls(extras[:_MOST_EXTRAS]),
+            f"Calls that only one run makes, and that are not blamed{scope}:",
+            *_run_calls(extras[:_MAX_EXTRAS]),
         )
-        if len(extras) > _MOST_EXTRAS:
-            yield f"  and {len(extras) - _MOST_EXTRAS} more, which --json lists"
+        if len(extras) > _MAX_EXTRAS:
+            yield f"  and {len(extras) - _MAX_EXTRAS} more, which --json lists"
     if answer["growth"]:
         yield from ("", *_growth(answer["growth"]))
-
-
-def describe_diff(report: DiffReport) -> str:
-    return "".join(f"{line}\n" for line in _lines(report))

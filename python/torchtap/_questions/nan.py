@@ -1,14 +1,18 @@
+"""Where did this NaN come from?"""
+
+import os
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Literal, TypedDict
 
-from torchtap import _core
-from torchtap._questions import words
-from torchtap._questions.answers import NanReport, optional_call
-from torchtap._reading.calls import Call, Summary, TensorInfo, make_call
+from torchtap._questions import wording
+from torchtap._questions.answer import Answer, optional_call, parse_answer
+from torchtap._reading.calls import Call, CallJson, Summary, TensorInfo, make_call
+from torchtap._reading.listing import OnProgress, StrPath, Warn
 
-_MOST_TENSORS = 6
+_MAX_TENSORS = 6
 FATES = {
-    "harm": "did harm at",
+    "harm": "caused harm at",
     "mask": "is a deliberate infinity, last seen at",
     "skipped": "was in gradients that GradScaler skipped, last at",
     "discarded": "was discarded by",
@@ -16,86 +20,140 @@ FATES = {
 }
 
 
+class Harm(TypedDict):
+    kind: Literal["backward_root", "gradient", "parameter", "read_out"]
+    input: int | None
+    call: CallJson | None
+
+
+class Source(TypedDict):
+    call: CallJson | None
+    count: int
+    cause: str
+    fate: Literal["harm", "mask", "skipped", "discarded", "unused"]
+    end: CallJson | None
+
+
+class _WithSources(Answer, total=False):
+    sources: list[Source]
+
+
+class NanAnswer(_WithSources):
+    found: bool
+    origin: CallJson | None
+    cause: str | None
+    explanation: str | None
+    harms: list[Harm]
+    first_nan: CallJson | None
+    mask: CallJson | None
+    path: list[CallJson | None]
+    path_omitted: int
+    harmless: int
+    checked: int
+    unchecked: int
+
+
+@dataclass(frozen=True)
+class NanReport:
+    found: bool
+    origin: Call | None
+    cause: str | None
+    json: NanAnswer = field(repr=False, compare=False)
+
+    def __str__(self) -> str:
+        return wording.join_lines(_lines(self))
+
+
+def find_nan(path: StrPath, sources: bool, progress: OnProgress, warn: Warn) -> NanReport:
+    from torchtap import _core
+
+    answer: NanAnswer = parse_answer(_core.nan(os.fsencode(path), sources, progress), warn)
+    return NanReport(answer["found"], optional_call(answer["origin"]), answer["cause"], answer)
+
+
 def is_finite(summary: Summary | None) -> bool:
     return summary is None or not (summary.nan or summary.posinf or summary.neginf)
 
 
-def _damaged(harm: dict[str, Any]) -> tuple[str, str, Call]:
-    """NaN or Inf, what it reached, and the call that shows it."""
-    call = make_call(harm["call"])
+def _harmed(harm: Harm, call: Call) -> tuple[str, str]:
+    """Whether it is a NaN or an Inf, and what it reached."""
     tensor = call.outputs[0] if harm["input"] is None else call.inputs[harm["input"]]
     summary = tensor.summary if is_finite(tensor.written) else tensor.written
-    kind = words.type_of(tensor)
+    kind = wording.type_of(tensor)
     what = {
         "backward_root": f"the loss (the root of a backward pass, {kind})",
         "gradient": f"the gradient of a parameter ({kind})",
         "parameter": f"a parameter ({kind})",
         "read_out": f"a value that the program read out ({kind})",
     }[harm["kind"]]
-    return "NaN" if summary and summary.nan else "Inf", what, call
+    return "NaN" if summary and summary.nan else "Inf", what
 
 
-def verdict(answer: dict[str, Any]) -> Iterator[str]:
+def verdict(answer: NanAnswer) -> Iterator[str]:
     if not answer["found"]:
-        yield f"No NaN or Inf did harm, in {answer['checked']:,} tensors checked."
-    for place, harm in enumerate(harm for harm in answer["harms"] if harm["call"]):
-        value, what, call = _damaged(harm)
-        if place == 0 and harm["kind"] == "gradient":
-            # The call that computed it tells whose it is.
+        yield (
+            "No NaN or Inf reached a loss, a gradient, a parameter or a value read by the program, "
+            f"in {answer['checked']:,} tensors checked."
+        )
+    harms = [(harm, make_call(harm["call"])) for harm in answer["harms"] if harm["call"]]
+    for index, (harm, call) in enumerate(harms):
+        value, what = _harmed(harm, call)
+        if index == 0 and harm["kind"] == "gradient":
+            # The last backward call on the path shows which module the gradient belongs to.
             makers = [
                 make_call(fields) for fields in answer["path"] if fields and fields["forward"]
             ]
-            if makers and (module := words.module_of(makers[-1])):
+            if makers and (module := wording.module_of(makers[-1])):
                 what += f" in module {module}"
-        where = ", ".join(filter(None, (words.when(call), words.line_of(call))))
-        yield f"{value} reached {what} at {where}." if place == 0 else f"  then {what} at {where}"
+        where = ", ".join(filter(None, (wording.when(call), wording.line_of(call))))
+        yield f"{value} reached {what} at {where}." if index == 0 else f"  then {what} at {where}"
 
 
 def _tensor_fields(name: str, tensors: list[tuple[TensorInfo, Summary]]) -> Iterator[str]:
-    for place, (tensor, summary) in enumerate(tensors[:_MOST_TENSORS]):
-        text = f"${tensor.id}: {words.type_of(tensor)}  {words.values_of(summary)}"
-        yield words.field("" if place else name, text)
-    if len(tensors) > _MOST_TENSORS:
-        yield words.field("", f"and {len(tensors) - _MOST_TENSORS} more")
+    for index, (tensor, summary) in enumerate(tensors[:_MAX_TENSORS]):
+        text = f"${tensor.id}: {wording.type_of(tensor)}  {wording.values_of(summary)}"
+        yield wording.labelled("" if index else name, text)
+    if len(tensors) > _MAX_TENSORS:
+        yield wording.labelled("", f"and {len(tensors) - _MAX_TENSORS} more")
 
 
-def cause(origin: Call, answer: dict[str, Any]) -> str:
+def cause(origin: Call, answer: NanAnswer) -> str:
     verb = "comes from" if answer["cause"] == "computed" else "enters at"
-    return f"It {verb} {words.op_of(origin)}: {_core.printable(answer['explanation'])}."
+    return f"It {verb} {wording.op_of(origin)}. {wording.printable(answer['explanation'] or '')}"
 
 
-def _origin(origin: Call, answer: dict[str, Any]) -> Iterator[str]:
-    results = [pair for pair in words.results_of(origin) if not is_finite(pair[1])]
+def _origin(origin: Call, answer: NanAnswer) -> Iterator[str]:
+    results = [pair for pair in wording.results_of(origin) if not is_finite(pair[1])]
     inputs = [(tensor, tensor.summary) for tensor in origin.inputs if tensor.summary]
-    if len(inputs) > _MOST_TENSORS and results:  # An operator on lists: those of the same shape.
+    if len(inputs) > _MAX_TENSORS and results:  # Of long lists, show first the likely inputs.
         inputs.sort(key=lambda pair: pair[0].shape != results[0][0].shape)
     yield cause(origin, answer)
-    yield from words.place_fields(origin)
+    yield from wording.call_fields(origin)
     yield from _tensor_fields("inputs", inputs)
     yield from _tensor_fields("results", results)
     if mask := optional_call(answer["mask"]):
-        yield words.field("mask", f"from call {words.one_line(mask).lstrip()}")
+        yield wording.labelled("mask", f"from call {wording.one_line(mask).lstrip()}")
 
 
-def _path(answer: dict[str, Any]) -> Iterator[str]:
-    yield "The path to the damage:"
+def _path(answer: NanAnswer) -> Iterator[str]:
+    yield "The path from there to the first harm:"
     first_nan = optional_call(answer["first_nan"])
     calls = [make_call(fields) for fields in answer["path"] if fields]
-    for place, call in enumerate(calls):
-        if answer["path_omitted"] and place == len(calls) // 2:
+    for index, call in enumerate(calls):
+        if answer["path_omitted"] and index == len(calls) // 2:
             yield f"        ... {answer['path_omitted']:,} more calls"
         turns = first_nan is not None and call.id == first_nan.id
-        yield words.one_line(call) + ("  <- the Inf becomes NaN" if turns else "")
+        yield wording.one_line(call) + ("  <- the Inf becomes NaN" if turns else "")
 
 
-def _sources(sources: list[dict[str, Any]]) -> Iterator[str]:
+def _sources(sources: list[Source]) -> Iterator[str]:
     yield "All sources of NaN and Inf:" if sources else "No call made a NaN or Inf."
     for source in sources:
         if (call := optional_call(source["call"])) and (end := optional_call(source["end"])):
             times = f" (and {source['count'] - 1:,} more like it)" if source["count"] > 1 else ""
-            place = " ".join(filter(None, (words.op_of(end), words.line_of(end))))
-            yield words.one_line(call)
-            yield f"          {FATES[source['fate']]} call {end.index}, {place}{times}"
+            where = " ".join(filter(None, (wording.op_of(end), wording.line_of(end))))
+            yield wording.one_line(call)
+            yield f"          {FATES[source['fate']]} call {end.index}, {where}{times}"
 
 
 def _lines(report: NanReport) -> Iterator[str]:
@@ -111,8 +169,4 @@ def _lines(report: NanReport) -> Iterator[str]:
     if "sources" in answer:
         yield from ("", *_sources(answer["sources"]))
     elif answer["harmless"]:
-        yield f"Calls that made a harmless one: {answer['harmless']:,}; --all lists them."
-
-
-def describe_nan(report: NanReport) -> str:
-    return "".join(f"{line}\n" for line in _lines(report))
+        yield f"Calls that made a harmless NaN or Inf: {answer['harmless']:,}; --all lists them."

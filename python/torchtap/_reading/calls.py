@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+CallJson = dict[str, Any]
+"""A call object of the JSON output. `make_call` fails if its keys are not the fields of `Call`."""
+
 
 @dataclass(frozen=True, slots=True)
 class Summary:
@@ -59,7 +62,7 @@ class Forward:
     op: str
     id: int | None
     index: int | None
-    """None unless it is listed at the same level."""
+    """None unless that call is listed at the same level."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -115,62 +118,8 @@ class Call:
         return f"<Call {self.index}: {self.text}>"
 
 
-@dataclass(frozen=True, slots=True)
-class OpStats:
-    """The calls of one operator overload. The dictionaries count calls, the commonest first."""
-
-    op: str
-    overload: str
-    calls: int
-    raised: int
-    self_ns: int
-    total_ns: int
-    flops: int
-    bytes: int
-    dtypes: dict[str, int] = field(hash=False)
-    shapes: dict[str, int] = field(hash=False)
-    other_shapes: int
-
-
-@dataclass(frozen=True, slots=True)
-class OriginStats:
-    """The calls of one api, module, line or phase."""
-
-    name: str | None
-    """The api, module, file or phase. None for the calls that have none."""
-    line: int | None
-    module_class: str | None
-    root_class: str | None
-    calls: int
-    raised: int
-    self_ns: int
-    total_ns: int
-    flops: int
-    bytes: int
-    ops: dict[str, int] = field(hash=False)
-
-
-@dataclass(frozen=True, slots=True)
-class Waste:
-    """The calls of one operator on one line that the program probably did not mean to make."""
-
-    kind: str
-    """repeated_cast, repeated_copy, host_read or float64_promotion."""
-    file: str | None
-    line: int | None
-    op: str
-    overload: str
-    calls: int
-    total_ns: int
-    bytes: int
-    api: str | None
-    """Of the first call, as are `module` and `types`."""
-    module: str | None
-    types: str
-
-
 def real(value: Any) -> Any:
-    """JSON spells what is not finite as {"float": "inf"}."""
+    """JSON writes a number that is not finite as {"float": "inf"}."""
     return float(value["float"]) if isinstance(value, dict) else value
 
 
@@ -184,7 +133,7 @@ def _make_tensor(fields: dict[str, Any]) -> TensorInfo:
     return TensorInfo(**made)
 
 
-def make_call(fields: dict[str, Any]) -> Call:
+def make_call(fields: CallJson) -> Call:
     stack, forward = fields["stack"], fields["forward"]
     return Call(
         **{
@@ -204,6 +153,6 @@ def parse_call(line: str) -> Call:
 
 
 def parse_calls(pieces: Iterable[str]) -> Iterator[Call]:
-    """Each piece is whole lines of JSON."""
+    """Each piece holds whole lines of JSON."""
     for piece in pieces:
         yield from map(parse_call, piece.split("\n")[:-1])

@@ -45,7 +45,7 @@ def core_filters(filters: Filters) -> dict[str, Any]:
     for name, value in given.items():
         if name not in Filters.__annotations__:
             raise TypeError(
-                f"{name!r} is no filter; use one of {', '.join(Filters.__annotations__)}"
+                f"{name!r} is not a filter; use one of {', '.join(Filters.__annotations__)}"
             )
         if value is None:
             continue

@@ -7,14 +7,14 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from typing import Protocol
 
-from torchtap._questions.answers import DiffReport, NanReport, OnProgress, Warn, Why
-from torchtap._trace import LEVELS
+from torchtap._reading.listing import LEVELS, OnProgress, Warn
 
 
 def count(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 19):
-        raise argparse.ArgumentTypeError(f"{text!r} is no whole number from 0 up")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
     return int(text)
 
 
@@ -60,7 +60,7 @@ def wants_colour(choice: str) -> bool:
 
 
 def prepare_stdout(*, json: bool) -> None:
-    """JSON is UTF-8 in any locale. Text is escaped where the locale cannot spell it."""
+    """JSON is UTF-8 in any locale. Text is escaped where the locale cannot encode it."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8" if json else None, errors="backslashreplace")
 
@@ -76,7 +76,7 @@ def warn(message: str) -> None:
 
 @contextlib.contextmanager
 def question() -> Iterator[tuple[OnProgress, Warn]]:
-    """Shows progress on a terminal while an answer is worked out, and then the warnings."""
+    """Shows progress on a terminal while an answer is computed, and then prints the warnings."""
     shown = -1
     warnings: list[str] = []
 
@@ -95,6 +95,11 @@ def question() -> Iterator[tuple[OnProgress, Warn]]:
         warn(message)
 
 
-def print_answer(answer: Why | NanReport | DiffReport, *, as_json: bool) -> None:
+class _Report(Protocol):
+    @property
+    def json(self) -> object: ...
+
+
+def print_answer(answer: _Report, *, as_json: bool) -> None:
     prepare_stdout(json=as_json)
     sys.stdout.write(f"{json.dumps(answer.json)}\n" if as_json else str(answer))

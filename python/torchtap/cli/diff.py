@@ -1,10 +1,10 @@
-"""Name the first real difference between two runs, or two ranks."""
+"""Find the first call at which two runs, or two ranks, diverge."""
 
 import argparse
 import math
 
 from torchtap._errors import Error
-from torchtap._questions.answers import compare
+from torchtap._questions.diff import compare
 from torchtap.cli import common
 
 
@@ -14,7 +14,9 @@ def _tolerance(text: str) -> float:
     except ValueError:
         value = math.nan
     if not 0 <= value < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is no tolerance: write a number such as 1e-4")
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a tolerance: write a number such as 1e-4"
+        )
     return value
 
 
@@ -22,9 +24,9 @@ def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--rtol",
         type=_tolerance,
-        help="compare summaries, not hashes, within this share of their size",
+        help="compare summaries instead of hashes, with this relative tolerance",
     )
-    parser.add_argument("--atol", type=_tolerance, help="the same, within this absolute amount")
+    parser.add_argument("--atol", type=_tolerance, help="the same, with this absolute tolerance")
     parser.add_argument(
         "--ranks", nargs=2, metavar=("A", "B"), type=common.count, help="compare these two ranks"
     )
@@ -33,7 +35,7 @@ def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="TRACE_A", help="the first run")
     parser.add_argument(
-        "b", metavar="TRACE_B", nargs="?", help="the second; not needed with --ranks"
+        "b", metavar="TRACE_B", nargs="?", help="the second run; not needed with --ranks"
     )
     add_comparison_arguments(parser)
     parser.add_argument("--json", action="store_true", help="one JSON object")

@@ -1,15 +1,17 @@
-"""Name the operator that made the NaN or Inf that did harm."""
+"""Name the operator that made the first NaN or Inf to reach a loss, gradient or output."""
 
 import argparse
 
-from torchtap._questions.answers import find_nan
+from torchtap._questions.nan import find_nan
 from torchtap.cli import common
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_trace_argument(parser)
     parser.add_argument(
-        "--all", action="store_true", help="list the harmless ones too, with where each ended"
+        "--all",
+        action="store_true",
+        help="also list harmless NaNs and Infs, and where each one ended",
     )
     parser.add_argument("--json", action="store_true", help="one JSON object")
 

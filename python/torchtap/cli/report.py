@@ -1,4 +1,4 @@
-"""Write one HTML page that shows a trace, or two and where they part."""
+"""Write one HTML page that shows a trace, or two and where they diverge."""
 
 import argparse
 import os
@@ -8,7 +8,7 @@ from torchtap._errors import Error
 from torchtap.cli import common
 from torchtap.cli.diff import add_comparison_arguments
 
-_MOST_CALLS = 50_000
+_MAX_CALLS = 50_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,13 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="FILE", help="where to write (default: the trace's name, .html)"
     )
-    parser.add_argument("--force", action="store_true", help="replace a file that is no report")
+    parser.add_argument("--force", action="store_true", help="replace a file that is not a report")
     parser.add_argument(
         "--max-calls",
         metavar="N",
         type=common.count,
-        default=_MOST_CALLS,
-        help=f"fold a trace that has more calls than this (default: {_MOST_CALLS})",
+        default=_MAX_CALLS,
+        help=f"fold a trace that has more calls than this (default: {_MAX_CALLS})",
     )
     parser.add_argument(
         "--no-source", action="store_true", help="copy no lines of source code into the page"
@@ -39,12 +39,12 @@ def _check_output(output: Path, *, force: bool) -> None:
     if not os.path.isdir(output.parent):
         raise Error(f"there is no directory {str(output.parent)!r}; create it, or change -o")
     if os.path.lexists(output) and not force and not is_report(output):
-        raise Error(f"{str(output)!r} exists and is no report; change -o, or pass --force")
+        raise Error(f"{str(output)!r} exists and is not a report; change -o, or pass --force")
 
 
 def execute(arguments: argparse.Namespace) -> int:
     from torchtap._output.page import Options, make_page, name_of
-    from torchtap._trace import check_trace
+    from torchtap._reading.listing import check_trace
 
     paths = [arguments.trace] if arguments.other is None else [arguments.trace, arguments.other]
     if len(paths) == 1 and not arguments.ranks and (arguments.rtol, arguments.atol) != (None, None):

@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 
 from torchtap._errors import Error
-from torchtap._questions.answers import find_nan
+from torchtap._questions.nan import find_nan
 from torchtap._reading.calls import Call, parse_call
-from torchtap._trace import read_lines
+from torchtap._reading.listing import check_trace, read_lines
 from torchtap.cli import common
 
 
@@ -24,7 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _choose(trace: str, index: int | None) -> Call:
     from torchtap import _core
-    from torchtap._trace import check_trace
 
     if index is None and check_trace(trace)["values"]:
         with common.question() as (progress, warn):
@@ -50,7 +49,7 @@ def _choose(trace: str, index: int | None) -> Call:
 
 def execute(arguments: argparse.Namespace) -> int:
     from torchtap._output.repro import SCRIPT, write_repro
-    from torchtap._questions.words import one_line
+    from torchtap._questions.wording import one_line
 
     common.prepare_stdout(json=False)
     call = _choose(arguments.trace, arguments.index)

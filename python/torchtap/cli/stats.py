@@ -1,21 +1,19 @@
 """Total calls, time and FLOPs by operator, api, module, line or phase; list likely waste."""
 
 import argparse
-import dataclasses
 import json
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from torchtap._errors import Error
-from torchtap._reading.calls import OpStats, OriginStats, Waste
-from torchtap._trace import GROUPINGS, read_stats
+from torchtap._questions import wording
+from torchtap._questions.stats import GROUPINGS, OpStats, OriginStats, Waste, read_stats
 from torchtap.cli import common
 
 _TIME_HEADINGS = ("calls", "self", "self %", "total", "FLOPs", "bytes")
 _RIGHT_ALIGNED = range(1, 7)
 _WASTE_SHOWN = 10
-# Nobody calls these by name.
+# Torch calls these internally, so show what the user wrote.
 _AS_WRITTEN = {"torch.resolve_neg": "tolist() or numpy()", "torch.is_nonzero": "bool()"}
 _SHAPES_WIDTH = 60
 
@@ -31,9 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _commonest_shapes(row: OpStats) -> str:
-    text = next(iter(row.shapes), "")
-    if len(text) > _SHAPES_WIDTH:
-        text = text[: _SHAPES_WIDTH - 3] + "..."
+    text = wording.clip(next(iter(row.shapes), ""), _SHAPES_WIDTH)
     if row.other_shapes:
         return f"{text} (and many more)"
     return f"{text} (and {len(row.shapes) - 1:,} more)" if len(row.shapes) > 1 else text
@@ -47,8 +43,6 @@ def _op_cells(row: OpStats) -> tuple[str, str, str]:
 
 
 def _origin_cells(row: OriginStats) -> tuple[str, str]:
-    from torchtap import _core
-
     if row.name is None:
         name = "(none)"
     elif row.module_class is not None:
@@ -57,7 +51,7 @@ def _origin_cells(row: OriginStats) -> tuple[str, str]:
         name = row.name if row.line is None else f"{row.name}:{row.line}"
     ops = [op.removeprefix("aten.").removesuffix(".default") for op in row.ops]
     more = f" (and {len(ops) - 3:,} more)" if len(ops) > 3 else ""
-    return _core.printable(name), _core.printable(", ".join(ops[:3]) + more)
+    return wording.printable(name), wording.printable(", ".join(ops[:3]) + more)
 
 
 def _shape_lines(row: OpStats) -> Iterator[str]:
@@ -68,7 +62,7 @@ def _shape_lines(row: OpStats) -> Iterator[str]:
 
 
 def _amount(number: int) -> str:
-    """Three digits and a decimal prefix."""
+    """Three digits and an SI prefix, such as 1.20M."""
     if number < 1000:
         return str(number)
     value = float(f"{number:.3g}")
@@ -79,15 +73,10 @@ def _amount(number: int) -> str:
 def _lay_out(
     table: Sequence[Sequence[str]], right_aligned: range, arguments: argparse.Namespace
 ) -> list[str]:
-    """Prints the heading, and gives the other lines."""
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    heading, *lines = (
-        "  ".join(
-            cell.rjust(widths[column]) if column in right_aligned else cell.ljust(widths[column])
-            for column, cell in enumerate(cells)
-        ).rstrip()
-        for cells in table
-    )
+    """Prints the heading, and returns the other lines."""
+    from torchtap import _core
+
+    heading, *lines = _core.format_table(list(map(list, table)), list(right_aligned))
     print(f"\x1b[1m{heading}\x1b[0m" if common.wants_colour(arguments.color) else heading)
     return lines
 
@@ -97,10 +86,12 @@ def _print_waste(waste: Sequence[Waste], arguments: argparse.Namespace) -> None:
 
     table: list[tuple[str, ...]] = [("likely waste", "calls", "time", "bytes", "line", "what")]
     for row in waste if arguments.waste else waste[:_WASTE_SHOWN]:
-        place = "(none)" if row.file is None else f"{os.path.basename(row.file)}:{row.line}"
+        location = "(none)" if row.file is None else f"{os.path.basename(row.file)}:{row.line}"
         what = f"{_AS_WRITTEN.get(row.api or '', row.api or row.op)}: {row.types}"
         amounts = (f"{row.calls:,}", _core.format_duration(row.total_ns), _amount(row.bytes))
-        table.append((row.kind.replace("_", " "), *amounts, *map(_core.printable, (place, what))))
+        table.append(
+            (row.kind.replace("_", " "), *amounts, *map(_core.printable, (location, what)))
+        )
     print(*_lay_out(table, range(1, 4), arguments), sep="\n")
     if len(waste) >= len(table):
         print(f"and {len(waste) - _WASTE_SHOWN:,} more, which --waste lists")
@@ -135,32 +126,17 @@ def _print_table(rows: Sequence[OpStats | OriginStats], arguments: argparse.Name
     )
 
 
-def _json_row(row: OpStats | OriginStats, by: str) -> dict[str, Any]:
-    fields = dataclasses.asdict(row)
-    return fields if by == "op" else {"file" if by == "line" else by: fields["name"], **fields}
-
-
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.shapes and arguments.by != "op":
-        raise Error("--shapes lists the shapes of each operator; leave out it or --by")
+        raise Error("--shapes lists the shapes of each operator; drop either --shapes or --by")
     common.prepare_stdout(json=arguments.json)
     warnings: list[str] = []
-    rows, waste = read_stats(
+    stats = read_stats(
         arguments.trace, arguments.level, arguments.compiling, warnings.append, arguments.by
     )
+    rows, waste = stats.rows, stats.waste
     if arguments.json:
-        answer = {
-            "level": arguments.level,
-            "by": arguments.by,
-            "calls": sum(row.calls for row in rows),
-            "flops": sum(row.flops for row in rows),
-            "bytes": sum(row.bytes for row in rows),
-            "rows": [_json_row(row, arguments.by) for row in rows],
-            "waste": [dataclasses.asdict(row) for row in waste],
-            "complete": not warnings,
-            "warnings": warnings,
-        }
-        print(json.dumps(answer))
+        print(json.dumps(stats.json))
     elif not arguments.waste:
         _print_table(rows, arguments)
         if waste:

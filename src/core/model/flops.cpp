@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/saturating.h"
+#include "core/model/semantics.h"
 #include "core/reader/value_reader.h"
 
 namespace torchtap::model {
@@ -28,8 +29,8 @@ class Shape {
   size_t rank() const { return sizes_.size(); }
   // A negative dimension counts from the end.
   uint64_t operator[](int dim) const {
-    const size_t place = dim < 0 ? rank() - static_cast<size_t>(-dim) : static_cast<size_t>(dim);
-    return place < rank() ? sizes_[place] : 0;
+    const size_t index = dim < 0 ? rank() - static_cast<size_t>(-dim) : static_cast<size_t>(dim);
+    return index < rank() ? sizes_[index] : 0;
   }
   uint64_t elements_from(size_t dim) const {
     return dim < rank() ? saturating_product(Words(sizes_).subspan(dim)) : 0;
@@ -105,7 +106,7 @@ uint64_t weight_product(const Operands& call) {
   return times({2, call.shape(0).elements(), call.result(0)[-1]});
 }
 
-// Each weight meets each position once: of the output, or of the input if it is transposed.
+// Each weight is multiplied once for each position of the output, or of the input if transposed.
 uint64_t slide(const Shape& weight, const Shape& positions) {
   return times({2, weight.elements(), positions[0], positions.elements_from(2)});
 }
@@ -131,7 +132,7 @@ uint64_t convolution_backward(const Operands& call) {
 }
 
 // Forward, a score costs one product over the query's width and one over the value's. Backward
-// makes the scores again, and two gradients of each product. A mask saves nothing.
+// recomputes the scores, and then two gradients for each product. A mask saves nothing.
 template <int kKeysDim, bool kBackward>
 uint64_t attention(const Operands& call) {
   // The lengths of packed sequences are in a tensor, which a trace does not hold.
@@ -175,17 +176,13 @@ const std::unordered_map<std::string_view, Formula>& formulas() {
       {"_scaled_mm", matrix_product<0>},
       {"_scaled_mm_v2", matrix_product<0>},
       {"addmm", matrix_product<1>},
-      {"addmm_", matrix_product<1>},
       {"_addmm_activation", matrix_product<1>},
       {"addbmm", matrix_product<1>},
-      {"addbmm_", matrix_product<1>},
       {"baddbmm", matrix_product<1>},
-      {"baddbmm_", matrix_product<1>},
       {"dot", vector_product<0>},
       {"vdot", vector_product<0>},
       {"mv", vector_product<0>},
       {"addmv", vector_product<1>},
-      {"addmv_", vector_product<1>},
       // These two are of level `op` only on backends that have a kernel for them.
       {"linear", weight_product},
       {"mkldnn_linear", weight_product},
@@ -226,9 +223,8 @@ const std::unordered_map<std::string_view, Formula>& formulas() {
 }  // namespace
 
 uint64_t flops_of(const Call& call) {
-  constexpr std::string_view kSpace = "aten::";
-  if (!call.op().name.starts_with(kSpace)) return 0;
-  const auto formula = formulas().find(call.op().name.substr(kSpace.size()));
+  if (is(call, Trait::kPerListItem)) return 0;
+  const auto formula = formulas().find(base_name(call.op()));
   return formula == formulas().end() ? 0 : formula->second(Operands(call));
 }
 

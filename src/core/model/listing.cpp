@@ -4,20 +4,35 @@
 #include <deque>
 #include <utility>
 
+#include "core/model/semantics.h"
+
 namespace torchtap::model {
 namespace {
 
-// A larger tree is given in parts, its root with the last, to keep memory bounded.
-constexpr size_t kLargestTree = 100'000;
-constexpr uint64_t kMostNodesOfCall = 4096;
-constexpr size_t kMostWaitingInOp = 256;
+// A larger tree is listed in parts, its root with the last part, to keep memory bounded.
+constexpr size_t kMaxTreeCalls = 100'000;
+constexpr size_t kMaxWaitingInOp = 256;
 
-// Whether a tensor that `call` has newly made is among `tensors`.
-bool shares_result(const Call& call, const std::vector<TensorRef>& tensors) {
-  return std::ranges::any_of(call.outputs, [&](const TensorRef& result) {
-    return std::ranges::count(tensors, result.id, &TensorRef::id) != 0 &&
-           std::ranges::count(call.inputs, result.id, &TensorRef::id) == 0;
-  });
+// Where `call` goes among the calls that are held back, some of which are nested in it.
+//
+// It normally goes last. But autograd can use a result before the call ends, to save it, and it
+// computes a forward-mode tangent after the kernel. Those nested calls must come after `call`.
+std::vector<Call>::iterator position_in_flow(const Call& call, std::vector<Call>& waiting) {
+  auto nested = std::ranges::find_if(waiting.rbegin(), waiting.rend(), [&](const Call& earlier) {
+                  return earlier.id < call.id;
+                }).base();
+  if (nested == waiting.end()) return nested;
+  std::set<uint64_t> new_results;
+  for (const TensorRef& result : call.outputs) new_results.insert(result.id);
+  for (const TensorRef& argument : call.inputs) new_results.erase(argument.id);
+  const auto is_new_result = [&](const TensorRef& ref) { return new_results.contains(ref.id); };
+  for (; nested != waiting.end(); ++nested) {
+    if (std::ranges::any_of(nested->inputs, is_new_result) || is(*nested, Trait::kUnpacksDual))
+      break;
+    // The nested call made the result, so `call` only passes it on.
+    if (std::ranges::any_of(nested->outputs, is_new_result)) return waiting.end();
+  }
+  return nested;
 }
 
 }  // namespace
@@ -44,55 +59,32 @@ const Entry* Listing::next(size_t& budget) {
     if (counted && call->at(selection_.level)) {
       Entry& entry = numbering_.enter(*call);
       entry.cost = cost;
-      link(entry, true);
+      autograd_.note_index(entry);
+      autograd_.link(entry);
       done_ = entry.index + 1 >= selection_.stop;
-      if (entry.index < selection_.start || selection_.limit == 0 || !matches(*call)) continue;
+      if (entry.index < selection_.start || selection_.limit == 0 || !matches(*call)) {
+        if (on_rejected_) on_rejected_(entry);
+        continue;
+      }
       --selection_.limit;
       return &entry;
     } else if (added_ != nullptr && added_->contains(call->key)) {
       Entry& entry = numbering_.peek(*call);
-      link(entry, false);
+      autograd_.link(entry);
       return &entry;
     }
   }
   return nullptr;
 }
 
-Listing::Builder& Listing::builder_of(const Call& call, uint64_t node) {
-  return builders_[node + mix(node >> 40, call.process_key())];
-}
-
-// Nested calls end first, and so claim their nodes before the call around them.
 const Call* Listing::read() {
   const Call* call = reader_.next();
-  if (call != nullptr && watcher_) watcher_(*call);
-  for (uint64_t count = 0; call != nullptr && count < std::min(call->nodes, kMostNodesOfCall);
-       ++count) {
-    const uint64_t node = call->first_node + count;
-    Builder& builder = builder_of(*call, node);
-    if (builder.node != node + call->process_key())
-      builder = {node + call->process_key(), call->id, {}};
-  }
+  if (call == nullptr) return nullptr;
+  if (watcher_) watcher_(*call);
+  autograd_.claim_nodes(*call);
   return call;
 }
 
-void Listing::link(Entry& entry, bool listed) {
-  const Call& call = *entry.call;
-  for (uint64_t count = 0; listed && count < std::min(call.nodes, kMostNodesOfCall); ++count) {
-    Builder& builder = builder_of(call, call.first_node + count);
-    if (builder.id == call.id) builder.index = entry.index;
-  }
-  entry.forward_id = entry.forward_index = std::nullopt;
-  if (call.context.node == 0) return;
-  if (const Builder& builder = builder_of(call, call.context.node);
-      builder.node == call.context.node + call.process_key()) {
-    entry.forward_id = builder.id;
-    entry.forward_index = builder.index;
-  }
-}
-
-// Autograd can use a result before the call ends, to save it, and works out a tangent after the
-// kernel has run. The calls that do so, though nested, go after it.
 const Call* Listing::next_in_flow_order() {
   while (next_ready_ == ready_.size()) {
     const Call* call = read();
@@ -106,16 +98,8 @@ const Call* Listing::next_in_flow_order() {
     if (call->inner() || (!waits && !waiting_.contains(call->key.stream))) return call;
 
     std::vector<Call>& calls = waiting_[call->key.stream];
-    auto place = std::ranges::find_if(calls.rbegin(), calls.rend(), [call](const Call& earlier) {
-                   return earlier.id < call->id;
-                 }).base();
-    while (place != calls.end() && !shares_result(*call, place->inputs) &&
-           place->op().name != "aten::_fw_primal") {
-      // Then a nested call made the result.
-      place = shares_result(*call, place->outputs) ? calls.end() : place + 1;
-    }
-    calls.insert(place, *call);
-    if (waits && calls.size() < kMostWaitingInOp) continue;
+    calls.insert(position_in_flow(*call, calls), *call);
+    if (waits && calls.size() < kMaxWaitingInOp) continue;
     ready_ = std::move(waiting_.extract(call->key.stream).mapped());
     next_ready_ = 0;
   }
@@ -126,7 +110,7 @@ const Call* Listing::next_in_tree_order() {
   while (next_ready_ == ready_.size()) {
     const Call* call = read();
     if (call == nullptr) {
-      // The roots of the trees that are left were lost to damage.
+      // Any tree that is left has lost its root to damage.
       if (waiting_.empty()) return nullptr;
       release_tree(waiting_.extract(waiting_.begin()).mapped());
       continue;
@@ -134,7 +118,7 @@ const Call* Listing::next_in_tree_order() {
     if (call->depth == 0 && !waiting_.contains(call->key.stream)) return call;
     std::vector<Call>& tree = waiting_[call->key.stream];
     tree.push_back(*call);
-    if (call->depth == 0 || tree.size() == kLargestTree) {
+    if (call->depth == 0 || tree.size() == kMaxTreeCalls) {
       release_tree(tree);
       waiting_.erase(call->key.stream);
     }
@@ -161,17 +145,13 @@ bool Listing::matches(const Call& call) {
   });
 }
 
-std::map<CallKey, KeptEntry> fetch_calls(const std::string& path, const std::set<CallKey>& keys,
-                                         Progress& progress) {
-  std::map<CallKey, KeptEntry> found;
-  if (keys.empty()) return found;
-  Listing listing(path, {});
-  listing.add_calls(keys);
-  listing.visit(progress, [&](const Entry& entry) {
-    if (keys.contains(entry.call->key)) found.try_emplace(entry.call->key, entry);
-    return found.size() < keys.size();
-  });
-  return found;
+uint64_t count_calls(Reader& reader, Progress& progress) {
+  uint64_t count = 0;
+  while (const Call* call = reader.next()) {
+    progress.tick(reader);
+    count += call->at(Level::kOp) && !call->compiling() ? 1 : 0;
+  }
+  return count;
 }
 
 uint64_t start_of_tail(const std::vector<std::string>& paths, const Selection& selection,

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "base/paged_table.h"
-#include "core/model/cost_meter.h"
+#include "core/model/autograd_links.h"
+#include "core/model/cost.h"
 #include "core/model/filter.h"
 #include "core/model/numbering.h"
 #include "core/model/op_pattern.h"
@@ -20,15 +20,16 @@
 
 namespace torchtap::model {
 
-// Filters choose among the entries of a level. They change no index and no tensor's number.
+// Which calls to list. Filters change neither a call's index nor a tensor's number.
 struct Selection {
   Level level = Level::kOp;
   std::vector<OpPattern> patterns;  // Any of them; all calls if there are none.
   uint64_t start = 0;
   uint64_t stop = std::numeric_limits<uint64_t>::max();
-  uint64_t limit = std::numeric_limits<uint64_t>::max();  // Of entries. It still reads to the end.
+  uint64_t limit = std::numeric_limits<uint64_t>::max();  // Of entries. The rest is still read.
   OriginFilter origin;
-  // Also list the calls that torch.compile makes while compiling. Like the level, this does count.
+  // Also list the calls that torch.compile makes while compiling. Like the level, and unlike a
+  // filter, this changes indices and numbers.
   bool compiling = false;
 };
 
@@ -39,12 +40,12 @@ class Listing {
   Listing(const std::string& path, Selection selection);
   Listing(const std::vector<std::string>& paths, Selection selection);
 
-  // Looks at no more than `budget` calls and takes them off it, so that a caller stays responsive.
-  // Null if it found no entry among them, or if done(). The entry is valid until the next call.
+  // Reads at most `budget` calls and subtracts them from it, so that a caller stays responsive.
+  // Null if none of them is listed, or if done(). The entry is valid until the next call.
   const Entry* next(size_t& budget);
   bool done() const { return done_; }
 
-  // Hands each entry to `visit` while that returns true.
+  // Calls `visit` with each entry until it returns false.
   template <typename Visit>
   void visit(Progress& progress, const Visit& visit) {
     while (!done_) {
@@ -54,29 +55,23 @@ class Listing {
     }
   }
 
-  // Gives these calls too, whatever their level.
+  // Lists these calls too, whatever their level.
   void add_calls(const std::set<CallKey>& keys) { added_ = &keys; }
 
-  // Gives each entry its cost.
+  // Sets each entry's `cost`.
   void measure_costs() { costs_.emplace(selection_.level); }
 
-  // Shows `see` each call of any level as it ends, before any entry for it.
+  // Calls `see` with each call of any level as it ends, before its entry is listed.
   void watch(std::function<void(const Call&)> see) { watcher_ = std::move(see); }
+
+  // Calls `see` with each entry that the filters reject.
+  void watch_rejected(std::function<void(const Entry&)> see) { on_rejected_ = std::move(see); }
 
   Level level() const { return selection_.level; }
   const Reader& reader() const { return reader_; }
 
  private:
-  // The call that built an autograd node.
-  struct Builder {
-    uint64_t node = 0;
-    uint64_t id = 0;
-    std::optional<uint64_t> index;
-  };
-
   const Call* read();
-  Builder& builder_of(const Call& call, uint64_t node);
-  void link(Entry& entry, bool listed);
   const Call* next_in_flow_order();
   const Call* next_in_tree_order();
   void release_tree(std::vector<Call>& tree);
@@ -89,21 +84,21 @@ class Listing {
   SignatureCache<bool> origin_matches_;
   std::optional<CostMeter> costs_;
   std::function<void(const Call&)> watcher_;
+  std::function<void(const Entry&)> on_rejected_;
   bool done_ = false;
   const std::set<CallKey>* added_ = nullptr;
-  PagedTable<Builder, 16 * kCacheSlots> builders_;
+  AutogradLinks autograd_;
 
-  // For each stream, the calls that wait for a call around them to end.
+  // For each stream, nested calls that are held back until the outer call ends.
   std::map<uint64_t, std::vector<Call>> waiting_;
   std::vector<Call> ready_;
   size_t next_ready_ = 0;
 };
 
-// The calls with these keys, numbered as at level `op`.
-std::map<CallKey, KeptEntry> fetch_calls(const std::string& path, const std::set<CallKey>& keys,
-                                         Progress& progress);
+// The number of calls at level `op`. Nothing else is worked out, so this is the fastest pass.
+uint64_t count_calls(Reader& reader, Progress& progress);
 
-// The index from which `selection` gives its last `count` entries.
+// The index at which the last `count` entries of `selection` start.
 uint64_t start_of_tail(const std::vector<std::string>& paths, const Selection& selection,
                        size_t count, Progress& progress);
 

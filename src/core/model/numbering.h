@@ -12,7 +12,7 @@
 
 namespace torchtap::model {
 
-// A call as it stands in a listing.
+// A call with the numbers that it has in a listing.
 struct Entry {
   const Call* call = nullptr;
   uint64_t index = 0;
@@ -25,7 +25,7 @@ struct Entry {
   Cost cost;  // If the listing measures them.
 };
 
-// An entry that outlives its listing.
+// A copy of an entry and its call, which stays valid when the listing moves on.
 struct KeptEntry {
   KeptEntry() = default;
   explicit KeptEntry(const Entry& from) : call(*from.call), entry(from) { entry.call = &call; }
@@ -50,12 +50,12 @@ class Numbering {
   // The entry is valid until the next call.
   Entry& enter(const Call& call);
 
-  // For a call of another level: it has the index of the next entry, and changes no number.
+  // For a call of another level. It gets the index of the next entry, and uses up no number.
   Entry& peek(const Call& call);
 
  private:
-  // Ids are dense, so a page of them is kept together. A page is small because a crafted file
-  // could open one with each reference.
+  // Ids are consecutive, so they are kept in pages. A page is small because a crafted file could
+  // start a new one with each tensor.
   static constexpr size_t kPageIds = 32;
   using Page = std::array<uint64_t, kPageIds>;  // Each number plus one, or 0.
   using Pages = std::unordered_map<uint64_t, Page>;

@@ -13,7 +13,7 @@ struct ShownArgument {
   Words value;
 };
 
-// The arguments that a TorchDispatchMode would be handed: trailing defaults are dropped, and
+// The arguments that a TorchDispatchMode would receive: trailing defaults are dropped, and
 // keyword-only ones are named, unless they are the default. No dropped argument holds a tensor.
 std::vector<ShownArgument> shown_arguments(const Arguments& arguments);
 

@@ -1,5 +1,4 @@
 #include "core/output/json.h"
-#include "core/reader/tensor_text.h"
 
 #include <optional>
 #include <span>
@@ -7,11 +6,11 @@
 #include <utility>
 #include <vector>
 
+#include "core/model/call_tensors.h"
 #include "core/output/arguments.h"
 #include "core/output/text.h"
-#include "core/reader/call_tensors.h"
+#include "core/reader/tensor_text.h"
 #include "core/reader/value_reader.h"
-#include "format/file_names.h"
 
 namespace torchtap::output {
 namespace {
@@ -19,9 +18,9 @@ namespace {
 class CallObject {
  public:
   CallObject(JsonWriter& json, const Entry& entry)
-      : json_(json), entry_(entry), call_(*entry.call), names_(call_.header()), summaries_(call_) {}
+      : json_(json), entry_(entry), call_(*entry.call), names_(call_.header()) {}
 
-  void write() {
+  void write(bool abridged) {
     json_.open('{');
     json_.key("index").integer(entry_.index);
     json_.key("op").string(call_.op().name);
@@ -33,23 +32,30 @@ class CallObject {
     json_.key("duration_ns").integer(call_.duration_ns);
     json_.key("raised").boolean(call_.raised());
     json_.key("finished").boolean(call_.finished());
-
-    const Words results = call_.finished() ? call_.results->values : Words();
-    write_tensors("inputs", call_.arguments->values, call_.inputs, entry_.inputs, true);
-    write_tensors("outputs", results, call_.outputs, entry_.outputs, false);
-    write_capture();
-    write_arguments();
-    write_results(results);
-
-    std::string text;
-    append_text(text, entry_, {});
-    text.pop_back();
-    json_.key("text").string(text);
+    abridged ? write_no_values() : write_values();
     json_.key("host").string_if(names_.process.host.known());
     json_.close('}');
   }
 
  private:
+  void write_no_values() {
+    for (const char* list : {"inputs", "outputs", "args", "results"}) json_.key(list).raw("[]");
+    json_.key("capture").null();
+    json_.key("kwargs").raw("{}");
+    json_.key("text").string(shown_name(call_.op().dotted_name) + "(...)");
+  }
+
+  void write_values() {
+    const CallSummaries summaries(call_);
+    const Words results = call_.finished() ? call_.results->values : Words();
+    write_tensors("inputs", call_.arguments->values, call_.inputs, entry_.inputs, summaries, true);
+    write_tensors("outputs", results, call_.outputs, entry_.outputs, summaries, false);
+    write_capture();
+    write_arguments();
+    write_results(results);
+    json_.key("text").string(text_of(entry_));
+  }
+
   void write_origin() {
     const Origin& origin = call_.origin();
     json_.key("api").string_if(origin.api);
@@ -137,7 +143,7 @@ class CallObject {
       json_.close(']');
     };
     json_.open('{');
-    json_.key("file").string(process_prefix("", names_.process).substr(1) + "." +
+    json_.key("file").string(process_label(names_.process) + "." +
                              std::to_string(call_.capture->file) + kCaptureSuffix.data());
     json_.key("random_state");
     write_extent(call_.capture->random_state);
@@ -160,16 +166,17 @@ class CallObject {
   }
 
   void write_tensors(std::string_view name, Words values, std::span<const TensorRef> tensors,
-                     std::span<const uint64_t> numbers, bool inputs) {
+                     std::span<const uint64_t> numbers, const CallSummaries& summaries,
+                     bool inputs) {
     json_.key(name).open('[');
     size_t index = 0;
     for_each_tensor(values, [&](const Value& value) {
       json_.open('{');
       write_tensor(value, tensors[index], numbers[index]);
       json_.key("summary");
-      write_summary(inputs ? summaries_.of_input(index) : summaries_.of_output(index));
+      write_summary(inputs ? summaries.of_input(index) : summaries.of_output(index));
       json_.key("written");
-      write_summary(inputs ? summaries_.of_written(index) : nullptr);
+      write_summary(inputs ? summaries.of_written(index) : nullptr);
       json_.close('}');
       ++index;
     });
@@ -279,13 +286,14 @@ class CallObject {
   const Entry& entry_;
   const Call& call_;
   const SegmentHeader& names_;
-  CallSummaries summaries_;
   std::span<const uint64_t> numbers_;  // Of the tensors still to come.
 };
 
 }  // namespace
 
-void write_call(JsonWriter& json, const Entry& entry) { CallObject(json, entry).write(); }
+void write_call(JsonWriter& json, const Entry& entry, bool abridged) {
+  CallObject(json, entry).write(abridged);
+}
 
 void append_json(std::string& out, const Entry& entry) {
   JsonWriter json(out);

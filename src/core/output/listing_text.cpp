@@ -1,10 +1,10 @@
 #include "core/output/listing_text.h"
-#include "core/reader/tensor_text.h"
 
 #include <algorithm>
 
 #include "base/escape.h"
 #include "base/text/numbers.h"
+#include "core/reader/tensor_text.h"
 
 namespace torchtap::output {
 namespace {
@@ -53,7 +53,7 @@ std::string ListingText::comment(const Call& call) const {
   if (origin.file) append_line_of(out.append("  "), origin, false);
   if (origin.module && !style_.tree) {
     add(origin.module->empty() ? origin.module_class.value_or("") : *origin.module);
-    // A number alone says little.
+    // A path that ends in a number, as in a Sequential, does not show what the module is.
     if (!origin.module->empty() && origin.module->back() >= '0' && origin.module->back() <= '9') {
       append_escaped(out.append(" ("), origin.module_class.value_or(""));
       out += ')';

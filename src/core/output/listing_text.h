@@ -34,7 +34,7 @@ class ListingText {
   void append_painted(std::string& out, std::string_view colour, const std::string& text) const;
 
   ListingStyle style_;
-  std::vector<std::string> headings_;  // Those that the last call stood under.
+  std::vector<std::string> headings_;  // The module headings above the last call.
 };
 
 }  // namespace torchtap::output

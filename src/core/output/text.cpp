@@ -8,6 +8,7 @@
 #include "core/output/arguments.h"
 #include "core/reader/tensor_text.h"
 #include "core/reader/value_reader.h"
+#include "format/file_names.h"
 
 namespace torchtap::output {
 namespace {
@@ -28,7 +29,7 @@ class Line {
     out_ += '\n';
   }
 
-  // Tensors are spelled without their numbers, which differ between traces.
+  // Tensors are written without their numbers, which differ between traces.
   void write_alone(Words value) {
     ValueReader reader(value);
     anonymous_ = true;
@@ -164,6 +165,31 @@ class Line {
 
 void append_text(std::string& out, const Entry& entry, const TextStyle& style) {
   Line(out, entry, style).write();
+}
+
+std::string text_of(const Entry& entry) {
+  std::string text;
+  append_text(text, entry, {});
+  text.pop_back();
+  return text;
+}
+
+std::string clipped(std::string text, size_t max_bytes) {
+  if (text.size() <= max_bytes) return text;
+  while (max_bytes > 0 && (text[max_bytes] & 0xc0) == 0x80) --max_bytes;
+  text.resize(max_bytes);
+  return text + "...";
+}
+
+std::string shown_name(std::string_view name) {
+  constexpr size_t kMaxNameBytes = 200;
+  std::string text;
+  append_escaped(text, name);
+  return clipped(std::move(text), kMaxNameBytes);
+}
+
+std::string process_label(const ProcessInfo& process) {
+  return process_prefix("", process).substr(1);
 }
 
 std::string value_text(const Call& call, Words value) {

@@ -23,7 +23,19 @@ struct TextStyle {
 // Appends one line in the text form: "$4: bf16[2, 4] = aten.mm.default($3, $2)\n".
 void append_text(std::string& out, const Entry& entry, const TextStyle& style);
 
-// One argument of `call` as the text form spells it, but with "Tensor" for any tensor.
+// The same line without its newline.
+std::string text_of(const Entry& entry);
+
+// One argument of `call` as the text form shows it, but with "Tensor" for any tensor.
 std::string value_text(const Call& call, Words value);
+
+// `text` cut to at most `max_bytes`, between characters, and then marked with "...".
+std::string clipped(std::string text, size_t max_bytes);
+
+// A name from a trace, made printable and cut to a reasonable length.
+std::string shown_name(std::string_view name);
+
+// "8183-eaf8b28c", as the names of its files begin. It tells equal pids of several hosts apart.
+std::string process_label(const ProcessInfo& process);
 
 }  // namespace torchtap::output

@@ -15,7 +15,7 @@ namespace torchtap::reader {
 // reads, as a trace can have more streams than a process may have open files.
 class BlockReader {
  public:
-  // Throws TraceError for a newer format version, and Damage for a file that is no segment.
+  // Throws TraceError for a newer format version, and Damage for a file that is not a segment.
   BlockReader(std::string path, size_t read_ahead_bytes);
 
   // The records of the next block, valid until the next call; nothing after the last block. Throws

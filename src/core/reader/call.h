@@ -22,7 +22,7 @@ inline std::string_view phase_name(Phase phase) {
                                      : "optimizer";
 }
 
-// Names a call in any reading of its trace.
+// Identifies a call, and stays the same from one pass over a trace to the next.
 struct CallKey {
   uint64_t stream = 0;  // A hash of its process and stream.
   uint64_t ordinal = 0;
@@ -42,7 +42,7 @@ struct Capture {
   std::vector<std::optional<Extent>> inputs;  // From the first element of each to its last.
 };
 
-// One entry into the dispatcher, as read back. A copy is self-sufficient.
+// One entry into the dispatcher, as read back. A copy keeps alive all that it points to.
 struct Call {
   const Arguments* arguments = nullptr;
   const Results* results = nullptr;  // Null if the trace ends inside the call.
@@ -52,16 +52,17 @@ struct Call {
   uint64_t id = 0;  // Unique in the trace, and rising in the order in which a thread begins calls.
   std::optional<uint64_t> parent;
   uint32_t depth = 0;
-  bool within_op = false;  // A call around it is on its way to a kernel.
+  bool within_op = false;  // It is nested in a call that reaches a kernel.
   ThreadInfo thread;
   CallKey key;
   CallContext context;
 
-  // The autograd nodes that it built. Those that a nested call claims are not its own.
+  // The autograd nodes that it built. The range includes any that nested calls built.
   uint64_t first_node = 0;
   uint64_t nodes = 0;
-  std::vector<TensorValues> values;  // Checked: each belongs to a tensor of the call.
-  uint64_t random_state = 0;         // A hash of the generator that it drew from, or 0.
+  std::vector<TensorValues>
+      values;                 // The decoder has checked that each belongs to a tensor of the call.
+  uint64_t random_state = 0;  // A hash of the generator that it drew from, or 0.
   std::optional<Capture> capture;
 
   uint64_t start_ns = 0;  // Since the trace began.
@@ -92,7 +93,7 @@ struct Call {
   bool compiling() const { return (context.flags & kContextCompiling) != 0; }
   bool recomputed() const { return (context.flags & kContextRecomputed) != 0; }
 
-  // Ids mean something only within one process.
+  // Tensor and storage ids are unique only within one process.
   uint64_t process_key() const {
     return mix(header().process.token, static_cast<uint64_t>(header().process.pid));
   }

@@ -103,7 +103,7 @@ void Decoder::reset() {
 }
 
 Segment& Decoder::segment() const {
-  if (!segment_) throw Damage("a record stands outside a segment");
+  if (!segment_) throw Damage("a record is outside any segment");
   return *segment_;
 }
 
@@ -122,7 +122,7 @@ Call& Decoder::push() {
 Call* Decoder::pop() {
   Call& call = stack_[--depth_];
   if (call.arguments == nullptr) {
-    if (call.depth > 0) {  // It stands for the lost calls around it too.
+    if (call.depth > 0) {  // This entry also stands for the lost calls around it.
       --call.depth;
       ++depth_;
     }
@@ -273,7 +273,7 @@ void Decoder::read_note(uint64_t type, ByteReader& records) {
 void Decoder::open_segment(SegmentHeader header) {
   if (segment_) throw Damage("a segment starts inside another");
   if (!closed_ && depth_ == 0 && header.open_calls > 0) {
-    // One entry for all that are lost, or a header of a few bytes could ask for megabytes.
+    // One entry stands for all lost calls. Otherwise a tiny header could allocate megabytes.
     Call& lost = push();
     lost.arguments = nullptr;
     lost.depth = static_cast<uint32_t>(header.open_calls - 1);

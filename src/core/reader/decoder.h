@@ -22,7 +22,7 @@ struct CloseNote {
   bool is(CloseReason expected) const { return reason == static_cast<uint64_t>(expected); }
 };
 
-// Turns the records of one stream into calls. Records that make no sense throw Damage.
+// Turns the records of one stream into calls. Invalid records throw Damage.
 class Decoder {
  public:
   // Ids are drawn from `next_id`, which the streams of a trace share. Times are given from
@@ -31,14 +31,14 @@ class Decoder {
   Decoder(uint64_t& next_id, int64_t start_unix_ns, int64_t rank = -1)
       : next_id_(&next_id), start_unix_ns_(start_unix_ns), rank_(rank) {}
 
-  // Is handed the words of each note of deferred summaries.
+  // `handler` receives the words of each note of deferred summaries.
   void on_deferred(std::function<void(Words)> handler) { on_deferred_ = std::move(handler); }
 
   // Reads on until a call ends and returns it, or returns null when `records` is used up. The call
   // is valid until this decoder is next used.
   Call* next(ByteReader& records);
 
-  // Gives up the innermost call that has not ended, if any.
+  // Removes and returns the innermost call that has not ended, if any.
   Call* next_unfinished();
 
   // Forgets the current segment and the open calls, after records were lost.

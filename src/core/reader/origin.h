@@ -24,13 +24,13 @@ struct Origin : StackFrame {
   OptionalText module_class;
   OptionalText root_class;
   std::vector<StackFrame> stack;  // The outermost frame first.
-  uint64_t serial = 0;            // As that of a Signature, but 0 for the unknown origin.
+  uint64_t serial = 0;            // Unique, as a key for caches. 0 for the unknown origin.
 };
 
 // The record_function ranges around a call, the outermost first.
 using Scopes = std::vector<std::string_view>;
 
-// What the context records of a stream have said so far.
+// The state that a stream's context records have set when a call begins.
 struct CallContext {
   const Origin* origin = nullptr;
   const Scopes* scopes = nullptr;

@@ -8,20 +8,21 @@
 
 namespace torchtap::reader {
 
-// Tells a caller now and then how far a long question has come. The caller may throw to end it.
+// Reports now and then how much of a long job is done, from 0 to 1. The callback may throw to
+// cancel.
 class Progress {
  public:
   using Report = std::function<void(double)>;
 
   explicit Progress(Report report = {}) : report_(std::move(report)) {}
 
-  // The pass over a trace that follows takes the whole from `start` to `end`.
+  // The next pass over a trace covers the share of the job from `start` to `end`.
   void begin_pass(double start, double end) {
     start_ = start;
     end_ = end;
   }
 
-  // For each call that is read.
+  // Call this for each call that is read.
   void tick(const Reader& reader) {
     if (++ticks_ % kTicksPerReport == 0 && report_) {
       report_(start_ + (end_ - start_) * reader.progress());

@@ -57,7 +57,7 @@ void Reader::group_by_host() {
   const auto start_of = [](const ProcessSummary& process) { return process.info.start_unix_ns; };
   if (!processes_.empty()) start_unix_ns_ = start_of(std::ranges::min(processes_, {}, start_of));
 
-  // As unsigned numbers, the ranks put the processes that have none last.
+  // Ranks are compared as unsigned, so that processes without one (-1) come last.
   std::set<std::pair<uint64_t, std::string>> by_rank;
   for (const ProcessSummary& process : processes_) {
     by_rank.emplace(process.info.rank, process.info.host.view());
@@ -78,7 +78,7 @@ void Reader::group_by_host() {
   }
 }
 
-// Groups the segment files by what their headers say, whatever they are called.
+// Groups the segment files by what their headers say, whatever their file names.
 void Reader::scan(const std::string& path) {
   using ProcessKey = std::pair<int64_t, uint64_t>;
   std::map<ProcessKey, ProcessSummary> processes;
@@ -157,7 +157,7 @@ const Call* Reader::next() {
   return last_host_->current.call;
 }
 
-// Takes the host to its next call, and keeps count of how far its program has come.
+// Advances the host to its next call, and updates its program's progress.
 void Reader::move_on(Host& host) {
   if (const Call* given = host.current.call;
       given != nullptr && given->op().has(kOperatorCollective) && given->at(Level::kOp)) {

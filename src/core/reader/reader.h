@@ -23,14 +23,14 @@ struct ProcessSummary {
 };
 
 // Streams all calls of a trace, of all threads and processes. The calls of one host come in the
-// order in which they ended. Those that never did come last.
+// order in which they ended. Calls that never ended come last.
 //
-// The clocks of different hosts need not agree, so hosts take turns by what the program did: by
-// step, and within a step by how many collectives have gone before. What one rank sends is thus
-// read before what another makes of it, as long as all ranks take part in each collective.
+// The clocks of different hosts need not agree, so their calls are merged by the program's
+// progress: by step, and within a step by the number of collectives so far. A rank's send is thus
+// read before another rank's use of the data, as long as all ranks take part in each collective.
 class Reader {
  public:
-  // Throws TraceError if `path` is no trace, or one of a newer format.
+  // Throws TraceError if `path` is not a trace, or has a newer format.
   // Given the `stream` of a CallKey, it reads that stream alone.
   explicit Reader(const std::string& path, std::optional<uint64_t> only_stream = {});
   // Reads several traces as one. Throws TraceError if two hold the same process.
@@ -71,7 +71,7 @@ class Reader {
 
     // How far the program had come before the current call. Kept only among several hosts.
     uint64_t step = 0;
-    uint64_t collectives = 0;  // The most that any of its processes has made in this step.
+    uint64_t collectives = 0;  // The highest count among its processes in this step.
     std::unordered_map<uint64_t, uint64_t> collectives_by_process;
 
     auto position() const {
@@ -95,7 +95,7 @@ class Reader {
   uint64_t next_id_ = 0;
 
   std::vector<Host> hosts_;
-  Host* last_host_ = nullptr;  // That of the call that was given last.
+  Host* last_host_ = nullptr;  // The host of the call that next() last returned.
   uint64_t total_bytes_ = 0;
   uint64_t finished_bytes_ = 0;
 };

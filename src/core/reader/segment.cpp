@@ -1,6 +1,8 @@
 #include "core/reader/segment.h"
 
+#include <algorithm>
 #include <atomic>
+#include <charconv>
 #include <utility>
 
 #include "base/error.h"
@@ -17,6 +19,14 @@ Names read_names(ValueReader& reader) {
   Names names;
   for (uint64_t index = 0; index < list.operand; ++index) names.push_back(reader.text());
   return names;
+}
+
+// A dtype's name holds its number of bits. Elements of fewer than eight bits take a byte.
+uint8_t bytes_of_dtype(std::string_view name) {
+  name.remove_prefix(std::min(name.find_first_of("0123456789"), name.size()));
+  uint8_t bits = 0;
+  std::from_chars(name.begin(), name.end(), bits);
+  return std::max<uint8_t>(bits / 8, 1);
 }
 
 uint64_t next_serial() {
@@ -46,6 +56,9 @@ SegmentHeader SegmentHeader::parse(Words words) {
   header.recorded = reader.word();
   header.torch_version = reader.text();
   header.dtypes = read_names(reader);
+  for (size_t code = 0; code < header.dtype_bytes.size(); ++code) {
+    header.dtype_bytes[code] = bytes_of_dtype(header.dtypes[code]);
+  }
   header.layouts = read_names(reader);
   header.memory_formats = read_names(reader);
   header.device_types = read_names(reader);

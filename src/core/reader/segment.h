@@ -1,6 +1,7 @@
 // What the notes of a segment define: its header, operators, signatures and origins.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -42,6 +43,9 @@ struct SegmentHeader {
   Names memory_formats;
   Names device_types;
 
+  std::array<uint8_t, 256> dtype_bytes{};
+
+  uint64_t element_bytes(uint8_t dtype) const { return dtype_bytes[dtype]; }
   uint64_t stream_key() const {
     return mix(mix(process.token, static_cast<uint64_t>(process.pid)), stream);
   }
@@ -66,10 +70,10 @@ struct Operator {
 };
 
 struct Signature {
-  Words values;  // Checked: reading them cannot fail.
+  Words values;  // Validated, so reading them cannot throw.
   size_t value_count = 0;
   size_t tensor_count = 0;
-  uint64_t serial = 0;  // Unique in this process and never 0: a key for caches.
+  uint64_t serial = 0;  // Unique among all traces being read, and never 0: a key for caches.
 };
 
 struct Arguments : Signature {
@@ -81,7 +85,7 @@ struct Results : Signature {
   uint64_t flags = 0;
 };
 
-// Owns the definitions of a segment, whose addresses are stable. Bad ones throw Damage.
+// Owns the definitions of a segment, whose addresses are stable. A bad one throws Damage.
 class Segment {
  public:
   explicit Segment(SegmentHeader header) : header_(std::move(header)) {}
@@ -95,7 +99,7 @@ class Segment {
   void define_site(std::vector<Word> note);
   void define_scopes(std::vector<Word> note);
 
-  // Number 0 of these is none.
+  // For each of these, number 0 stands for none.
   OptionalText text(uint64_t number) const {
     return number == 0 ? OptionalText() : defined(texts_, number - 1);
   }

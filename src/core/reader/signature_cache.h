@@ -8,14 +8,14 @@
 
 namespace torchtap::reader {
 
-// A fuzzer would never see two keys collide in a whole cache.
+// A small cache lets the fuzzer reach collisions.
 #ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
 inline constexpr size_t kCacheSlots = 16;
 #else
 inline constexpr size_t kCacheSlots = 16384;
 #endif
 
-// Remembers what was worked out for a signature, so that analyses pay per distinct signature
+// Remembers what was computed for a signature, so that questions pay per distinct signature
 // rather than per call. It is bounded, and forgets on a collision.
 template <typename T>
 class SignatureCache {

@@ -11,7 +11,7 @@ namespace torchtap::reader {
 namespace {
 
 constexpr size_t kReadAheadBytes = size_t{64} << 10;
-constexpr size_t kMostWarnings = 100;
+constexpr size_t kMaxWarnings = 100;
 
 }  // namespace
 
@@ -23,7 +23,7 @@ std::string StreamFiles::process_name() const {
 
 void Warnings::add(std::string message) {
   if (std::ranges::find(messages_, message) != messages_.end()) return;
-  if (messages_.size() < kMostWarnings) {
+  if (messages_.size() < kMaxWarnings) {
     messages_.push_back(std::move(message));
   } else {
     ++left_out_;
@@ -99,7 +99,7 @@ const Call* StreamReader::next() {
   if (call->finished()) return call;
   const std::optional<CloseNote>& note = closed();
   if (!note && stream_.buffered) return call;  // It may have ended in the block that is missing.
-  if (!(note && note->is(CloseReason::kStopped)) && !std::exchange(told_unfinished_, true)) {
+  if (!(note && note->is(CloseReason::kStopped)) && !std::exchange(warned_of_unfinished_, true)) {
     std::string message =
         "thread " + std::to_string(call->thread.number) + " of " + stream_.process_name();
     append_escaped(message.append(" was last in "), call->op().dotted_name);
@@ -176,7 +176,7 @@ void StreamReader::finish_file() {
   blocks_.reset();
 }
 
-// The open calls go too: they may have ended in the part that is lost.
+// The open calls are dropped too, since they may have ended in the part that is lost.
 void StreamReader::skip_rest_of_file(const Damage& damage) {
   warnings_.add_damage(stream_.files[next_file_ - 1].path, blocks_ ? blocks_->block_offset() : 0,
                        damage);

@@ -32,7 +32,7 @@ struct StreamFiles {
   std::string process_name() const;
 };
 
-// What keeps a trace from being whole, each told once.
+// What is missing or damaged in a trace, without repeats.
 class Warnings {
  public:
   void add(std::string message);
@@ -44,7 +44,7 @@ class Warnings {
   size_t left_out_ = 0;
 };
 
-// Reads one stream across its segments, going on at the next one after damage.
+// Reads one stream across its segments, and resumes at the next segment after damage.
 class StreamReader {
  public:
   StreamReader(const StreamFiles& stream, Decoder decoder, Warnings& warnings);
@@ -52,7 +52,7 @@ class StreamReader {
   StreamReader& operator=(const StreamReader&) = delete;
   ~StreamReader();
 
-  // The next call to end, then those that never did, then null. Valid until the next call.
+  // The next call to end, then the calls that never ended, then null. Valid until the next call.
   const Call* next();
 
   uint64_t bytes_read() const { return bytes_read_; }
@@ -76,7 +76,7 @@ class StreamReader {
   std::optional<BlockReader> blocks_;
   ByteReader records_;
   uint64_t bytes_read_ = 0;
-  bool told_unfinished_ = false;
+  bool warned_of_unfinished_ = false;
   std::unique_ptr<Lookahead> lookahead_;
 };
 

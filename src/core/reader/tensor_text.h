@@ -1,4 +1,4 @@
-// The short spelling of a tensor's type: "bf16[3, 4]".
+// Short text for a tensor's type and values: "bf16[3, 4]".
 #pragma once
 
 #include <array>

@@ -53,7 +53,7 @@ Value ValueReader::value() {
 
 std::string_view ValueReader::text() {
   const Value found = value();
-  if (found.tag != Tag::kString) throw Damage("a name is no string");
+  if (found.tag != Tag::kString) throw Damage("a name is not a string");
   return found.text();
 }
 

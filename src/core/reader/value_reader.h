@@ -27,7 +27,7 @@ struct Value {
   Words strides() const { return body.subspan(tensor().rank); }
 };
 
-// Reads untrusted words. Every method throws Damage rather than pass their end.
+// Reads untrusted words. Every method throws Damage rather than read past their end.
 class ValueReader {
  public:
   explicit ValueReader(Words words) : rest_(words) {}
@@ -39,7 +39,7 @@ class ValueReader {
   Value value();
   std::string_view text();
 
-  // Passes one value with its items, adds its tensors to `tensors`, and returns its words.
+  // Skips one value with its items, adds its number of tensors to `tensors`, and returns its words.
   Words skip(size_t& tensors, size_t depth = 0);
 
  private:

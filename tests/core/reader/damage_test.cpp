@@ -127,7 +127,8 @@ TEST(Damage, NonsenseBehindASoundChecksumIsReadWithinBounds) {
     }
     write_file(trace.segment(0), segment_of(records));
     ++(read_trace(trace, {Level::kAll, {}}).warnings.empty() ? accepted : refused);
-    Stats(trace.path(), Level::kAll).read(100);
+    Progress progress;
+    total_calls(trace.path(), {Level::kAll}, progress);
   }
   EXPECT_GT(refused, 500);
   EXPECT_GT(accepted, 50);

@@ -15,12 +15,13 @@ from typing import Any
 from torchtap import __version__, _core
 from torchtap._output.page.findings import Fields, diff_finding, named_calls, nan_finding
 from torchtap._output.page.sources import source_lines
-from torchtap._questions.answers import OnProgress, Warn, compare, find_nan
-from torchtap._trace import check_trace
+from torchtap._questions.diff import compare
+from torchtap._questions.nan import find_nan
+from torchtap._reading.listing import OnProgress, Warn, check_trace
 
 # These leave room below 20 MB for the findings and the page's own files.
-_MOST_DATA_BYTES = 16_000_000
-_MOST_SOURCE_BYTES = 2_000_000
+_MAX_DATA_BYTES = 16_000_000
+_MAX_SOURCE_BYTES = 2_000_000
 _MARK = b'<meta name="generator" content="torchtap '
 _SCRIPTS = (
     "dom",
@@ -39,7 +40,7 @@ _SCRIPTS = (
 
 @dataclass(frozen=True)
 class Options:
-    most_calls: int
+    max_calls: int
     source: bool
     ranks: tuple[int, int] | None
     rtol: float | None
@@ -85,7 +86,7 @@ class _Stages:
 
 
 def _ignore(_: str) -> None:
-    """Each question finds the same faults in a trace. Those of its totals are reported."""
+    """Every pass over a trace gives the same warnings, so only those of the page's data count."""
 
 
 def _read_run(path: str, pinned: set[int], options: Options, runs: int, stages: _Stages) -> Fields:
@@ -95,13 +96,13 @@ def _read_run(path: str, pinned: set[int], options: Options, runs: int, stages: 
     pinned = pinned | {call["index"] for call in named_calls(nan)}
     run: Fields = json.loads(
         _core.page_data(
-            os.fsencode(path), options.most_calls, _MOST_DATA_BYTES // runs, pinned, stages.next()
+            os.fsencode(path), options.max_calls, _MAX_DATA_BYTES // runs, pinned, stages.next()
         )
     )
-    places = [(site["file"], site["line"]) for site in run["sites"] if "file" in site]
-    most_bytes = _MOST_SOURCE_BYTES // runs
-    run["sources"] = source_lines(places, run["texts"], most_bytes) if options.source else None
-    for file in {file for file, _ in places}:
+    locations = [(site["file"], site["line"]) for site in run["sites"] if "file" in site]
+    max_bytes = _MAX_SOURCE_BYTES // runs
+    run["sources"] = source_lines(locations, run["texts"], max_bytes) if options.source else None
+    for file in {file for file, _ in locations}:
         run["texts"][file] = _core.printable(run["texts"][file])
     return {**run, "name": _shown(name_of(path)), "nan": nan}
 
@@ -126,7 +127,7 @@ def _fill(title: str, data: Any) -> bytes:
             script_hash=_hash_source(script),
             style=style,
             style_hash=_hash_source(style),
-            # Only `<` can end the element that holds it.
+            # Only `<` can end the script element that holds the data.
             data=text.replace("<", "\\u003c"),
         )
         .encode()

@@ -1,32 +1,29 @@
 // Writes the flow of data in Graphviz's language: a node for each call, an edge for each tensor.
-#include <algorithm>
 #include <functional>
 #include <set>
+#include <utility>
 
 #include "base/escape.h"
 #include "base/recent_map.h"
+#include "core/model/producers.h"
 #include "core/output/export/files.h"
 #include "core/output/export/groups.h"
-#include "core/reader/call_tensors.h"
 #include "core/reader/tensor_text.h"
 
 namespace torchtap::output {
 namespace {
 
-constexpr size_t kLongestLabelBytes = 200;
+constexpr size_t kMaxLabelBytes = 200;
 
-// Graphviz acts on backslashes and HTML entities in a label.
+// Graphviz interprets backslashes and HTML entities in a label.
 void append_label_line(std::string& out, std::string_view text) {
-  size_t size = std::min(text.size(), kLongestLabelBytes);
-  while (size > 0 && size < text.size() && (text[size] & 0xc0) == 0x80) --size;
   std::string printable;
-  append_escaped(printable, text.substr(0, size));
+  append_escaped(printable, clipped(std::string(text), kMaxLabelBytes));
   for (const char c : printable) {
     if (c == '\\' || c == '"') out += '\\';
     out += c;
     if (c == '&') out += "amp;";
   }
-  if (size < text.size()) out += "...";
 }
 
 class DotWriter {
@@ -41,33 +38,25 @@ class DotWriter {
   }
 
   void add(const Entry& entry) {
-    const Call& call = *entry.call;
     add_call(entry);
-    const std::vector<CallTensor> inputs = input_tensors(call);
+    const std::vector<CallTensor> inputs = input_tensors(*entry.call);
+    const auto& producers = producers_.add(entry, inputs, kDrawn);
     std::set<uint64_t> seen;
-    for (size_t at = 0; at < inputs.size(); ++at) {
-      if (seen.insert(entry.inputs[at]).second) add_edges(entry, inputs[at], entry.inputs[at]);
-    }
-    const uint64_t source = entry.index + 1;
-    for (const uint64_t number : entry.outputs) sources_[number] = source;
-    for (size_t at = 0; at < inputs.size(); ++at) {
-      if (!inputs[at].mutated()) continue;
-      sources_[entry.inputs[at]] = source;
-      if (has_storage(inputs[at])) last_writes_[storage_key(call, inputs[at])] = source;
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      const uint64_t number = entry.inputs[index];
+      if (seen.insert(number).second) add_edges(entry, inputs[index], number, producers[index]);
     }
   }
+
+  // A call that the filters leave out can still be the producer of what a drawn call reads.
+  void skip(const Entry& entry) { producers_.add(entry, input_tensors(*entry.call), 0); }
 
   void finish() { out_ += "}\n"; }
 
  private:
-  static bool has_storage(const CallTensor& tensor) {
-    return (tensor.type.tensor().flags & TensorType::kHasStorage) != 0;
-  }
-  static uint64_t storage_key(const Call& call, const CallTensor& tensor) {
-    return mix(call.process_key(), tensor.ref->storage);
-  }
+  static constexpr uint32_t kDrawn = 1;  // The label of a producer that is in the graph.
 
-  // Graphviz joins the clusters that have one name, so each node can open its own anew.
+  // Graphviz merges clusters of the same name, so each node can simply open its clusters again.
   void add_call(const Entry& entry) {
     const Call& call = *entry.call;
     std::vector<Group> groups = groups_around(call);
@@ -87,29 +76,32 @@ class DotWriter {
       append_label_line(out_.append(", "), origin.file->substr(origin.file->rfind('/') + 1));
       append_integer(out_.append(":"), origin.line);
     }
-    const bool amiss = call.raised() || !call.finished() || non_finite_results(call) != 0;
-    out_.append(amiss ? "\", color=red]; " : "\"]; ").append(groups.size(), '}').append("\n");
+    const bool failed = call.raised() || !call.finished() || non_finite_results(call) != 0;
+    out_.append(failed ? "\", color=red]; " : "\"]; ").append(groups.size(), '}').append("\n");
   }
 
-  void add_edges(const Entry& entry, const CallTensor& tensor, uint64_t number) {
-    const uint64_t* known = sources_.find(number);
-    const uint64_t source = known != nullptr ? *known : 0;
-    if (known == nullptr) {
-      sources_[number] = 0;
-      std::string label(1, '$');
-      append_integer(label, number);
-      append_tensor_type(label.append(": "), tensor.type, entry.call->header());
-      append_integer(out_.append("tensor"), number);
-      append_label_line(out_.append(" [shape=ellipse, label=\""), label);
-      out_ += "\"];\n";
+  void add_edges(const Entry& entry, const CallTensor& tensor, uint64_t number,
+                 const Producers::OfInput& producers) {
+    const auto& [latest, direct] = producers;
+    // If the last write is not in the graph, an edge from an earlier call would mislead.
+    if (latest.label == kDrawn && direct.label == kDrawn) {
+      add_edge("call", direct.index, entry, number, "");
+    } else {
+      if (!std::exchange(has_ellipse_[number], true)) add_ellipse(*entry.call, tensor, number);
+      add_edge("tensor", number, entry, number, "");
     }
-    source == 0 ? add_edge("tensor", number, entry, number, "")
-                : add_edge("call", source - 1, entry, number, "");
-    const uint64_t* write =
-        has_storage(tensor) ? last_writes_.find(storage_key(*entry.call, tensor)) : nullptr;
-    if (write != nullptr && *write > source) {
-      add_edge("call", *write - 1, entry, number, ", style=dashed");
+    if (latest.label == kDrawn && (direct.label != kDrawn || latest.index != direct.index)) {
+      add_edge("call", latest.index, entry, number, ", style=dashed");
     }
+  }
+
+  void add_ellipse(const Call& call, const CallTensor& tensor, uint64_t number) {
+    std::string label(1, '$');
+    append_integer(label, number);
+    append_tensor_type(label.append(": "), tensor.type, call.header());
+    append_integer(out_.append("tensor"), number);
+    append_label_line(out_.append(" [shape=ellipse, label=\""), label);
+    out_ += "\"];\n";
   }
 
   void add_edge(std::string_view kind, uint64_t from, const Entry& to, uint64_t tensor,
@@ -122,9 +114,8 @@ class DotWriter {
 
   std::string& out_;
   bool several_processes_;
-  // The index plus one of a call, or 0 for a tensor that comes from outside the graph.
-  RecentMap<uint64_t> sources_;      // By the number of a tensor.
-  RecentMap<uint64_t> last_writes_;  // By storage.
+  Producers producers_;
+  RecentMap<bool> has_ellipse_;  // By the number of a tensor.
 };
 
 }  // namespace
@@ -132,6 +123,7 @@ class DotWriter {
 uint64_t export_dot(Listing& listing, const PieceSink& sink, Progress& progress) {
   std::string out;
   DotWriter writer(out, listing.reader().processes().size() > 1);
+  listing.watch_rejected([&](const Entry& entry) { writer.skip(entry); });
   return write_pieces(listing, writer, out, sink, progress);
 }
 

@@ -11,14 +11,14 @@
 
 namespace torchtap::output {
 
-// Is handed a file piece by piece.
+// Receives a file piece by piece.
 using PieceSink = std::function<void(std::string_view)>;
 
-// Each uses up the listing, and returns the number of calls.
+// Each reads the listing to its end, and returns the number of calls.
 uint64_t export_perfetto(Listing& listing, const PieceSink& sink, Progress& progress);
 uint64_t export_dot(Listing& listing, const PieceSink& sink, Progress& progress);
 
-// Hands each entry to `writer`, which appends to `out`, and passes that on as it fills.
+// Passes each entry to `writer`, which appends to `out`, and empties `out` into `sink` as it fills.
 template <typename Writer>
 uint64_t write_pieces(Listing& listing, Writer& writer, std::string& out, const PieceSink& sink,
                       Progress& progress) {

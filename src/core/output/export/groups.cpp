@@ -1,30 +1,16 @@
 #include "core/output/export/groups.h"
 
-#include "core/output/text.h"
-#include "format/file_names.h"
-
 namespace torchtap::output {
 namespace {
 
 // Deeper modules share the last group.
-constexpr size_t kMostGroups = 64;
+constexpr size_t kMaxGroups = 64;
 
 }  // namespace
-
-std::string process_label(const ProcessInfo& process) {
-  return process_prefix("", process).substr(1);
-}
 
 std::string process_title(const ProcessInfo& process) {
   const std::string rank = process.rank < 0 ? "" : "rank " + std::to_string(process.rank) + ", ";
   return rank + "pid " + std::to_string(process.pid);
-}
-
-std::string text_of(const Entry& entry) {
-  std::string text;
-  append_text(text, entry, {});
-  text.pop_back();
-  return text;
 }
 
 uint64_t non_finite_results(const Call& call) {
@@ -44,7 +30,7 @@ std::vector<Group> groups_around(const Call& call) {
     };
     const std::string_view path = *origin.module;
     add(origin.root_class.value_or("model"));
-    for (size_t dot = path.find('.'); dot != std::string_view::npos && groups.size() < kMostGroups;
+    for (size_t dot = path.find('.'); dot != std::string_view::npos && groups.size() < kMaxGroups;
          dot = path.find('.', dot + 1)) {
       add(path.substr(0, dot));
     }

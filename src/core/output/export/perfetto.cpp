@@ -43,9 +43,9 @@ constexpr uint32_t kPid = 1, kTid = 2, kThreadName = 5, kProcessName = 6;
 }  // namespace track
 }  // namespace pb
 
-constexpr size_t kMostInternedBytes = size_t{16} << 20;
+constexpr size_t kMaxInternedBytes = size_t{16} << 20;
 constexpr size_t kBytesPerInterned = 64;
-constexpr uint64_t kMostFlowsOfCall = 256;
+constexpr uint64_t kMaxFlowsOfCall = 256;
 constexpr int64_t kFirstSpareId = int64_t{1} << 22;  // Linux gives none this large.
 
 class Interner {
@@ -55,31 +55,31 @@ class Interner {
     const auto [entry, added] = ids_.try_emplace(key_, ids_.size() + 1);
     if (added) {
       bytes_ += key_.size() + kBytesPerInterned;
-      Protobuf news(news_);
-      news.message(field, [&, id = entry->second] {
-        news.number(pb::interned::kId, id);
-        news.text(pb::interned::kValue, text);
+      Protobuf definitions(definitions_);
+      definitions.message(field, [&, id = entry->second] {
+        definitions.number(pb::interned::kId, id);
+        definitions.text(pb::interned::kValue, text);
       });
     }
     return entry->second;
   }
 
   // Whether a reader must forget all ids before the next packet, as it must before the first.
-  bool start_over() {
-    if (bytes_ < kMostInternedBytes) return false;
+  bool must_clear() {
+    if (bytes_ < kMaxInternedBytes) return false;
     ids_.clear();
     bytes_ = 0;
     return true;
   }
 
-  // The definitions of the ids that were given since this was last asked.
-  std::string take_news() { return std::exchange(news_, {}); }
+  // The definitions of the ids that are new since the last call.
+  std::string take_definitions() { return std::exchange(definitions_, {}); }
 
  private:
   std::unordered_map<std::string, uint64_t> ids_;
-  size_t bytes_ = kMostInternedBytes;
+  size_t bytes_ = kMaxInternedBytes;
   std::string key_;
-  std::string news_;
+  std::string definitions_;
 };
 
 class PerfettoWriter {
@@ -106,7 +106,7 @@ class PerfettoWriter {
   // For level `call`: gathers the nodes that were built within each outermost call.
   void see(const Call& call) {
     std::vector<uint64_t>& nodes = building_[call.key.stream];
-    for (uint64_t count = 0; count < call.nodes && nodes.size() < kMostFlowsOfCall; ++count) {
+    for (uint64_t count = 0; count < call.nodes && nodes.size() < kMaxFlowsOfCall; ++count) {
       if (std::ranges::count(nodes, call.first_node + count) == 0)
         nodes.push_back(call.first_node + count);
     }
@@ -132,7 +132,8 @@ class PerfettoWriter {
     });
   }
 
-  // Perfetto knows processes and threads by their ids, which repeat over time and across hosts.
+  // Perfetto identifies processes and threads by their ids, which repeat over time and across
+  // hosts.
   uint64_t unused_id(int64_t wanted) {
     const bool free = wanted > 0 && wanted < kFirstSpareId && ids_.insert(wanted).second;
     return static_cast<uint64_t>(free ? wanted : next_spare_id_++);
@@ -191,14 +192,14 @@ class PerfettoWriter {
              std::string_view name, const Write& write) {
     packet([&] {
       proto_.number(pb::packet::kFlags,
-                    pb::packet::kNeedsState | (names_.start_over() ? pb::packet::kClearsState : 0));
+                    pb::packet::kNeedsState | (names_.must_clear() ? pb::packet::kClearsState : 0));
       event(thread, time_ns, pb::event::kBegin, [&] {
         proto_.number(pb::event::kCategory, names_.id_of(pb::interned::kCategory, category));
         proto_.number(pb::event::kName, names_.id_of(pb::interned::kEventName, name));
         write();
       });
-      if (const std::string news = names_.take_news(); !news.empty()) {
-        proto_.message(pb::packet::kInterned, [&] { out_ += news; });
+      if (const std::string definitions = names_.take_definitions(); !definitions.empty()) {
+        proto_.message(pb::packet::kInterned, [&] { out_ += definitions; });
       }
     });
   }
@@ -230,8 +231,8 @@ class PerfettoWriter {
     thread.groups = std::move(groups);
   }
 
-  // Slices that name the same flow are linked in order of time. At level `call` a flow is known by
-  // its node, since the call that claims it is mostly a nested one. Else it is known by that call.
+  // Slices that name the same flow are linked in order of time. At level `call` the key is the
+  // autograd node, since the call that built it is usually nested. Otherwise it is that call's id.
   void flow(const Call& call, uint64_t key) {
     proto_.fixed64(pb::event::kFlow, mix(call.process_key(), key));
   }

@@ -6,10 +6,10 @@
 #include <string>
 
 #include "base/text/numbers.h"
+#include "core/model/call_tensors.h"
 #include "core/model/cost.h"
 #include "core/output/export/groups.h"
 #include "core/output/text.h"
-#include "core/reader/call_tensors.h"
 #include "core/reader/tensor_text.h"
 
 namespace torchtap::output {
@@ -36,7 +36,7 @@ struct CallRow {
 
 struct ListedRow : CallRow {
   Level level;
-  uint64_t epoch_ns;  // The Unix time from which calls count theirs.
+  uint64_t epoch_ns;  // The Unix time from which calls' times are counted.
 };
 
 struct TensorRow : CallRow {
@@ -149,8 +149,8 @@ template <double (*Figure)(const TensorValues&)>
 void fill_figure(Column& out, const TensorRow& row) {
   row.checked() && row.values->finite() != 0 ? out.real(Figure(*row.values)) : out.null();
 }
-double least(const TensorValues& values) { return values.summary.min; }
-double greatest(const TensorValues& values) { return values.summary.max; }
+double minimum(const TensorValues& values) { return values.summary.min; }
+double maximum(const TensorValues& values) { return values.summary.max; }
 double mean(const TensorValues& values) { return values.mean(); }
 double norm(const TensorValues& values) { return values.norm(); }
 
@@ -245,8 +245,8 @@ constexpr auto kTensorFields = std::to_array<Field<TensorRow>>({
     {"nan", kInt, fill_tally<&Summary::nans>},
     {"posinf", kInt, fill_tally<&Summary::positive_infs>},
     {"neginf", kInt, fill_tally<&Summary::negative_infs>},
-    {"min", kReal, fill_figure<least>},
-    {"max", kReal, fill_figure<greatest>},
+    {"min", kReal, fill_figure<minimum>},
+    {"max", kReal, fill_figure<maximum>},
     {"mean", kReal, fill_figure<mean>},
     {"norm", kReal, fill_figure<norm>},
     {"maybe_uninitialised", kBool,
@@ -299,7 +299,7 @@ void add_tensors(Table<TensorRow>& table, const CallRow& row) {
   }
   for (size_t at = 0; at < inputs.size(); ++at) {
     const TensorValues* written = summaries.of_written(at);
-    if (written == nullptr && !inputs[at].mutated()) continue;
+    if (written == nullptr && !inputs[at].written) continue;
     table.add({row, "written", at, row.entry.inputs[at], inputs[at], written});
   }
   const std::vector<CallTensor> outputs = output_tensors(row.call);

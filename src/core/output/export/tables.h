@@ -16,7 +16,7 @@ struct Batch {
   std::vector<Column> columns;
 };
 
-// Is handed each batch of a table, and at least one. A table whose sink is empty is not made.
+// Receives each batch of a table, and at least one. A table whose sink is empty is not made.
 using BatchSink = std::function<void(const Batch&)>;
 
 // Returns the number of calls.

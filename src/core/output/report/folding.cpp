@@ -9,17 +9,17 @@ namespace {
 constexpr uint64_t kCallsBesidePin = 20;
 // A last round can be a single call, such as `loss.item()` after the last optimizer step.
 constexpr uint64_t kLastCalls = 50;
-constexpr uint64_t kShortestPart = 10;
-constexpr size_t kMostLike = 4;
+constexpr uint64_t kMinPartCalls = 10;
+constexpr size_t kMaxLike = 4;
 
 }  // namespace
 
-Folding::Folding(const Survey& survey, uint64_t most_calls, const std::set<uint64_t>& pinned)
+Folding::Folding(const Survey& survey, uint64_t max_calls, const std::set<uint64_t>& pinned)
     : pinned_(pinned),
       by_passes_(survey.axis().passes),
-      all_fit_(survey.calls() <= most_calls),
-      room_for_pins_(pinned.empty() ? 0 : most_calls / 5) {
-  const auto room = static_cast<double>(most_calls - room_for_pins_);
+      all_fit_(survey.calls() <= max_calls),
+      room_for_pins_(pinned.empty() ? 0 : max_calls / 5) {
+  const auto room = static_cast<double>(max_calls - room_for_pins_);
   for (const auto& [key, found] : survey.processes()) {
     // Half is shared equally, and half by calls.
     const double share =
@@ -33,11 +33,11 @@ Folding::Folding(const Survey& survey, uint64_t most_calls, const std::set<uint6
   }
 }
 
-uint64_t Folding::add(const Entry& entry, const Place& place) {
+uint64_t Folding::add(const Entry& entry, const CallSite& site) {
   const uint64_t step = entry.call->context.step;
   Process& process = processes_[entry.call->process_key()];
   Round& round = process.round;
-  const bool anchor = place.hash == process.survey.anchor;
+  const bool anchor = site.hash == process.survey.anchor;
   if (step != round.step || (anchor && round.has_anchor)) end_round(process);
 
   process.anchors += anchor ? 1 : 0;
@@ -45,7 +45,7 @@ uint64_t Folding::add(const Entry& entry, const Place& place) {
   round.step = step;
   round.position = position;
   round.has_anchor = round.has_anchor || anchor;
-  round.fingerprint += place.hash;
+  round.fingerprint += site.hash;
   if (pinned_.contains(entry.index)) round.pins.push_back(round.calls.end);
   ++round.calls.end;
   return position;
@@ -71,9 +71,9 @@ void Folding::end_round(Process& process) {
   if (all_fit_) {
     chosen.push_back(calls);
   } else if (!repeats) {
-    // Of one that is too long the start is listed, and some room stays for those to come.
+    // If a round is too long, its start is listed, and some room is kept for later rounds.
     const uint64_t taken = calls.size() <= process.room    ? calls.size()
-                           : process.room >= kShortestPart ? process.room - process.room / 4
+                           : process.room >= kMinPartCalls ? process.room - process.room / 4
                                                            : 0;
     process.room -= taken;
     if (taken != 0) {
@@ -124,7 +124,7 @@ void Folding::extend(Process& process, uint64_t end, bool listed, const uint64_t
   stretch.last_position = process.round.position;
   if (listed || like == nullptr) return;
   stretch.folded += end - begin;
-  if (stretch.like.size() < kMostLike) stretch.like.insert(*like);
+  if (stretch.like.size() < kMaxLike) stretch.like.insert(*like);
 }
 
 }  // namespace torchtap::output

@@ -3,7 +3,7 @@
 // The calls of a process are cut into rounds: where its step changes, and where its main loop
 // begins another pass within a step. A round is listed if it is the first with its operators and
 // lines, if it holds a pinned call, or if it ends the process. Others are folded. Rounds that are
-// new but find no room are left out.
+// new but exceed the limit on calls are left out.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +21,7 @@ namespace torchtap::output {
 struct Stretch {
   uint64_t end = 0;  // Counts the calls of its process.
   bool listed = false;
-  // These tell of calls that are not listed. Positions are on the survey's axis.
+  // These describe calls that are not listed. Positions are on the survey's axis.
   uint64_t folded = 0;
   uint64_t first_position = 0;
   uint64_t last_position = 0;
@@ -30,11 +30,11 @@ struct Stretch {
 
 class Folding {
  public:
-  // Beside the calls with a `pinned` index, it lists at most `most_calls`.
-  Folding(const Survey& survey, uint64_t most_calls, const std::set<uint64_t>& pinned);
+  // Beside the calls with a `pinned` index, it lists at most `max_calls`.
+  Folding(const Survey& survey, uint64_t max_calls, const std::set<uint64_t>& pinned);
 
   // Returns the call's position on the axis.
-  uint64_t add(const Entry& entry, const Place& place);
+  uint64_t add(const Entry& entry, const CallSite& site);
 
   // The stretches of each process.
   std::map<uint64_t, std::vector<Stretch>> finish();

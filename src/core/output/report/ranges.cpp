@@ -5,23 +5,17 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/reader/value_reader.h"
+#include "core/model/call_tensors.h"
 
 namespace torchtap::output {
 namespace {
 
-constexpr size_t kMostCells = 40'000;
-constexpr size_t kMostColumns = 120;
-constexpr size_t kMostRangeRows = 5'000;
+constexpr size_t kMaxCells = 40'000;
+constexpr size_t kMaxColumns = 120;
+constexpr size_t kMaxRangeRows = 5'000;
 
-bool is_floating(const Call& call, const TensorValues& values) {
-  const Words words =
-      values.access == Access::kResult ? call.results->values : call.arguments->values;
-  uint32_t place = 0;
-  std::string_view dtype;
-  for_each_tensor(words, [&](const Value& tensor) {
-    if (place++ == values.tensor) dtype = call.header().dtypes[tensor.tensor().dtype];
-  });
+bool is_floating(const Call& call, const CallTensor& tensor) {
+  const std::string_view dtype = call.header().dtypes[tensor.type.tensor().dtype];
   return dtype.starts_with("float") || dtype.starts_with("bfloat") || dtype.starts_with("complex");
 }
 
@@ -36,20 +30,25 @@ void write_rounded(JsonWriter& json, double value) {
 }  // namespace
 
 Ranges::Ranges(const Survey& survey) : first_(survey.axis().first) {
-  const size_t rows = std::clamp<size_t>(survey.module_phases(), 1, kMostRangeRows);
+  const size_t rows = std::clamp<size_t>(survey.module_phases(), 1, kMaxRangeRows);
   const uint64_t span = survey.axis().last - first_;
-  width_ = span / std::min(kMostCells / rows, kMostColumns) + 1;
+  width_ = span / std::min(kMaxCells / rows, kMaxColumns) + 1;
   columns_ = span / width_ + 1;
 }
 
-void Ranges::add(const Call& call, const Place& place, uint64_t position) {
-  if (!call.finished()) return;
+void Ranges::add(const Call& call, const CallSite& site, uint64_t position) {
+  if (!call.finished() || call.values.empty()) return;
+  const std::vector<CallTensor> outputs = output_tensors(call);
+  std::vector<CallTensor> inputs;
   for (const TensorValues& values : call.values) {
     if (values.access == Access::kRead || !values.checked() || values.count == 0 ||
-        values.has(TensorValues::kUninitialised) || !is_floating(call, values)) {
+        values.has(TensorValues::kUninitialised)) {
       continue;
     }
-    Cell* cell = cell_of({place.module, call.phase()}, position);
+    const bool is_result = values.access == Access::kResult;
+    if (!is_result && inputs.empty()) inputs = input_tensors(call);
+    if (!is_floating(call, (is_result ? outputs : inputs)[values.tensor])) continue;
+    Cell* cell = cell_of({site.module, call.phase()}, position);
     if (cell == nullptr) return;
     cell->nans += values.summary.nans;
     cell->infs += values.infs();
@@ -62,7 +61,7 @@ void Ranges::add(const Call& call, const Place& place, uint64_t position) {
 }
 
 Ranges::Cell* Ranges::cell_of(const Key& key, uint64_t position) {
-  if (rows_.size() >= kMostRangeRows && !rows_.contains(key)) {
+  if (rows_.size() >= kMaxRangeRows && !rows_.contains(key)) {
     rows_left_out_ = true;
     return nullptr;
   }

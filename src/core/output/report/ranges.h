@@ -17,7 +17,7 @@ class Ranges {
  public:
   explicit Ranges(const Survey& survey);
 
-  void add(const Call& call, const Place& place, uint64_t position);
+  void add(const Call& call, const CallSite& site, uint64_t position);
   void write(JsonWriter& json) const;
 
  private:

@@ -25,13 +25,13 @@ std::string page_data(const std::string& path, const ReportLimits& limits, Progr
   progress.begin_pass(0, 0.25);
   Survey survey(path, progress);
 
-  for (uint64_t most_calls = limits.most_calls;;) {
-    Folding folding(survey, most_calls, limits.pinned);
+  for (uint64_t max_calls = limits.max_calls;;) {
+    Folding folding(survey, max_calls, limits.pinned);
     Ranges ranges(survey);
     progress.begin_pass(0.25, 0.5);
     visit_surveyed(path, survey, progress, [&](const Entry& entry) {
-      const Place place = survey.place_of(*entry.call);
-      ranges.add(*entry.call, place, folding.add(entry, place));
+      const CallSite site = survey.call_site_of(*entry.call);
+      ranges.add(*entry.call, site, folding.add(entry, site));
       return true;
     });
 
@@ -44,7 +44,7 @@ std::string page_data(const std::string& path, const ReportLimits& limits, Progr
 
     Rows rows(survey, folding.finish());
     const auto fits = [&] {
-      return most_calls == 0 || out.size() + rows.bytes() <= limits.most_bytes;
+      return max_calls == 0 || out.size() + rows.bytes() <= limits.max_bytes;
     };
     progress.begin_pass(0.5, 1);
     visit_surveyed(path, survey, progress, [&](const Entry& entry) {
@@ -57,7 +57,7 @@ std::string page_data(const std::string& path, const ReportLimits& limits, Progr
       return out;
     }
     // The calls are larger than most, or too many were asked for.
-    most_calls = std::min(most_calls, rows.listed()) * 3 / 4;
+    max_calls = std::min(max_calls, rows.listed()) * 3 / 4;
   }
 }
 

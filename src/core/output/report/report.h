@@ -11,8 +11,8 @@
 namespace torchtap::output {
 
 struct ReportLimits {
-  uint64_t most_calls = 0;
-  size_t most_bytes = 0;      // It lists fewer calls to keep within this.
+  uint64_t max_calls = 0;
+  size_t max_bytes = 0;       // Fewer calls are listed if they would exceed this.
   std::set<uint64_t> pinned;  // The indices of calls that are listed in any case.
 };
 

@@ -6,12 +6,13 @@
 
 #include "base/text/numbers.h"
 #include "core/output/text.h"
+#include "core/reader/tensor_text.h"
 
 namespace torchtap::output {
 namespace {
 
-constexpr size_t kMostCallBytes = 400;
-constexpr size_t kMostValueBytes = 200;
+constexpr size_t kMaxCallBytes = 400;
+constexpr size_t kMaxValueBytes = 200;
 
 enum RowFlag : uint8_t { kRowRaised = 1, kRowUnfinished = 2, kRowNan = 4, kRowInf = 8 };
 
@@ -32,9 +33,9 @@ Rows::Rows(Survey& survey, std::map<uint64_t, std::vector<Stretch>> stretches) :
 
 void Rows::add(const Entry& entry) {
   const Call& call = *entry.call;
-  const Place place = survey_.place_of(call);
+  const CallSite site = survey_.call_site_of(call);
   const std::vector<CallTensor> inputs = input_tensors(call);
-  const std::vector<Producer>& producers = producers_.add(entry, inputs, place.op);
+  const std::vector<Producers::OfInput>& producers = producers_.add(entry, inputs, site.op);
 
   Process& process = processes_[call.process_key()];
   if (process.stretch == process.stretches.size()) return;  // The trace has changed meanwhile.
@@ -48,16 +49,16 @@ void Rows::add(const Entry& entry) {
     const size_t before = process.rows.size();
     if (before != 0) process.rows += ',';
     JsonWriter json(process.rows);
-    stretch.listed ? write_call(json, entry, place, inputs, producers)
+    stretch.listed ? write_call(json, entry, site, inputs, producers)
                    : write_gap(json, process, entry.index);
     row_bytes_ += process.rows.size() - before;
   }
   if (ends_stretch) ++process.stretch;
 }
 
-void Rows::count_uses(const std::vector<Producer>& producers) {
+void Rows::count_uses(const std::vector<Producers::OfInput>& producers) {
   std::set<uint64_t> counted;
-  for (const Producer& producer : producers) {
+  for (const auto& [producer, direct] : producers) {
     const auto uses = unlisted_uses_.find(producer.index);
     if (producer.is_call() && uses != unlisted_uses_.end() && counted.insert(producer.index).second)
       ++uses->second;
@@ -80,63 +81,58 @@ void Rows::write_gap(JsonWriter& json, const Process& process, uint64_t last_ind
   json.close('}');
 }
 
-void Rows::write_call(JsonWriter& json, const Entry& entry, const Place& place,
+void Rows::write_call(JsonWriter& json, const Entry& entry, const CallSite& site,
                       const std::vector<CallTensor>& inputs,
-                      const std::vector<Producer>& producers) {
+                      const std::vector<Producers::OfInput>& producers) {
   const Call& call = *entry.call;
   unlisted_uses_[entry.index] = 0;
-  std::string text;
-  append_text(text, entry, {});
-  text.pop_back();
 
   json.open('[');
-  for (const uint64_t field : {entry.index, uint64_t{site_of(call, place)}, uint64_t{form_of(call)},
-                               call.context.step, call.duration_ns, uint64_t{flags_of(call)}}) {
+  for (const uint64_t field :
+       {entry.index, uint64_t{site_index(call, site)}, uint64_t{form_index(call)},
+        call.context.step, call.duration_ns, uint64_t{flags_of(call)}}) {
     json.integer(field);
   }
   json.integer_if(entry.forward_index.has_value(), entry.forward_index.value_or(0));
-  json.string(clipped(std::move(text), kMostCallBytes));
+  json.string(clipped(text_of(entry), kMaxCallBytes));
 
-  std::vector<const TensorValues*> read(inputs.size());
-  for (const TensorValues& values : call.values) {
-    if (values.access == Access::kRead) read[values.tensor] = &values;
-  }
+  const CallSummaries summaries(call);
   json.open('[');
   for (size_t at = 0; at < inputs.size(); ++at) {
     json.open('[');
-    write_tensor(json, call, inputs[at], entry.inputs[at], read[at]);
-    json.integer(static_cast<unsigned>(producers[at].kind));
-    if (producers[at].is_call()) {
-      json.integer(producers[at].index);
-      json.integer(producers[at].op);
+    write_tensor(json, call, inputs[at], entry.inputs[at], summaries.of_input(at));
+    const Producer& producer = producers[at].latest;
+    // The page shows a view as made by its view operator.
+    json.integer(static_cast<unsigned>(producer.kind == Production::kView ? Production::kMade
+                                                                          : producer.kind));
+    if (producer.is_call()) {
+      json.integer(producer.index);
+      json.integer(producer.label);
     }
     json.close(']');
   }
   json.close(']');
-  write_results(json, entry, inputs);
+  write_results(json, entry, inputs, summaries);
   json.close(']');
 }
 
 // What the call returned or wrote, each once.
 void Rows::write_results(JsonWriter& json, const Entry& entry,
-                         const std::vector<CallTensor>& inputs) {
+                         const std::vector<CallTensor>& inputs, const CallSummaries& summaries) {
   const Call& call = *entry.call;
-  std::unordered_map<uint64_t, const TensorValues*> afterwards;  // By id.
-  for (const TensorValues& values : call.values) {
-    if (values.access != Access::kRead) afterwards[call.tensor_of(values).id] = &values;
-  }
   std::set<uint64_t> written;
-  const auto write = [&](const CallTensor& tensor, uint64_t number) {
+  const auto write = [&](const CallTensor& tensor, uint64_t number, const TensorValues* values) {
     if (!written.insert(number).second) return;
     json.open('[');
-    write_tensor(json, call, tensor, number, afterwards[tensor.ref->id]);
+    write_tensor(json, call, tensor, number, values);
     json.close(']');
   };
   json.open('[');
   const std::vector<CallTensor> outputs = output_tensors(call);
-  for (size_t at = 0; at < outputs.size(); ++at) write(outputs[at], entry.outputs[at]);
+  for (size_t at = 0; at < outputs.size(); ++at)
+    write(outputs[at], entry.outputs[at], summaries.of_output(at));
   for (size_t at = 0; at < inputs.size(); ++at) {
-    if (writes_argument(call, inputs[at])) write(inputs[at], entry.inputs[at]);
+    if (inputs[at].written) write(inputs[at], entry.inputs[at], summaries.of_written(at));
   }
   json.close(']');
 }
@@ -146,24 +142,23 @@ void Rows::write_tensor(JsonWriter& json, const Call& call, const CallTensor& te
   std::string type;
   append_tensor_type(type, tensor.type, call.header());
   const DeviceCode device = tensor.type.tensor().device;
-  if (const std::string_view name = call.header().device_types[device.type]; name != "cpu") {
-    type.append(" on ").append(shown_name(name));
-    if (device.index >= 0) type.append(":").append(std::to_string(device.index));
+  if (call.header().device_types[device.type] != "cpu") {
+    type.append(" on ").append(shown_name(device_name(device, call.header())));
   }
   json.integer(number);
-  json.integer(texts_.add_text(clipped(std::move(type), kMostValueBytes)));
+  json.integer(texts_.add_text(clipped(std::move(type), kMaxValueBytes)));
   json.integer(texts_.add_text(values != nullptr ? format_values(*values) : ""));
 }
 
-uint32_t Rows::site_of(const Call& call, const Place& place) {
+uint32_t Rows::site_index(const Call& call, const CallSite& site) {
   return sites_.add([&](JsonWriter& json) {
     const Origin& origin = call.origin();
     const auto name = [&](std::string_view key, const OptionalText& text) {
       if (text) json.key(key).string(shown_name(*text));
     };
     json.open('{');
-    json.key("op").integer(place.op);
-    json.key("module").integer(place.module);
+    json.key("op").integer(site.op);
+    json.key("module").integer(site.module);
     json.key("phase").integer(static_cast<unsigned>(call.phase()));
     if (origin.file) {
       json.key("file").integer(texts_.add_text(*origin.file));
@@ -182,8 +177,9 @@ uint32_t Rows::site_of(const Call& call, const Place& place) {
   });
 }
 
-// Its FLOPs, and then for each parameter its name and either its value or how many tensors it has.
-uint32_t Rows::form_of(const Call& call) {
+// A call's form is its FLOPs, and then for each parameter its name and either its value or how many
+// tensors it has.
+uint32_t Rows::form_index(const Call& call) {
   return forms_.add([&](JsonWriter& json) {
     json.open('[');
     json.integer(survey_.flops_of(call));
@@ -194,7 +190,7 @@ uint32_t Rows::form_of(const Call& call) {
       json.open('[');
       json.integer(texts_.add_text(shown_name(parameter.name)));
       tensors != 0 ? json.integer(tensors)
-                   : json.string(clipped(value_text(call, value), kMostValueBytes));
+                   : json.string(clipped(value_text(call, value), kMaxValueBytes));
       json.close(']');
     }
     json.close(']');
@@ -217,7 +213,7 @@ void Rows::write(JsonWriter& json) const {
     order[{found.info.rank, found.first_index}] = key;
   }
   json.key("processes").open('[');
-  for (const auto& [place, key] : order) {
+  for (const auto& [position, key] : order) {
     const ProcessSurvey& found = survey_.processes().at(key);
     json.open('{');
     json.key("pid").integer(found.info.pid);

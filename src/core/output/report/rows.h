@@ -9,10 +9,10 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/model/producers.h"
 #include "core/output/report/folding.h"
-#include "core/output/report/producers.h"
+#include "core/output/report/json_table.h"
 #include "core/output/report/survey.h"
-#include "core/output/report/texts.h"
 
 namespace torchtap::output {
 
@@ -23,7 +23,7 @@ class Rows {
   void add(const Entry& entry);
 
   uint64_t listed() const { return unlisted_uses_.size(); }
-  // About what write() will take.
+  // Roughly the size of what write() will write.
   size_t bytes() const { return row_bytes_ + sites_.bytes() + forms_.bytes() + texts_.bytes(); }
 
   // Writes its fields into the open object.
@@ -38,15 +38,17 @@ class Rows {
     std::string rows;
   };
 
-  void write_call(JsonWriter& json, const Entry& entry, const Place& place,
-                  const std::vector<CallTensor>& inputs, const std::vector<Producer>& producers);
+  void write_call(JsonWriter& json, const Entry& entry, const CallSite& site,
+                  const std::vector<CallTensor>& inputs,
+                  const std::vector<Producers::OfInput>& producers);
   void write_tensor(JsonWriter& json, const Call& call, const CallTensor& tensor, uint64_t number,
                     const TensorValues* values);
-  void write_results(JsonWriter& json, const Entry& entry, const std::vector<CallTensor>& inputs);
-  uint32_t site_of(const Call& call, const Place& place);
-  uint32_t form_of(const Call& call);
+  void write_results(JsonWriter& json, const Entry& entry, const std::vector<CallTensor>& inputs,
+                     const CallSummaries& summaries);
+  uint32_t site_index(const Call& call, const CallSite& site);
+  uint32_t form_index(const Call& call);
   static void write_gap(JsonWriter& json, const Process& process, uint64_t last_index);
-  void count_uses(const std::vector<Producer>& producers);
+  void count_uses(const std::vector<Producers::OfInput>& producers);
 
   Survey& survey_;
   std::map<uint64_t, Process> processes_;

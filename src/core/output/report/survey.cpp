@@ -6,22 +6,22 @@
 
 #include "core/model/cost.h"
 #include "core/model/listing.h"
-#include "core/output/report/texts.h"
+#include "core/output/text.h"
 
 namespace torchtap::output {
 namespace {
 
 // Calls beyond these limits count under kOtherModules and kOtherOps.
-constexpr size_t kMostModules = 10'000;
-constexpr size_t kMostOps = 5'000;
-constexpr size_t kMostTotals = 40'000;
+constexpr size_t kMaxModules = 10'000;
+constexpr size_t kMaxOps = 5'000;
+constexpr size_t kMaxTotals = 40'000;
 constexpr uint32_t kNoModule = 0;
 constexpr uint32_t kOtherModules = 1;
 constexpr uint32_t kOtherOps = 0;
 
-constexpr size_t kMostRepeats = size_t{1} << 18;
-constexpr uint64_t kLeastPasses = 3;
-constexpr uint64_t kLeastLoopShare = 20;  // A loop makes one in so many calls of its process.
+constexpr size_t kMaxRepeats = size_t{1} << 18;
+constexpr uint64_t kMinPasses = 3;
+constexpr uint64_t kMinLoopShare = 20;  // A loop makes at least 1/20 of its process's calls.
 
 uint64_t hash_of_text(const OptionalText& text) {
   return text ? std::hash<std::string_view>()(*text) : 0;
@@ -35,14 +35,14 @@ Survey::Survey(const std::string& path, Progress& progress)
   Listing listing(path, {});
   listing.visit(progress, [&](const Entry& entry) {
     const Call& call = *entry.call;
-    const auto [place, totals] = known(call);
+    const auto [site, totals] = known(call);
     ++totals->calls;
     totals->self_ns += call.self_ns(Level::kOp);
     totals->flops += static_cast<double>(flops_of(call));
 
     const ProcessSurvey first{call.header().process, entry.index};
     ++processes_.try_emplace(call.process_key(), first).first->second.calls;
-    if (call.phase() == Phase::kForward) count_repeat(call, place, entry.index);
+    if (call.phase() == Phase::kForward) count_repeat(call, site, entry.index);
     axis_.first = calls_++ == 0 ? call.context.step : std::min(axis_.first, call.context.step);
     axis_.last = std::max(axis_.last, call.context.step);
     end_ns_ = std::max(end_ns_, call.start_ns + call.duration_ns);
@@ -69,16 +69,16 @@ const Survey::Known& Survey::known(const Call& call) {
 
 Survey::Known Survey::describe(const Call& call) {
   const Origin& origin = call.origin();
-  Place place{hash_of_text(call.op().dotted_name), module_of(origin), op_of(call.op())};
+  CallSite site{hash_of_text(call.op().dotted_name), module_of(origin), op_of(call.op())};
   for (const uint64_t part :
        {hash_of_text(origin.root_class), hash_of_text(origin.module), hash_of_text(origin.file),
         uint64_t{origin.line}, static_cast<uint64_t>(call.phase())}) {
-    place.hash = mix(place.hash, part) | 1;
+    site.hash = mix(site.hash, part) | 1;
   }
-  if (totals_.size() >= kMostTotals && !totals_.contains({place.module, call.phase(), place.op})) {
-    place.module = kOtherModules;
+  if (totals_.size() >= kMaxTotals && !totals_.contains({site.module, call.phase(), site.op})) {
+    site.module = kOtherModules;
   }
-  return {place, &totals_[{place.module, call.phase(), place.op}]};
+  return {site, &totals_[{site.module, call.phase(), site.op}]};
 }
 
 uint32_t Survey::module_of(const Origin& origin) {
@@ -98,7 +98,7 @@ uint32_t Survey::module_of(const Origin& origin) {
 uint32_t Survey::child_of(int64_t parent, std::string_view name) {
   const std::pair key{parent, std::string(name)};
   if (const auto found = children_.find(key); found != children_.end()) return found->second;
-  if (modules_.size() >= kMostModules) return kOtherModules;
+  if (modules_.size() >= kMaxModules) return kOtherModules;
   modules_.push_back({parent, shown_name(name), ""});
   return children_[key] = static_cast<uint32_t>(modules_.size() - 1);
 }
@@ -107,52 +107,54 @@ uint32_t Survey::op_of(const Operator& op) {
   if (const auto found = op_numbers_.find(op.dotted_name); found != op_numbers_.end()) {
     return found->second;
   }
-  if (ops_.size() >= kMostOps) return kOtherOps;
+  if (ops_.size() >= kMaxOps) return kOtherOps;
   ops_.push_back(shown_name(op.dotted_name));
   return op_numbers_[op.dotted_name] = static_cast<uint32_t>(ops_.size() - 1);
 }
 
-void Survey::count_repeat(const Call& call, const Place& place, uint64_t index) {
-  const uint64_t key = mix(call.process_key(), place.hash);
+void Survey::count_repeat(const Call& call, const CallSite& site, uint64_t index) {
+  const uint64_t key = mix(call.process_key(), site.hash);
   if (const auto found = repeats_.find(key); found != repeats_.end()) {
     ++found->second.calls;
-  } else if (repeats_.size() < kMostRepeats) {
-    repeats_[key] = {call.process_key(), place.hash, index, 1, place.module != kNoModule};
+  } else if (repeats_.size() < kMaxRepeats) {
+    repeats_[key] = {call.process_key(), site.hash, index, 1, site.module != kNoModule};
   }
 }
 
+// The sites of a loop's body are all called equally often. So sites are grouped by their number of
+// calls, and the group with the most sites is taken for the process's main loop.
 void Survey::find_loops() {
   struct Loop {
-    uint64_t places = 0;
-    uint64_t places_in_modules = 0;
+    uint64_t sites = 0;
+    uint64_t sites_in_modules = 0;
     const Repeats* first = nullptr;
   };
   std::map<std::pair<uint64_t, uint64_t>, Loop> loops;  // By process and passes.
   for (const auto& [key, repeats] : repeats_) {
     Loop& loop = loops[{repeats.process, repeats.calls}];
-    if (loop.places++ == 0 || repeats.first_index < loop.first->first_index) loop.first = &repeats;
-    loop.places_in_modules += repeats.in_module ? 1 : 0;
+    if (loop.sites++ == 0 || repeats.first_index < loop.first->first_index) loop.first = &repeats;
+    loop.sites_in_modules += repeats.in_module ? 1 : 0;
   }
-  // Places in modules count first, and a single pass competes too. Otherwise the loop that builds a
+  // Sites in modules count first, and a single pass competes too. Otherwise the loop that builds a
   // model's layers would win over the model's one call.
   std::map<uint64_t, std::pair<uint64_t, uint64_t>> best;
   for (const auto& [key, loop] : loops) {
     const auto [process_key, passes] = key;
     ProcessSurvey& process = processes_[process_key];
-    // A place on its own shows no loop, unless it makes most of the calls.
-    const bool matters = loop.places == 1 ? 2 * passes > process.calls
-                                          : loop.places * passes * kLeastLoopShare >= process.calls;
-    const std::pair score{loop.places_in_modules, loop.places};
+    // A site on its own shows no loop, unless it makes most of the calls.
+    const bool matters = loop.sites == 1 ? 2 * passes > process.calls
+                                         : loop.sites * passes * kMinLoopShare >= process.calls;
+    const std::pair score{loop.sites_in_modules, loop.sites};
     if (!matters || score <= best[process_key]) continue;
     best[process_key] = score;
-    process.anchor = passes >= kLeastPasses ? loop.first->place : 0;
-    process.passes = passes >= kLeastPasses ? passes : 0;
+    process.anchor = passes >= kMinPasses ? loop.first->site : 0;
+    process.passes = passes >= kMinPasses ? passes : 0;
   }
   repeats_ = {};
 
   uint64_t passes = 0;
   for (const auto& [key, process] : processes_) passes = std::max(passes, process.passes);
-  // What follows a single optimizer step is not yet a second one.
+  // What follows a single optimizer step does not count as a second step.
   if (axis_.last - axis_.first < 2 && passes != 0) axis_ = {true, 0, passes - 1};
 }
 

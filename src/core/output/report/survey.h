@@ -15,9 +15,9 @@
 
 namespace torchtap::output {
 
-// What a call has in common with its repetitions.
-struct Place {
-  uint64_t hash = 0;  // Of its operator, module, line and phase. Never 0.
+// The operator, module, line and phase of a call, which its repetitions share.
+struct CallSite {
+  uint64_t hash = 0;  // Never 0.
   uint32_t module = 0;
   uint32_t op = 0;
 };
@@ -26,13 +26,13 @@ struct ProcessSurvey {
   ProcessInfo info;
   uint64_t first_index = 0;
   uint64_t calls = 0;
-  // The place whose calls mark the passes through its main loop, or 0 if it has none. A loop is
-  // a set of places of the forward phase that are called equally often, and this is its first.
+  // The site whose calls mark the passes through its main loop, or 0 if it has none. A loop is
+  // a set of sites of the forward phase that are called equally often, and this is its first.
   uint64_t anchor = 0;
   uint64_t passes = 0;
 };
 
-// What a trace is counted in: optimizer steps if it has some, and otherwise passes of its loop.
+// The page's time axis: optimizer steps if it has some, and otherwise passes of its loop.
 struct Axis {
   bool passes = false;
   uint64_t first = 0;
@@ -43,7 +43,7 @@ class Survey {
  public:
   Survey(const std::string& path, Progress& progress);
 
-  const Place& place_of(const Call& call) { return known(call).place; }
+  const CallSite& call_site_of(const Call& call) { return known(call).site; }
   uint64_t flops_of(const Call& call);
 
   uint64_t calls() const { return calls_; }
@@ -68,12 +68,12 @@ class Survey {
     std::string kind;  // Its class, if it has been called.
   };
   struct Known {
-    Place place;
+    CallSite site;
     Totals* totals = nullptr;
   };
   struct Repeats {
     uint64_t process = 0;
-    uint64_t place = 0;
+    uint64_t site = 0;
     uint64_t first_index = 0;
     uint64_t calls = 0;
     bool in_module = false;
@@ -84,7 +84,7 @@ class Survey {
   uint32_t module_of(const Origin& origin);
   uint32_t child_of(int64_t parent, std::string_view name);
   uint32_t op_of(const Operator& op);
-  void count_repeat(const Call& call, const Place& place, uint64_t index);
+  void count_repeat(const Call& call, const CallSite& site, uint64_t index);
   void find_loops();
 
   std::vector<Module> modules_;

@@ -1,4 +1,4 @@
-// Where two runs part.
+// Where two runs diverge.
 #pragma once
 
 #include <array>
@@ -12,7 +12,7 @@
 
 namespace torchtap::questions {
 
-// Summaries are compared within it. Without one, hashes are.
+// With a tolerance, summaries are compared. Without one, hashes are.
 struct Tolerance {
   double relative = 0;
   double absolute = 0;
@@ -29,12 +29,15 @@ struct RunCall {
   CallKey key;
 };
 
+// A call of run A and its counterpart in run B.
+using CallPair = std::array<std::optional<CallKey>, 2>;
+
 enum class DifferenceKind : uint8_t {
   kInputs,
   kArguments,
   kRandomState,
   kDtype,
-  kResult,  // Of the same inputs.
+  kResult,  // The same inputs give another result.
   kUninitialised,
   kExtraWrite,  // To a parameter, which no later call reads.
   kStructure,
@@ -43,15 +46,15 @@ enum class DifferenceKind : uint8_t {
 struct Difference {
   DifferenceKind kind{};
   RunCall first;
-  std::optional<std::array<CallKey, 2>> pair;  // The first call of both runs that differs.
-  std::vector<RunCall> causes;  // Calls of one run alone that made its differing inputs.
+  CallPair pair;  // The first call that both runs make and that differs, if there is one.
+  std::vector<RunCall> causes;  // Extra calls that made the inputs that differ.
   uint64_t time_ns = 0;         // On the clock of its host in run B.
   // In run B: its process, and the storages of the inputs that differ, sorted.
   uint64_t process = 0;
   std::vector<uint64_t> input_storages;
 };
 
-// Calls that one run alone makes, of one operator and line.
+// An *extra* call is one that only one of the runs makes. These have the same operator and line.
 struct ExtraCalls {
   RunCall first;
   uint64_t count = 0;
@@ -67,14 +70,14 @@ struct ModuleGrowth {
   double largest = 0;
 };
 
-// Counterparts in the two runs, or a call that one alone makes.
+// Counterparts in the two runs, or an extra call.
 struct AlignedCalls {
-  std::array<std::optional<CallKey>, 2> calls;
+  CallPair calls;
   bool differ = false;
 };
 
-struct DiffAnswer {
-  bool values = false;  // Whether they were compared, or structure alone.
+struct DiffFindings {
+  bool values = false;  // False if only structure was compared.
   std::optional<Difference> difference;
   uint64_t matched = 0;
   uint64_t unchecked = 0;
@@ -85,7 +88,11 @@ struct DiffAnswer {
   std::vector<std::string> warnings;
 };
 
-DiffAnswer compare_runs(const std::array<RunChoice, 2>& runs, std::optional<Tolerance> tolerance,
-                        Progress& progress);
+DiffFindings compare_runs(const std::array<RunChoice, 2>& runs, std::optional<Tolerance> tolerance,
+                          Progress& progress);
+
+// With `aligned`, the answer lists the calls of both runs around the difference.
+std::string diff_answer(const std::array<RunChoice, 2>& runs, std::optional<Tolerance> tolerance,
+                        bool aligned, Progress& progress);
 
 }  // namespace torchtap::questions

@@ -6,11 +6,13 @@
 #include <utility>
 #include <vector>
 
+#include "core/model/call_tensors.h"
 #include "core/reader/reader.h"
 
 namespace torchtap::questions {
 namespace {
 
+// The difference with the lowest standing came first.
 struct Standing {
   bool unplaced = true;  // Run B has no call for it, or lacks a whole thread.
   bool received = false;
@@ -21,13 +23,13 @@ struct Standing {
 
 std::optional<CallKey> call_in_run_b(const Difference& difference) {
   if (difference.time_ns == UINT64_MAX) return std::nullopt;
-  if (difference.pair) return (*difference.pair)[1];
+  if (difference.pair[1]) return difference.pair[1];
   return difference.first.run == 1 ? std::optional(difference.first.key) : std::nullopt;
 }
 
 bool touches_any(const Call& call, const std::vector<uint64_t>& storages) {
   const auto is_listed = [&](const TensorRef& tensor) {
-    return std::ranges::binary_search(storages, tensor.storage);
+    return std::ranges::binary_search(storages, storage_key(call, tensor));
   };
   return std::ranges::any_of(call.inputs, is_listed) ||
          std::ranges::any_of(call.outputs, is_listed);
@@ -51,12 +53,11 @@ size_t first_among_hosts(std::span<const Difference* const> differences, const s
     const Call* call = reader.next();
     if (call == nullptr) break;
     progress.tick(reader);
-    const bool collective = call->op().has(kOperatorCollective);
+    const bool collective = is(*call, Trait::kCollective);
     if (const auto found = by_call.find(call->key); found != by_call.end()) {
       const Difference& difference = *differences[found->second];
       Standing& standing = standings[found->second];
-      // A process group's own threads run no Python, and copy out what has arrived.
-      const bool carries = collective || (call->thread.number != 0 && !call->origin().file);
+      const bool carries = collective || runs_on_collective_thread(*call);
       const bool own = difference.kind != DifferenceKind::kInputs || !difference.causes.empty();
       standing = {false, !own && (standing.received || carries), position};
       by_call.erase(found);

@@ -1,9 +1,9 @@
 // Which of several hosts diverged first.
 //
 // On one host the earliest difference is found by the clock. The clocks of different hosts need not
-// agree, so their earliest differences are compared by data flow. One that a rank has only received
-// through a collective has its cause elsewhere, and loses to any other. Among the rest, the order
-// in which the Reader gives their calls decides, which goes by steps and collectives.
+// agree, so their earliest differences are compared by data flow. A difference that a rank has only
+// received through a collective has its cause elsewhere, and loses to any other. Among the rest,
+// the order in which the Reader gives their calls decides, which goes by calls and collectives.
 #pragma once
 
 #include <cstddef>

@@ -11,9 +11,9 @@
 namespace torchtap::questions {
 namespace {
 
-constexpr uint64_t kOpeningSteps = 8;
-// A stretch of extra calls that is longer than this is not bridged.
-constexpr size_t kWindowSteps = size_t{1} << 17;
+constexpr uint64_t kOpeningCalls = 8;
+// How far to look for a counterpart. A longer stretch of extra calls counts as a difference.
+constexpr size_t kWindowCalls = size_t{1} << 17;
 
 Lane::Part part_of(const Call& call) {
   return call.context.node_name ? Lane::Part::kNodes : Lane::Part::kRest;
@@ -27,12 +27,12 @@ bool Lane::holds(const Call& call) const {
 
 RunLanes RunLanes::read(const RunChoice& run, bool values, bool split, Progress& progress) {
   Reader reader(run.path);
-  std::map<uint64_t, size_t> places;
+  std::map<uint64_t, size_t> ordinals;
   std::map<uint64_t, size_t> hosts;
   std::map<int64_t, size_t> per_rank;
   for (const ProcessSummary& process : reader.processes()) {
     const uint64_t key = mix(process.info.token, static_cast<uint64_t>(process.info.pid));
-    places[key] = per_rank[process.info.rank]++;
+    ordinals[key] = per_rank[process.info.rank]++;
     hosts[key] = process.host;
   }
   if (run.rank && !per_rank.contains(*run.rank)) {
@@ -42,25 +42,25 @@ RunLanes RunLanes::read(const RunChoice& run, bool values, bool split, Progress&
 
   RunLanes found;
   std::map<std::tuple<uint64_t, uint64_t, Lane::Part>, Lane> lanes;
-  DiffStep step;
+  DiffCall hashed;
   while (const Call* call = reader.next()) {
     progress.tick(reader);
     const int64_t rank = call->header().process.rank;
-    if (!DiffStep::counts(*call, values) || run.rank.value_or(rank) != rank) continue;
-    step.assign(*call, values);
+    if (!DiffCall::counts(*call, values) || run.rank.value_or(rank) != rank) continue;
+    hashed.assign(*call, values, false);
     const Lane::Part part = split ? part_of(*call) : Lane::Part::kAll;
     Lane& lane = lanes[{call->key.stream, call->thread.number, part}];
-    if (lane.steps++ == 0) {
-      lane = {call->key.stream, call->thread.number, part, rank, places[call->process_key()],
+    if (lane.calls++ == 0) {
+      lane = {call->key.stream, call->thread.number, part, rank, ordinals[call->process_key()],
               call->key,        call->start_ns,      1};
       lane.process_key = call->process_key();
       lane.host = hosts[lane.process_key];
     }
-    lane.steps_in_nodes += call->context.node_name ? 1 : 0;
-    lane.whole = mix(lane.whole, step.keys[DiffStep::kExact]);
-    if (lane.steps <= kOpeningSteps) lane.opening = lane.whole;
+    lane.calls_in_nodes += call->context.node_name ? 1 : 0;
+    lane.whole = mix(lane.whole, hashed.keys[DiffCall::kExact]);
+    if (lane.calls <= kOpeningCalls) lane.opening = lane.whole;
     if (values) found.unchecked += std::ranges::count(call->values, false, &TensorValues::checked);
-    if (const auto [row, added] = found.modules.try_emplace(step.module); added) {
+    if (const auto [row, added] = found.modules.try_emplace(hashed.module); added) {
       row->second.module = call->origin().module;
       row->second.phase = call->phase();
     }
@@ -74,7 +74,7 @@ RunLanes RunLanes::read(const RunChoice& run, bool values, bool split, Progress&
 
 bool RunLanes::has_autograd_thread() const {
   return std::ranges::any_of(lanes, [](const Lane& lane) {
-    return lane.thread != 0 && lane.steps_in_nodes == lane.steps;
+    return lane.thread != 0 && lane.calls_in_nodes == lane.calls;
   });
 }
 
@@ -129,24 +129,24 @@ std::vector<std::array<const Lane*, 2>> pair_lanes(const RunLanes& a, const RunL
   return pairs;
 }
 
-const DiffStep* LaneWindow::at(size_t distance) {
-  if (distance >= std::min<uint64_t>(kWindowSteps, remaining())) return nullptr;
+const DiffCall* LaneWindow::at(size_t distance) {
+  if (distance >= std::min<uint64_t>(kWindowCalls, remaining())) return nullptr;
   while (slots_.size() <= distance) {
     const Call* call = reader_.next();
     if (call == nullptr) return nullptr;
     progress_.tick(reader_);
-    if (!lane_.holds(*call) || !DiffStep::counts(*call, values_)) continue;
+    if (!lane_.holds(*call) || !DiffCall::counts(*call, values_)) continue;
     if (spare_.empty()) spare_.emplace_back();
-    slots_.emplace_back(std::move(spare_.back())).step.assign(*call, values_);
+    slots_.emplace_back(std::move(spare_.back())).call.assign(*call, values_, true);
     spare_.pop_back();
   }
-  return &slots_[distance].step;
+  return &slots_[distance].call;
 }
 
 void LaneWindow::pop() {
   Slot& slot = slots_.front();
   for (size_t likeness = 0; indexed_ > 0 && likeness < chains_.size(); ++likeness) {
-    const auto chain = chains_[likeness].find(slot.step.keys[likeness]);
+    const auto chain = chains_[likeness].find(slot.call.keys[likeness]);
     if (chain->second.last == popped_) {
       chains_[likeness].erase(chain);
     } else {
@@ -160,25 +160,25 @@ void LaneWindow::pop() {
 }
 
 bool LaneWindow::index_one_more() {
-  const DiffStep* step = at(indexed_);
+  const DiffCall* call = at(indexed_);
   // A counterpart lies in this step of the program, or the next few.
-  if (step == nullptr || step->step > slots_.front().step.step + 2) return false;
+  if (call == nullptr || call->step > slots_.front().call.step + 2) return false;
   const uint64_t number = popped_ + indexed_++;
   for (size_t likeness = 0; likeness < chains_.size(); ++likeness) {
     const auto [chain, added] =
-        chains_[likeness].try_emplace(step->keys[likeness], Chain{number, number});
+        chains_[likeness].try_emplace(call->keys[likeness], Chain{number, number});
     if (!added) slots_[std::exchange(chain->second.last, number) - popped_].next[likeness] = number;
   }
   return true;
 }
 
-std::optional<size_t> LaneWindow::find(const DiffStep& wanted, DiffStep::Likeness likeness) {
+std::optional<size_t> LaneWindow::find(const DiffCall& wanted, DiffCall::Likeness likeness) {
   const uint64_t key = wanted.keys[likeness];
   if (const auto chain = chains_[likeness].find(key); chain != chains_[likeness].end()) {
     return chain->second.first - popped_;
   }
   while (index_one_more()) {
-    if (slots_[indexed_ - 1].step.keys[likeness] == key) return indexed_ - 1;
+    if (slots_[indexed_ - 1].call.keys[likeness] == key) return indexed_ - 1;
   }
   return std::nullopt;
 }

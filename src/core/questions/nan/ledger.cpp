@@ -11,9 +11,9 @@
 namespace torchtap::questions {
 namespace {
 
-constexpr size_t kMostGroups = 1000;
+constexpr size_t kMaxGroups = 1000;
 // Ranks can pass a NaN around in a ring.
-constexpr int kMostRankHops = 64;
+constexpr int kMaxRankHops = 64;
 
 uint8_t bit_of(HarmKind kind) { return static_cast<uint8_t>(1U << static_cast<unsigned>(kind)); }
 
@@ -21,13 +21,13 @@ uint8_t bit_of(HarmKind kind) { return static_cast<uint8_t>(1U << static_cast<un
 
 NanLedger::NanLedger() : hops_(1), sources_(1) {}
 
-NanLedger::Seen NanLedger::seen(const Call& call) {
+NanLedger::CallMark NanLedger::mark(const Call& call) {
   const std::hash<std::string_view> hash;
   const Origin& origin = call.origin();
-  const uint64_t place = hash_words(
+  const uint64_t location = hash_words(
       std::array<Word, 5>{hash(call.op().name), hash(origin.file.value_or("")), origin.line,
                           hash(origin.module.value_or("")), static_cast<Word>(call.phase())});
-  return {call.key, place, call.start_ns, 0};
+  return {call.key, location, call.start_ns, 0};
 }
 
 NanLedger::Taint NanLedger::add_hop(const Hop& hop) {
@@ -38,7 +38,7 @@ NanLedger::Taint NanLedger::add_hop(const Hop& hop) {
   return static_cast<Taint>(hops_.size() - 1);
 }
 
-NanLedger::Taint NanLedger::add_source(const Call& call, const Seen& origin, NanCause cause,
+NanLedger::Taint NanLedger::add_source(const Call& call, const CallMark& origin, NanCause cause,
                                        bool deliberate, Taint mask) {
   const auto number = static_cast<uint32_t>(sources_.size());
   sources_.push_back({origin, origin.key, mask, cause, deliberate});
@@ -49,7 +49,7 @@ NanLedger::Taint NanLedger::add_source(const Call& call, const Seen& origin, Nan
 }
 
 NanLedger::Taint NanLedger::pass_on(const Call& call, Taint from, uint8_t flags) {
-  // From a damaged parameter it spreads to everything, and there is no more to learn.
+  // A non-finite parameter spreads to every call, and those hops would only cost memory.
   if ((source_of(from).harms & bit_of(HarmKind::kParameter)) != 0) return from;
   return add_hop({call.key, from, hops_[from].source, flags});
 }
@@ -60,28 +60,29 @@ void NanLedger::reach(const Call& call, Taint taint, bool survives) {
   source.discarded = !survives;
 }
 
-// A mask is never to blame, but the call that makes all of a loss infinite with it is.
+// A mask is never to blame, but the call that turns it into an infinite loss is, as in
+// `cross_entropy(logits.masked_fill(mask, -inf), target)` with a masked target.
 NanLedger::Taint NanLedger::blame_for_mask(Taint taint, HarmKind kind) {
   const uint8_t wanted = kind == HarmKind::kReadOut ? kInLoss : kCollapses | kInLoss;
-  std::vector<Taint> way;
+  std::vector<Taint> path;
   size_t length = 0;
-  for (Taint hop = taint; hop != 0 && way.size() < kMostGroups; hop = hops_[hop].from) {
-    way.push_back(hop);
-    if ((hops_[hop].flags & wanted) != 0) length = way.size();
+  for (Taint hop = taint; hop != 0 && path.size() < kMaxGroups; hop = hops_[hop].from) {
+    path.push_back(hop);
+    if ((hops_[hop].flags & wanted) != 0) length = path.size();
   }
   if (length == 0) return 0;
-  const Taint culprit = way[length - 1];
+  const Taint culprit = path[length - 1];
   Taint& first = blamed_masks_[culprit];
   if (first == 0) {
     const CallKey key = hops_[culprit].call;
-    Seen origin = source_of(taint).origin;
+    CallMark origin = source_of(taint).origin;
     origin.key = key;
     sources_.push_back({origin, key, taint, NanCause::kComputed});
     first = add_hop({key, 0, static_cast<uint32_t>(sources_.size() - 1), 0});
   }
   Taint blamed = first;
   for (size_t index = length - 1; index-- > 0;) {
-    blamed = add_hop({hops_[way[index]].call, blamed, hops_[blamed].source, 0});
+    blamed = add_hop({hops_[path[index]].call, blamed, hops_[blamed].source, 0});
   }
   return blamed;
 }
@@ -92,7 +93,7 @@ void NanLedger::harm(const CallKey& call, Taint taint, HarmKind kind, uint32_t t
   Source& source = source_of(taint);
   if ((source.harms & bit_of(kind)) != 0) return;
   source.harms |= bit_of(kind);
-  damages_.push_back({{kind, call, tensor}, taint});
+  harms_.push_back({{kind, call, tensor}, taint});
 }
 
 NanLedger::Endpoint NanLedger::Endpoint::of(const Call& call, const TensorValues& values) {
@@ -109,7 +110,8 @@ void NanLedger::receive(const Call& call, const TensorValues& values, Taint tain
   receivers_[hops_[taint].source] = Endpoint::of(call, values);
 }
 
-// The sources of one backward pass merge in the gradients, so the check sees only some of them.
+// The sources of one backward pass merge in the gradients, so the scaler's check sees only some of
+// them. All count as skipped.
 void NanLedger::skip_step(const Call& call, Taint taint) {
   source_of(taint).gradient_skipped = true;
   for (const uint32_t source : made_in_backward_[call.process_key()])
@@ -119,23 +121,23 @@ void NanLedger::skip_step(const Call& call, Taint taint) {
 
 void NanLedger::end_scaled_step(const Call& call) { made_in_backward_[call.process_key()].clear(); }
 
-bool NanLedger::counts(const Damage& damage) const {
-  const Source& source = source_of(damage.taint);
-  const HarmKind kind = damage.harm.kind;
+bool NanLedger::counts(const HarmEvent& event) const {
+  const Source& source = source_of(event.taint);
+  const HarmKind kind = event.harm.kind;
   if (kind == HarmKind::kParameter || kind == HarmKind::kBackwardRoot) return true;
   return !source.skipped && !(source.gradient_skipped && kind == HarmKind::kGradient);
 }
 
-// Settled last, since a sender's call can end after its data has been used elsewhere.
+// Runs after the whole trace is read, since a sender's call can end after its data has arrived.
 //
-// The likeliest sender is one of the same collective, then one that sent the very bits that
+// The likeliest sender is one of the same collective, then one that sent the same bits that
 // arrived, then one of the same step. Times decide the rest only within a host. On another host,
-// whose clock may differ, a rank that made the values itself goes before one that passes them on.
+// whose clock may differ, a rank that made the values itself is preferred to one that relays them.
 NanLedger::Taint NanLedger::sender_of(uint32_t source) const {
   const auto receiver = receivers_.find(source);
   if (receiver == receivers_.end()) return 0;
   const Endpoint& to = receiver->second;
-  const Seen& origin = sources_[source].origin;
+  const CallMark& origin = sources_[source].origin;
   const auto gap = [](uint64_t a, uint64_t b) { return std::max(a, b) - std::min(a, b); };
   const auto distance = [&](const Sent& sent) {
     const bool same_clock = sent.from.host == to.host;
@@ -155,7 +157,7 @@ NanLedger::Taint NanLedger::sender_of(uint32_t source) const {
 
 uint32_t NanLedger::first_source(Taint taint) const {
   uint32_t source = hops_[taint].source;
-  for (int hop = 0; hop < kMostRankHops; ++hop) {
+  for (int hop = 0; hop < kMaxRankHops; ++hop) {
     const Taint sender = sender_of(source);
     if (sender == 0) break;
     source = hops_[sender].source;
@@ -163,16 +165,16 @@ uint32_t NanLedger::first_source(Taint taint) const {
   return source;
 }
 
-void NanLedger::judge(NanAnswer& answer) const {
-  const auto first = std::ranges::find_if(damages_, [this](const Damage& damage) {
-    return counts(damage) && !sources_[first_source(damage.taint)].deliberate;
+void NanLedger::judge(NanFindings& found) const {
+  const auto first = std::ranges::find_if(harms_, [this](const HarmEvent& event) {
+    return counts(event) && !sources_[first_source(event.taint)].deliberate;
   });
-  if (first == damages_.end()) return;
+  if (first == harms_.end()) return;
 
-  NanVerdict& verdict = answer.verdict.emplace();
+  NanVerdict& verdict = found.verdict;
   uint32_t source = 0;
   Taint taint = first->taint;
-  for (int ranks = 0; taint != 0 && ranks <= kMostRankHops; ++ranks) {
+  for (int ranks = 0; taint != 0 && ranks <= kMaxRankHops; ++ranks) {
     source = hops_[taint].source;
     for (; taint != 0; taint = hops_[taint].from) {
       verdict.path.push_back(hops_[taint].call);
@@ -187,20 +189,20 @@ void NanLedger::judge(NanAnswer& answer) const {
   verdict.cause = sources_[source].cause;
   if (const Taint mask = sources_[source].mask) verdict.mask = source_of(mask).origin.key;
 
-  for (auto damage = first; damage != damages_.end(); ++damage) {
-    const uint32_t own = hops_[damage->taint].source;
-    if ((own == source || own == hops_[first->taint].source) && counts(*damage) &&
-        std::ranges::count(verdict.harms, damage->harm.kind, &Harm::kind) == 0) {
-      verdict.harms.push_back(damage->harm);
+  for (auto event = first; event != harms_.end(); ++event) {
+    const uint32_t own = hops_[event->taint].source;
+    if ((own == source || own == hops_[first->taint].source) && counts(*event) &&
+        std::ranges::count(verdict.harms, event->harm.kind, &Harm::kind) == 0) {
+      verdict.harms.push_back(event->harm);
     }
   }
 }
 
-void NanLedger::conclude(NanAnswer& answer) {
-  judge(answer);
+void NanLedger::conclude(NanFindings& found) {
+  judge(found);
   std::unordered_map<uint32_t, CallKey> harmful;
-  for (const Damage& damage : damages_) {
-    if (counts(damage)) harmful.try_emplace(hops_[damage.taint].source, damage.harm.call);
+  for (const HarmEvent& event : harms_) {
+    if (counts(event)) harmful.try_emplace(hops_[event.taint].source, event.harm.call);
   }
 
   std::map<std::tuple<uint64_t, NanCause, Fate>, size_t> groups;
@@ -213,20 +215,21 @@ void NanLedger::conclude(NanAnswer& answer) {
                       : source.skipped || source.gradient_skipped ? Fate::kSkippedByScaler
                       : source.discarded                          ? Fate::kDiscarded
                                                                   : Fate::kUnused;
-    const std::tuple key(source.origin.place, source.cause, fate);
+    const std::tuple key(source.origin.location, source.cause, fate);
     if (const auto known = groups.find(key); known != groups.end()) {
-      ++answer.sources[known->second].count;
-    } else if (groups.size() < kMostGroups) {
-      groups.emplace(key, answer.sources.size());
-      answer.sources.push_back({source.origin.key, source.cause, fate,
-                                harm != harmful.end() ? harm->second : source.end, 1});
+      ++found.sources[known->second].count;
+    } else if (groups.size() < kMaxGroups) {
+      groups.emplace(key, found.sources.size());
+      found.sources.push_back({source.origin.key, source.cause, fate,
+                               harm != harmful.end() ? harm->second : source.end, 1});
     } else {
       ++left_out;
     }
   }
   if (left_out != 0) {
-    answer.warnings.push_back(std::to_string(left_out) + " sources, beyond the first " +
-                              std::to_string(kMostGroups) + " places, are judged but not listed");
+    found.warnings.push_back(std::to_string(left_out) + " sources, beyond the first " +
+                             std::to_string(kMaxGroups) +
+                             " lines and operators, are judged but not listed");
   }
 }
 

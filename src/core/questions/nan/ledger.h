@@ -1,4 +1,9 @@
-// The sources of non-finite values, the hops that those made, and the harm that they did.
+// The history of all non-finite values of a run, and the verdict that follows from it.
+//
+// Each *hop* is a call that non-finite values went through, and points to the hop before it, back
+// to their source. Harm is only noted while the trace is read, and judged at the end, because later
+// calls can change its meaning: a GradScaler skips the step, or the values turn out to have been
+// sent by another rank.
 #pragma once
 
 #include <array>
@@ -14,7 +19,7 @@ namespace torchtap::questions {
 
 class NanLedger {
  public:
-  // Names a hop: one call that non-finite values went through. 0 is none.
+  // The number of the latest hop of some values. 0 is none.
   using Taint = uint32_t;
 
   enum HopFlag : uint8_t {
@@ -23,21 +28,22 @@ class NanLedger {
     kInLoss = 4,
   };
 
-  // What a later source needs to know of a call that is long gone.
-  struct Seen {
+  // The little that is kept of a call, so that it can be named as a source much later.
+  struct CallMark {
     CallKey key;
-    uint64_t place = 0;  // A hash of its operator, line and module.
+    uint64_t location = 0;  // A hash of its operator, line and module.
     uint64_t time_ns = 0;
     uint64_t collective = 0;  // Equal for the calls of all ranks that make up one collective.
-    bool staged = false;      // It came through a buffer, and may be what this very rank has sent.
+    bool staged = false;      // Read from gloo's buffer, so this rank itself may be the sender.
   };
 
   NanLedger();
 
-  static Seen seen(const Call& call);
+  static CallMark mark(const Call& call);
 
-  // `call` is the one being read, and `origin` the one to name.
-  Taint add_source(const Call& call, const Seen& origin, NanCause cause, bool deliberate,
+  // `call` is being read, and `origin` is the call to report. A `deliberate` source is a mask.
+  // `mask` is one that the call was given.
+  Taint add_source(const Call& call, const CallMark& origin, NanCause cause, bool deliberate,
                    Taint mask = 0);
   Taint pass_on(const Call& call, Taint from, uint8_t flags);
 
@@ -46,11 +52,10 @@ class NanLedger {
   void let_mask(Taint taint) { source_of(taint).masks = true; }
   bool masks(Taint taint) const { return source_of(taint).masks || deliberate(taint); }
   NanCause cause(Taint taint) const { return source_of(taint).cause; }
-  bool same_source(Taint left, Taint right) const {
-    return hops_[left].source == hops_[right].source;
-  }
-  bool older(Taint left, Taint right) const { return hops_[left].source < hops_[right].source; }
+  // Older sources have lower numbers.
+  uint32_t source_number(Taint taint) const { return hops_[taint].source; }
 
+  // `call` has read the values. They survive if it has a non-finite result.
   void reach(const Call& call, Taint taint, bool survives);
   void harm(const CallKey& call, Taint taint, HarmKind kind, uint32_t tensor);
 
@@ -71,7 +76,7 @@ class NanLedger {
   void skip_step(const Call& call, Taint taint);
   void end_scaled_step(const Call& call);
 
-  void conclude(NanAnswer& answer);
+  void conclude(NanFindings& found);
 
  private:
   struct Hop {
@@ -81,18 +86,18 @@ class NanLedger {
     uint8_t flags = 0;
   };
   struct Source {
-    Seen origin;
+    CallMark origin;
     CallKey end;
     Taint mask = 0;
     NanCause cause{};
     bool deliberate = false;
     bool masks = false;
     bool discarded = false;
-    bool skipped = false;           // By a GradScaler, with all that came of it but updates.
-    bool gradient_skipped = false;  // Only its gradients were.
-    uint8_t harms = 0;              // A bit for each kind.
+    bool skipped = false;           // Arose in a backward pass whose step a GradScaler skipped.
+    bool gradient_skipped = false;  // Reached gradients that a GradScaler skipped.
+    uint8_t harms = 0;              // A bit for each HarmKind.
   };
-  struct Damage {
+  struct HarmEvent {
     Harm harm;
     Taint taint;
   };
@@ -107,14 +112,14 @@ class NanLedger {
   const Source& source_of(Taint taint) const { return sources_[hops_[taint].source]; }
   Taint add_hop(const Hop& hop);
   Taint blame_for_mask(Taint taint, HarmKind kind);
-  bool counts(const Damage& damage) const;
+  bool counts(const HarmEvent& event) const;
   Taint sender_of(uint32_t source) const;
   uint32_t first_source(Taint taint) const;
-  void judge(NanAnswer& answer) const;
+  void judge(NanFindings& found) const;
 
   std::deque<Hop> hops_;
   std::deque<Source> sources_;
-  std::vector<Damage> damages_;  // The first of each kind for each source, in order.
+  std::vector<HarmEvent> harms_;  // The first of each kind for each source, in order.
   std::vector<Sent> sent_;
   std::unordered_map<uint32_t, Endpoint> receivers_;  // Of each collective source.
   std::unordered_map<uint64_t, std::vector<uint32_t>> made_in_backward_;  // By process.

@@ -1,8 +1,4 @@
 // Where a NaN or Inf came from, and whether it did harm.
-//
-// One pass follows each non-finite value along the data flow. A call whose results are not finite
-// passes on what its arguments brought, or else is a source. A source is blamed once its values
-// reach the root of a backward pass, a parameter or its gradient, or the program's own hands.
 #pragma once
 
 #include <cstddef>
@@ -27,44 +23,45 @@ enum class NanCause : uint8_t {
 };
 
 enum class HarmKind : uint8_t { kBackwardRoot, kGradient, kParameter, kReadOut };
-inline constexpr size_t kHarmKinds = 4;
 
 struct Harm {
   HarmKind kind{};
   CallKey call;
-  uint32_t tensor = 0;  // Among the call's arguments, or kItsResult.
+  uint32_t tensor = 0;  // An index into the call's inputs, or kResultOfCall.
 };
-inline constexpr uint32_t kItsResult = UINT32_MAX;
+inline constexpr uint32_t kResultOfCall = UINT32_MAX;
 
+// What became of the non-finite values that a source made.
 enum class Fate : uint8_t { kHarm, kMask, kSkippedByScaler, kDiscarded, kUnused };
 
-// The sources of one line and operator that met the same fate.
+// The sources that have the same line, operator and fate.
 struct SourceGroup {
   CallKey first;
   NanCause cause{};
   Fate fate{};
-  CallKey end;  // The last call that the values of the first reached.
+  CallKey end;  // The last call that the first source's values reached.
   uint64_t count = 0;
 };
 
 struct NanVerdict {
-  CallKey origin;
+  std::optional<CallKey> origin;  // The call to blame. Without one, no harm was found.
   NanCause cause{};
   std::vector<Harm> harms;           // The first of each kind, in order.
   std::vector<CallKey> path;         // From the origin to the first harm.
   std::optional<CallKey> first_nan;  // Where the origin's Inf became a NaN.
-  std::optional<CallKey> mask;       // The deliberate Inf that the origin was handed.
+  std::optional<CallKey> mask;       // The call that made a deliberate Inf which the origin read.
 };
 
-struct NanAnswer {
-  std::optional<NanVerdict> verdict;
+struct NanFindings {
+  NanVerdict verdict;
   std::vector<SourceGroup> sources;
   uint64_t checked = 0;
   uint64_t unchecked = 0;  // Tensors that could not be read.
   std::vector<std::string> warnings;
 };
 
-// Throws TraceError if the trace holds no values.
-NanAnswer find_nan(const std::string& path, Progress& progress);
+// Both throw TraceError if the trace holds no values. With `all` the answer lists every source.
+NanFindings find_nan(const std::string& path, Progress& progress);
+std::string nan_answer(const std::string& path, bool all, Progress& progress);
 
 }  // namespace torchtap::questions

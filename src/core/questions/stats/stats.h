@@ -1,54 +1,63 @@
+// Totals of a trace's calls, by operator or by origin, and its likely waste.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "core/questions/stats/totals.h"
-#include "core/reader/signature_cache.h"
+#include "core/model/cost.h"
+#include "core/questions/stats/waste.h"
+#include "core/reader/progress.h"
 
 namespace torchtap::questions {
 
-// The calls of one operator overload.
-struct OpStats : CallTotals {
-  std::string op;
+enum class GroupBy : uint8_t { kOp, kApi, kModule, kLine, kPhase };
+
+struct StatsRequest {
+  Level level = Level::kOp;
+  GroupBy by = GroupBy::kOp;
+  bool compiling = false;  // Also count the calls that torch.compile makes while compiling.
+};
+
+struct GroupKey {
+  std::optional<std::string> name;  // The operator, api, module, file or phase, if there is one.
   std::string overload;
-  // Calls by the dtypes and shapes of their tensor arguments: "f32[2, 3], f32[3, 4]".
-  std::map<std::string, uint64_t> shapes;
+  uint32_t line = 0;
+  std::optional<std::string> module_class;
+  std::optional<std::string> root_class;
+
+  auto operator<=>(const GroupKey&) const = default;
+};
+
+using CallCounts = std::map<std::string, uint64_t>;
+
+struct StatsRow {
+  GroupKey key;
+  uint64_t calls = 0;
+  uint64_t raised = 0;
+  uint64_t total_ns = 0;
+  uint64_t self_ns = 0;
+  Cost cost;
+
+  // Only by operator.
+  CallCounts shapes;          // By the types of the tensor arguments: "f32[2, 3], f32[3, 4]".
   uint64_t other_shapes = 0;  // Calls whose shapes there was no room to list.
-  // Calls by each dtype among their tensor arguments and results.
-  std::map<std::string, uint64_t> dtypes;
+  CallCounts dtypes;          // By each dtype among the tensor arguments and results.
+
+  CallCounts ops;  // Only by origin.
 };
 
-// Totals a trace by operator.
-class Stats : public TotalsPass {
- public:
-  Stats(const std::string& path, Level level, bool compiling = false)
-      : TotalsPass(path, level, compiling) {}
-
-  // Reads at most `budget` calls. False once the trace is used up.
-  bool read(size_t budget);
-
-  // The most self time first.
-  std::vector<OpStats> rows() const;
-
- private:
-  // The counters that the calls of one signature add to.
-  struct Group {
-    OpStats* row = nullptr;
-    uint64_t* shape_calls = nullptr;
-    uint64_t results_serial = 0;
-    std::vector<uint64_t*> dtype_calls;  // For the arguments, and the results seen last.
-  };
-
-  Group group_of(const Call& call);
-  static void find_dtypes(const Call& call, Group& group);
-
-  std::map<std::string, OpStats> rows_;
-  SignatureCache<Group> groups_;
-  size_t shape_bytes_ = 0;
+struct Stats {
+  std::vector<StatsRow> rows;  // Sorted by self time, the most first.
+  std::vector<Waste> waste;
+  std::vector<std::string> warnings;
 };
+
+// One pass, in bounded memory.
+Stats total_calls(const std::string& path, const StatsRequest& request, Progress& progress);
+
+std::string stats_answer(const std::string& path, const StatsRequest& request, Progress& progress);
 
 }  // namespace torchtap::questions

@@ -5,13 +5,12 @@
 
 #include "base/saturating.h"
 #include "core/model/cost.h"
-#include "core/reader/call_tensors.h"
 #include "core/reader/tensor_text.h"
 
 namespace torchtap::questions {
 namespace {
 
-constexpr size_t kMostTypesShown = 4;
+constexpr size_t kMaxTypesShown = 4;
 
 std::string_view dtype_of(const Call& call, const CallTensor& tensor) {
   return call.header().dtypes[tensor.type.tensor().dtype];
@@ -21,34 +20,26 @@ bool on_host(const Call& call, const CallTensor& tensor) {
   return call.header().device_types[tensor.type.tensor().device.type] == "cpu";
 }
 
-// The size of its result depends on values, so the host has to wait for them.
-bool sizes_from_values(const Call& call, const std::vector<CallTensor>& inputs) {
-  const std::string_view name = call.op().name;
-  if (name == "aten::index") {
+// Whether the host has to wait for a device to finish before the call can return.
+bool reads_to_host(const Call& call, const std::vector<CallTensor>& inputs,
+                   const std::vector<CallTensor>& outputs) {
+  if (inputs.empty()) return false;
+  if (is(call, Trait::kCopiesToNew) || is(call, Trait::kCopiesInPlace)) {
+    return !outputs.empty() && on_host(call, outputs[0]) && !on_host(call, inputs.back());
+  }
+  if (is(call, Trait::kIndexes)) {
     return std::ranges::any_of(inputs, [&](const CallTensor& input) {
       return input.position >= 0 && dtype_of(call, input) == "bool";
     });
   }
-  return name == "aten::nonzero" || name == "aten::masked_select" || name == "aten::_unique2" ||
-         name == "aten::unique_dim" || name == "aten::unique_consecutive";
+  return is(call, Trait::kReadsOut) || is(call, Trait::kWaitsForValues);
 }
 
-bool reads_to_host(const Call& call, const std::vector<CallTensor>& inputs,
-                   const std::vector<CallTensor>& outputs) {
-  if (inputs.empty()) return false;
-  const std::string_view name = call.op().name;
-  if (name == "aten::_to_copy" || name == "aten::copy_") {
-    return !outputs.empty() && on_host(call, outputs[0]) && !on_host(call, inputs.back());
-  }
-  return call.op().has(kOperatorReadsOut) || name == "aten::equal" ||
-         sizes_from_values(call, inputs);
-}
-
-// A float64 operand has widened one that would have set the result's dtype, and nobody asked.
+// `x * table`, where `table` is float64 from NumPy, widens the result though no dtype is asked for.
 bool promotes(const Call& call, const std::vector<CallTensor>& inputs,
               const std::vector<CallTensor>& outputs) {
   if (outputs.size() != 1 || dtype_of(call, outputs[0]) != "float64" ||
-      std::ranges::any_of(inputs, &CallTensor::mutated)) {
+      std::ranges::any_of(inputs, &CallTensor::written)) {
     return false;
   }
   for (ValueReader reader(call.arguments->values); !reader.done();) {
@@ -63,42 +54,20 @@ bool promotes(const Call& call, const std::vector<CallTensor>& inputs,
 }
 
 void append_types(std::string& out, const Call& call, const std::vector<CallTensor>& tensors) {
-  for (size_t place = 0; place < std::min(tensors.size(), kMostTypesShown); ++place) {
-    if (place > 0) out += ", ";
-    append_tensor_type(out, tensors[place].type, call.header());
+  for (size_t index = 0; index < std::min(tensors.size(), kMaxTypesShown); ++index) {
+    if (index > 0) out += ", ";
+    append_tensor_type(out, tensors[index].type, call.header());
   }
-  if (tensors.size() > kMostTypesShown) out += ", ...";
+  if (tensors.size() > kMaxTypesShown) out += ", ...";
 }
 
 }  // namespace
-
-std::string_view waste_name(WasteKind kind) {
-  switch (kind) {
-    case WasteKind::kRepeatedCast:
-      return "repeated_cast";
-    case WasteKind::kRepeatedCopy:
-      return "repeated_copy";
-    case WasteKind::kHostRead:
-      return "host_read";
-    case WasteKind::kPromotion:
-      return "float64_promotion";
-    case WasteKind::kNone:
-      break;
-  }
-  return "none";
-}
 
 WasteFinder::Suspicion WasteFinder::suspect(const Call& call) {
   const std::vector<CallTensor> inputs = input_tensors(call);
   const std::vector<CallTensor> outputs = output_tensors(call);
   Suspicion found{.hash = hash_words(call.arguments->values)};
-  for (size_t place = 0; place < inputs.size(); ++place) {
-    if (inputs[place].mutated() || call.op().has(kOperatorCollective)) {
-      found.written.push_back(place);
-    }
-  }
-  const bool copies = (call.op().name == "aten::_to_copy" || call.op().name == "aten::clone") &&
-                      inputs.size() == 1 && outputs.size() == 1 &&
+  const bool copies = is(call, Trait::kCopiesToNew) && inputs.size() == 1 && outputs.size() == 1 &&
                       (inputs[0].type.tensor().flags & TensorType::kHasStorage) != 0;
   if (reads_to_host(call, inputs, outputs)) {
     found.kind = WasteKind::kHostRead;
@@ -112,30 +81,32 @@ WasteFinder::Suspicion WasteFinder::suspect(const Call& call) {
 }
 
 void WasteFinder::see(const Call& call) {
-  ++now_;
-  if (call.marker() && call.op().name == kCompiledRegionName) last_unseen_write_ = now_;
+  if (call.marker() && call.op().name == kCompiledRegionName) ++compiled_regions_;
   // tolist() and numpy() make no call of level `op`.
-  const bool hands_out = call.depth == 0 && call.op().has(kOperatorReadsOut);
+  const bool hands_out = call.depth == 0 && is(call, Trait::kReadsOut);
   if (!call.finished() || call.raised() || call.inner() || call.compiling() ||
       !(call.at(Level::kOp) || hands_out)) {
     return;
   }
   const Suspicion& suspicion = suspicions_.get(*call.arguments, [&] { return suspect(call); });
-  for (const size_t place : suspicion.written) note_write(call, call.inputs[place]);
+  note_writes(call);
   switch (suspicion.kind) {
     case WasteKind::kNone:
       return;
     case WasteKind::kRepeatedCast:
     case WasteKind::kRepeatedCopy:
-      // Autograd and checkpointing copy as they must.
+      // The user cannot avoid the copies that autograd and checkpointing make.
       if (call.phase() == Phase::kBackward || call.recomputed() || call.within_op ||
           !repeats(call, suspicion.hash)) {
         return;
       }
       break;
     case WasteKind::kHostRead:
-      // numpy() gives leave to write.
-      if (!call.at(Level::kOp)) note_write(call, call.inputs[0]);
+      // NumPy can write to this storage without a call, so a later copy may differ.
+      if (const uint64_t storage = storage_key(call, call.inputs[0]);
+          !call.at(Level::kOp) && writes_.tracks(storage)) {
+        writes_.write({storage, Region::whole_storage()});
+      }
       // Optimizers keep their step counts on the host, to read them cheaply.
       if (call.phase() == Phase::kOptimizer && on_host(call, input_tensors(call).back())) return;
       break;
@@ -149,30 +120,38 @@ void WasteFinder::see(const Call& call) {
 // Whether the same copy was made before, and neither it nor its source has been written since.
 bool WasteFinder::repeats(const Call& call, uint64_t signature) {
   if (call.outputs.empty()) return false;
-  const TensorRef& source = call.inputs[0];
-  const uint64_t from = mix(call.process_key(), source.storage);
-  Copy made{mix(call.process_key(), call.outputs[0].storage), now_, 0};
+  const Memory source = input_tensors(call)[0].memory(call);
+  Copy made{output_tensors(call)[0].memory(call), 0, compiled_regions_};
+  // With values, a changed hash also shows a write from outside torch.
   for (const TensorValues& values : call.values) {
     if (values.access != Access::kResult) made.source_hash = values.summary.hash;
   }
-  Copy& last = copies_[mix(mix(from, static_cast<uint64_t>(source.offset)), signature)];
-  const auto untouched = [&](uint64_t storage) {
-    const uint64_t* written = last_writes_.find(storage);
-    return written != nullptr && *written < last.time;
+  const auto offset = static_cast<uint64_t>(call.inputs[0].offset);
+  Copy& last = copies_[mix(mix(source.storage, offset), signature)];
+  const auto untouched = [&](const Memory& memory) {
+    const auto* version = writes_.latest(memory);
+    return version != nullptr && version->time <= last.time;
   };
-  const bool repeated = last.time > last_unseen_write_ && last.source_hash == made.source_hash &&
-                        untouched(from) && untouched(last.storage);
-  last = made;
-  // A storage that was forgotten may have been written at any time until now.
-  for (const uint64_t storage : {from, made.storage}) {
-    if (last_writes_.find(storage) == nullptr) last_writes_[storage] = now_ - 1;
+  const bool repeated = last.compiled_regions == compiled_regions_ &&
+                        last.source_hash == made.source_hash && untouched(source) &&
+                        untouched(last.result);
+  // Start to track both. Until now they may have been written at any time.
+  for (const uint64_t storage : {source.storage, made.result.storage}) {
+    if (!writes_.tracks(storage)) writes_.write({storage, Region::whole_storage()});
   }
+  made.time = writes_.now();
+  last = std::move(made);
   return repeated;
 }
 
-void WasteFinder::note_write(const Call& call, const TensorRef& tensor) {
-  if (last_writes_.empty()) return;
-  if (uint64_t* time = last_writes_.find(mix(call.process_key(), tensor.storage))) *time = now_;
+void WasteFinder::note_writes(const Call& call) {
+  const auto is_tracked = [&](const TensorRef& ref) {
+    return writes_.tracks(storage_key(call, ref));
+  };
+  if (!is(call, Trait::kWritesArguments) || std::ranges::none_of(call.inputs, is_tracked)) return;
+  for_each_write(call, [&](size_t index, const Memory& memory) {
+    if (is_tracked(call.inputs[index])) writes_.write(memory);
+  });
 }
 
 void WasteFinder::count(const Call& call, WasteKind kind) {

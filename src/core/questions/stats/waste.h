@@ -10,14 +10,13 @@
 #include <vector>
 
 #include "base/recent_map.h"
+#include "core/model/storage_versions.h"
 #include "core/reader/call.h"
 #include "core/reader/signature_cache.h"
 
 namespace torchtap::questions {
 
 enum class WasteKind : uint8_t { kNone, kRepeatedCast, kRepeatedCopy, kHostRead, kPromotion };
-
-std::string_view waste_name(WasteKind kind);
 
 // The calls of one kind and operator on one line.
 struct Waste {
@@ -40,34 +39,32 @@ class WasteFinder {
   // Takes every call of a trace, whatever its level, in order.
   void see(const Call& call);
 
-  // The most time first.
+  // Sorted by time, the most first.
   std::vector<Waste> rows() const;
 
  private:
-  // What a signature alone says.
+  // What can be told from a call's signature alone.
   struct Suspicion {
     WasteKind kind = WasteKind::kNone;
     uint64_t hash = 0;  // The same in every segment.
-    std::vector<size_t> written;
   };
 
   struct Copy {
-    uint64_t storage = 0;
-    uint64_t time = 0;
+    Memory result;
+    uint64_t time = 0;  // On the clock of `writes_`.
+    uint64_t compiled_regions = 0;
     uint64_t source_hash = 0;
   };
 
   static Suspicion suspect(const Call& call);
   bool repeats(const Call& call, uint64_t signature);
-  void note_write(const Call& call, const TensorRef& tensor);
+  void note_writes(const Call& call);
   void count(const Call& call, WasteKind kind);
 
   SignatureCache<Suspicion> suspicions_;
-  // Time is counted in calls.
-  uint64_t now_ = 0;
-  uint64_t last_unseen_write_ = 0;
+  uint64_t compiled_regions_ = 1;  // Counts them, since each may write to anything unseen.
   RecentMap<Copy> copies_{size_t{1} << 16};
-  RecentMap<uint64_t> last_writes_{size_t{1} << 17};  // Of the storages that copies involve.
+  StorageVersions<> writes_{size_t{1} << 17};  // Only of the storages that copies involve.
   std::map<std::tuple<WasteKind, std::optional<std::string>, uint32_t, std::string>, Waste> rows_;
   SignatureCache<Waste*> row_cache_;
 };

@@ -1,167 +1,148 @@
 #include "core/questions/why/why.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 #include <utility>
 
 #include "base/error.h"
-#include "core/reader/call_tensors.h"
+#include "core/model/listing.h"
+#include "core/output/json.h"
+#include "core/questions/answer.h"
 
 namespace torchtap::questions {
 namespace {
 
-constexpr size_t kMostNodes = 500;
+constexpr size_t kMaxFollowedNodes = 500;
+// Many nodes can have one producer, such as a `_foreach_` call on thousands of tensors. Once the
+// repeats of calls have held this many tensors in all, further repeats are abridged.
+constexpr size_t kMaxRepeatedTensors = 10'000;
 
-struct Wanted {
-  size_t node;
-  uint64_t before;
-  bool seen = false;
-  // The call that showed the tensor last, and where.
-  KeptEntry shown;
-  bool shown_as_result = false;
-  size_t shown_at = 0;
-
-  CallTensor tensor() const {
-    return (shown_as_result ? output_tensors(shown.call) : input_tensors(shown.call))[shown_at];
-  }
-};
-
-bool writes_values(const Call& call) {
-  return !call.op().has(kOperatorKeepsValues) || call.op().has(kOperatorCollective);
-}
-
+// A breadth-first walk. Its nodes are added in the order of their queries.
 class Walk {
  public:
   Walk(const std::string& path, Progress& progress) : path_(path), progress_(progress) {}
 
   WhyTree run(uint64_t tensor, uint64_t before, size_t depth) {
-    add_node(tensor, before, nullptr, 0);
-    // The first pass only learns the tensor's storage, so that the second notices writes to it.
     const auto passes = static_cast<double>(depth + 1);
     progress_.begin_pass(0, 1 / passes);
-    locate(wanted_.front());
-    for (size_t level = 1; level <= depth && !wanted_.empty(); ++level) {
+    add_node(query_for_root(tensor, before));
+    size_t node = 0;
+    for (size_t level = 1; level <= depth && !queries_.empty(); ++level) {
       progress_.begin_pass(static_cast<double>(level) / passes,
                            static_cast<double>(level + 1) / passes);
-      std::vector<Wanted> wanted = std::exchange(wanted_, {});
-      search(wanted);
-      for (const Wanted& one : wanted) expand(one);
+      std::vector<ProducerQuery> queries = std::exchange(queries_, {});
+      auto warnings = find_producers(path_, queries, progress_);
+      if (level == 1) tree_.warnings = std::move(warnings);
+      for (const ProducerQuery& query : queries) expand(node++, query);
     }
     return std::move(tree_);
   }
 
  private:
-  size_t add_node(uint64_t tensor, uint64_t before, const KeptEntry* user, size_t place) {
-    tree_.nodes.emplace_back().tensor = tensor;
-    const size_t node = tree_.nodes.size() - 1;
-    if (node < kMostNodes) {
-      wanted_.push_back({node, before, false, user != nullptr ? *user : KeptEntry(), false, place});
-    }
-    return node;
+  size_t add_node(ProducerQuery query) {
+    tree_.nodes.push_back({query.tensor});
+    if (tree_.nodes.size() <= kMaxFollowedNodes) queries_.push_back(std::move(query));
+    return tree_.nodes.size() - 1;
   }
 
-  void locate(Wanted& wanted) {
-    const uint64_t number = tree_.nodes[wanted.node].tensor;
-    Listing listing(path_, {});
-    bool found = false;
-    listing.visit(progress_, [&](const Entry& entry) {
-      for (const auto* numbers : {&entry.inputs, &entry.outputs}) {
-        const auto place = std::ranges::find(*numbers, number);
-        if (place == numbers->end()) continue;
-        wanted.shown = KeptEntry(entry);
-        wanted.shown_as_result = numbers == &entry.outputs;
-        wanted.shown_at = static_cast<size_t>(place - numbers->begin());
-        found = true;
-      }
-      return !found;
-    });
-    if (!found || wanted.shown.entry.index > wanted.before) {
-      throw TraceError("the trace has no tensor $" + std::to_string(number) +
-                       (found ? " by that index" : "") + "; `torchtap show` lists the tensors");
-    }
-  }
-
-  void search(std::vector<Wanted>& wanted) {
-    std::multimap<uint64_t, Wanted*> by_number;
-    std::multimap<uint64_t, Wanted*> by_storage;
-    uint64_t last = 0;
-    for (Wanted& one : wanted) {
-      by_number.emplace(tree_.nodes[one.node].tensor, &one);
-      by_storage.emplace(mix(one.shown.call.process_key(), one.tensor().ref->storage), &one);
-      last = std::max(last, one.before);
-    }
-    const auto each = [](auto& map, uint64_t key, const auto& action) {
-      for (auto [at, end] = map.equal_range(key); at != end; ++at) action(*at->second);
-    };
-
-    Listing listing(path_, {});
-    listing.visit(progress_, [&](const Entry& entry) {
+  // Reads up to the tensor's first appearance, to learn which memory it covers.
+  ProducerQuery query_for_root(uint64_t tensor, uint64_t before) {
+    ProducerQuery query{tensor, {}, before};
+    std::optional<uint64_t> first_index;
+    Listing(path_, {}).visit(progress_, [&](const Entry& entry) {
+      const bool is_input = std::ranges::count(entry.inputs, tensor) != 0;
+      const auto& numbers = is_input ? entry.inputs : entry.outputs;
+      const auto index = static_cast<size_t>(std::ranges::find(numbers, tensor) - numbers.begin());
+      if (index == numbers.size()) return true;
       const Call& call = *entry.call;
-      const auto answer = [&](Wanted& one, WhyNode::Kind kind) {
-        one.seen = true;
-        tree_.nodes[one.node].kind = kind;
-        tree_.nodes[one.node].call.emplace(entry);
-      };
-      for (size_t place = 0; place < entry.inputs.size(); ++place) {
-        each(by_number, entry.inputs[place], [&](Wanted& one) {
-          if (!one.seen) answer(one, WhyNode::Kind::kOutside);
-        });
-        if (!writes_values(call)) continue;
-        each(by_storage, mix(call.process_key(), call.inputs[place].storage), [&](Wanted& one) {
-          if (entry.index >= one.before || !one.seen) return;
-          const CallTensor written = input_tensors(call)[place];
-          if ((written.mutated() || call.op().has(kOperatorCollective)) &&
-              may_share_elements(written, one.tensor())) {
-            answer(one, WhyNode::Kind::kWritten);
-          }
-        });
-      }
-      for (size_t place = 0; place < entry.outputs.size(); ++place) {
-        each(by_number, entry.outputs[place], [&](Wanted& one) {
-          if (one.seen) return;
-          const bool view = std::ranges::count(call.inputs, call.outputs[place].storage,
-                                               &TensorRef::storage) != 0;
-          answer(one, view ? WhyNode::Kind::kView : WhyNode::Kind::kProduced);
-        });
-      }
-      return entry.index < last;
+      query.memory = (is_input ? input_tensors(call) : output_tensors(call))[index].memory(call);
+      // The call that returns the tensor sees it only as its own result.
+      if (!is_input && entry.index == before) ++query.before;
+      first_index = entry.index;
+      return false;
     });
-    if (tree_.warnings.empty()) tree_.warnings = listing.reader().warnings();
+    if (!first_index || *first_index > before) {
+      throw TraceError("the trace has no tensor $" + std::to_string(tensor) +
+                       (first_index ? " by that index" : "") +
+                       "; `torchtap show` lists the tensors");
+    }
+    return query;
   }
 
-  void expand(const Wanted& wanted) {
-    WhyNode& found = tree_.nodes[wanted.node];
-    if (!found.call || found.kind == WhyNode::Kind::kOutside) return;
-    const KeptEntry call = *found.call;
-    const uint64_t tensor = found.tensor;
-    const bool written = found.kind == WhyNode::Kind::kWritten;
-    if (!explained_.insert(call.entry.index).second) {
-      found.kind = WhyNode::Kind::kRepeated;
+  void expand(size_t node, const ProducerQuery& query) {
+    const Effect& effect = query.effect;
+    tree_.nodes[node].call = query.call;
+    tree_.nodes[node].kind = effect.kind;
+    if (!query.call || effect.kind == Production::kOutside) return;
+    const Entry& entry = query.call->entry;
+    const Call& call = *entry.call;
+    const bool written = effect.kind == Production::kWritten;
+    const std::vector<CallTensor> inputs = input_tensors(call);
+    const CallTensor result = written ? inputs[effect.index] : output_tensors(call)[effect.index];
+    const int64_t item = is(call, Trait::kPerListItem) ? result.position : -1;
+    if (!explained_.emplace(entry.index, item).second) {
+      tree_.nodes[node].repeated = true;
       return;
     }
 
-    std::vector<size_t> inputs;
-    std::set<uint64_t> numbers;
-    for (size_t place = 0; place < call.entry.inputs.size(); ++place) {
-      const uint64_t number = call.entry.inputs[place];
-      if (numbers.insert(number).second) {
-        inputs.push_back(add_node(number, call.entry.index, &call, place));
+    std::vector<size_t> children;
+    std::set<uint64_t> tensors;
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      if (feeds(call, inputs[index], result) && tensors.insert(entry.inputs[index]).second) {
+        children.push_back(
+            add_node({entry.inputs[index], inputs[index].memory(call), entry.index}));
       }
     }
     // A write through another view leaves the rest of the tensor as it was.
-    if (written && !numbers.contains(tensor)) {
-      inputs.push_back(add_node(tensor, call.entry.index, &wanted.shown, wanted.shown_at));
-      if (inputs.back() < kMostNodes) wanted_.back().shown_as_result = wanted.shown_as_result;
+    if (written && !tensors.contains(query.tensor)) {
+      children.push_back(add_node({query.tensor, query.memory, entry.index}));
     }
-    tree_.nodes[wanted.node].inputs = std::move(inputs);
+    tree_.nodes[node].inputs = std::move(children);
   }
 
   const std::string& path_;
   Progress& progress_;
   WhyTree tree_;
-  std::vector<Wanted> wanted_;  // For the next pass.
-  std::set<uint64_t> explained_;
+  std::vector<ProducerQuery> queries_;                // For the next pass.
+  std::set<std::pair<uint64_t, int64_t>> explained_;  // Calls, each with an item of its lists.
+};
+
+class WhyWriter {
+ public:
+  WhyWriter(JsonWriter& json, const WhyTree& tree) : json_(json), tree_(tree) {}
+
+  void write(const WhyNode& node) {
+    json_.key("tensor").integer(node.tensor);
+    json_.key("kind").string(
+        node.repeated ? "repeated"
+                      : name_among(node.call ? node.kind : Production::kForgotten,
+                                   {"produced", "written", "outside", "deeper", "view"}));
+    const bool abridged = node.call && must_abridge(node.call->entry);
+    json_.key("call");
+    node.call ? write_call(json_, node.call->entry, abridged) : json_.null();
+    json_.key("abridged").boolean(abridged);
+    json_.key("inputs").open('[');
+    for (const size_t input : node.inputs) {
+      json_.open('{');
+      write(tree_.nodes[input]);
+      json_.close('}');
+    }
+    json_.close(']');
+  }
+
+ private:
+  bool must_abridge(const Entry& entry) {
+    if (written_.insert(entry.index).second) return false;
+    const size_t tensors = entry.inputs.size() + entry.outputs.size();
+    if (repeated_tensors_ + tensors > kMaxRepeatedTensors) return true;
+    repeated_tensors_ += tensors;
+    return false;
+  }
+
+  JsonWriter& json_;
+  const WhyTree& tree_;
+  std::set<uint64_t> written_;
+  size_t repeated_tensors_ = 0;
 };
 
 }  // namespace
@@ -169,6 +150,11 @@ class Walk {
 WhyTree explain_tensor(const std::string& path, uint64_t tensor, uint64_t before, size_t depth,
                        Progress& progress) {
   return Walk(path, progress).run(tensor, before, depth);
+}
+
+std::string why_answer(const WhyTree& tree) {
+  return make_answer(tree.warnings,
+                     [&](JsonWriter& json) { WhyWriter(json, tree).write(tree.nodes.front()); });
 }
 
 }  // namespace torchtap::questions

@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 import torch
-from pages import listed_and_gaps, make_page, run_of
 from torch import nn
 
 import torchtap
 from commands import ROOT, assert_error, cli, python, show_json, write
+from pages import listed_and_gaps, make_page, run_of
 from torchtap import _core
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from pages import CHOSEN, chosen_index, facts, make_page
 from test_guides import follow
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import torchtap
 from commands import cli, write
+from pages import CHOSEN, chosen_index, facts, make_page
 
 STEPS = 4
 

@@ -1,4 +1,4 @@
-#include "core/questions/diff/step.h"
+#include "core/questions/diff/diff_call.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,6 +6,7 @@
 #include <limits>
 #include <string_view>
 
+#include "core/reader/signature_cache.h"
 #include "core/reader/value_reader.h"
 
 namespace torchtap::questions {
@@ -13,20 +14,19 @@ namespace {
 
 uint64_t hash_of(std::string_view text) { return std::hash<std::string_view>()(text); }
 
-// Appends the tensors among `words`, and returns a hash of the rest. Enums go by name, which other
-// versions of torch share, and devices are left out.
-uint64_t split(Words words, const Call& call, const std::vector<TensorRef>& refs,
-               std::vector<StepTensor>& tensors) {
+// Appends the tensors among `words`, and returns a hash of the rest. A dtype is hashed by name,
+// which is the same in all versions of torch. Devices are left out.
+uint64_t split(Words words, const Call& call, const std::vector<TensorRef>& refs, bool with_memory,
+               std::vector<DiffTensor>& tensors) {
   tensors.clear();
   uint64_t hash = 0;
   for (ValueReader reader(words); !reader.done();) {
     const Value value = reader.value();
     if (value.tag == Tag::kTensor) {
-      tensors.push_back({hash_of(call.header().dtypes[value.tensor().dtype]),
-                         hash_words(value.sizes(), value.sizes().size()),
-                         refs[tensors.size()].storage,
-                         false,
-                         {}});
+      DiffTensor& tensor = tensors.emplace_back();
+      tensor.dtype = hash_of(call.header().dtypes[value.tensor().dtype]);
+      tensor.shape = hash_words(value.sizes(), value.sizes().size());
+      if (with_memory) tensor.memory = memory_of(call, value, refs[tensors.size() - 1]);
     } else if (value.tag == Tag::kDtype) {
       hash = mix(hash, hash_of(call.header().dtypes[value.operand]));
     } else if (value.tag != Tag::kDevice) {
@@ -36,7 +36,7 @@ uint64_t split(Words words, const Call& call, const std::vector<TensorRef>& refs
   return hash;
 }
 
-// Each difference of two summaries, with the size that it is to be judged against.
+// For min, max, mean and root mean square: the difference, and the scale to compare it with.
 std::array<std::array<double, 2>, 4> gaps(const TensorValues& left, const TensorValues& right) {
   const auto rms = [](const TensorValues& values) {
     return values.norm() / std::sqrt(std::max(1.0, static_cast<double>(values.finite())));
@@ -60,35 +60,42 @@ bool same_counts(const TensorValues& left, const TensorValues& right) {
 
 }  // namespace
 
-bool DiffStep::counts(const Call& call, bool values) {
+bool DiffCall::counts(const Call& call, bool values) {
   if (call.compiling() || !call.finished()) return false;
   if (!values) return call.at(Level::kOp);
-  if (call.op().has(kOperatorReadsOut)) return !call.values.empty();
-  return call.at(Level::kOp) && !call.op().has(kOperatorKeepsValues);
+  if (is(call, Trait::kReadsOut)) return !call.values.empty();
+  return call.at(Level::kOp) && !is(call, Trait::kKeepsValues);
 }
 
-void DiffStep::assign(const Call& from, bool values) {
+void DiffCall::assign(const Call& from, bool values, bool with_memory) {
   const Origin& origin = from.origin();
-  call = from.key;
-  op = hash_of(from.op().dotted_name);
+  key = from.key;
+  thread_local SignatureCache<uint64_t> op_hashes;
+  thread_local SignatureCache<std::pair<uint64_t, uint64_t>> origin_hashes;
+  op = op_hashes.get(*from.arguments, [&] { return hash_of(from.op().dotted_name); });
   step = from.context.step;
   time_ns = from.start_ns;
   random_state = values ? from.random_state : 0;
-  reads_out = from.op().has(kOperatorReadsOut);
-  arguments = split(from.arguments->values, from, from.inputs, inputs);
-  scalars = split(from.results->values, from, from.outputs, outputs);
-  if (reads_out && values) scalars = 0;  // The argument stands for it.
+  reads_out = is(from, Trait::kReadsOut);
+  arguments = split(from.arguments->values, from, from.inputs, with_memory, inputs);
+  scalars = split(from.results->values, from, from.outputs, with_memory, outputs);
+  if (reads_out && values) scalars = 0;  // The argument's summary stands for the result.
   scalars += from.raised() ? 1 : 0;
 
   if (values) {
+    // For these the recorder also summarises arguments that the call does not change.
+    const bool unsure = is(from, Trait::kCollective) || is(from, Trait::kUpdatesRunningStatistics);
+    const auto arguments_used = unsure ? input_tensors(from) : std::vector<CallTensor>();
     for (const TensorValues& found : from.values) {
       if (found.access == Access::kResult) {
         outputs[found.tensor].values = found;
       } else if (found.access == Access::kRead) {
         inputs[found.tensor].values = found;
       }
-      if (found.access == Access::kWritten || (reads_out && found.access == Access::kRead)) {
-        StepTensor& output = outputs.emplace_back(inputs[found.tensor]);
+      const bool written =
+          found.access == Access::kWritten && (!unsure || arguments_used[found.tensor].written);
+      if (written || (reads_out && found.access == Access::kRead)) {
+        DiffTensor& output = outputs.emplace_back(inputs[found.tensor]);
         output.values = found;
         output.written = !reads_out;
       }
@@ -96,24 +103,26 @@ void DiffStep::assign(const Call& from, bool values) {
   }
 
   uint64_t exact = mix(op, scalars);
-  bool all_known = values;
-  for (const StepTensor& output : outputs) {
+  bool all_known = values && !is(from, Trait::kCollective);
+  for (const DiffTensor& output : outputs) {
     exact = mix(exact + output.dtype, output.shape ^ output.values.summary.hash);
     all_known = all_known && (output.values.checked() || &output != &outputs.back());
   }
   if (!all_known) {
     exact = mix(exact, arguments);
-    for (const StepTensor& input : inputs) exact = mix(exact + input.dtype, input.shape);
+    for (const DiffTensor& input : inputs) exact = mix(exact + input.dtype, input.shape);
   }
-  std::string_view file = origin.file.value_or("");
-  file.remove_prefix(file.rfind('/') + 1);
-  module = mix(origin.module ? hash_of(*origin.module) : 0, static_cast<uint64_t>(from.phase()));
+  const auto [module_path, line] = origin_hashes.get(origin.serial + 1, [&] {
+    const std::string_view file = origin.file.value_or("");
+    return std::pair(origin.module ? hash_of(*origin.module) : 0,
+                     hash_of(file.substr(file.rfind('/') + 1)) + origin.line);
+  });
+  module = mix(module_path, static_cast<uint64_t>(from.phase()));
   const uint64_t role = from.recomputed() ? 1 : hash_of(from.context.node_name.value_or(""));
-  keys = {exact, mix(mix(op, module), (hash_of(file) + origin.line) ^ role),
-          mix(op, module + (from.recomputed() ? 1 : 0))};
+  keys = {exact, mix(mix(op, module), line ^ role), mix(op, module + (from.recomputed() ? 1 : 0))};
 }
 
-bool Comparer::same(const StepTensor& left, const StepTensor& right) const {
+bool Comparer::same(const DiffTensor& left, const DiffTensor& right) const {
   if (left.shape != right.shape || (!tolerance_ && left.dtype != right.dtype)) return false;
   const TensorValues& a = left.values;
   const TensorValues& b = right.values;
@@ -124,13 +133,13 @@ bool Comparer::same(const StepTensor& left, const StepTensor& right) const {
          });
 }
 
-bool Comparer::same_results(const DiffStep& left, const DiffStep& right) const {
+bool Comparer::same_results(const DiffCall& left, const DiffCall& right) const {
   return left.op == right.op && left.scalars == right.scalars &&
          std::ranges::equal(left.outputs, right.outputs,
                             [this](const auto& a, const auto& b) { return same(a, b); });
 }
 
-double Comparer::distance(const DiffStep& left, const DiffStep& right) {
+double Comparer::distance(const DiffCall& left, const DiffCall& right) {
   double largest = 0;
   for (size_t index = 0; index < std::min(left.outputs.size(), right.outputs.size()); ++index) {
     const TensorValues& a = left.outputs[index].values;

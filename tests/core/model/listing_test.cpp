@@ -30,11 +30,9 @@ void write_linear(const TemporaryTrace& trace) {
   stream.close();
 }
 
-std::vector<OpStats> stats_of(const TemporaryTrace& trace, Level level) {
-  Stats stats(trace.path(), level);
-  while (stats.read(2)) {
-  }
-  return stats.rows();
+std::vector<StatsRow> stats_of(const TemporaryTrace& trace, Level level) {
+  Progress progress;
+  return total_calls(trace.path(), {level}, progress).rows;
 }
 
 TEST(Listing, NumbersTensorsWithinEachLevel) {
@@ -99,8 +97,8 @@ TEST(Stats, SelfTimeLeavesOutNestedCallsOfTheSameLevel) {
   using Times = std::vector<std::tuple<std::string, uint64_t, uint64_t>>;
   const auto times = [&](Level level) {
     Times found;
-    for (const OpStats& row : stats_of(trace, level)) {
-      found.emplace_back(row.op, row.self_ns, row.total_ns);
+    for (const StatsRow& row : stats_of(trace, level)) {
+      found.emplace_back(row.key.name.value_or(""), row.self_ns, row.total_ns);
     }
     return found;
   };
@@ -119,7 +117,7 @@ TEST(Stats, TotalsAnOperatorAcrossSignaturesAndSegments) {
   Stream stream(trace, 10'000);
   stream.chain(0, 20'000);
   stream.close();
-  const OpStats row = stats_of(trace, Level::kOp).at(0);
+  const StatsRow row = stats_of(trace, Level::kOp).at(0);
   EXPECT_EQ(row.calls, 20'000);
   EXPECT_EQ(row.shapes, (std::map<std::string, uint64_t>{{"f32[4]", 20'000}}));
   EXPECT_EQ(row.dtypes, (std::map<std::string, uint64_t>{{"float32", 20'000}}));

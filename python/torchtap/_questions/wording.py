@@ -1,38 +1,48 @@
-"""How reports spell calls, places and values."""
+"""The pieces of text that answers share: calls, source locations and values."""
 
 import linecache
 import os
+from collections.abc import Iterable
 
-from torchtap import _core
 from torchtap._reading.calls import Call, Summary, TensorInfo
 
-_WIDEST_CALL = 140
-_LARGEST_SOURCE_BYTES = 10_000_000
+_MAX_CALL_CHARS = 140
+_MAX_SOURCE_BYTES = 10_000_000
 
 
-def clip(text: str, width: int = _WIDEST_CALL) -> str:
+def printable(text: str) -> str:
+    from torchtap import _core
+
+    return _core.printable(text)
+
+
+def join_lines(lines: Iterable[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
+
+
+def clip(text: str, width: int = _MAX_CALL_CHARS) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
 def op_of(call: Call) -> str:
-    return _core.printable(call.op.replace("::", ".", 1))
+    return printable(call.op.replace("::", ".", 1))
 
 
 def module_of(call: Call) -> str | None:
     if call.module is None:
         return None
-    return _core.printable(f"{call.module or 'the root'} ({call.module_class})")
+    return printable(f"{call.module or 'the root'} ({call.module_class})")
 
 
 def line_of(call: Call) -> str | None:
     if call.file is None:
         return None
-    return _core.printable(f"{os.path.basename(call.file)}:{call.line}")
+    return printable(f"{os.path.basename(call.file)}:{call.line}")
 
 
 def lines_on_disk(file: str) -> list[str]:
-    """The lines of a source file as it is now, if it is."""
-    if "\0" in file or not os.path.isfile(file) or os.path.getsize(file) > _LARGEST_SOURCE_BYTES:
+    """The lines of a source file as it is now, or none if it cannot be read."""
+    if "\0" in file or not os.path.isfile(file) or os.path.getsize(file) > _MAX_SOURCE_BYTES:
         return []
     return linecache.getlines(file)
 
@@ -41,7 +51,7 @@ def source_of(call: Call) -> str:
     if not call.file or not call.line:
         return ""
     line = "".join(lines_on_disk(call.file)[call.line - 1 : call.line])
-    return clip(_core.printable(line.strip()))
+    return clip(printable(line.strip()))
 
 
 def when(call: Call) -> str:
@@ -58,6 +68,8 @@ def one_line(call: Call) -> str:
 
 
 def type_of(tensor: TensorInfo) -> str:
+    from torchtap import _core
+
     sizes = ", ".join("?" if size is None else str(size) for size in tensor.shape)
     return f"{_core.short_dtype(tensor.dtype)}[{sizes}]"
 
@@ -82,26 +94,26 @@ def results_of(call: Call) -> list[tuple[TensorInfo, Summary]]:
     return list(found.values())
 
 
-def field(name: str, text: str) -> str:
+def labelled(name: str, text: str) -> str:
     return f"  {name:<8} {text}"
 
 
-def place_fields(call: Call) -> list[str]:
+def call_fields(call: Call) -> list[str]:
     """The call, and where it comes from."""
-    lines = [field("call", f"{call.index}: {clip(call.text)}")]
+    lines = [labelled("call", f"{call.index}: {clip(call.text)}")]
     if call.api:
-        lines.append(field("api", _core.printable(call.api)))
+        lines.append(labelled("api", printable(call.api)))
     if module := module_of(call):
-        lines.append(field("module", module))
+        lines.append(labelled("module", module))
     if call.file:
         forward = call.forward is not None and not call.recomputed
-        place = _core.printable(f"{call.file}:{call.line}")
-        lines.append(field("line", f"{place} (the forward call)" if forward else place))
+        location = printable(f"{call.file}:{call.line}")
+        lines.append(labelled("line", f"{location} (the forward call)" if forward else location))
         if source := source_of(call):
-            lines.append(field("", f"  {source}"))
+            lines.append(labelled("", f"  {source}"))
     phase = f"{call.phase} (recomputed)" if call.recomputed else call.phase
     if call.node:
         built_by = f", the backward of {call.forward.op}" if call.forward else ""
-        phase += _core.printable(f", in {call.node}{built_by}")
-    lines.append(field("when", f"{when(call)}, {phase}"))
+        phase += printable(f", in {call.node}{built_by}")
+    lines.append(labelled("when", f"{when(call)}, {phase}"))
     return lines

@@ -1,0 +1,71 @@
+"""Reading the calls of a trace through the core."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Literal, get_args
+
+from torchtap._reading.selection import Filters, core_filters
+
+if TYPE_CHECKING:
+    from torchtap import _core
+
+Level = Literal["call", "op", "all"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+StrPath = str | os.PathLike[str]
+OnProgress = Callable[[float], None] | None
+Warn = Callable[[str], None]
+
+
+def core_level(level: Level) -> _core.Level:
+    from torchtap import _core
+
+    if level not in LEVELS:
+        raise ValueError(f"level must be 'call', 'op' or 'all', not {level!r}")
+    return _core.Level[level]
+
+
+def check_trace(path: StrPath) -> dict[str, bool]:
+    """Whether it holds "values" and "stacks". Raises `TraceError` if it is not a trace."""
+    from torchtap import _core
+
+    return _core.check_trace(os.fsencode(path))
+
+
+def read_lines(
+    path: StrPath,
+    style: str,
+    level: Level,
+    filters: Filters,
+    warn: Warn,
+    layout: dict[str, bool] | None = None,
+) -> Iterator[str]:
+    """Yields a listing in pieces of whole lines, then calls `warn` with the trace's warnings."""
+    from torchtap import _core
+
+    options = {**core_filters(filters), **(layout or {})}
+    lines = _core.Lines(os.fsencode(path), core_level(level), _core.Style[style], options)
+
+    def pieces() -> Iterator[str]:
+        yield from filter(None, iter(lines.read, None))
+        for message in lines.warnings():
+            warn(message)
+
+    return pieces()
+
+
+def count_calls(path: StrPath, warn: Warn) -> int:
+    """The number of calls at level `op`."""
+    from torchtap import _core
+
+    count, warnings = _core.count_calls(os.fsencode(path))
+    for message in warnings:
+        warn(message)
+    return count
+
+
+def open_export(paths: Sequence[StrPath], level: Level, filters: Filters) -> _core.Export:
+    from torchtap import _core
+
+    return _core.Export(list(map(os.fsencode, paths)), core_level(level), core_filters(filters))

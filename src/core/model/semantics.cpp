@@ -1,0 +1,163 @@
+#include "core/model/semantics.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <utility>
+
+#include "core/reader/signature_cache.h"
+#include "core/reader/value_reader.h"
+#include "format/collectives.h"
+
+namespace torchtap::model {
+namespace {
+
+using enum Trait;
+using Traits = uint64_t;
+
+constexpr Traits bit_of(Trait trait) { return Traits{1} << static_cast<unsigned>(trait); }
+
+constexpr auto kRecordedTraits = std::to_array<std::pair<Trait, uint64_t>>({
+    {kKeepsValues, kOperatorKeepsValues},
+    {kCollective, kOperatorCollective},
+    {kReadsOut, kOperatorReadsOut},
+    {kWrapsData, kOperatorTakesIn},
+    {kPointwise, kOperatorPointwise},
+});
+
+// Base names, each followed by a space.
+constexpr auto kNamedTraits = std::to_array<std::pair<Trait, std::string_view>>({
+    {kPerListItem,
+     "_fused_adagrad _fused_adam _fused_adamw _fused_sgd "
+     "_amp_foreach_non_finite_check_and_unscale "},
+    {kUpdatesRunningStatistics,
+     "batch_norm _batch_norm_impl_index native_batch_norm cudnn_batch_norm miopen_batch_norm "
+     "instance_norm batch_norm_update_stats batch_norm_gather_stats "
+     "batch_norm_gather_stats_with_counts "},
+    {kSharesStorage, "lift_fresh set resolve_neg "},
+    {kConcatenates, "cat "},
+    {kStacks, "stack "},
+    {kCopiesToNew, "_to_copy clone "},
+    {kCopiesInPlace, "copy "},
+    {kWaitsForValues, "equal nonzero masked_select _unique2 unique_dim unique_consecutive "},
+    {kIndexes, "index "},
+    {kUnpacksDual, "_fw_primal "},
+    {kSeedsBackward, "ones_like "},
+    {kStoresGradient, "detach add copy clone "},
+    {kChecksScaledGradients, "_amp_foreach_non_finite_check_and_unscale "},
+    {kUpdatesLossScale, "_amp_update_scale "},
+    {kCanFlipSign,
+     "neg abs copysign hypot sub rsub lerp mul div floor_divide pow addcmul addcdiv prod cumprod "
+     "dot vdot mv addmv mm addmm _addmm_activation _scaled_mm bmm addbmm baddbmm convolution "
+     "_convolution norm linalg_vector_norm renorm native_layer_norm native_group_norm "
+     "native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training "
+     "cudnn_batch_norm miopen_batch_norm _fused_rms_norm _weight_norm_interface "},
+    {kAddsBias, "addmv addmm addbmm baddbmm "},
+    {kSpreadsValues,
+     "cumsum cumprod cummax cummin logcumsumexp avg_pool2d avg_pool3d _adaptive_avg_pool2d "
+     "_adaptive_avg_pool3d max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d "
+     "adaptive_max_pool3d mkldnn_max_pool2d mkldnn_max_pool3d "},
+    {kSelects, "where masked_fill masked_scatter masked_select "},
+    {kLoss,
+     "nll_loss_forward nll_loss2d_forward mse_loss smooth_l1_loss huber_loss soft_margin_loss "
+     "multi_margin_loss multilabel_margin_loss_forward _ctc_loss _cudnn_ctc_loss "},
+    {kSoftmax,
+     "_softmax _log_softmax _safe_softmax _masked_softmax _native_multi_head_attention "
+     "_transformer_encoder_layer_fwd _flash_attention_forward _efficient_attention_forward "
+     "_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu "
+     "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention "
+     "_scaled_dot_product_fused_attention_overrideable "
+     "_scaled_dot_product_attention_math_for_mps "},
+});
+
+const std::map<std::string_view, Traits>& traits_by_name() {
+  static const auto table = [] {
+    std::map<std::string_view, Traits> traits;
+    for (auto [trait, names] : kNamedTraits) {
+      for (; !names.empty(); names.remove_prefix(names.find(' ') + 1)) {
+        traits[names.substr(0, names.find(' '))] |= bit_of(trait);
+      }
+    }
+    return traits;
+  }();
+  return table;
+}
+
+bool declares_write(const Parameter& parameter) {
+  return (parameter.flags & kParameterMutated) != 0;
+}
+
+Traits traits_of(const Operator& op) {
+  const std::string_view name = base_name(op);
+  const auto named = traits_by_name().find(name);
+  Traits traits = named != traits_by_name().end() ? named->second : 0;
+  const auto has = [&](Trait trait) { return (traits & bit_of(trait)) != 0; };
+  const auto add_if = [&](Trait trait, bool holds) { traits |= holds ? bit_of(trait) : 0; };
+  for (const auto& [trait, flag] : kRecordedTraits) add_if(trait, op.has(flag));
+
+  // Whole families, which torch names by a convention.
+  add_if(kPerListItem, op.name.starts_with("aten::_foreach_"));
+  add_if(kWaitsForCollective, op.name.starts_with("_c10d_functional::wait_tensor"));
+  add_if(kCanFlipSign,
+         has(kLoss) || name.ends_with("_backward") || name.ends_with("_backward_data"));
+
+  add_if(kWritesArguments,
+         !has(kKeepsValues) && (has(kUpdatesRunningStatistics) || writes_first_argument(op.name) ||
+                                std::ranges::any_of(op.parameters, declares_write)));
+  return traits;
+}
+
+// In evaluation mode batch norm only reads its running statistics.
+bool is_in_training_mode(const Call& call) {
+  ValueReader arguments(call.arguments->values);
+  for (const Parameter& parameter : call.op().parameters) {
+    size_t tensors = 0;
+    const Value value = ValueReader(arguments.skip(tensors)).value();
+    if (parameter.name == "training" || parameter.name == "use_input_stats") {
+      return value.operand != 0;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+bool is(const Call& call, Trait trait) {
+  thread_local SignatureCache<Traits> cache;
+  return (cache.get(*call.arguments, [&] { return traits_of(call.op()); }) & bit_of(trait)) != 0;
+}
+
+bool writes(const Call& call, const Parameter& parameter) {
+  if (!is(call, kWritesArguments) || call.raised()) return false;
+  if (declares_write(parameter)) return true;
+  if (is(call, kUpdatesRunningStatistics)) {
+    return parameter.name.starts_with("running_") && is_in_training_mode(call);
+  }
+  return &parameter == call.op().parameters.data() && writes_first_argument(call.op().name);
+}
+
+bool stores_gradient(const Call& call) {
+  return call.context.node_name == "torch::autograd::AccumulateGrad" && is(call, kStoresGradient);
+}
+
+bool runs_on_collective_thread(const Call& call) {
+  return call.thread.number != 0 && !call.origin().file && call.header().process.rank >= 0;
+}
+
+std::string_view base_name(const Operator& op) {
+  std::string_view name = op.name;
+  if (!name.starts_with("aten::")) return {};
+  for (const std::string_view prefix : {"aten::", "_foreach_"}) {
+    if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
+  }
+  if (name.ends_with('_')) name.remove_suffix(1);
+  return name;
+}
+
+std::vector<std::string_view> named_operators() {
+  std::vector<std::string_view> names;
+  for (const auto& [name, traits] : traits_by_name()) names.push_back(name);
+  return names;
+}
+
+}  // namespace torchtap::model

@@ -1,0 +1,66 @@
+// What operators do with their tensors. Questions ask this table rather than look at names.
+//
+// The recorder takes the first few traits from torch's schemas and tags, and stores them with each
+// operator. The others, which no schema or tag tells, are listed by exact name in semantics.cpp.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "core/reader/call.h"
+
+namespace torchtap::model {
+
+enum class Trait : uint8_t {
+  kKeepsValues,  // A view, an allocation or a query: it reads and writes no element.
+  kCollective,
+  kReadsOut,   // Hands its argument's values to Python: item(), tolist() and numpy().
+  kWrapsData,  // torch.tensor(): its argument has just been filled from Python's data.
+  kPointwise,  // Each element of the result depends on the same element of each argument alone.
+  kWritesArguments,
+  kPerListItem,  // Item `i` of each list goes with item `i` of the others, as in `_foreach_add_`.
+
+  kUpdatesRunningStatistics,  // Batch norm, whose schema does not mark them as written.
+  kSharesStorage,             // Afterwards code outside torch may write to the result's storage.
+  kWaitsForCollective,
+  kConcatenates,
+  kStacks,
+  kCopiesToNew,
+  kCopiesInPlace,
+  kWaitsForValues,         // The host needs the tensor's values to know the result or its size.
+  kIndexes,                // The same, if an index is a boolean mask.
+  kUnpacksDual,            // Forward-mode autograd calls it after the kernel of the call around it.
+  kSeedsBackward,          // backward() makes the gradient of its root with it.
+  kStoresGradient,         // What AccumulateGrad calls to keep a gradient, as opposed to hooks.
+  kChecksScaledGradients,  // GradScaler looks for non-finite gradients.
+  kUpdatesLossScale,       // GradScaler ends a step.
+
+  kCanFlipSign,    // -inf in an argument can become +inf in the result.
+  kAddsBias,       // Its first argument is only added, so that argument's sign stays.
+  kSpreadsValues,  // One element can reach several of a result that has as many elements.
+  kSelects,        // Each element of the result is an element of one of the arguments.
+  kLoss,
+  kSoftmax,  // Normalises rows, so a row of nothing but -inf gives NaN.
+};
+
+bool is(const Call& call, Trait trait);
+
+// Whether the call changes the elements of the tensors passed for `parameter`, which is one of its
+// operator's. A call that raised is taken to have changed nothing.
+bool writes(const Call& call, const Parameter& parameter);
+
+// Whether the call keeps a parameter's gradient, at the end of its path through backward.
+bool stores_gradient(const Call& call);
+
+// Whether the call seems to be made by a process group's worker thread. Traces do not record that,
+// so this is a guess: such a thread belongs to a rank, and runs no Python.
+bool runs_on_collective_thread(const Call& call);
+
+// "add" for `aten::add`, `aten::add_` and `aten::_foreach_add_`. Empty outside `aten`.
+std::string_view base_name(const Operator& op);
+
+// Every base name in the table, so that a test can check each against torch.
+std::vector<std::string_view> named_operators();
+
+}  // namespace torchtap::model

@@ -1,0 +1,59 @@
+// What the questions share in writing their answers, each of which is one JSON object.
+// docs/json.md lists the fields.
+#pragma once
+
+#include <initializer_list>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/text/json_writer.h"
+#include "core/model/numbering.h"
+#include "core/reader/progress.h"
+
+namespace torchtap::questions {
+
+// `write_fields(json)` writes the question's own fields. Every answer also has `warnings`.
+template <typename WriteFields>
+std::string make_answer(const std::vector<std::string>& warnings, const WriteFields& write_fields) {
+  std::string out;
+  JsonWriter json(out);
+  json.open('{');
+  write_fields(json);
+  json.key("warnings").open('[');
+  for (const std::string& warning : warnings) json.string(warning);
+  json.close(']');
+  json.close('}');
+  return out;
+}
+
+// The JSON name of an enumerator, from the names of all of them in order.
+template <typename Enum>
+std::string_view name_among(Enum value, std::initializer_list<std::string_view> names) {
+  return names.begin()[static_cast<size_t>(value)];
+}
+
+// The calls that an answer cites. A question keeps only their keys while it reads the trace, and
+// fetches the calls in one more pass.
+class CitedCalls {
+ public:
+  void want(const std::optional<CallKey>& key) {
+    if (key) wanted_.insert(*key);
+  }
+
+  // The calls are numbered as at level `op`.
+  void fetch(const std::string& path, Progress& progress);
+
+  // Null if there is no key, or if --max-size has dropped the call in the meantime.
+  const KeptEntry* find(const std::optional<CallKey>& key) const;
+  void write(JsonWriter& json, const std::optional<CallKey>& key) const;
+
+ private:
+  std::set<CallKey> wanted_;
+  std::map<CallKey, KeptEntry> found_;
+};
+
+}  // namespace torchtap::questions

@@ -1,0 +1,132 @@
+#include "core/output/text.h"
+#include "core/questions/answer.h"
+#include "core/questions/diff/diff.h"
+#include "core/reader/value_reader.h"
+
+namespace torchtap::questions {
+namespace {
+
+void write_changed_arguments(JsonWriter& json, const Call& a, const Call& b) {
+  ValueReader left(a.arguments->values);
+  ValueReader right(b.arguments->values);
+  for (const Parameter& parameter : b.op().parameters) {
+    if (left.done()) break;
+    size_t tensors = 0;
+    const std::array texts{value_text(a, left.skip(tensors)), value_text(b, right.skip(tensors))};
+    if (texts[0] == texts[1]) continue;
+    json.open('{');
+    json.key("name").string(parameter.name);
+    json.key("a").string(texts[0]);
+    json.key("b").string(texts[1]);
+    json.close('}');
+  }
+}
+
+void write_growth(JsonWriter& json, const ModuleGrowth& row) {
+  json.open('{');
+  json.key("module").string_if(row.module);
+  json.key("phase").string(phase_name(row.phase));
+  json.key("calls").integer(row.calls);
+  json.key("differing").integer(row.differing);
+  json.key("first").real(row.first);
+  json.key("largest").real(row.largest);
+  json.close('}');
+}
+
+class DiffWriter {
+ public:
+  explicit DiffWriter(const DiffFindings& found) : found_(found) {}
+
+  void fetch(const std::array<RunChoice, 2>& runs, Progress& progress) {
+    const auto want = [this](const RunCall& call) { calls_[call.run].want(call.key); };
+    for (const ExtraCalls& extra : found_.extras) want(extra.first);
+    if (const auto& difference = found_.difference) {
+      want(difference->first);
+      for (const RunCall& cause : difference->causes) want(cause);
+    }
+    for (const size_t run : {0, 1}) {
+      if (found_.difference) calls_[run].want(found_.difference->pair[run]);
+      for (const AlignedCalls& row : found_.aligned) calls_[run].want(row.calls[run]);
+      progress.begin_pass(run == 0 ? 0.8 : 0.9, run == 0 ? 0.9 : 1);
+      calls_[run].fetch(runs[run].path, progress);
+    }
+  }
+
+  void operator()(JsonWriter& json) const {
+    json.key("identical").boolean(!found_.difference);
+    write_difference(json);
+    json.key("compared").string(found_.values ? "values" : "structure");
+    json.key("matched").integer(found_.matched);
+    json.key("unchecked").integer(found_.unchecked);
+    json.key("only_in_a").integer(found_.extra_calls[0]);
+    json.key("only_in_b").integer(found_.extra_calls[1]);
+    json.key("extras").open('[');
+    for (const ExtraCalls& extra : found_.extras) write_run_call(json, extra.first, extra.count);
+    json.close(']');
+    json.key("growth").open('[');
+    for (const ModuleGrowth& row : found_.growth) write_growth(json, row);
+    json.close(']');
+    if (found_.aligned.empty()) return;
+    json.key("aligned").open('[');
+    for (const AlignedCalls& row : found_.aligned) {
+      json.open('{');
+      write_pair(json, row.calls);
+      json.key("differ").boolean(row.differ);
+      json.close('}');
+    }
+    json.close(']');
+  }
+
+ private:
+  static std::string_view run_name(size_t run) { return run == 0 ? "a" : "b"; }
+
+  void write_pair(JsonWriter& json, const CallPair& pair) const {
+    for (const size_t run : {0, 1}) calls_[run].write(json.key(run_name(run)), pair[run]);
+  }
+
+  void write_difference(JsonWriter& json) const {
+    const Difference difference = found_.difference.value_or(Difference());
+    if (found_.difference) {
+      calls_[difference.first.run].write(json.key("first"), difference.first.key);
+      json.key("run").string(run_name(difference.first.run));
+      json.key("kind").string(
+          name_among(difference.kind, {"inputs", "arguments", "random_state", "dtype", "result",
+                                       "uninitialised", "extra_write", "structure"}));
+    } else {
+      for (const char* key : {"first", "run", "kind"}) json.key(key).null();
+    }
+    write_pair(json, difference.pair);
+    json.key("arguments").open('[');
+    const KeptEntry* a = calls_[0].find(difference.pair[0]);
+    const KeptEntry* b = calls_[1].find(difference.pair[1]);
+    if (a != nullptr && b != nullptr) write_changed_arguments(json, a->call, b->call);
+    json.close(']');
+    json.key("causes").open('[');
+    for (const RunCall& cause : difference.causes) write_run_call(json, cause, {});
+    json.close(']');
+  }
+
+  void write_run_call(JsonWriter& json, const RunCall& call, std::optional<uint64_t> count) const {
+    json.open('{');
+    json.key("run").string(run_name(call.run));
+    if (count) json.key("count").integer(*count);
+    calls_[call.run].write(json.key("call"), call.key);
+    json.close('}');
+  }
+
+  const DiffFindings& found_;
+  std::array<CitedCalls, 2> calls_;
+};
+
+}  // namespace
+
+std::string diff_answer(const std::array<RunChoice, 2>& runs, std::optional<Tolerance> tolerance,
+                        bool aligned, Progress& progress) {
+  DiffFindings found = compare_runs(runs, tolerance, progress);
+  if (!aligned) found.aligned.clear();
+  DiffWriter writer(found);
+  writer.fetch(runs, progress);
+  return make_answer(found.warnings, writer);
+}
+
+}  // namespace torchtap::questions

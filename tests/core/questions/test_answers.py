@@ -1,0 +1,116 @@
+"""What all questions share: typed answers, and a cost that is linear in the tensors of a call."""
+
+import json
+import sys
+import types
+import typing
+
+import pytest
+import torch
+from torch import nn
+
+import torchtap
+from commands import TORCHTAP, cli, only, python
+from torchtap._questions.diff import DiffAnswer, compare
+from torchtap._questions.nan import NanAnswer
+from torchtap._questions.stats import StatsAnswer
+from torchtap._questions.why import WhyAnswer
+
+
+def fits(value, hint, seen):
+    """Whether `value` has the type `hint`. Each TypedDict that it meets is added to `seen`."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if typing.is_typeddict(hint):
+        hints = typing.get_type_hints(hint)
+        seen.add(hint.__name__)
+        return hint.__required_keys__ <= value.keys() <= hints.keys() and all(
+            fits(item, hints[key], seen) for key, item in value.items()
+        )
+    if origin in (typing.Union, types.UnionType):
+        return any(fits(value, choice, seen) for choice in arguments)
+    if origin is typing.Literal:
+        return value in arguments
+    if origin is list:
+        return isinstance(value, list) and all(fits(item, arguments[0], seen) for item in value)
+    return isinstance(value, origin or hint)
+
+
+def test_answers_have_exactly_the_keys_and_types_that_python_declares():
+    traces = []
+    for shift in (0.0, 2.0):
+        with torchtap.record(values=True) as trace:
+            x = torch.ones(2)
+            if shift:
+                x.neg_()
+            x.sub(shift).sqrt().sum().item()
+        traces.append(trace)
+    good, bad = traces
+    aligned = compare((good.path, bad.path), None, None, None, None, print, aligned=True)
+    answers = [
+        (NanAnswer, good.nan().json),
+        (NanAnswer, bad.nan(all=True).json),
+        (DiffAnswer, good.diff(good).json),
+        (DiffAnswer, aligned.json),
+        (WhyAnswer, bad.why(2, depth=2).json),
+        (StatsAnswer, json.loads(cli("stats", bad.path, "--json").stdout)),
+    ]
+    seen = set()
+    for hint, answer in answers:
+        assert fits(answer, hint, seen), answer
+        assert not fits({**answer, "undeclared": 1}, hint, seen)
+    nested = {"Harm", "Source", "ChangedArgument", "RunCall", "ExtraCalls", "Growth", "WhyNode"}
+    assert seen >= nested | {"AlignedCalls"}
+
+
+def peak_megabytes(*arguments):
+    """Measured from a small parent, since a child starts with its parent's peak."""
+    code = (
+        "import resource, subprocess, sys\n"
+        "assert subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode == 0\n"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    done = python("-c", code, sys.executable, TORCHTAP, *arguments)
+    assert done.returncode == 0, done.stderr
+    return int(done.stdout) / 1024
+
+
+def test_why_follows_one_parameter_through_a_foreach_optimizer():
+    model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(200)))
+    optimizer = torch.optim.Adam(model.parameters(), foreach=True)
+    model(torch.ones(1, 2)).sum().backward()
+    with torchtap.record() as trace:
+        optimizer.step()
+        model[7].bias.sum()
+    number = only(trace, "sum").inputs[0].id
+    why = trace.why(number)
+    assert why.call.op == "aten::_foreach_addcdiv_"
+    lists = why.call.args[:3]
+    assert [child.tensor for child in why.inputs] == [items[15]["tensor"] for items in lists]
+    assert why.tensor == lists[0][15]["tensor"]
+
+
+def test_a_wide_call_is_held_once_however_many_tensors_lead_to_it():
+    tensors = [torch.ones(2) for _ in range(5000)]
+    with torchtap.record(values=True) as trace:
+        torch._foreach_add_(tensors, 1.0)
+        torch.stack(tensors)
+    assert peak_megabytes("why", trace.path, "5000", "--json") < 200
+    why = trace.why(5000)
+    first, last = why.inputs[0], why.inputs[400]
+    assert (last.kind, last.call) == ("written", first.call)
+    assert (first.json["abridged"], last.json["abridged"]) == (False, True)
+    assert last.json["call"].keys() == first.json["call"].keys()
+    assert (last.json["call"]["index"], last.json["call"]["inputs"]) == (0, [])
+
+
+def test_len_warns_of_a_damaged_trace_as_iteration_does():
+    with torchtap.record() as trace:
+        for _ in range(5000):
+            torch.ones(1)
+    (segment,) = trace.path.glob("*.seg")
+    segment.write_bytes(segment.read_bytes()[: segment.stat().st_size // 2])
+    with pytest.warns(torchtap.TraceWarning, match="damaged"):
+        count = len(trace)
+    with pytest.warns(torchtap.TraceWarning, match="damaged"):
+        assert 0 < count == sum(1 for _ in trace) < 5000
+    assert not trace.complete
