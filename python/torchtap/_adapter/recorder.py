@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from torchtap._adapter.cache import ensure_adapter
+from torchtap._adapter.loading import import_torch, load_adapter
 from torchtap._adapter.names import configure_origins
 from torchtap._adapter.options import Options
 from torchtap._adapter.sources import RECORDER
-from torchtap._adapter.torch_install import find_torch, require_loaded
+from torchtap._adapter.torch_install import TorchInstall
 from torchtap._errors import AdapterError
 
 
@@ -33,26 +33,24 @@ class _RawOptions(ctypes.Structure):
 
 
 class Recorder:
-    """The entry points of src/record are called without the GIL, those of src/origin with it."""
+    """Calls the recorder's C entry points.
 
-    def __init__(self, library: Path, torch_version: str) -> None:
-        try:
-            loaded = ctypes.CDLL(os.fspath(library))
-        except OSError as error:
-            raise AdapterError(
-                f"cannot load the recorder: {error}; delete {library.parent} to rebuild it, with "
-                "CXX set to a compiler of this environment"
-            ) from None
-        self._torch_version = torch_version.encode()
-        self._start = loaded.torchtap_start
+    Those in src/adapter/record are called without the GIL. Those in src/adapter/python/frames use
+    Python objects, so they are called with it.
+    """
+
+    def __init__(self, torch: TorchInstall) -> None:
+        self._with_gil = load_adapter(RECORDER, torch)
+        without_gil = ctypes.CDLL(self._with_gil._name)
+        self._torch_version = torch.version.encode()
+        self._start = without_gil.torchtap_start
         self._start.argtypes = (ctypes.POINTER(_RawOptions), ctypes.POINTER(ctypes.c_uint64))
-        self._stop = loaded.torchtap_stop
+        self._stop = without_gil.torchtap_stop
         self._stop.argtypes = (ctypes.c_uint64, ctypes.c_bool)
         self._start.restype = self._stop.restype = ctypes.c_char_p
-        self._step = loaded.torchtap_step
-        self._flush = loaded.torchtap_flush
-        self._origins = ctypes.PyDLL(os.fspath(library))
-        configure_origins(self._origins)
+        self._step = without_gil.torchtap_step
+        self._flush = without_gil.torchtap_flush
+        configure_origins(self._with_gil)
 
     def start_trace(self, directory: Path, options: Options, *, follow_forks: bool) -> int:
         return self._begin(
@@ -84,11 +82,11 @@ class Recorder:
         self._flush()
 
     def on_alarm(self, handler: Callable[[], type[BaseException] | None]) -> None:
-        self._origins.torchtap_on_alarm(ctypes.py_object(handler))
+        self._with_gil.torchtap_on_alarm(ctypes.py_object(handler))
 
     def _begin(self, options: _RawOptions) -> int:
         options.torch_version = self._torch_version
-        self._origins.torchtap_refresh_modules()
+        self._with_gil.torchtap_refresh_modules()
         recording = ctypes.c_uint64()
         try:
             failure = self._start(options, recording)
@@ -109,8 +107,4 @@ class Recorder:
 @functools.cache
 def load_recorder() -> Recorder:
     """Imports torch, and builds the adapter if this is its first use."""
-    install = find_torch()
-    import torch.version
-
-    require_loaded(install, torch.version.__version__, torch.version.git_version)
-    return Recorder(ensure_adapter(RECORDER, install), install.version)
+    return Recorder(import_torch())

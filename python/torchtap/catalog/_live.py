@@ -13,9 +13,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from torchtap._adapter.cache import ensure_adapter
+from torchtap._adapter import loading
 from torchtap._adapter.sources import CATALOG
-from torchtap._adapter.torch_install import TorchInstall, find_torch, require_loaded
+from torchtap._adapter.torch_install import TorchInstall
 from torchtap._errors import AdapterError
 from torchtap.catalog import _yaml
 from torchtap.catalog._errors import CatalogError
@@ -27,13 +27,9 @@ def record(*fields: str) -> str:
 
 def import_torch() -> TorchInstall:
     try:
-        install = find_torch()
+        return loading.import_torch()
     except AdapterError as error:
         raise AdapterError(f"{error}, or read a snapshot with --snapshot FILE") from None
-    import torch.version
-
-    require_loaded(install, torch.version.__version__, torch.version.git_version)
-    return install
 
 
 def _import_from(folder: str, module: str) -> ModuleType:
@@ -77,14 +73,8 @@ def torch_record() -> str:
 
 @functools.cache
 def _describe_function() -> Any:
-    library = ensure_adapter(CATALOG, import_torch())
-    try:
-        # It keeps the GIL, so that no other thread registers an operator meanwhile.
-        describe = ctypes.PyDLL(os.fspath(library)).torchtap_describe_dispatcher
-    except OSError as error:
-        raise AdapterError(
-            f"cannot load the catalog's adapter: {error}; delete {library.parent} to rebuild it"
-        ) from None
+    # The call holds the GIL, so no other Python thread can register an operator while it runs.
+    describe = loading.load_adapter(CATALOG, import_torch()).torchtap_describe_dispatcher
     describe.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.POINTER(ctypes.c_bool))
     describe.restype = ctypes.c_char_p
     return describe
