@@ -1,35 +1,18 @@
-"""The commands in the guides, run by a shell as they stand there."""
+"""The commands in the guides, run by a shell exactly as they are written."""
 
-import os
 import re
-import shutil
 import sys
 
 import pytest
 import torch
 
 import torchtap
-from commands import ROOT, TORCHTAP, run, write
-
-FINDINGS = ("torchtap nan", "torchtap diff", "torchtap coverage")
-
-
-def follow(page, folder):
-    """Gives what the commands of a page print."""
-    (folder / "examples").symlink_to(ROOT / "examples")
-    shutil.copy(ROOT / "examples/quickstart.py", folder / "train.py")
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    path = os.pathsep.join((str(TORCHTAP.parent), str(folder), os.environ["PATH"]))
-    output = ""
-    for command in "".join(blocks).splitlines():
-        done = run("sh", "-c", command, env={"PATH": path})
-        assert done.returncode in (0, command.startswith(FINDINGS)), (command, done.stderr)
-        output += done.stdout
-    return output
+from commands import ROOT, TORCHTAP, write
+from guides import code_blocks, follow
 
 
 def assert_documented(output, *pages):
-    """The lines that do not depend on rounding or on torch's version stand in each page."""
+    """The lines that do not depend on rounding or on torch's version appear in each page."""
     starts = ("NaN reached", "It comes", "The runs", "  module  ", "  api", "  when", "  argument")
     lines = [line for line in output.splitlines() if line.startswith(starts)]
     assert len(lines) >= 5
@@ -48,7 +31,7 @@ def test_where_did_this_nan_come_from(folder):
     assert_documented(follow("nan.md", folder), "README.md", "docs/nan.md")
 
 
-def test_where_do_two_runs_part(folder):
+def test_where_do_two_runs_diverge(folder):
     assert_documented(follow("diff.md", folder), "docs/diff.md")
 
 
@@ -74,7 +57,7 @@ def test_exporting(folder):
     follow("export.md", folder)
     assert all((folder / name).stat().st_size for name in ("train.pftrace", "forward.dot"))
     assert len(list((folder / "tables").iterdir())) == 2
-    code = (ROOT / "docs/export.md").read_text().partition("```python")[2].partition("```")[0]
+    (code,) = code_blocks("export.md", "python")
     names = {}
     exec(code, names)
     flops = {row.name: row.flops for row in torchtap.load("train.ttap").stats(by="phase")}
@@ -83,7 +66,7 @@ def test_exporting(folder):
 
 @pytest.mark.usefixtures("folder")
 def test_the_code_in_the_python_reference_runs():
-    code = (ROOT / "docs/python.md").read_text().partition("```python")[2].partition("```")[0]
+    (code,) = code_blocks("python.md", "python")
     names = {}
     exec(code, names)
     assert names["call"].node == "AddmmBackward0"

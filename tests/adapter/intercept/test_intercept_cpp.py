@@ -11,6 +11,7 @@ import pytest
 
 import torchtap
 from commands import ROOT, TORCHTAP, assert_error, cli, run
+from guides import follow
 from torchtap._adapter import compiler
 from torchtap._adapter.torch_install import find_torch
 
@@ -23,12 +24,6 @@ def succeed(*command, **options):
     done = run(*command, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
-
-
-def follow_guide(start, **env):
-    guide = (ROOT / "docs/cpp.md").read_text()
-    (block,) = re.findall(rf"```sh\n({start}.*?)```", guide, re.DOTALL)
-    return run("sh", "-ec", block, env=TOOLS | env)
 
 
 def with_fixed_addresses(program):
@@ -85,8 +80,8 @@ def test_run_records_an_unmodified_libtorch_program_with_what_doctor_has_built(f
     for name in ("recorder", "interceptor", "catalog", "preload"):
         assert Path(re.search(rf"^{name} +(.*/{name}\.so)$", built, re.MULTILINE)[1]).is_file()
 
-    done = follow_guide("torchtap run", CXX="no-compiler")
-    assert (done.returncode, done.stdout) == (3, "16 clean\n"), done.stderr
+    output = follow("cpp.md", folder, starting_with="torchtap run", status=3, CXX="no-compiler")
+    assert output == "16 clean\n"
     calls = list(torchtap.load("app.ttap"))
     assert [call.op for call in calls[:3]] == ["aten::ones", "aten::mm", "aten::sum"]
     assert calls[2].outputs[0].summary.max == 8
@@ -94,11 +89,8 @@ def test_run_records_an_unmodified_libtorch_program_with_what_doctor_has_built(f
 
 
 def test_the_guides_commands_find_the_package(folder):
-    (folder / "examples").symlink_to(ROOT / "examples")
-    done = follow_guide(
-        "prefix=", CMAKE_PREFIX_PATH=str(find_torch().root), CMAKE_GENERATOR="Ninja"
-    )
-    assert done.returncode == 0, done.stderr
+    variables = {"CMAKE_PREFIX_PATH": str(find_torch().root), "CMAKE_GENERATOR": "Ninja"}
+    follow("cpp.md", folder, starting_with="prefix=", **variables)
     assert "libtorchtap_intercept.so" in Path("build/examples/build.ninja").read_text()
 
 

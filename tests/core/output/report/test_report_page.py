@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from test_guides import follow
+from pages import CHOSEN, chosen_index, facts, make_page
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import torchtap
 from commands import cli, write
-from pages import CHOSEN, chosen_index, facts, make_page
+from guides import follow
 
 STEPS = 4
 
@@ -50,9 +50,7 @@ def training(tmp_path_factory):
 def guide(tmp_path_factory):
     """The folder in which the commands of docs/report.md have run."""
     folder = tmp_path_factory.mktemp("guide")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        follow("report.md", folder)
+    follow("report.md", folder)
     return folder
 
 
