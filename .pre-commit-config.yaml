@@ -14,6 +14,12 @@ repos:
         language: script
         types_or: [python, pyi]
         pass_filenames: false
+      - id: layers
+        name: layers and import cycles
+        entry: scripts/lint layers
+        language: script
+        types_or: [c++, python]
+        pass_filenames: false
       - id: clang-tidy
         name: clang-tidy
         entry: scripts/lint clang-tidy

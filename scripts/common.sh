@@ -1,5 +1,6 @@
-# What the scripts share. Source it: it enters the checkout and defines the steps of setting up.
-# Each step is quick when there is nothing to do, and scripts can run side by side.
+# Functions that the scripts share. Sourcing this file changes to the root of the checkout.
+# Each set-up step returns quickly if its work is done, and takes a lock so that several scripts can
+# run at once.
 
 set -euo pipefail
 start_directory=$PWD
@@ -18,13 +19,24 @@ die() {
 # Prints the comment at the top of the running script.
 usage() { sed -n '2,/^[^#]/s/^# \?//p' "$root/scripts/${0##*/}"; }
 
-# locked NAME COMMAND...
+# locked NAME COMMAND...: runs the command while holding the lock build/NAME.lock.
 locked() {
   mkdir -p "$root/build"
   (
     flock 9
     "${@:2}" 9>&-
   ) 9>"$root/build/$1.lock"
+}
+
+# site_packages PYTHON
+site_packages() { "$1" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
+
+# Sets `fixed_addresses` to a command prefix that turns address randomisation off. The sanitizers of
+# GCC 13, Clang 14 and older crash at random where the kernel randomises more than 28 bits. The
+# prefix is empty in containers that forbid turning it off.
+find_fixed_addresses() {
+  fixed_addresses=(setarch "$(uname -m)" --addr-no-randomize)
+  "${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=()
 }
 
 create_venv() {
@@ -44,8 +56,8 @@ use_venv() {
   export VIRTUAL_ENV=$venv PATH=$venv/bin:$PATH
 }
 
-# Most modules of torch and transformers are never imported, so pip compiles none. Python must then
-# keep the bytecode of the others, or every process that imports torch compiles it anew.
+# Most modules of torch and transformers are never imported, so pip does not byte-compile them.
+# Python must then be allowed to cache bytecode, or every process would recompile torch on import.
 unset PYTHONDONTWRITEBYTECODE
 pip_install() { locked venv python -m pip install -qq --no-compile "$@"; }
 
@@ -64,62 +76,51 @@ install_requirements() {
   pip_install cmake ninja "${requirements[@]}"
 }
 
-# A real install, from a wheel. The build directory is kept, so only changes are compiled.
+# Installs from a wheel, as users do. The build directory is kept, so only changes are compiled.
 install_torchtap() {
   say "building and installing torchtap"
   locked wheel python -m pip install --quiet --no-build-isolation --no-deps \
     --config-settings "build-dir=$venv/build" "$root"
 }
 
-# Unpacks Debian's package where CMakePresets.json looks. This needs no root and changes no system
-# file. Where it fails, CMake fetches GoogleTest's sources.
-unpack_googletest() {
-  local scratch=$root/build/googletest.partial
-  local options=(-qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch/cache"
-    -o "APT::Sandbox::User=$(id -un)")
+# unpack_debian NAME APT_GET_ARGUMENT...: downloads Debian packages and unpacks them into build/NAME.
+# apt gets private package lists and a private cache, so this needs no root and changes no system
+# file.
+unpack_debian() (
+  scratch=$root/build/$1.partial
+  options=(-qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch/cache"
+    -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=true)
+  trap 'rm -rf "$scratch"' EXIT
   rm -rf "$scratch"
   mkdir -p "$scratch"/{lists,cache/archives}/partial
-  (cd "$scratch" && { apt-get -qq download libgtest-dev 2>/dev/null || {
-    apt-get "${options[@]}" update
-    apt-get "${options[@]}" download libgtest-dev
-  }; }) &&
-    dpkg-deb --extract "$scratch"/libgtest-dev*.deb "$scratch/files" &&
-    mv "$scratch/files" "$root/build/googletest"
-  rm -rf "$scratch"
-}
+  # `apt-get download` writes to the working directory, and `install` to cache/archives.
+  cd "$scratch/cache/archives" &&
+    apt-get "${options[@]}" update &&
+    apt-get "${options[@]}" "${@:2}" >/dev/null || exit
+  for package in *.deb; do
+    dpkg-deb --extract "$package" "$scratch/files" || exit
+  done
+  mv "$scratch/files" "$root/build/$1"
+)
 
+# CMakePresets.json looks in build/googletest. If the download fails, CMake fetches the sources.
 provide_googletest() {
   [[ -d $root/build/googletest ]] && return
   "${CXX:-c++}" -E -x c++ -include gtest/gtest.h /dev/null &>/dev/null && return
   command -v apt-get >/dev/null || return 0
   say "downloading GoogleTest"
-  unpack_googletest
+  unpack_debian googletest download libgtest-dev || say "GoogleTest cannot be downloaded with apt"
 }
 
-# Unpacks Debian's headless Chromium, and the libraries that this system lacks for it, where
-# tests/core/output/report/browser.py looks. Like GoogleTest, it needs no root and changes no system file.
-unpack_chromium() {
-  local scratch=$root/build/chromium.partial package
-  local options=(-qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch/cache"
-    -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=true)
-  rm -rf "$scratch"
-  mkdir -p "$scratch"/{lists,cache/archives}/partial
-  apt-get "${options[@]}" update &&
-    apt-get "${options[@]}" install --download-only --no-install-recommends \
-      chromium-headless-shell >/dev/null || return
-  for package in "$scratch"/cache/archives/*.deb; do
-    dpkg-deb --extract "$package" "$scratch/files" || return
-  done
-  mv "$scratch/files" "$root/build/chromium"
-  rm -rf "$scratch"
-}
-
+# Downloads headless Chromium, and the libraries that this system lacks for it, to where
+# tests/core/output/report/browser.py looks.
 provide_chromium() {
   [[ -d $root/build/chromium || -n ${CHROMIUM:-} ]] && return
   command -v chromium-headless-shell >/dev/null || command -v chromium >/dev/null && return
   command -v apt-get >/dev/null || return 0
   say "downloading Chromium"
-  unpack_chromium || say "Chromium cannot be downloaded, and the tests of the report page need it"
+  unpack_debian chromium install --download-only --no-install-recommends chromium-headless-shell ||
+    say "Chromium cannot be downloaded, and the tests of the report page need it"
 }
 
 # configure PRESET
@@ -137,17 +138,17 @@ run_pytest() {
     OMP_WAIT_POLICY=passive python -m pytest --quiet --numprocesses "$cores" --dist worksteal --durations 10 "$@"
 }
 
-# conclude [NAME...]: ends the script, with a failure if any part is named.
+# conclude [FAILED_PART...]: ends the script, with status 1 if any failed part is named.
 conclude() {
   (($# == 0)) || { say "${0##*/} FAILED: $*" && exit 1; }
   say "${0##*/} passed"
   exit 0
 }
 
-# beside COMMAND...: runs it on the CPU time that the foreground leaves, keeping its output back.
+# beside COMMAND...: starts the command in the background at low priority, and buffers its output.
 beside() {
   beside_log=$(mktemp)
-  # In a process group of its own, so that all of it ends with this script.
+  # In a process group of its own, so that its children are killed too when this script ends.
   set -m
   nice -n 10 "$@" </dev/null &>"$beside_log" &
   beside_pid=$!
@@ -155,7 +156,7 @@ beside() {
   trap 'kill -- "-$beside_pid" 2>/dev/null || true; rm -f "$beside_log"' EXIT
 }
 
-# Waits for that command, prints its output and returns its status.
+# Waits for the command that `beside` started, prints its output and returns its status.
 join_beside() {
   local status=0
   wait "$beside_pid" || status=$?

@@ -20,12 +20,12 @@ use_pair() {
   uv pip install --quiet "torch==$1.*" numpy
 }
 
+# use_environment DIRECTORY: a new venv that also sees that environment's packages, such as torch.
 use_environment() {
-  local packages='import sysconfig; print(sysconfig.get_path("purelib"))'
   local over=$root/.venvs/over${1//\//-}
   export PYTHONPYCACHEPREFIX=$over/bytecode
   use_venv "$over" "$1/bin/python"
-  "$1/bin/python" -c "$packages" >"$(python -c "$packages")/beneath.pth"
+  site_packages "$1/bin/python" >"$(site_packages python)/beneath.pth"
 }
 
 # Prints an argument as TORCH:PYTHON or as an absolute path, and fails if it is neither.

@@ -1,7 +1,7 @@
 """Runs clang-tidy on the given files, a folder at a time.
 
-Parsing headers is most of the work, so the sources of a folder are included into one unit. Those
-whose names clash with the others' go into another.
+Parsing headers is most of the work, so the sources of a folder are included into one unit. Files
+whose names clash with others in that unit are checked in a second unit.
 """
 
 import argparse
@@ -72,7 +72,8 @@ def plan_units(files, builds):
     for path in files:
         if path.suffix == ".cpp":
             folders[path.parent][builds.get(path, adapter)].append(path)
-    # Headers too, since no source need include them. One without a guard is a fragment of a source.
+    # Headers too, since a header may be included by no source. A header without `#pragma once` is
+    # a fragment of a source file, and cannot be compiled alone.
     for path in files:
         if path.suffix == ".h" and "#pragma once" in path.read_text():
             units = folders[path.parent]
@@ -83,7 +84,7 @@ def plan_units(files, builds):
 
 def run_tidy(build, files):
     with tempfile.TemporaryDirectory() as scratch:
-        # The static analyser looks into included sources only from a file with this in its name.
+        # The static analyser checks included .cpp files only if the main file has this name.
         unit = Path(scratch, "UnifiedSource.cpp")
         unit.write_text(
             "".join(
