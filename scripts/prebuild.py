@@ -12,7 +12,8 @@ from torchtap._adapter.torch_install import find_torch
 
 def copy_as_prebuilt(adapter, torch, folder):
     library = cache.ensure_adapter(adapter, torch)
-    copy = folder / locations.prebuilt_path(adapter, torch).relative_to(locations.prebuilt_root())
+    in_package = locations.Locations(adapter, torch).prebuilt
+    copy = folder / in_package.relative_to(locations.prebuilt_root())
     copy.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy(library, copy)
     shutil.copy(locations.checksum_path(library), locations.checksum_path(copy))

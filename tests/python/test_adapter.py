@@ -18,14 +18,15 @@ import torchtap
 from adapters import (
     TINY,
     USE_TINY,
+    assert_one_builds_while_the_rest_wait,
     relabelled_torch,
     start_tiny,
-    tiny_sources,
     use_tiny,
     wrap_compiler,
 )
 from commands import assert_error, cli, python, write
 from torchtap._adapter import cache
+from torchtap._adapter.locations import Locations
 from torchtap._adapter.sources import RECORDER, Adapter
 from torchtap._adapter.torch_install import SUPPORTED, TorchInstall, find_torch, require_loaded
 
@@ -34,11 +35,6 @@ from torchtap._adapter.torch_install import SUPPORTED, TorchInstall, find_torch,
 def empty_cache(folder, monkeypatch):
     monkeypatch.setenv("TORCHTAP_CACHE_DIR", str(folder / "cache"))
     return folder / "cache"
-
-
-@pytest.fixture
-def tiny(folder, monkeypatch):
-    return tiny_sources(folder, monkeypatch)
 
 
 def build(adapter=TINY):
@@ -79,7 +75,7 @@ def test_the_key_tells_apart_builds_of_one_torch_version(tiny, folder):
     relabelled_torch("moved", real.version)
 
     def path(root, commit):
-        return cache.adapter_path(TINY, TorchInstall(root, real.version, commit))
+        return Locations(TINY, TorchInstall(root, real.version, commit)).compiled
 
     assert path(real.root, "0" * 40) != tiny
     assert path(folder / "rebuilt", real.commit) != tiny
@@ -94,10 +90,10 @@ def test_a_changed_flag_source_or_included_header_changes_the_key(tiny, monkeypa
         lambda: write("src/other/factor.h", "constexpr int kFactor = 4;"),
     ):
         change()
-        paths.append(cache.adapter_path(TINY, find_torch()))
+        paths.append(Locations(TINY, find_torch()).compiled)
     assert len(set(paths)) == len(paths)
     write("src/other/unused.h", "int unused;")
-    assert cache.adapter_path(TINY, find_torch()) == paths[-1]
+    assert Locations(TINY, find_torch()).compiled == paths[-1]
 
 
 def test_a_torch_that_was_replaced_while_loaded_is_refused():
@@ -116,16 +112,8 @@ def test_a_corrupt_library_is_rebuilt_and_not_loaded(tiny, damage):
     assert "building the tiny" in progress
 
 
-def test_processes_that_start_together_build_once(tiny, folder):
-    cxx = wrap_compiler('while [ ! -e go ]; do sleep 0.05; done; echo "$*" >> commands')
-    processes = [start_tiny(CXX=cxx) for _ in range(8)]
-    try:
-        first_words = sorted(process.stderr.readline().split()[1] for process in processes)
-    finally:
-        (folder / "go").touch()
-    assert [process.communicate()[0] for process in processes] == ["42\n"] * 8
-    assert first_words == ["building"] + ["waiting"] * 7
-    assert (folder / "commands").read_text().count("-shared") == 1
+def test_processes_that_start_together_build_once(tiny):
+    assert_one_builds_while_the_rest_wait([{}] * 8)
 
 
 def test_a_killed_build_blocks_no_one_and_leaves_nothing(tiny, folder):
@@ -241,5 +229,5 @@ def test_doctor_tries_a_built_recorder_without_a_compiler():
     report = dict(line.split(maxsplit=1) for line in done.stdout.splitlines())
     assert report["torch"] == f"{torch.version} at {torch.root}"
     assert report["compiler"].startswith("none")
-    assert report["recorder"] == str(cache.adapter_path(RECORDER, torch))
+    assert report["recorder"] == str(Locations(RECORDER, torch).compiled)
     assert report["test"] == "recorded a call and read it back"

@@ -13,6 +13,7 @@ from adapters import overlay, relabelled_torch
 from commands import assert_error, cli, python, write
 from prebuild import copy_as_prebuilt
 from torchtap._adapter import cache, locations
+from torchtap._adapter.locations import Locations
 from torchtap._adapter.sources import INTERCEPTOR, RECORDER
 from torchtap._adapter.torch_install import TorchInstall, find_torch, read_install
 
@@ -71,7 +72,7 @@ def other_torch(recorder, folder, monkeypatch):
         path = relabelled_torch("other", version, edits=edits)
         monkeypatch.setenv("PYTHONPATH", path)
         monkeypatch.setenv("TORCHTAP_CACHE_DIR", str(folder / "cache"))
-        library = locations.adapter_path(RECORDER, read_install(Path(path, "torch")))
+        library = Locations(RECORDER, read_install(Path(path, "torch"))).compiled
         library.parent.mkdir(parents=True)
         shutil.copy(recorder, library)
         shutil.copy(locations.checksum_path(recorder), library.parent)
@@ -183,7 +184,7 @@ class TestAWheelsAdapter:
         for library in ("libc10.so", "libtorch_cpu.so"):
             write(f"old/lib/{library}", "_ZN3c105ErrorC1ESs")
         old = TorchInstall(folder / "old", real.version, real.commit)
-        assert locations.prebuilt_path(RECORDER, old) != locations.prebuilt_path(RECORDER, real)
+        assert Locations(RECORDER, old).prebuilt != Locations(RECORDER, real).prebuilt
 
     def test_works_with_a_cache_that_cannot_be_written(self, prebuilt):
         cache_in_file = {"TORCHTAP_CACHE_DIR": str(write("file", "") / "cache")}

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import torchtap
 from commands import python, write
-from torchtap._adapter import cache, compiler
+from torchtap._adapter import compiler
+from torchtap._adapter.locations import Locations
 from torchtap._adapter.sources import Adapter
 from torchtap._adapter.torch_install import find_torch
 
@@ -44,7 +45,7 @@ def tiny_sources(folder, monkeypatch):
     monkeypatch.setattr(torchtap, "__path__", [str(folder), *torchtap.__path__])
     # It calls nothing in torch's libraries, and so can be loaded without them.
     monkeypatch.setenv("TORCHTAP_CXXFLAGS", "-Wl,--as-needed")
-    return cache.adapter_path(TINY, find_torch())
+    return Locations(TINY, find_torch()).compiled
 
 
 def use_tiny(**options):
@@ -67,6 +68,19 @@ def wrap_compiler(shell_code):
     """A value for CXX that runs `shell_code` and then the compiler."""
     real = shlex.join(compiler.find_compiler())
     return shlex.join(["sh", str(write("cxx.sh", f'{shell_code}\nexec {real} "$@"').absolute())])
+
+
+def assert_one_builds_while_the_rest_wait(environments):
+    """Starts a process for each dict of variables. The compiler stalls until all have started."""
+    cxx = wrap_compiler('while [ ! -e go ]; do sleep 0.05; done; echo "$*" >> commands')
+    processes = [start_tiny(CXX=cxx, **variables) for variables in environments]
+    try:
+        first_words = sorted(process.stderr.readline().split()[1] for process in processes)
+    finally:
+        Path("go").touch()
+    assert [process.communicate()[0] for process in processes] == ["42\n"] * len(processes)
+    assert first_words == ["building"] + ["waiting"] * (len(processes) - 1)
+    assert Path("commands").read_text().count("-shared") == 1
 
 
 def overlay(original, copy, edits):

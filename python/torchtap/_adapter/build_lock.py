@@ -14,6 +14,8 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from torchtap._process import has_ended
+
 _HEARTBEAT_SECONDS = 1
 _LONGEST_SILENCE_SECONDS = 15
 
@@ -37,7 +39,7 @@ def _read(path: Path) -> str:
 def _holder_has_ended(content: str) -> bool:
     pid, _, rest = content.partition(" ")
     is_local = pid.isdecimal() and rest.startswith(f"{_pid_space()} ")
-    return is_local and not os.path.exists(f"/proc/{pid}")
+    return is_local and has_ended(int(pid))
 
 
 def _try_create(path: Path, content: str) -> bool:

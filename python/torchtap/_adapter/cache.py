@@ -13,14 +13,7 @@ from pathlib import Path
 
 from torchtap._adapter import compiler, self_test
 from torchtap._adapter.build_lock import build_lock
-from torchtap._adapter.locations import (
-    adapter_path,
-    cache_root,
-    checksum,
-    checksum_path,
-    find_prebuilt,
-    is_built,
-)
+from torchtap._adapter.locations import Locations, cache_root, checksum, checksum_path, is_built
 from torchtap._adapter.sources import Adapter
 from torchtap._adapter.torch_install import SUPPORTED, TorchInstall
 from torchtap._errors import AdapterError
@@ -47,7 +40,7 @@ def require_buildable(adapter: Adapter, torch: TorchInstall) -> None:
     torch.include_dir()
     if adapter.needs_python:
         compiler.python_include_dir()
-    if not _is_writable(folder := adapter_path(adapter, torch).parent):
+    if not _is_writable(folder := Locations(adapter, torch).compiled.parent):
         raise _unwritable(adapter, f"{folder} cannot be created or written")
 
 
@@ -64,17 +57,13 @@ def _say_once_if_untested(torch: TorchInstall) -> None:
             said.touch()
 
 
-class _Candidates:
-    """The libraries that may serve one adapter and torch."""
+class _Preparer:
+    """Builds and tests one adapter for one torch."""
 
     def __init__(self, adapter: Adapter, torch: TorchInstall) -> None:
         self._adapter, self._torch = adapter, torch
-        self.compiled = adapter_path(adapter, torch)
-
-    def existing(self) -> Path | None:
-        if is_built(self.compiled):
-            return self.compiled
-        return find_prebuilt(self._adapter, self._torch)
+        self.locations = Locations(adapter, torch)
+        self.compiled = self.locations.compiled
 
     def _verdict_path(self, library: Path) -> Path:
         """The file is empty if the test passed, and else says what failed."""
@@ -118,10 +107,10 @@ class _Candidates:
         for leftover in folder.glob(f"{_SCRATCH_PREFIX}*"):
             shutil.rmtree(leftover, ignore_errors=True)
 
-    def settle(self, retest: bool) -> Path:
+    def prepare(self, retest: bool) -> Path:
         """Tests the existing library. Compiles one if there is none, or if the wheel's fails."""
         name, version = self._adapter.name, self._torch.version
-        library = self.existing()
+        library = self.locations.existing()
         if library is not None and library != self.compiled:
             if not (failure := self._test(library, retest)):
                 return library
@@ -142,23 +131,18 @@ class _Candidates:
         return self.compiled
 
 
-def find_adapter(adapter: Adapter, torch: TorchInstall) -> Path | None:
-    """The library that ensure_adapter() would try first, if nothing has to be compiled for that."""
-    return _Candidates(adapter, torch).existing()
-
-
 def ensure_adapter(adapter: Adapter, torch: TorchInstall, *, retest: bool = False) -> Path:
     """The adapter for `torch`, built and tested if need be. `retest` repeats a test that failed."""
     if adapter.name in under_test:
         return under_test[adapter.name]
-    candidates = _Candidates(adapter, torch)
-    folder, library = candidates.compiled.parent, candidates.existing()
+    preparer = _Preparer(adapter, torch)
+    folder, library = preparer.compiled.parent, preparer.locations.existing()
     if library is None:
         require_buildable(adapter, torch)
-    elif candidates.verdict(library) == "":
+    elif preparer.verdict(library) == "":
         return library
     elif not _is_writable(folder):
-        return candidates.settle(retest)
+        return preparer.prepare(retest)
 
     def on_wait() -> None:
         compiler.say(f"torchtap: waiting for another process to prepare the {adapter.name}")
@@ -166,6 +150,6 @@ def ensure_adapter(adapter: Adapter, torch: TorchInstall, *, retest: bool = Fals
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with build_lock(folder / "lock", on_wait):
-            return candidates.settle(retest)
+            return preparer.prepare(retest)
     except OSError as error:
         raise _unwritable(adapter, error) from None

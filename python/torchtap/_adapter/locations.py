@@ -1,5 +1,6 @@
 """Where a built adapter is: in the per-user cache, or in the package if its wheel carries one."""
 
+import functools
 import hashlib
 import os
 import platform
@@ -39,31 +40,6 @@ def _read_sources(adapter: Adapter) -> dict[Path, bytes]:
     return sources
 
 
-def _library_path(root: Path, adapter: Adapter, version: str, *facts: object) -> Path:
-    """The compiler has no part in the key, since an image that was built ahead may have none."""
-    common = (platform.machine(), sysconfig.get_config_var("SOABI"), compiler.flags())
-    key = hashlib.sha256(repr((*common, *facts)).encode())
-    for path, content in sorted(_read_sources(adapter).items()):
-        key.update(path.name.encode() + b"\0" + content)
-    version = re.sub(r"[^\w.+-]", "_", version)
-    return root / f"torch-{version}-{key.hexdigest()[:16]}" / f"{adapter.name}.so"
-
-
-def adapter_path(adapter: Adapter, torch: TorchInstall) -> Path:
-    """Where the adapter that is compiled for this very torch and Python is, or will be."""
-    # CPython's internal structures can change in any release.
-    python = platform.python_version() if adapter.needs_python else None
-    facts = (torch.identity(), platform.libc_ver(), python)
-    return _library_path(cache_root(), adapter, torch.version, *facts)
-
-
-def prebuilt_path(adapter: Adapter, torch: TorchInstall) -> Path:
-    """Where a wheel puts it. One serves the CPU and CUDA builds of a release, and all patch
-    releases of a Python version, wherever its self-test passes."""
-    facts = (torch.commit, torch.uses_cxx11_abi())
-    return _library_path(prebuilt_root(), adapter, torch.public_version(), *facts)
-
-
 def checksum_path(library: Path) -> Path:
     return library.with_suffix(".sha256")
 
@@ -73,15 +49,47 @@ def checksum(library: Path) -> str:
 
 
 def is_built(library: Path) -> bool:
-    """Loading a library that is cut short or altered would crash the program."""
+    """Compares the checksum, since loading a truncated or altered library could crash."""
     try:
         return checksum(library).encode() == checksum_path(library).read_bytes()
     except OSError:
         return False
 
 
-def find_prebuilt(adapter: Adapter, torch: TorchInstall) -> Path | None:
-    if not prebuilt_root().is_dir():
-        return None
-    library = prebuilt_path(adapter, torch)
-    return library if is_built(library) else None
+class Locations:
+    """The two paths that an adapter for one torch can have.
+
+    The name of each folder ends in a hash of all that the library depends on. The compiler is not
+    part of that hash, since a container image with a ready adapter may have no compiler.
+    """
+
+    def __init__(self, adapter: Adapter, torch: TorchInstall) -> None:
+        self._name, self._torch = adapter.name, torch
+        platform_facts = (platform.machine(), sysconfig.get_config_var("SOABI"), compiler.flags())
+        self._common_key = hashlib.sha256(repr(platform_facts).encode())
+        for path, content in sorted(_read_sources(adapter).items()):
+            self._common_key.update(path.name.encode() + b"\0" + content)
+        # CPython's internal structures can change in any release.
+        python = platform.python_version() if adapter.needs_python else None
+        facts = (torch.identity(), platform.libc_ver(), python)
+        self.compiled = self._path(cache_root(), torch.version, facts)
+        """Where the adapter compiled for exactly this torch and Python is, or will be."""
+
+    def _path(self, root: Path, version: str, facts: tuple[object, ...]) -> Path:
+        key = self._common_key.copy()
+        key.update(repr(facts).encode())
+        version = re.sub(r"[^\w.+-]", "_", version)
+        return root / f"torch-{version}-{key.hexdigest()[:16]}" / f"{self._name}.so"
+
+    @functools.cached_property
+    def prebuilt(self) -> Path:
+        """Where a wheel puts the adapter. It serves the CPU and CUDA builds of a torch release, and
+        all patch releases of a Python version, provided that its self-test passes."""
+        facts = (self._torch.commit, self._torch.uses_cxx11_abi())
+        return self._path(prebuilt_root(), self._torch.public_version(), facts)
+
+    def existing(self) -> Path | None:
+        """The compiled adapter if there is one, or else the wheel's."""
+        if is_built(self.compiled):
+            return self.compiled
+        return self.prebuilt if prebuilt_root().is_dir() and is_built(self.prebuilt) else None

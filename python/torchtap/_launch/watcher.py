@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from torchtap._launch.exit_message import say_farewell
+from torchtap._process import has_ended
 
 _SYS_PIDFD_OPEN = 434
 # Not SIGUSR1, which schedulers send to all processes of a job.
@@ -32,18 +33,11 @@ class _Program:
         # conda's Python has no os.pidfd_open, being built for older kernels. Those lack the call.
         self.descriptor: int = ctypes.CDLL(None).syscall(_SYS_PIDFD_OPEN, self._pid, 0)
 
-    def _has_ended(self) -> bool:
-        try:
-            stat = Path(f"/proc/{self._pid}/stat").read_bytes()
-        except OSError:
-            return True
-        return stat.rpartition(b") ")[2].startswith(b"Z")
-
     def ends_within(self, seconds: float) -> bool:
         if self.descriptor >= 0:
             return bool(select.select([self.descriptor], [], [], seconds)[0])
         deadline = time.monotonic() + seconds
-        while not (ended := self._has_ended()) and time.monotonic() < deadline:
+        while not (ended := has_ended(self._pid)) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         return ended
 

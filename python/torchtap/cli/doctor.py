@@ -6,9 +6,8 @@ import shlex
 import sys
 
 import torchtap
+from torchtap._adapter.sources import ADAPTERS, PRELOAD, RECORDER
 from torchtap._errors import AdapterError
-
-_ADAPTERS = ("recorder", "interceptor", "catalog", "preload")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         action="append",
         default=[],
-        const="recorder",
-        choices=(*_ADAPTERS, "all"),
+        const=RECORDER.name,
+        choices=(*(adapter.name for adapter in ADAPTERS), "all"),
         help="build and test the recorder now, and any other adapter that is named, as for an "
         "image that has no compiler at run time; can be repeated",
     )
@@ -44,7 +43,7 @@ def _try_recording() -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     from torchtap._adapter import cache, compiler
-    from torchtap._adapter.sources import ADAPTERS, PRELOAD, RECORDER
+    from torchtap._adapter.locations import Locations
     from torchtap._adapter.torch_install import find_torch, require_supported_python
     from torchtap._launch.native import install_of
 
@@ -55,7 +54,7 @@ def execute(arguments: argparse.Namespace) -> int:
     _report("python", f"{platform.python_version()} at {sys.executable}")
     torch = find_torch()
     _report("torch", f"{torch.version} at {torch.root}{'' if torch.is_tested() else ', untested'}")
-    built = cache.find_adapter(RECORDER, torch) is not None
+    built = Locations(RECORDER, torch).existing() is not None
     try:
         _report("compiler", shlex.join(compiler.find_compiler()))
     except AdapterError:
