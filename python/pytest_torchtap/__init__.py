@@ -1,7 +1,7 @@
 """torchtap's pytest plugin.
 
-pytest imports this in every run, so it stands apart from the package `torchtap`, and imports
-nothing of that until a test or a flag asks for it.
+pytest imports this in every run, so it is separate from the package `torchtap`, and imports that
+package only when a test or a flag needs it.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--torchtap-dir",
         metavar="DIR",
         default="failed-traces",
-        help="where --torchtap keeps them (default: failed-traces)",
+        help="where --torchtap keeps traces (default: failed-traces)",
     )
     group.addoption(
         "--torchtap-max-size",

@@ -20,19 +20,19 @@ from torchtap._reading.selection import Filters
 from torchtap._trace import check_trace, read_lines, read_stats
 
 _LAST_CALLS = 10
-_LONGEST_NAME = 120
+_MAX_NAME_LENGTH = 120
 _PROPERTY = "torchtap_trace"
 
 
 def _name_for(nodeid: str) -> str:
-    """The digest keeps apart the tests whose ids differ only in what a file name leaves out."""
+    """The digest separates tests whose ids differ only in characters that the name drops."""
     digest = hashlib.sha256(nodeid.encode(errors="backslashreplace")).hexdigest()[:8]
-    readable = re.sub(r"[^A-Za-z0-9_.]+", "-", nodeid)[-_LONGEST_NAME:].strip("-.")
+    readable = re.sub(r"[^A-Za-z0-9_.]+", "-", nodeid)[-_MAX_NAME_LENGTH:].strip("-.")
     return f"{readable}-{digest}.ttap"
 
 
-def _last_of_the_test(path: Path) -> Filters:
-    """To explain an assertion pytest prints its tensors, which takes dozens of calls each."""
+def _last_calls_filter(path: Path) -> Filters:
+    """Leaves out pytest's own calls. It prints an assertion's tensors, at dozens of calls each."""
     rows = read_stats(path, "op", False, lambda _: None, "line").rows
     files = {row.name for row in rows if isinstance(row, torchtap.OriginStats) and row.name}
     own = [glob.escape(file) for file in files if "_pytest" not in Path(file).parts]
@@ -41,7 +41,7 @@ def _last_of_the_test(path: Path) -> Filters:
 
 def _describe(path: Path) -> str:
     warnings: list[str] = []
-    last = "".join(read_lines(path, "columns", "op", _last_of_the_test(path), warnings.append))
+    last = "".join(read_lines(path, "columns", "op", _last_calls_filter(path), warnings.append))
     parts = [f"The last calls:\n{last}" if last else "The test made no operator call.\n"]
     if check_trace(path)["values"]:
         report = find_nan(path, False, None, lambda _: None)
@@ -68,7 +68,7 @@ class FailureRecorder:
         self._failed = False
         self._kept: list[str] = []
 
-    # Recording goes straight to the final place, so a test that crashes leaves its trace too.
+    # The trace is written directly to its final path, so a test that crashes leaves its trace too.
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, None]:
         path = self._folder / _name_for(item.nodeid)
@@ -77,7 +77,7 @@ class FailureRecorder:
             yield
         self._recorded = path
 
-    # Outermost, to see the outcome after xfail has had its say.
+    # Outermost, to see the outcome after xfail has changed it.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self,

@@ -1,4 +1,4 @@
-"""What the fixture `torchtap_ops` gives."""
+"""The objects behind the fixture `torchtap_ops`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _CALLS_SHOWN = 10
 
 
 def _fail(headline: str, calls: Iterable[Call]) -> None:
-    """Fails the test if there are any `calls`, and lists the first."""
+    """Fails the test if there are any `calls`, and lists the first few."""
     __tracebackhide__ = True
     lines, count = [], 0
     for count, call in enumerate(calls, 1):
@@ -41,7 +41,7 @@ def _dtype_name(dtype: object) -> str:
 
     found = getattr(torch, dtype.removeprefix("torch."), None) if isinstance(dtype, str) else dtype
     if not isinstance(found, torch.dtype):
-        raise ValueError(f"{dtype!r} is no dtype; give one such as torch.float64 or 'float64'")
+        raise ValueError(f"{dtype!r} is not a dtype; give one such as torch.float64 or 'float64'")
     return str(found).removeprefix("torch.")
 
 
@@ -59,7 +59,7 @@ class Ops:
         self._recorder = recorder
         self._values = values
         self._recording = True
-        self._known_whole = False
+        self._known_complete = False
 
     def _end(self) -> None:
         self._recording = False
@@ -70,12 +70,12 @@ class Ops:
         __tracebackhide__ = True
         if self._recording:
             raise torchtap.Error("the block is still being recorded; assert on its calls after it")
-        if not (self._known_whole or self._trace.complete):
+        if not (self._known_complete or self._trace.complete):
             raise torchtap.TraceError(
-                "calls of the block were lost, so nothing can be asserted of them; "
+                "calls of the block were lost, so assertions on them would be unreliable; "
                 "the recorder's warning on stderr has the cause"
             )
-        self._known_whole = True
+        self._known_complete = True
         return self._trace
 
     def counts(self, level: Level = "op", **filters: Unpack[Filters]) -> Counter[str]:
@@ -83,7 +83,7 @@ class Ops:
         return Counter(call.op for call in self.trace.calls(level, **filters))
 
     def assert_count(self, expected: int, level: Level = "op", **filters: Unpack[Filters]) -> None:
-        """Exactly `expected` calls pass the filters."""
+        """Exactly `expected` calls match the filters."""
         __tracebackhide__ = True
         found = self.counts(level, **filters).total()
         if found == expected:
@@ -97,11 +97,11 @@ class Ops:
     def assert_no_dtype(
         self, dtype: object, level: Level = "op", **filters: Unpack[Filters]
     ) -> None:
-        """No call takes or gives a tensor of `dtype`, which is a `torch.dtype` or its name."""
+        """No call takes or returns a tensor of `dtype`, which is a `torch.dtype` or its name."""
         __tracebackhide__ = True
         name = _dtype_name(dtype)
         _fail(
-            f"these calls take or give {name}:",
+            f"these calls take or return {name}:",
             (
                 call
                 for call in self.trace.calls(level, **filters)
@@ -110,7 +110,7 @@ class Ops:
         )
 
     def assert_no_nan(self) -> None:
-        """No call writes a NaN, and no NaN or Inf does harm as `torchtap nan` judges it."""
+        """No call writes a NaN, and `torchtap nan` finds no harmful NaN or Inf."""
         __tracebackhide__ = True
         if not self._values:
             raise torchtap.TraceError(
@@ -127,7 +127,7 @@ class Ops:
         rtol: float | None = None,
         atol: float | None = None,
     ) -> None:
-        """The calls are those of the trace at `path`, which counts from the test's folder."""
+        """The calls match the trace at `path`, which is relative to the test's folder."""
         __tracebackhide__ = True
         stored = self._recorder.folder / path
         remedy = "run pytest with --torchtap-update"
@@ -142,13 +142,14 @@ class Ops:
             raise AssertionError(f"the stored trace {str(stored)!r} is damaged; {remedy}")
         if check_trace(stored)["values"] != check_trace(self.trace.path)["values"]:
             raise AssertionError(
-                f"only one of the block and {str(stored)!r} has values; record the block as that "
-                f"was recorded, or {remedy}"
+                f"only one of the block and {str(stored)!r} has values; record the block with "
+                f"the same `values`, or {remedy}"
             )
         report = expected.diff(self.trace, rtol=rtol, atol=atol)
         if not report.identical or report.json["only_in_a"] or report.json["only_in_b"]:
             raise AssertionError(
-                f"the block, B, differs from {str(stored)!r}, A; if it should, {remedy}\n{report}"
+                f"the block (B) differs from {str(stored)!r} (A); if that is intended, {remedy}\n"
+                f"{report}"
             )
 
 

@@ -1,4 +1,4 @@
-"""What torchtap raises and warns with. Each message names the cause and the remedy."""
+"""torchtap's exceptions and warnings. Each message names the cause and the remedy."""
 
 
 class Error(Exception):
@@ -14,7 +14,7 @@ class TraceNotFoundError(TraceError, FileNotFoundError):
 
 
 class TraceExistsError(TraceError, FileExistsError):
-    """Something that must not be replaced stands at the path of a new trace."""
+    """The path of a new trace is taken by something that must not be replaced."""
 
 
 class AdapterError(Error):
@@ -22,8 +22,8 @@ class AdapterError(Error):
 
 
 class InterceptWarning(UserWarning):
-    """A handler or override does not see calls that it may be meant for."""
+    """A handler or override misses calls that it was probably meant to see."""
 
 
 class TraceWarning(UserWarning):
-    """A trace or log is incomplete or damaged. What is intact is still given."""
+    """A trace or log is incomplete or damaged. The intact part is still returned."""

@@ -10,7 +10,7 @@ from typing import Any
 
 
 class _Loader:
-    """Stands before a module's own loader, and steps aside as the module runs."""
+    """Wraps a module's loader, and puts the original back before the module runs."""
 
     def __init__(self, spec: ModuleSpec, callback: Callable[[], None]) -> None:
         self._spec = spec
@@ -25,7 +25,7 @@ class _Loader:
         self._loader.exec_module(module)
         try:
             self._callback()
-        except Exception as error:  # our failure must not fail somebody else's import
+        except Exception as error:  # A failure in torchtap must not break the program's import.
             message = f"torchtap could not attach to {self._spec.name}: {error!r}"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
@@ -35,7 +35,7 @@ def _finders() -> list[Any]:
 
 
 class _Finder:
-    """Stays in `sys.meta_path` for good: removing it could derail another thread's import."""
+    """Stays in `sys.meta_path` forever: another thread may be iterating over that list."""
 
     def __init__(self, name: str, callback: Callable[[], None]) -> None:
         self._name = name

@@ -51,14 +51,15 @@ def record(
         stacks: Also store the whole Python stack of each call.
         inner: Also store the calls that kernels make.
         max_size: Keep only the newest calls within this much disk: bytes, or text such as "2GB".
-        force: Replace a trace that is at `path` already, unless it is being written. Nothing else
-            is ever replaced.
+        force: Replace an existing trace at `path`, unless it is being written. Anything that is
+            not a trace is never replaced.
     """
     from torchtap._adapter.recorder import load_recorder
 
     budget = None if max_size is None else parse_max_size(max_size)
     options = Options(values=values, stacks=stacks, inner=inner, max_size=budget)
-    recorder = load_recorder()  # First: on a free-threaded Python the core would switch the GIL on.
+    # Before importing the core, which would turn the GIL on in a free-threaded Python.
+    recorder = load_recorder()
     from torchtap import _core
 
     trace = _temporary_trace() if path is None else Trace(path)
@@ -71,9 +72,9 @@ def record(
 
 
 def step() -> None:
-    """Ends a step. Once it is called, it counts the steps in place of the optimizers.
+    """Ends a step. From the first call on, these calls count steps and optimizer steps do not.
 
-    It does nothing while nothing is recorded, so it can stay in a program.
+    It does nothing while no recording is active, so it can stay in a program.
     """
     adapter = sys.modules.get("torchtap._adapter.recorder")
     if adapter is not None and adapter.load_recorder.cache_info().currsize:

@@ -1,5 +1,5 @@
 """Finding the user's torch, compiling the adapter against it, and loading the result.
 
-Only the standard library is used here, so that any supported Python that `torchtap run` starts can
-record, whichever one torchtap was installed for.
+This package uses only the standard library. `torchtap run` may start a different Python from the
+one that torchtap is installed for, and that Python must be able to record too.
 """

@@ -1,7 +1,9 @@
-"""Provides an adapter that has passed its self-test: the wheel's own, or one that is compiled.
+"""Provides an adapter that has passed its self-test: the wheel's own, or one compiled here.
 
-What is compiled, and each self-test's verdict, is kept in the per-user cache. Any number of
-processes, on any number of hosts, may ask at once.
+Compiled libraries and self-test verdicts are kept in the per-user cache. If a library exists and
+has passed, it is returned without taking a lock. Otherwise one process takes the build lock,
+compiles the library unless a usable one exists, runs the self-test and stores the verdict. Files
+are renamed into place, so any number of processes on any number of hosts can ask at once.
 """
 
 import contextlib
@@ -22,7 +24,7 @@ _SCRATCH_PREFIX = "building-"
 _SET_CACHE = "set TORCHTAP_CACHE_DIR to a directory that can be written"
 
 under_test: dict[str, Path] = {}
-"""In the self-test's own process, the library that it tests, by the adapter's name."""
+"""Set only in the self-test's process: the path of the library under test, by adapter name."""
 
 
 def _is_writable(folder: Path) -> bool:
@@ -35,7 +37,7 @@ def _unwritable(adapter: Adapter, cause: object) -> AdapterError:
 
 
 def require_buildable(adapter: Adapter, torch: TorchInstall) -> None:
-    """Raises what a build would for missing tools or an unwritable cache, and writes nothing."""
+    """Raises if a compiler or header is missing or the cache is unwritable. Writes nothing."""
     compiler.find_compiler()
     torch.include_dir()
     if adapter.needs_python:
@@ -44,17 +46,17 @@ def require_buildable(adapter: Adapter, torch: TorchInstall) -> None:
         raise _unwritable(adapter, f"{folder} cannot be created or written")
 
 
-def _say_once_if_untested(torch: TorchInstall) -> None:
+def _warn_once_if_untested(torch: TorchInstall) -> None:
     if torch.is_tested():
         return
-    said = cache_root() / f"untested-{hashlib.sha256(torch.identity().encode()).hexdigest()[:16]}"
-    if not said.exists():
+    marker = cache_root() / f"untested-{hashlib.sha256(torch.identity().encode()).hexdigest()[:16]}"
+    if not marker.exists():
         compiler.say(
-            f"torchtap: torch {torch.version} is untested, unlike the CPU and CUDA releases "
-            f"{SUPPORTED}; it has passed the self-test, so it is used"
+            f"torchtap: torch {torch.version} is untested (the tested ones are the CPU and CUDA "
+            f"releases {SUPPORTED}), but it passed the self-test, so torchtap uses it"
         )
         with contextlib.suppress(OSError):
-            said.touch()
+            marker.touch()
 
 
 class _Preparer:
@@ -71,6 +73,7 @@ class _Preparer:
         return self.compiled.with_name(f"{key[:16]}.self-test")
 
     def verdict(self, library: Path) -> str | None:
+        """The cached list of failures, which is empty for a pass. None if the test has not run."""
         if not self._adapter.canaries:
             return ""
         try:
@@ -84,14 +87,14 @@ class _Preparer:
             verdict = self_test.run(self._adapter, self._torch, library)
             path = self._verdict_path(library)
             try:
-                # Not in place, where a failure would look like a pass until it is written.
+                # Renamed into place, because a file that is still empty would read as a pass.
                 partial = path.with_suffix(".partial")
                 partial.write_text(verdict, "utf-8", "replace")
                 partial.replace(path)
             except OSError:
                 compiler.say(f"torchtap: each process repeats the self-test; {_SET_CACHE}")
             if not verdict:
-                _say_once_if_untested(self._torch)
+                _warn_once_if_untested(self._torch)
         return verdict
 
     def _build(self) -> None:
@@ -100,7 +103,7 @@ class _Preparer:
         with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
             output = Path(scratch, self.compiled.name)
             compiler.compile_adapter(self._adapter, self._torch, output, folder / "build.log")
-            # A process that took the lock over may have finished first, and be using its library.
+            # Another process may have taken the lock over, finished first and loaded its library.
             if not is_built(self.compiled):
                 checksum_path(self.compiled).write_text(checksum(output))
                 output.replace(self.compiled)

@@ -15,7 +15,7 @@ from torchtap._adapter.sources import Adapter, include_roots, source_root, unit_
 from torchtap._adapter.torch_install import SUPPORTED, TorchInstall
 from torchtap._errors import AdapterError
 
-# NDEBUG as in torch's own build: the layout of RecordFunction depends on it.
+# NDEBUG must match torch's own build, because the layout of RecordFunction depends on it.
 _FLAGS = (
     "-std=c++20",
     "-O2",
@@ -53,6 +53,7 @@ def find_compiler() -> list[str]:
 
 
 def say(message: str, end: str = "\n") -> None:
+    """Prints progress. A closed or full stderr must not fail the build."""
     if sys.stderr is not None:
         with contextlib.suppress(OSError):
             print(message, end=end, file=sys.stderr, flush=True)
@@ -78,7 +79,7 @@ def _start(command: list[str], log: IO[str]) -> subprocess.Popen[bytes]:
 
 
 def _run_all(commands: list[list[str]], log: IO[str], start: float) -> bool:
-    """Runs the commands side by side, shows progress, and says whether all succeeded."""
+    """Runs the commands in parallel, shows progress, and returns whether all succeeded."""
     on_terminal = sys.stderr is not None and sys.stderr.isatty()
     with contextlib.ExitStack() as stack:
         processes = []
@@ -98,15 +99,17 @@ def _run_all(commands: list[list[str]], log: IO[str], start: float) -> bool:
     return True
 
 
-def _explain(compiler: list[str], adapter: Adapter, torch: TorchInstall, log: Path) -> AdapterError:
+def _build_error(
+    compiler: list[str], adapter: Adapter, torch: TorchInstall, log: Path
+) -> AdapterError:
     lines = [line for line in log.read_text(errors="replace").splitlines() if line[:2] != "+ "]
     errors = (line for line in lines if "error:" in line.lower() or "undefined" in line)
     cause = next(errors, lines[-1] if lines else "it printed nothing")
     cause = cause.removeprefix(os.path.join(source_root(), ""))
-    remedy = f"if it is too old, {_GET_COMPILER}"
+    remedy = f"if the compiler is too old, {_GET_COMPILER}"
     if not torch.is_tested():
         remedy = (
-            f"torch {torch.version} is untested and may have changed what that line names: "
+            f"torch {torch.version} is untested and may have changed an API that torchtap uses: "
             f"upgrade torchtap, or use a release of torch from {SUPPORTED}"
         )
     return AdapterError(
@@ -121,7 +124,7 @@ def compile_command(compiler: list[str], torch: TorchInstall) -> list[str]:
 
 
 def link_flags(torch: TorchInstall) -> list[str]:
-    # No run path: the library is loaded after torch, and binds to the copy that is in memory.
+    # No rpath: the library is loaded after torch, and binds to the libtorch that is in memory.
     return ["-shared", "-L", str(torch.library_dir()), "-ltorch_cpu", "-lc10"]
 
 
@@ -146,5 +149,5 @@ def compile_adapter(adapter: Adapter, torch: TorchInstall, output: Path, log: Pa
     with log.open("w", errors="backslashreplace") as log_file:
         succeeded = all(_run_all(commands, log_file, start) for commands in steps)
     if not succeeded or not output.is_file():
-        raise _explain(compiler, adapter, torch, log)
+        raise _build_error(compiler, adapter, torch, log)
     say(f"torchtap: built the {adapter.name} in {time.monotonic() - start:.0f} s")

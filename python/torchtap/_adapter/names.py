@@ -1,4 +1,8 @@
-"""The names of torch's public functions, for the `api` of a call, and of its private parts."""
+"""Two tables of names: torch's public functions, and the private names that the adapter uses.
+
+The public names become the `api` of a call. A Python function is recognised by its code object on
+the stack. A built-in function has no frame, so it is recognised by the operator of the same name.
+"""
 
 import collections
 import ctypes
@@ -10,7 +14,7 @@ from typing import Any
 import torchtap
 
 TorchNames = dict[str, list[str]]
-"""The table of src/adapter/compat/torch_names.h, by role."""
+"""The table of src/adapter/compat/torch_names.h, by role, such as "op.indexes"."""
 
 
 def read_table(function: Any) -> dict[str, list[str]]:
@@ -28,7 +32,7 @@ def read_names(library: ctypes.CDLL) -> TorchNames:
 
 
 def _public_callables(torch: Any) -> Iterator[tuple[str, Any]]:
-    """In the order of `torch.overrides.resolve_name`, where the last name of a function wins."""
+    """In the order of `torch.overrides.resolve_name`. If a function has two names, the last wins."""
     spaces = (
         ("torch.nn.utils", torch.nn.utils, torch.nn.utils.__all__),
         ("torch.autograd", torch.autograd, ("backward", "grad")),
@@ -51,13 +55,13 @@ def _public_callables(torch: Any) -> Iterator[tuple[str, Any]]:
         for name in names:
             if name.startswith("_") and not (space is torch.Tensor and name.endswith("__")):
                 continue
-            # Not getattr for a module: that can import or warn.
+            # getattr on a module can trigger a lazy import or a deprecation warning.
             is_module = isinstance(space, types.ModuleType)
             yield f"{prefix}.{name}", vars(space).get(name) if is_module else getattr(space, name)
 
 
 def _bodies(function: Any, names: TorchNames) -> list[types.CodeType]:
-    """The code that runs for a Python function, less the wrappers that many share."""
+    """The code that runs for a Python function, without wrappers that many functions share."""
     function = getattr(function, "__func__", function)
     while isinstance(function, types.FunctionType) and hasattr(function, "__wrapped__"):
         function = function.__wrapped__
@@ -70,7 +74,7 @@ def _bodies(function: Any, names: TorchNames) -> list[types.CodeType]:
 
 
 def configure_origins(library: ctypes.PyDLL) -> None:
-    """Tells src/adapter/python/frames/loaded_torch.cpp of the torch in this process."""
+    """Passes the facts that origins need to src/adapter/python/frames/loaded_torch.cpp."""
     import torch
 
     names = read_names(library)
@@ -88,8 +92,8 @@ def configure_origins(library: ctypes.PyDLL) -> None:
             by_code.update(dict.fromkeys(_bodies(value, names), name))
             methods.setdefault(f"aten::{name.rpartition('.')[2]}", name)
     by_operator = {op: by_identity[functions[0]] for op, functions in builtins.items()}
-    # Last, since Tensor.index is a method of first-class dimensions, and not what `x[i]` calls.
-    unnamed = {
+    # These override the rest: Tensor.index is a method of first-class dimensions, not `x[i]`.
+    special_cases = {
         **dict.fromkeys(names["op.indexes"], "torch.Tensor.__getitem__"),
         **dict.fromkeys(names["op.takes_in"], "torch.tensor"),
     }
@@ -100,6 +104,6 @@ def configure_origins(library: ctypes.PyDLL) -> None:
         torch.nn.Sequential,
         getattr(torch.nn.Module, names["python.module_call"][0]).__code__,
         by_code,
-        {**methods, **by_operator, **unnamed},
+        {**methods, **by_operator, **special_cases},
     )
     library.torchtap_configure(ctypes.py_object(settings))

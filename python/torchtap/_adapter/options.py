@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-SMALLEST_MAX_SIZE = 1_000_000
+_MIN_TRACE_SIZE = 1_000_000
 DEFAULT_CAPTURE_SIZE = 256_000_000
-_LARGEST_SIZE = 2**62
+_MAX_SIZE = 2**62
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,12 @@ def parse_size(size: int | str) -> int:
     """Takes bytes, or text such as "500MB", "2G" or "1.5 GiB"."""
     match = re.fullmatch(r"\s*([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", str(size).lower())
     if match is None:
-        raise ValueError(f"{size!r} is no size: write 500MB, 2GB or 1.5GiB")
+        raise ValueError(f"{size!r} is not a size: write 500MB, 2GB or 1.5GiB")
     power = "kmgt".index(match[2]) + 1 if match[2] else 0
-    return int(min(float(match[1]) * (1024 if match[3] else 1000) ** power, _LARGEST_SIZE))
+    return int(min(float(match[1]) * (1024 if match[3] else 1000) ** power, _MAX_SIZE))
 
 
 def parse_max_size(size: int | str) -> int:
-    if (parsed := parse_size(size)) < SMALLEST_MAX_SIZE:
+    if (parsed := parse_size(size)) < _MIN_TRACE_SIZE:
         raise ValueError(f"{size!r} is too small a budget for a trace: give at least 1MB")
     return parsed

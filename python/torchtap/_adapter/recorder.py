@@ -15,7 +15,7 @@ from torchtap._errors import AdapterError
 
 
 class _RawOptions(ctypes.Structure):
-    """TorchtapOptions of src/adapter/record/exports.cpp."""
+    """Must match TorchtapOptions in src/adapter/record/exports.cpp."""
 
     _fields_ = (
         ("directory", ctypes.c_char_p),
@@ -78,7 +78,7 @@ class Recorder:
         self._step()
 
     def flush(self) -> None:
-        """Makes all calls so far readable, also where the file system has no shared mappings."""
+        """Makes all calls so far readable, even on a file system without shared mappings."""
         self._flush()
 
     def on_alarm(self, handler: Callable[[], type[BaseException] | None]) -> None:
@@ -91,7 +91,7 @@ class Recorder:
         try:
             failure = self._start(options, recording)
         except BaseException:
-            # Ctrl-C arrives as the call returns, when the recording is already on.
+            # KeyboardInterrupt is raised when the C call returns, after the recording has started.
             self._stop(recording, False)
             raise
         self._check("start", failure)

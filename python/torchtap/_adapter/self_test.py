@@ -1,7 +1,7 @@
-"""Runs an adapter's canaries in a process of their own.
+"""Runs an adapter's self-test (see canaries/) in a separate process.
 
-A wrong layout may crash, and the canaries compile, define operators and change torch's global
-state. None of that may happen in the user's program.
+A wrong struct layout can crash the process, and the test calls torch.compile, defines operators and
+changes torch's global state. None of that may happen in the user's program.
 """
 
 import functools
@@ -22,7 +22,7 @@ from torchtap._errors import AdapterError
 
 _CANARIES = Path(__file__).with_name("canaries")
 _TIMEOUT_SECONDS = 600  # A first import of torch from a busy file server can take minutes.
-_MOST_FAILURES_NAMED = 4
+_MAX_FAILURES_SHOWN = 4
 
 # The package is loaded by its path, since it may be installed for another Python only.
 _START = """
@@ -43,19 +43,19 @@ launcher_python: str | None = None
 
 @functools.cache
 def source() -> bytes:
-    """A verdict holds as long as the canaries stay the same."""
+    """Part of the key of a cached verdict, so that changing a canary repeats the test."""
     return b"".join(path.read_bytes() for path in sorted(_CANARIES.glob("*.py")))
 
 
 def _this_python() -> str:
     """In a program that embeds Python, sys.executable is that program."""
-    beside = Path(sys.exec_prefix, "bin", f"python{sysconfig.get_python_version()}")
+    standard = Path(sys.exec_prefix, "bin", f"python{sysconfig.get_python_version()}")
     embedded = not Path(sys.executable or "").name.startswith("python")
-    return os.fspath(beside) if embedded and beside.is_file() else sys.executable
+    return os.fspath(standard) if embedded and standard.is_file() else sys.executable
 
 
 def _environment(scratch: str) -> dict[str, str]:
-    """Without the settings of the user's job, which could switch a feature off or take a GPU."""
+    """Drops the user's job settings, which could switch a torch feature off or take a GPU."""
     dropped = ("TORCH", "PYTORCH", "OMPI_", "PMI", "SLURM_", "RANK", "PYTHONWARN", "PYTHONINSPECT")
     return {
         **{name: value for name, value in os.environ.items() if not name.startswith(dropped)},
@@ -70,7 +70,7 @@ def _request(adapter: Adapter, torch: TorchInstall, library: Path) -> dict[str, 
     python = _this_python()
     has_core = importlib.util.find_spec("torchtap._core") is not None
     return {
-        # The standard library first, which a module beside the user's script may hide.
+        # The standard library first, because a module beside the user's script could shadow it.
         "path": [sysconfig.get_path("stdlib"), *map(os.path.abspath, sys.path)],
         "package": os.fspath(_CANARIES.parents[1] / "__init__.py"),
         "adapter": adapter.name,
@@ -82,7 +82,7 @@ def _request(adapter: Adapter, torch: TorchInstall, library: Path) -> dict[str, 
 
 
 def run(adapter: Adapter, torch: TorchInstall, library: Path) -> str:
-    """Returns what failed, or nothing. Raises if the test could not be carried out."""
+    """Returns what failed, or "" for a pass. Raises if the test could not be run at all."""
     compiler.say(f"torchtap: testing the {adapter.name} on torch {torch.version}, once")
     try:
         with tempfile.TemporaryDirectory(prefix="torchtap-", ignore_cleanup_errors=True) as scratch:
@@ -103,8 +103,8 @@ def run(adapter: Adapter, torch: TorchInstall, library: Path) -> str:
         cause = getattr(error, "strerror", None) or f"it took over {_TIMEOUT_SECONDS} s"
     else:
         if failures is not None:
-            more = len(failures) - _MOST_FAILURES_NAMED
-            return "; ".join(failures[:_MOST_FAILURES_NAMED] + [f"and {more} more"] * (more > 0))
+            more = len(failures) - _MAX_FAILURES_SHOWN
+            return "; ".join(failures[:_MAX_FAILURES_SHOWN] + [f"and {more} more"] * (more > 0))
         if -done.returncode in (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL):
             stage = done.stdout.strip().rpartition("\n")[2]
             return f"it crashed with {signal.Signals(-done.returncode).name} while {stage}"

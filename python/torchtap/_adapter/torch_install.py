@@ -52,7 +52,7 @@ class TorchInstall:
         return tuple(int(part) for part in re.findall(r"\d+", self.version)[:2])
 
     def uses_cxx11_abi(self) -> bool:
-        """Whether its std::string is libstdc++'s newer one, as the names of its symbols tell."""
+        """Whether its std::string has libstdc++'s C++11 ABI, which shows in its symbol names."""
         return b"__cxx11" in (self.library_dir() / "libc10.so").read_bytes()
 
     def is_tested(self) -> bool:
@@ -111,13 +111,13 @@ def find_torch() -> TorchInstall:
         )
     install = read_install(Path(spec.origin).parent)
     if install is None:
-        raise AdapterError(f"{spec.origin} is not a whole PyTorch; move it away or {_REINSTALL}")
+        raise AdapterError(f"{spec.origin} is not a complete PyTorch; move it away or {_REINSTALL}")
     install.require_new_enough()
     return install
 
 
 def require_loaded(install: TorchInstall, version: str, commit: str) -> None:
-    """Refuses headers that are not those of the torch in memory."""
+    """Raises if torch was replaced after its import, as its headers then match another version."""
     if (version, commit) != (install.version, install.commit):
         raise AdapterError(
             f"torch {version} is loaded, but {install.version} has since been installed over it; "

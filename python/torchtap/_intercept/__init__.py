@@ -1,1 +1,1 @@
-"""Interception from Python. The engine is src/intercept, compiled on its own first use."""
+"""Interception from Python. The engine is src/adapter/intercept, compiled on first use."""

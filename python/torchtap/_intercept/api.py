@@ -12,6 +12,7 @@ from torchtap._intercept.compiled import count_scope, warn_of_traced_graphs
 if TYPE_CHECKING:
     from torchtap._intercept.library import Interceptor
 
+# torch.compile traces through the kernels of these keys, so compiled code never calls them.
 _TRACED_KEYS = ("Autograd", "Autocast", "ADInplaceOrView", "CompositeImplicit")
 _loaded: "Interceptor | None" = None
 
@@ -26,7 +27,7 @@ def _interceptor() -> "Interceptor":
 
 
 class Origin(NamedTuple):
-    """Where an intercepted call comes from. A field is None where there is no answer."""
+    """Where an intercepted call comes from. A field is None if it is unknown or does not apply."""
 
     api: str | None
     module: str | None
@@ -37,7 +38,7 @@ class Origin(NamedTuple):
 
 
 class Scope(contextlib.ContextDecorator):
-    """A context manager or decorator. It can be entered often, within itself, and by any thread."""
+    """A context manager or decorator. It is reusable and reentrant, and any thread may enter it."""
 
     def __init__(self, entry_point: str, *arguments: object) -> None:
         self._entry_point = entry_point
@@ -65,7 +66,8 @@ class Scope(contextlib.ContextDecorator):
 
 
 class _TracedOverride(Scope):
-    """Code may have been compiled before the scope, or in it."""
+    """An override that compiled code bypasses. It checks for such code on entry and again on exit,
+    since code may be compiled before the scope or inside it."""
 
     def __init__(self, fn: Callable[..., Any], op: str, key: int) -> None:
         super().__init__("enter_override", fn, op, key)
@@ -86,7 +88,7 @@ def _require_callable(subject: str, function: object, signature: str) -> None:
 
 
 def _require_three_arguments(handler: Callable[..., Any]) -> None:
-    """Checked ahead, as torch's `x + y` would swallow the TypeError of the call."""
+    """Checked in advance, because `x + y` would turn the TypeError into NotImplemented."""
     import inspect
 
     try:
@@ -109,15 +111,16 @@ def _name_of(subject: str, op: Any) -> str:
     if isinstance(op, str):
         return op
     raise TypeError(
-        f"{subject}: {op!r} is no operator; give a name such as 'aten::mm', or torch.ops.aten.mm"
+        f"{subject}: {op!r} is not an operator; give a name such as 'aten::mm' or torch.ops.aten.mm"
     )
 
 
 def intercept(handler: Callable[..., Any], ops: object = None) -> Scope:
-    """Hands this thread's calls to `handler(op, args, kwargs)`, which returns the result.
+    """Sends this thread's operator calls to `handler(op, args, kwargs)`, which returns the result.
 
-    `op(*args, **kwargs)` passes a call on, and returning NotImplemented declines it. `ops` is a
-    name, a shell pattern, a `torch.ops` object or a list of those. Others never enter Python.
+    The handler can run the call with `op(*args, **kwargs)`, or return NotImplemented to let it run
+    unchanged. `ops` chooses the operators: a name, a shell pattern, a `torch.ops` object or a list
+    of those. Calls of other operators never enter Python.
     """
     _require_callable("intercept", handler, "handler(op, args, kwargs)")
     with contextlib.suppress(ValueError):  # A built-in may have no signature.
@@ -153,7 +156,7 @@ def override(op: object, fn: Callable[..., Any], key: object = "CPU") -> Scope:
     number = _interceptor()("dispatch_key", key_name)
     if number is None:
         raise ValueError(
-            f"override: {key!r} is no dispatch key; give one such as 'CPU', 'CUDA' or 'AutogradCPU'"
+            f"override: {key!r} is not a dispatch key; try 'CPU', 'CUDA' or 'AutogradCPU'"
         )
     overload = name if "." in name else f"{name}.default"
     if key_name.startswith(_TRACED_KEYS) or _interceptor()("names_only_composites", overload):
@@ -162,8 +165,10 @@ def override(op: object, fn: Callable[..., Any], key: object = "CPU") -> Scope:
 
 
 def origin() -> Origin:
-    """The API function, module and line of the call that the running handler was given."""
+    """The API function, module and line of the call that the current handler is handling."""
     fields = None if _loaded is None else _loaded("origin")
     if fields is None:
-        raise Error("origin: no call is being handled; ask in a handler of intercept or override")
+        raise Error(
+            "origin: no call is being handled; call it in a handler of intercept or override"
+        )
     return Origin(*fields)

@@ -1,4 +1,8 @@
-"""Warnings about what torch.compile's code does without calling a handler or an override."""
+"""Warns when code from torch.compile bypasses a handler or an override.
+
+Inductor's fused kernels call no operator. While any scope is open, `CompiledFxGraph.__call__` is
+therefore replaced by a wrapper that warns. The original is restored when the last scope closes.
+"""
 
 import functools
 import sys
@@ -12,11 +16,11 @@ from torchtap._import_hook import when_imported
 
 _MODULE = "torch._inductor.output_code"
 _lock = threading.RLock()
-_scopes = 0
-_unwatched: Callable[..., Any] | None = None
+_open_scopes = 0
+_original_call: Callable[..., Any] | None = None
 
 
-def _watched(run: Callable[..., Any]) -> Callable[..., Any]:
+def _with_warning(run: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run)
     def warn_and_run(*args: object, **kwargs: object) -> Any:
         warnings.warn(
@@ -32,15 +36,15 @@ def _watched(run: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _update() -> None:
-    global _unwatched
+    global _original_call
     with _lock:
         graph = getattr(sys.modules.get(_MODULE), "CompiledFxGraph", None)
         if graph is None:
             return
-        if _scopes and _unwatched is None:
-            _unwatched, graph.__call__ = graph.__call__, _watched(graph.__call__)
-        elif not _scopes and _unwatched is not None:
-            graph.__call__, _unwatched = _unwatched, None
+        if _open_scopes and _original_call is None:
+            _original_call, graph.__call__ = graph.__call__, _with_warning(graph.__call__)
+        elif not _open_scopes and _original_call is not None:
+            graph.__call__, _original_call = _original_call, None
 
 
 @functools.cache
@@ -49,7 +53,7 @@ def _follow_import() -> None:
 
 
 def warn_of_traced_graphs(op: str) -> None:
-    """For an override that AOTAutograd's graphs go around, as they hold what lies below it."""
+    """AOTAutograd's graphs hold only the operators below this override, so they never call it."""
     counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
     if counters.get("aot_autograd", {}).get("total"):
         warnings.warn(
@@ -62,9 +66,9 @@ def warn_of_traced_graphs(op: str) -> None:
 
 
 def count_scope(change: int) -> None:
-    """Inductor, whose fused kernels call no operator, is watched only while some scope is open."""
-    global _scopes
+    """Call with +1 when a scope opens, and with -1 when it closes."""
+    global _open_scopes
     _follow_import()
     with _lock:
-        _scopes += change
+        _open_scopes += change
         _update()

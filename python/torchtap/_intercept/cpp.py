@@ -1,4 +1,4 @@
-"""What C++ builds need to know of this installation."""
+"""What C++ builds need to know about this installation."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The closing words of `torchtap run`."""
+"""The line that `torchtap run` prints when the program ends."""
 
 import contextlib
 import os
@@ -8,8 +8,14 @@ from pathlib import Path
 _ERROR_SUFFIX = ".error"
 
 
+def write_stderr(text: str) -> None:
+    """Writes to the descriptor, since the program may have closed or replaced sys.stderr."""
+    with contextlib.suppress(OSError):
+        os.write(2, os.fsencode(text))
+
+
 def note_failure(trace: Path, error: Exception) -> None:
-    """Leaves in the trace why this process is not recorded, for the closing words and readers."""
+    """Stores in the trace why this process is not recorded, for the exit message and readers."""
     reason = f"process {os.getpid()} on {os.uname().nodename} was not recorded: {error}\n"
     with contextlib.suppress(OSError):
         path = trace / f"{os.getpid()}-{os.urandom(4).hex()}{_ERROR_SUFFIX}"
@@ -34,9 +40,9 @@ def _describe(folder: Path, name: str) -> str:
             elif path.suffix == _ERROR_SUFFIX:
                 failures.append(os.fsdecode(path.read_bytes()).partition("\n")[0])
     if len(failures) > 1:
-        failures[0] += f" (and {len(failures) - 1} more such)"
+        failures[0] += f" (and {len(failures) - 1} more)"
     if not sizes:
-        nothing = "no operator call was recorded (a Python started with -I, -E or -S cannot be)"
+        nothing = "no operator call was recorded (Python's -I, -E and -S prevent recording)"
         return f"wrote {name}, which is empty: {failures[0] if failures else nothing}"
     ending = f"next: `torchtap show {name}` or `torchtap stats {name}`"
     if failures:
@@ -44,12 +50,11 @@ def _describe(folder: Path, name: str) -> str:
     return f"wrote {name} ({_size_text(sum(sizes))}); {ending}"
 
 
-def say_farewell(start_directory: str, trace: str) -> None:
+def print_exit_message(start_directory: str, trace: str) -> None:
     """Says on stderr where the trace is and what to run next."""
     name = shlex.quote(os.path.join(".", trace) if trace.startswith("-") else trace)
     try:
         text = _describe(Path(start_directory, trace), name)
     except OSError as error:
         text = f"the trace {name} can no longer be read: {error.strerror}"
-    with contextlib.suppress(OSError):
-        os.write(2, os.fsencode(f"torchtap: {text}\n"))
+    write_stderr(f"torchtap: {text}\n")

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from torchtap._launch.exit_message import note_failure, say_farewell
+from torchtap._launch.exit_message import note_failure, print_exit_message, write_stderr
 from torchtap._launch.settings import Settings
 from torchtap._launch.watcher import dismiss_watcher
 
@@ -19,26 +19,25 @@ def _stop() -> None:
 
 
 def _flush() -> None:
-    """The program's output comes first. If it cannot be written Python reports that itself."""
+    """Puts the program's output before torchtap's. Python reports a failed write itself at exit."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
 
 
-def _say_last(text: str) -> None:
+def _print_after_program(text: str) -> None:
     _flush()
-    with contextlib.suppress(OSError):
-        os.write(2, os.fsencode(text))
+    write_stderr(text)
 
 
 def _died_of_exception() -> bool:
-    """Test runners and prompts leave a last traceback too, but one that did not end the program."""
+    """pytest and the interactive prompt also set sys.last_traceback, without ending the program."""
     traceback = getattr(sys, "last_traceback", None)
     return traceback is not None and traceback.tb_frame.f_back is None and not hasattr(sys, "ps1")
 
 
 def _stop_with_worker(_: object = None) -> None:
-    """Forked workers of multiprocessing leave by os._exit, after its finalizers alone."""
+    """Forked multiprocessing workers skip atexit: they run their finalizers, then os._exit."""
     from multiprocessing import process, util
 
     if process.parent_process() is not None:
@@ -69,7 +68,7 @@ def start(encoded: str) -> None:
         from torchtap._launch import precision
 
         report = precision.start(settings)
-        _stops.append(lambda: _say_last(report()))
+        _stops.append(lambda: _print_after_program(report()))
     _stop_with_worker()
     util.register_after_fork(recorder, _stop_with_worker)
 
@@ -80,4 +79,4 @@ def finish(encoded: str) -> None:
     if os.getpid() == settings.first_pid:
         dismiss_watcher(settings.watcher_pid, settings.launcher_mark)
         _flush()
-        say_farewell(settings.start_directory, settings.trace)
+        print_exit_message(settings.start_directory, settings.trace)

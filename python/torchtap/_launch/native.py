@@ -37,7 +37,7 @@ def linked_libtorch(command: str) -> Path | None:
 
 
 def _read_libtorch(library: Path) -> TorchInstall:
-    """A libtorch that is no part of a Python package tells its version in its headers."""
+    """A standalone libtorch has no version.py, so its version is read from its headers."""
     root = library.parents[1]
     headers = (root / "include" / name for name in _VERSION_HEADERS)
     text = "".join(header.read_text() for header in headers if header.is_file())
@@ -45,7 +45,7 @@ def _read_libtorch(library: Path) -> TorchInstall:
     if len(parts) < 3:
         raise AdapterError(
             f"the program uses {library}, but {root / 'include'} lacks torch's headers; "
-            "run it against a whole libtorch, which the recorder is compiled for"
+            "the recorder is compiled against them, so use a complete libtorch"
         )
     return TorchInstall(root, ".".join(map(str, parts[:3])), "")
 
@@ -57,19 +57,19 @@ def install_of(library: Path) -> TorchInstall:
 
 
 def build_preload(library: Path) -> str:
-    """What LD_PRELOAD must hold. libtorch comes first, as the recorder has no path to it."""
+    """The value for LD_PRELOAD. libtorch comes first, because the recorder has no rpath to it."""
     paths = [os.fspath(library), os.fspath(ensure_adapter(PRELOAD, install_of(library)))]
     for path in paths:
         if re.search(r"[\s:]", path):
             raise AdapterError(
                 f"{path!r} cannot be preloaded, as it has a space or a colon; move libtorch, or "
-                "set TORCHTAP_CACHE_DIR, to a path without"
+                "set TORCHTAP_CACHE_DIR, to a path without them"
             )
     return ":".join(paths)
 
 
 def preload_environment(preload: str, trace: str, options: Options) -> dict[str, str]:
-    """What src/adapter/libtorch/preload/preload.cpp reads."""
+    """The variables that src/adapter/libtorch/preload/preload.cpp reads."""
     others = os.environ.get("LD_PRELOAD", "")
     settings = {
         "OTHERS": others,

@@ -1,4 +1,4 @@
-"""What `torchtap run` tells the processes of a program, through one environment variable."""
+"""The settings that `torchtap run` passes to the program, in one environment variable."""
 
 import dataclasses
 import json
@@ -12,7 +12,8 @@ VARIABLE = "TORCHTAP_RUN"
 @dataclasses.dataclass(frozen=True)
 class Settings:
     first_pid: int
-    """The process that `torchtap run` became. sitecustomize reads this field by itself."""
+    """The launcher's pid, which the program keeps. It is also the prefix of the encoded text, so
+    that sitecustomize can read it without importing json."""
     watcher_pid: int
     """0 if there is no watcher."""
     launcher_mark: str

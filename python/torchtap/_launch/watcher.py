@@ -1,8 +1,9 @@
-"""The process that `torchtap run` leaves beside the program.
+"""The watcher: a background process that `torchtap run` starts next to the program.
 
-It keeps the launcher's mark in the trace fresh, which tells other hosts that the trace is being
-written (see src/format/marks.h), and says the closing words if the program ends without doing so, as
-in a crash. It is no child of the program, which could otherwise wait for it.
+It has two jobs. It rewrites the launcher's mark file in the trace as a heartbeat, so that other
+hosts know that the trace is being written (see src/format/marks.h). And it prints the exit message
+if the program cannot, as after a crash. It is started with a double fork, because a program that
+waits for all its children would otherwise wait for the watcher forever.
 """
 
 import contextlib
@@ -14,28 +15,29 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from torchtap._launch.exit_message import say_farewell
+from torchtap._launch.exit_message import print_exit_message
 from torchtap._process import has_ended
 
 _SYS_PIDFD_OPEN = 434
+# The program sends this if it prints the exit message itself.
 # Not SIGUSR1, which schedulers send to all processes of a job.
-_FAREWELL_IS_SAID = signal.SIGRTMIN
+_MESSAGE_PRINTED = signal.SIGRTMIN
 _POLL_SECONDS = 0.1
 
 
 class _Program:
-    """The process that the launcher becomes."""
+    """The current process, which is about to exec the program."""
 
     def __init__(self) -> None:
         import ctypes
 
         self._pid = os.getpid()
-        # conda's Python has no os.pidfd_open, being built for older kernels. Those lack the call.
-        self.descriptor: int = ctypes.CDLL(None).syscall(_SYS_PIDFD_OPEN, self._pid, 0)
+        # A raw syscall, as conda's Python lacks os.pidfd_open. It returns -1 on kernels before 5.3.
+        self.pidfd: int = ctypes.CDLL(None).syscall(_SYS_PIDFD_OPEN, self._pid, 0)
 
     def ends_within(self, seconds: float) -> bool:
-        if self.descriptor >= 0:
-            return bool(select.select([self.descriptor], [], [], seconds)[0])
+        if self.pidfd >= 0:
+            return bool(select.select([self.pidfd], [], [], seconds)[0])
         deadline = time.monotonic() + seconds
         while not (ended := has_ended(self._pid)) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
@@ -43,7 +45,7 @@ class _Program:
 
 
 def start_watcher(start_directory: str, trace: str, mark: str) -> int:
-    """Returns its pid, or 0 if no process can be started."""
+    """Returns the watcher's pid, or 0 if no process can be started."""
     program = _Program()
     read_end, write_end = os.pipe()
     with contextlib.suppress(OSError):
@@ -55,33 +57,33 @@ def start_watcher(start_directory: str, trace: str, mark: str) -> int:
                 os._exit(0)
         os.waitpid(middle, 0)
     os.close(write_end)
-    if program.descriptor >= 0:
-        os.close(program.descriptor)
-    with open(read_end, "rb") as answer:
-        return int(answer.read() or 0)
+    if program.pidfd >= 0:
+        os.close(program.pidfd)
+    with open(read_end, "rb") as pid_pipe:
+        return int(pid_pipe.read() or 0)
 
 
-def _watch(program: _Program, answer: int, directory: str, trace: str, mark: bytes) -> NoReturn:
+def _watch(program: _Program, pid_pipe: int, directory: str, trace: str, mark: bytes) -> NoReturn:
     from torchtap import _core
 
     os.setsid()
-    # A scheduler warns or ends all processes of a job at once. This one must outlast the program.
+    # A scheduler signals all processes of a job at once, but the watcher must outlive the program.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_BLOCK, [_FAREWELL_IS_SAID])
-    os.write(answer, str(os.getpid()).encode())
+    signal.pthread_sigmask(signal.SIG_BLOCK, [_MESSAGE_PRINTED])
+    os.write(pid_pipe, str(os.getpid()).encode())
     # Holding the program's other pipes open would keep their readers and writers waiting.
-    if program.descriptor >= 0:
-        program.descriptor = os.dup2(program.descriptor, 0)
-    os.closerange(program.descriptor + 1, 2)
+    if program.pidfd >= 0:
+        program.pidfd = os.dup2(program.pidfd, 0)
+    os.closerange(program.pidfd + 1, 2)
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
 
     beats = itertools.count()
     while not program.ends_within(_core.HEARTBEAT_SECONDS):
         _core.beat_launcher_mark(mark, next(beats))
     retired = _core.retire_launcher_mark(mark)
-    if _FAREWELL_IS_SAID not in signal.sigpending():
-        say_farewell(directory, trace)
+    if _MESSAGE_PRINTED not in signal.sigpending():
+        print_exit_message(directory, trace)
     os.closerange(2, 3)
     # Children of the program may outlive it, and go on writing.
     while not retired:
@@ -92,12 +94,12 @@ def _watch(program: _Program, answer: int, directory: str, trace: str, mark: byt
 
 
 def dismiss_watcher(pid: int, mark: str) -> None:
-    """For a program that ends in order, and says the closing words itself."""
-    # If nothing writes any more, the trace is final by the time that the program has exited.
+    """Called by a program that exits normally, and so prints the exit message itself."""
+    # With no writer left, remove the mark now, so that the trace is final when the program exits.
     is_last = not any(Path(mark).parent.glob("*.writer"))
     with contextlib.suppress(OSError):
         if pid != 0:
-            os.kill(pid, signal.SIGKILL if is_last else _FAREWELL_IS_SAID)
+            os.kill(pid, signal.SIGKILL if is_last else _MESSAGE_PRINTED)
     with contextlib.suppress(OSError):
         if is_last:
             os.unlink(mark)

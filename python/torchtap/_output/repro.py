@@ -15,8 +15,8 @@ from torchtap._reading.calls import Call, TensorInfo, real
 
 SCRIPT = "repro.py"
 DATA = "inputs.bin"
-# Functions of torch.ops itself, which load code.
-_NO_NAMESPACES = ("load_library", "import_module")
+# These attributes of torch.ops load code. A forged trace could name one as a namespace.
+_CODE_LOADERS = ("load_library", "import_module")
 
 _PROLOGUE = f'''\
 """Reruns one operator call on the inputs that it had. It needs torch, and {DATA} beside it."""
@@ -90,7 +90,7 @@ def _expression(value: Any) -> str:
 def _tensor(tensor: TensorInfo, extent: list[int] | None) -> str:
     if extent is None or tensor.strides is None:
         raise TraceError(
-            f"${tensor.id} is no plain strided tensor with data, so the call cannot be rerun; "
+            f"${tensor.id} is not a plain strided tensor with data, so the call cannot be rerun; "
             "capture another call"
         )
     dtype = _attribute("torch", tensor.dtype)
@@ -116,10 +116,11 @@ def _generator(call: Call, start: int, size: int) -> list[str]:
 
 def _script(call: Call, capture: dict[str, Any]) -> str:
     space, _, name = call.op.partition("::")
-    if space.startswith("__") or call.overload.startswith("__") or space in _NO_NAMESPACES:
-        raise TraceError(f"{call.op!a} is no operator, so the trace is forged; record it again")
+    if space.startswith("__") or call.overload.startswith("__") or space in _CODE_LOADERS:
+        raise TraceError(f"{call.op!a} is not an operator, so the trace is forged; record it again")
     op = _attribute(_attribute(_attribute("torch.ops", space), name), call.overload)
-    # An overwritten argument may also be one that is read.
+    # A tensor can be passed twice: as an output, whose data is not saved, and as an input. Entries
+    # with data sort last, so that they win in the dict below.
     tensors = sorted(
         zip(call.inputs, capture["inputs"], strict=True),
         key=lambda pair: bool(pair[1] and pair[1][1]),

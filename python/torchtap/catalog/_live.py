@@ -1,4 +1,8 @@
-"""The installed torch, as the records of a snapshot. src/core/catalog/snapshot.h defines them."""
+"""Describes the installed torch as snapshot records, which src/core/catalog/snapshot.h defines.
+
+The facts come from three sources: the live dispatcher (through the catalog adapter), torchgen's
+YAML files, and torch's Python tables of decompositions and custom operators.
+"""
 
 import ctypes
 import functools
@@ -56,7 +60,7 @@ def import_library(name: str) -> None:
         elif name.endswith(".py") and os.path.isfile(name):
             _import_file(Path(name).absolute())
         else:
-            # As `python -m` does, so that a module beside the user is found.
+            # As `python -m` does, so that a module in the working directory is found.
             _import_from(os.getcwd(), name)
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}".partition("\n")[0]
@@ -122,7 +126,7 @@ def _native_records() -> Iterator[str]:
 def _derivative_records() -> Iterator[str]:
     for entry in _torchgen_yaml("autograd/derivatives.yaml"):
         name, _, signature = entry["name"].partition("(")
-        # The other members give the derivatives of results, for forward mode.
+        # Keys that name an argument hold backward formulas. The others are for forward mode.
         arguments = set(re.findall(r" (\w+)(?=[,=)])", signature.partition(") -> ")[0] + ")"))
         formulas = [
             formula
@@ -146,7 +150,7 @@ def _torchgen_records() -> str:
 
 
 def _lazy_vmap_decompositions() -> list[str]:
-    """The first vmap of a process registers these. Asking must not, so they are read instead."""
+    """torch registers these on the first vmap. A query must not do so, so it reads the source."""
     from torch._functorch import vmap
 
     try:
@@ -169,7 +173,7 @@ def _traits() -> Iterator[tuple[str, str]]:
     yield from ((name, "core_decomposition") for name in names(core))
     yield from ((name, "vmap_decomposition") for name in _lazy_vmap_decompositions())
 
-    # custom_op registers an autograd and a meta kernel even if they have nothing to do but raise.
+    # custom_op registers an autograd and a meta kernel even if all they do is raise.
     for definition in list(custom_ops.OPDEFS.values()):
         op = definition._opoverload
         yield op.name(), "no_formula" if definition._backward_fn is None else "formula"

@@ -71,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if words[:1] == ["run"]:
         words, program = run.split_program(words)
     elif words[:1] == ["show"]:
-        words = show.spell_out_tail(words)
+        words = show.expand_tail_option(words)
     arguments = make_parser().parse_args(words, argparse.Namespace(program=program))
     try:
         status: int = arguments.execute(arguments)
@@ -83,7 +83,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"torchtap: error: {error}{hint}", file=sys.stderr)
         return _ERROR
     except OSError as error:
-        # Otherwise Python tries to write the rest at exit, and complains.
+        # Otherwise Python retries the buffered output at exit, and prints a second error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             return 0

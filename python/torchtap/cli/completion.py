@@ -23,7 +23,7 @@ def _mark_paths(parser: argparse.ArgumentParser) -> None:
         elif name.partition(".")[0] in _PATHS:
             vars(action)["complete"] = shtab.FILE
     if parser.prog == "torchtap run":
-        # `run` takes its program off the command line before the parser sees that.
+        # `run` takes its program off the command line before parsing, so the parser lacks it.
         vars(parser.add_argument("program", nargs="*"))["complete"] = shtab.FILE
 
 

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         const=RECORDER.name,
         choices=(*(adapter.name for adapter in ADAPTERS), "all"),
-        help="build and test the recorder now, and any other adapter that is named, as for an "
+        help="build and test the recorder now, plus the named adapter; useful for a container "
         "image that has no compiler at run time; can be repeated",
     )
 
@@ -36,7 +36,7 @@ def _try_recording() -> None:
     expected = "$1: f32[2] = aten.neg.default($0)"
     if (found := trace.text().strip()) != expected:
         raise AdapterError(
-            f"a test recording gave {found!r} for {expected!r}; check that the temporary "
+            f"a test recording gave {found!r}, not {expected!r}; check that the temporary "
             "directory can be written, and reinstall torchtap"
         )
 
@@ -47,7 +47,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from torchtap._adapter.torch_install import find_torch, require_supported_python
     from torchtap._launch.native import install_of
 
-    require_supported_python()  # First: importing the core warns on a free-threaded Python.
+    require_supported_python()  # Before importing the core, which warns on a free-threaded Python.
     from torchtap import _core
 
     _report("torchtap", f"{torchtap.__version__}, trace format {_core.FORMAT_VERSION}")
@@ -64,11 +64,11 @@ def execute(arguments: argparse.Namespace) -> int:
 
     if not built and not arguments.build:
         cache.require_buildable(RECORDER, torch)
-        _report("recorder", "not built yet: the first recording or `torchtap doctor --build` will")
+        _report("recorder", "not built yet; the first recording or `doctor --build` builds it")
         return 0
     for adapter in ADAPTERS:
         if adapter is RECORDER or {adapter.name, "all"} & set(arguments.build):
-            # `run` knows a program's torch by the library alone.
+            # `run` identifies a libtorch program's torch from this library, so do the same here.
             library = torch.library_dir() / "libtorch_cpu.so"
             install = install_of(library) if adapter is PRELOAD else torch
             _report(

@@ -11,7 +11,7 @@ from torchtap._errors import Error
 from torchtap._trace import open_export
 from torchtap.cli import common, filters
 
-_CALLS_TO_LAY_OUT = 3000
+_GRAPHVIZ_SLOW_ABOVE_CALLS = 3000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "traces",
         metavar="TRACE",
         nargs="+",
-        help="the NAME.ttap directory to read; several, such as one of each host, are read as one",
+        help="the NAME.ttap directory to read; several, such as one per host, are merged",
     )
     parser.add_argument(
         "--format",
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="PATH", required=True, help="where to write; - is stdout"
     )
-    parser.add_argument("--force", action="store_true", help="replace an export that is there")
+    parser.add_argument("--force", action="store_true", help="replace an existing export")
     common.add_level_arguments(parser)
     filters.add_arguments(parser)
 
@@ -44,11 +44,11 @@ def _check_free(path: Path, name: str, *, folder: bool, force: bool) -> None:
         return
     if not (path.is_dir() if folder else path.is_file()):
         kind = "folder" if folder else "regular file"
-        raise Error(f"{name!r} exists and is no {kind}, so it is never replaced; choose another -o")
+        raise Error(f"{name!r} is not a {kind}, so it is never replaced; choose another -o")
     parts = sorted(path.iterdir()) if folder else [path]
     if folder and (other := next((part for part in parts if not _is_table(part)), None)):
         raise Error(
-            f"will not replace {name!r}: it holds {other.name!r}, which is no part of an export; "
+            f"will not replace {name!r}: it holds {other.name!r}, which is not part of an export; "
             "choose another -o"
         )
     if parts and not force:
@@ -57,22 +57,23 @@ def _check_free(path: Path, name: str, *, folder: bool, force: bool) -> None:
 
 @contextlib.contextmanager
 def _staged(name: str, *, folder: bool, force: bool) -> Iterator[Path]:
-    """Gives a path to write to, which takes the place of `name` once it is whole."""
+    """Yields a temporary path, and moves it to `name` once the export is complete."""
     import tempfile
 
     try:
         _check_free(Path(name), name, folder=folder, force=force)
         path = Path(os.path.realpath(name))
         path.parent.mkdir(parents=True, exist_ok=True)
-        # A folder that is there may be a mount point, or the working directory.
-        beside = path if path.is_dir() else path.parent
+        # An existing folder is filled and not replaced: it may be a mount point, or the working
+        # directory.
+        parent = path if path.is_dir() else path.parent
         old = list(path.iterdir()) if path.is_dir() else []
-        with tempfile.TemporaryDirectory(prefix=".torchtap-", dir=beside) as scratch:
+        with tempfile.TemporaryDirectory(prefix=".torchtap-", dir=parent) as scratch:
             draft = Path(scratch, "export")
             if folder:
                 draft.mkdir()
             yield draft
-            if beside == path:
+            if parent == path:
                 for table in old:
                     table.unlink()
                 for table in draft.iterdir():
@@ -99,7 +100,7 @@ def execute(arguments: argparse.Namespace) -> int:
                 raise Error("Parquet tables go into a folder, not to stdout; name one with -o")
             if arguments.format == "perfetto" and sys.stdout.isatty():
                 raise Error(
-                    "a Perfetto trace is binary, and stdout a terminal; name a file with -o"
+                    "a Perfetto trace is binary, and stdout is a terminal; name a file with -o"
                 )
             calls = write_file(sys.stdout.buffer.write, progress)
         elif arguments.format == "parquet":
@@ -116,9 +117,9 @@ def execute(arguments: argparse.Namespace) -> int:
             warn(message)
 
     if calls == 0:
-        filters.tell_why_empty(chosen, arguments.level)
+        filters.explain_no_calls(chosen, arguments.level)
     elif arguments.output != "-":
         common.tell(f"wrote {calls:,} call{'s' * (calls != 1)} to {arguments.output!r}")
-    if arguments.format == "dot" and calls > _CALLS_TO_LAY_OUT:
+    if arguments.format == "dot" and calls > _GRAPHVIZ_SLOW_ABOVE_CALLS:
         common.tell("Graphviz is slow on a graph this large; narrow it with --step or --module")
     return 0

@@ -1,4 +1,4 @@
-"""The options that choose among the calls of a trace."""
+"""The options that filter the calls of a trace."""
 
 import argparse
 import re
@@ -12,7 +12,7 @@ def _index_range(text: str) -> tuple[int, int | None]:
         return int(text), int(text) + 1
     match = re.fullmatch(r"([0-9]*):([0-9]*)", text)
     if match is None:
-        raise argparse.ArgumentTypeError(f"{text!r} is no range: write 10:20, 10:, :20 or 10")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a range: write 10:20, 10:, :20 or 10")
     start, stop = int(match[1] or 0), int(match[2]) if match[2] else None
     if stop is not None and stop < start:
         raise argparse.ArgumentTypeError(f"{text!r} ends before it starts: write {stop}:{start}")
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for name, help_text in (
         ("api", "only calls of these functions, such as conv2d or 'torch.linalg.*'"),
-        ("module", "only calls in modules of this path or below it, or of this class"),
+        ("module", "only calls inside the module with this path, or in modules of this class"),
         ("file", "only calls from this file, such as model.py or model.py:42"),
         ("scope", "only calls inside this record_function range"),
     ):
@@ -68,7 +68,7 @@ def chosen(arguments: argparse.Namespace) -> Filters:
     )
 
 
-def tell_why_empty(filters: Filters, level: str) -> None:
+def explain_no_calls(filters: Filters, level: str) -> None:
     narrowed = any(v is not None for k, v in filters.items() if k not in ("start", "compiling"))
     if narrowed or filters["start"]:
         hint = "`torchtap stats` lists the operators and counts the calls"

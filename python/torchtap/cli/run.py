@@ -34,7 +34,9 @@ def _capture(text: str) -> str:
 
 def _job_name(text: str) -> str:
     if not text.strip():
-        raise argparse.ArgumentTypeError("the name is empty, as that of an unset variable would be")
+        raise argparse.ArgumentTypeError(
+            "the name is empty; is it a shell variable that is not set?"
+        )
     return text
 
 
@@ -45,21 +47,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "       torchtap run [options] -c CODE [ARGS]\n"
         "       torchtap run [options] -- COMMAND [ARGS]"
     )
-    parser.epilog = "Everything from the program on is the program's, options too."
+    parser.epilog = "All arguments after the program, including options, are passed to the program."
     parser.add_argument(
         "-o", "--output", metavar="TRACE", help="the trace to create (default: PROGRAM.ttap)"
     )
     parser.add_argument(
         "--force",
         action="store_true",
-        help="replace a trace that exists, unless it is being written",
+        help="replace an existing trace, unless it is being written",
     )
     parser.add_argument(
         "--job",
         metavar="NAME",
         type=_job_name,
-        help="write one trace with the other launchers that give this name; those of one SLURM "
-        "step or torchrun rendezvous need none",
+        help="share one trace with the other `torchtap run` commands that have this name; not "
+        "needed within one SLURM step or torchrun rendezvous",
     )
     parser.add_argument(
         "--values", action="store_true", help="also store summaries of tensors, for nan and diff"
@@ -90,7 +92,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SIZE",
         type=_size(parse_size),
         default=DEFAULT_CAPTURE_SIZE,
-        help="the most that each process may save (default: 256MB)",
+        help="how much --capture may save in each process (default: 256MB)",
     )
     parser.add_argument(
         "--upcast",
@@ -107,7 +109,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def split_program(words: list[str]) -> tuple[list[str], list[str]]:
-    """Splits `run ...` where the program begins. argparse would look at its arguments too."""
+    """Splits `run ...` where the program begins. argparse must not see the program's options."""
     index = 1
     while index < len(words):
         word = words[index]
@@ -124,7 +126,7 @@ def _plan(program: list[str]) -> tuple[list[str], str]:
     first = program[0]
     if first == "--":
         if shutil.which(program[1]) is None:
-            raise Error(f"{program[1]!r} is no command; for a Python script leave out the `--`")
+            raise Error(f"{program[1]!r} is not a command; for a Python script leave out the `--`")
         return program[1:], Path(program[1]).name
     if first.startswith("-m"):
         name = Path(first[2:] or program[1]).name
@@ -152,13 +154,14 @@ def execute(arguments: argparse.Namespace) -> int:
     from torchtap._adapter.torch_install import find_torch, require_supported_python
 
     if arguments.program[:1] != ["--"]:
-        require_supported_python()  # First: importing the core warns on a free-threaded Python.
+        # Before importing the core, which warns on a free-threaded Python.
+        require_supported_python()
     from torchtap._launch import job, native, settings, watcher
 
     command, name = _plan(arguments.program)
     trace = f"{name}.ttap" if arguments.output is None else arguments.output
     preload = None
-    # A command may bring its own Python and torch, for which the adapter is built when they start.
+    # A command may use another Python and torch, so its adapter is built when it imports torch.
     if arguments.program[0] != "--":
         ensure_adapter(RECORDER, find_torch())
         if arguments.upcast or arguments.check_precision:
@@ -179,7 +182,7 @@ def execute(arguments: argparse.Namespace) -> int:
     )
     here = os.getcwd()
     watcher_pid = watcher.start_watcher(here, trace, mark)
-    told = settings.Settings(
+    program_settings = settings.Settings(
         first_pid=os.getpid(),
         watcher_pid=watcher_pid,
         launcher_mark=mark,
@@ -192,12 +195,12 @@ def execute(arguments: argparse.Namespace) -> int:
     )
     environment = {
         **os.environ,
-        settings.VARIABLE: told.encode(),
+        settings.VARIABLE: program_settings.encode(),
         "PYTHONPATH": os.pathsep.join(filter(None, (str(_SITE), os.environ.get("PYTHONPATH")))),
     }
     if preload is not None:
         environment |= native.preload_environment(preload, trace, options)
-    # Python ignores these, and the program would inherit that.
+    # Python ignores these signals, and ignored signals stay ignored across exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:

@@ -10,8 +10,8 @@ from torchtap.cli import common, filters
 _TAIL = 20
 
 
-def spell_out_tail(words: list[str]) -> list[str]:
-    """In `show --tail TRACE` argparse would take the trace for the count."""
+def expand_tail_option(words: list[str]) -> list[str]:
+    """Gives a bare `--tail` its default, or argparse would read `--tail TRACE` as a count."""
     return [
         f"--tail={_TAIL}" if word == "--tail" and not after.isdigit() else word
         for word, after in zip(words, [*words[1:], ""], strict=True)
@@ -27,13 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=common.count,
         nargs="?",
         const=_TAIL,
-        help=f"only the last N calls ({_TAIL} by default): where a job hangs, or crashed",
+        help=f"only the last N calls ({_TAIL} by default): shows where a job hangs or crashed",
     )
-    parser.add_argument("--values", action="store_true", help="with the summaries of the tensors")
-    parser.add_argument("--stacks", action="store_true", help="with the whole Python stack")
+    parser.add_argument("--values", action="store_true", help="also show summaries of the tensors")
+    parser.add_argument("--stacks", action="store_true", help="also show whole Python stacks")
     form = parser.add_mutually_exclusive_group()
-    form.add_argument("--tree", action="store_true", help="under headings for the modules")
-    form.add_argument("--plain", action="store_true", help="the text form alone, without columns")
+    form.add_argument("--tree", action="store_true", help="group calls under their modules")
+    form.add_argument("--plain", action="store_true", help="only the calls, without columns")
     form.add_argument("--json", action="store_true", help="one JSON object for each call")
     common.add_colour_argument(parser)
 
@@ -51,7 +51,9 @@ def execute(arguments: argparse.Namespace) -> int:
     details = {name: getattr(arguments, name) for name in ("values", "stacks")}
     for name in filter(details.get, details):
         if arguments.plain:
-            raise Error(f"--plain shows the text form alone; leave out it or --{name}")
+            raise Error(
+                f"--plain shows only the calls, and no {name}; leave out --plain or --{name}"
+            )
         if not check_trace(arguments.trace)[name]:
             raise Error(f"the trace holds no {name}; record it with `torchtap run --{name}`")
     chosen = filters.chosen(arguments)
@@ -64,5 +66,5 @@ def execute(arguments: argparse.Namespace) -> int:
         sys.stdout.write(piece)
         found = True
     if not found:
-        filters.tell_why_empty(chosen, arguments.level)
+        filters.explain_no_calls(chosen, arguments.level)
     return 0

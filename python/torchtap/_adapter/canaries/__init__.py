@@ -1,14 +1,15 @@
-"""The self-test: checks that torch's private parts are as an adapter takes them to be.
+"""The self-test: checks that torch's private parts still are what an adapter assumes.
 
-A *canary* looks for one name of src/adapter/compat/torch_names.h where torch should show it, or checks one
-answer of the adapter on a program whose right answer is known. They come in suites, a module each:
+A *canary* is one check. It either looks in torch for a name from src/adapter/compat/torch_names.h,
+or compares the adapter's answer on a small program with the known right answer. Each module here is
+a suite of canaries:
 
     native        the dispatcher, autograd's ranges and the layouts, from C++ alone
     operators     the operators that the recorder knows by name
     recording     a recorded program, read back
     interception  handlers and overrides
 
-All of this runs in a process of its own: see self_test.py.
+All of this runs in a separate process: see self_test.py.
 """
 
 import ctypes

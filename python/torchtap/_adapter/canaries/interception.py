@@ -12,7 +12,7 @@ from torchtap._adapter.canaries.suite import Subject, Suite, announce
 suite = Suite()
 Answer = tuple[object, object]
 
-# at::_ops::neg::call(const at::Tensor&), cut where the two names go.
+# The mangled name of at::_ops::neg::call(const at::Tensor&), less the two parts under test.
 _ENTRY = "{prefix}3neg{suffix}RKNS_6TensorE"
 
 
@@ -25,11 +25,11 @@ def _has_entry(subject: Subject, prefix: str = "_ZN2at4_ops", suffix: str = "4ca
     return hasattr(ctypes.CDLL(subject.libtorch), symbol)
 
 
-_SYMBOL = "a part of the symbol of an operator's entry"
+_SYMBOL = "part of the symbol name of an operator's C++ entry point"
 suite.name("intercept.entry_prefix", _SYMBOL, lambda s, name: _has_entry(s, prefix=name))
 suite.name("intercept.entry_suffix", _SYMBOL, lambda s, name: _has_entry(s, suffix=name))
 
-_SWITCH = "a part of the path to Dynamo's switch"
+_SWITCH = "part of the path to the function that turns Dynamo off"
 suite.shown("intercept.dynamo", _SWITCH, lambda _: dir(_torch()._C))
 suite.shown("intercept.eval_frame", _SWITCH, lambda _: dir(_torch()._C._dynamo))
 suite.shown("intercept.eval_frame_setter", _SWITCH, lambda _: dir(_torch()._C._dynamo.eval_frame))
@@ -65,9 +65,9 @@ def _(subject: Subject) -> Answer:
     return (within, x.neg().item()), (-2.0, -1.0)
 
 
-@suite.answer("the warning for an override that compiled code goes around")
+@suite.answer("the warning for an override that compiled code bypasses")
 def _(subject: Subject) -> Answer:
-    announce("compiling beside an override")
+    announce("compiling a function that has an override")
     torch = _torch()
     torch.compile(lambda x: x.sin(), backend="aot_eager")(torch.ones(1))
     with warnings.catch_warnings(record=True) as caught:

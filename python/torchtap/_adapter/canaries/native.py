@@ -13,14 +13,14 @@ def probed(key: str, subject: Subject) -> list[str]:
 
 
 for _role, _meaning in {
-    "dispatcher.built_in": "the source of its own operators",
-    "dispatcher.kernel_source": "the start of a kernel's source",
-    "dispatcher.composite": "the dispatcher's word for a composite kernel",
-    "dispatcher.nested_composite": "the dispatcher's word for a composite of nested tensors",
-    "dispatcher.batched_composite": "the dispatcher's word for a decomposition under vmap",
-    "dispatcher.explicit_composite": "the dispatcher's word for a kernel of all backends",
-    "dispatcher.fallback": "the dispatcher's word for a fallback",
-    "dispatcher.ambiguous": "the dispatcher's word for an ambiguous autograd kernel",
+    "dispatcher.built_in": "the registration source of built-in operators",
+    "dispatcher.kernel_source": "the prefix of a kernel's registration source",
+    "dispatcher.composite": "the dispatcher's label for a composite kernel",
+    "dispatcher.nested_composite": "the dispatcher's label for a composite of nested tensors",
+    "dispatcher.batched_composite": "the dispatcher's label for a decomposition under vmap",
+    "dispatcher.explicit_composite": "the dispatcher's label for a kernel of all backends",
+    "dispatcher.fallback": "the dispatcher's label for a fallback",
+    "dispatcher.ambiguous": "the dispatcher's label for an ambiguous autograd kernel",
 }.items():
     suite.shown(_role, _meaning, functools.partial(probed, _role))
 
@@ -31,7 +31,7 @@ suite.name(
 )
 suite.name(
     "autograd.accumulate_node",
-    "the node that keeps a gradient",
+    "the node that accumulates a gradient",
     lambda subject, name: is_among(name, probed("range", subject)),
 )
 suite.name(
@@ -41,6 +41,6 @@ suite.name(
 )
 
 
-@suite.answer("the list of broken layouts")
+@suite.answer("the list of struct layouts that do not match")
 def _(subject: Subject) -> tuple[object, object]:
     return sorted(set(probed("broken", subject))), []

@@ -10,12 +10,12 @@ suite = Suite()
 
 for _role, _meaning in {
     "op.allocates": "an operator that returns uninitialised memory",
-    "op.keeps_values": "an operator that touches no value",
+    "op.keeps_values": "an operator that changes no value",
     "op.overwrites_self": "an operator that overwrites its first argument",
     "op.returns_scratch": "an operator that returns a workspace",
     "op.takes_type_only": "an operator that takes only a shape and a type",
-    "op.reads_out": "an operator that hands values to Python",
-    "op.takes_in": "the operator that takes data in",
+    "op.reads_out": "an operator that returns a tensor's values to Python",
+    "op.takes_in": "the operator that turns Python data into a tensor",
     "op.batch_norm": "the operators of batch norm",
     "op.backward": "the operators of backward formulas",
     "op.indexes": "an operator of indexing",
@@ -24,7 +24,7 @@ for _role, _meaning in {
 
 suite.shown(
     "op.seeds_backward",
-    "the operator that makes the gradient of a root",
+    "the operator that makes the initial gradient of backward",
     functools.partial(probed, "called"),
 )
 suite.shown(
@@ -41,4 +41,4 @@ def _is_distributed_operator(subject: Subject, name: str) -> bool:
 
 
 suite.name("distributed.namespace", "the namespace of collectives", _is_distributed_operator)
-suite.name("distributed.wait", "the operator that awaits a collective", _is_distributed_operator)
+suite.name("distributed.wait", "the operator that waits for a collective", _is_distributed_operator)

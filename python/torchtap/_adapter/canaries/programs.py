@@ -71,7 +71,7 @@ def collective(torch: Any) -> None:
             group.allreduce([torch.ones(1)])
 
 
-# The default group comes last, since torch.compile would ask it more than it can answer.
+# `collective` comes last: torch.compile would query its default group, which has no backend.
 PROGRAMS: tuple[Callable[[Any], None], ...] = (
     training,
     gradient,

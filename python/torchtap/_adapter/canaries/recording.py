@@ -14,8 +14,8 @@ from typing import Any
 
 from torchtap._adapter.canaries import programs
 from torchtap._adapter.canaries.suite import (
-    ExperimentFailed,
     NoVerdict,
+    ProgramFailed,
     Subject,
     Suite,
     announce,
@@ -63,9 +63,10 @@ def _record(subject: Subject) -> dict[str, list[Call] | str]:
     except Exception as error:
         failure = f"starting the recorder raised {describe(error)}"
         return {program.__name__: failure for program in programs.PROGRAMS}
-    importlib.import_module("torch._dynamo")  # Optimizers would, and it calls operators.
+    # Optimizers import this lazily, and the import calls operators, which must not be recorded.
+    importlib.import_module("torch._dynamo")
 
-    # The recorder takes no line of torchtap's own for the user's, so a copy of them is run.
+    # Source locations skip frames inside torchtap, so run a copy from outside the package.
     copy = runpy.run_path(shutil.copy(programs.__file__, _program_file(subject)))
     failures = {}
     options = Options(values=True, stacks=True)
@@ -88,7 +89,7 @@ def _record(subject: Subject) -> dict[str, list[Call] | str]:
 def _calls(subject: Subject, program: str, op: str | None = None, **fields: object) -> list[Call]:
     calls = _record(subject)[program]
     if isinstance(calls, str):
-        raise ExperimentFailed(calls)
+        raise ProgramFailed(calls)
     if op is not None:
         fields["op"] = op if "::" in op else f"aten::{op}"
     return [call for call in calls if all(call[key] == value for key, value in fields.items())]
@@ -99,14 +100,14 @@ def _fields(calls: list[Call], *names: str) -> list[tuple[object, ...]]:
 
 
 def _frames(calls: list[Call]) -> list[tuple[str, str]]:
-    """The file and function of each frame of their stacks. torch's files are relative to it."""
+    """The file and function of each frame of the calls' stacks. torch's paths are made relative."""
     folder = os.path.join(os.path.dirname(_torch().__file__), "")
     frames = (frame for call in calls for frame in call["stack"])
     return list({(frame["file"].removeprefix(folder), frame["function"]) for frame in frames})
 
 
-def _show_frames(role: str, meaning: str, *searched: str) -> None:
-    """For the roles ROLE_file and ROLE_function, which must be on the stacks of those programs."""
+def _expect_frames(role: str, meaning: str, *searched: str) -> None:
+    """Adds canaries for ROLE_file and ROLE_function, which must be on these programs' stacks."""
 
     def frames(subject: Subject) -> list[tuple[str, str]]:
         return _frames([call for program in searched for call in _calls(subject, program)])
@@ -132,9 +133,9 @@ suite.name(
     "the attribute that holds a module's children",
     lambda _, name: list(vars(_torch().nn.Sequential(_torch().nn.ReLU())).get(name, ())) == ["0"],
 )
-_show_frames("python.backward", "the function that starts backward", "training", "gradient")
-_show_frames("python.optimizer", "an optimizer's step", "training")
-_show_frames("python.checkpoint", "the function of checkpointing", "checkpointing")
+_expect_frames("python.backward", "the function that starts backward", "training", "gradient")
+_expect_frames("python.optimizer", "an optimizer's step", "training")
+_expect_frames("python.checkpoint", "the function of checkpointing", "checkpointing")
 
 
 def _innermost_scopes(op: str, subject: Subject) -> list[str]:
@@ -171,7 +172,7 @@ def _(subject: Subject) -> Answer:
     return found, [("backward", "AddmmBackward0", "aten::addmm", "0.0")]
 
 
-@suite.answer("the phases of the gradients of roots")
+@suite.answer("the phases of the initial gradients of backward")
 def _(subject: Subject) -> Answer:
     calls = _calls(subject, "training", "ones_like") + _calls(subject, "gradient", "ones_like")
     return _fields(calls, "phase"), [("backward",)] * 2
@@ -216,7 +217,7 @@ def _(subject: Subject) -> Answer:
 # Tensors and their values.
 
 
-@suite.answer("the summaries of what is taken in and read out")
+@suite.answer("the summaries of tensors that come from Python or are read by it")
 def _(subject: Subject) -> Answer:
     tensors = (
         *_calls(subject, "values", "lift_fresh")[0]["outputs"],

@@ -1,4 +1,4 @@
-"""What the suites of canaries share."""
+"""How canaries are declared and run."""
 
 import ctypes
 import fnmatch
@@ -12,7 +12,7 @@ from torchtap._errors import AdapterError
 
 
 def announce(stage: str) -> None:
-    """If the process crashes, the last of these says where."""
+    """If the process crashes, the error names the last stage that was announced."""
     print(stage, flush=True)
 
 
@@ -34,9 +34,9 @@ class Subject:
 
 
 NameCanary = Callable[[Subject, str], bool]
-"""Says whether torch shows a name, which may have a `*` at either end."""
+"""Returns whether torch has a name, which may have a `*` at either end."""
 AnswerCanary = Callable[[Subject], tuple[object, object]]
-"""Gives the adapter's answer, and the right one."""
+"""Returns the adapter's answer and the expected answer."""
 
 
 def is_among(name: str, shown: Iterable[str]) -> bool:
@@ -50,21 +50,21 @@ def describe(error: Exception) -> str:
 @dataclass
 class Suite:
     names: dict[str, tuple[str, NameCanary]] = field(default_factory=dict)
-    """By role: what such a name is, and its canary."""
+    """For each role in torch_names.h: a description for error messages, and the canary."""
     answers: dict[str, AnswerCanary] = field(default_factory=dict)
 
     def name(self, role: str, meaning: str, canary: NameCanary) -> None:
         self.names[role] = (meaning, canary)
 
     def shown(self, role: str, meaning: str, shown: Callable[[Subject], Iterable[str]]) -> None:
-        """For a name that must be among the texts which `shown` gives."""
+        """Adds a canary that passes if the name is among the strings that `shown` returns."""
         self.name(role, meaning, lambda subject, name: is_among(name, shown(subject)))
 
     def answer(self, topic: str) -> Callable[[AnswerCanary], AnswerCanary]:
         return lambda canary: self.answers.setdefault(topic, canary)
 
     def failures(self, subject: Subject, names: TorchNames) -> Iterator[str]:
-        """Names come first, since they say best what has changed."""
+        """Missing names come first, because they point most directly at what torch changed."""
         checks = [
             functools.partial(_check_name, subject, name, meaning, canary)
             for role, (meaning, canary) in self.names.items()
@@ -77,11 +77,11 @@ class Suite:
 
 
 class NoVerdict(AdapterError):
-    """The test cannot be carried out here, which says nothing about torch."""
+    """The test cannot run in this environment. That is no evidence of a change in torch."""
 
 
-class ExperimentFailed(Exception):
-    """A program that several canaries look at has raised."""
+class ProgramFailed(Exception):
+    """A test program raised. All canaries that read its calls then report this one message."""
 
 
 def _guarded(topic: str, check: Callable[[], str | None]) -> str | None:
@@ -89,7 +89,7 @@ def _guarded(topic: str, check: Callable[[], str | None]) -> str | None:
         return check()
     except NoVerdict:
         raise
-    except ExperimentFailed as error:
+    except ProgramFailed as error:
         return str(error)
     except Exception as error:
         return f"checking {topic} raised {describe(error)}"
@@ -102,7 +102,7 @@ def _check_name(subject: Subject, name: str, meaning: str, canary: NameCanary) -
 
 def _check_answer(subject: Subject, topic: str, canary: AnswerCanary) -> str | None:
     def check() -> str | None:
-        found, right = canary(subject)
-        return None if found == right else f"{topic} came out as {found!r}, not {right!r}"
+        found, expected = canary(subject)
+        return None if found == expected else f"{topic} came out as {found!r}, not {expected!r}"
 
     return _guarded(topic, check)

@@ -1,5 +1,8 @@
-"""Run by every Python that starts under `torchtap run`. It reads no module from disk, not even
-`__future__`, so a process that never imports torch pays next to nothing."""
+"""Imported at start-up by every Python under `torchtap run`. Starts recording once torch loads.
+
+It imports no module from disk, not even `__future__`, so a process that never imports torch pays
+almost nothing. For the same reason it has its own import hook, and does not use _import_hook.py.
+"""
 
 import os
 import sys
@@ -33,8 +36,8 @@ def _call(function: str) -> None:
         os.write(2, os.fsencode(f"torchtap: warning: process {os.getpid()}: {error}\n"))
 
 
-class _TorchWatcher:
-    """Starts the recorder once torch has been imported, and finds no module itself."""
+class _TorchImportHook:
+    """Lets the other finders find torch, and wraps its loader to start the recorder afterwards."""
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
@@ -44,11 +47,11 @@ class _TorchWatcher:
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
-                self._watch(spec)
+                self._wrap_loader(spec)
                 return spec
         return None
 
-    def _watch(self, spec: "ModuleSpec") -> None:
+    def _wrap_loader(self, spec: "ModuleSpec") -> None:
         loader = spec.loader
         if loader is None:
             return
@@ -69,8 +72,9 @@ class _TorchWatcher:
 
 def _finish() -> None:
     first = _SETTINGS.startswith(f"{os.getpid()}:")
-    # After an unhandled KeyboardInterrupt Python ends itself by SIGINT, but forgets to once any
-    # string is evaluated, as imports do. The watcher says the closing words then.
+    # After an unhandled KeyboardInterrupt, Python kills itself with SIGINT. Evaluating a string,
+    # which imports do, resets that flag and changes the exit status. So import nothing in that
+    # case, and leave the exit message to the watcher.
     interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
     if "torchtap._launch.inside" in sys.modules or (first and not interrupted):
         _call("finish")
@@ -84,10 +88,11 @@ def _install() -> None:
     if "torch" in sys.modules:
         _call("start")
     else:
-        sys.meta_path.insert(0, _TorchWatcher())
+        sys.meta_path.insert(0, _TorchImportHook())
 
 
-def _run_hidden_sitecustomize() -> None:
+def _run_shadowed_sitecustomize() -> None:
+    """Runs the user's or the system's own sitecustomize, which this file shadows."""
     this = sys.modules.pop(__name__)
     try:
         __import__(__name__)
@@ -101,4 +106,4 @@ def _run_hidden_sitecustomize() -> None:
 sys.path[:] = [entry for entry in sys.path if entry != _HERE]
 if _SETTINGS:
     _install()
-_run_hidden_sitecustomize()
+_run_shadowed_sitecustomize()

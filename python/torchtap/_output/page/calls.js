@@ -1,10 +1,10 @@
-// The searchable list of calls, beside the details of the chosen one.
+// The searchable list of calls, next to the details of the selected call.
 
-// One word of a search as a test of a call.
-function wordTest(word) {
+// Turns one word of a search into a predicate on calls.
+function searchPredicate(word) {
   let found;
   if ((found = /^-(.+)/.exec(word))) {
-    const test = wordTest(found[1]);
+    const test = searchPredicate(found[1]);
     return (call) => !test(call);
   }
   if ((found = /^(\$|#|step:)(\d+)$/.exec(word))) {
@@ -13,11 +13,11 @@ function wordTest(word) {
     return (call) => (found[1] === "#" ? call.index : call.step) === number;
   }
   if ((found = /^phase:(\w+)$/.exec(word))) {
-    return (call) => PHASES[call.site.phase].startsWith(found[1]);
+    return (call) => PHASES[call.origin.phase].startsWith(found[1]);
   }
   if ((found = /^is:(nan|inf|raised|unfinished)$/.exec(word))) return (call) => call.has(found[1]);
   return (call) =>
-    call.site.words.includes(word) || (call.lowerText ??= call.text.toLowerCase()).includes(word);
+    call.origin.words.includes(word) || (call.lowerText ??= call.text.toLowerCase()).includes(word);
 }
 
 class CallsView {
@@ -32,7 +32,7 @@ class CallsView {
     this.list = new VirtualList({
       label: "Calls",
       render: (row) => this.row(row),
-      onChoose: (row) => this.showDetail(row),
+      onSelect: (row) => this.showDetail(row),
       onOpen: () => (this.detail.querySelector(".graph button") ?? this.detail).focus(),
       keys: { ArrowLeft: followFirst(producerNodes), ArrowRight: followFirst(consumerNodes) },
     });
@@ -50,9 +50,9 @@ class CallsView {
     });
     this.chips = html("span.chips");
     this.status = html("div.status", { role: "status" });
-    this.detail = html("aside.pane.detail", { tabindex: 0, "aria-label": "The chosen call" });
-    const chooseOrder = (place) => {
-      this.slowestFirst = place === 1;
+    this.detail = html("aside.pane.detail", { tabindex: 0, "aria-label": "The selected call" });
+    const chooseOrder = (index) => {
+      this.slowestFirst = index === 1;
       this.layOut(null);
     };
     this.element = html("section.view", { onkeydown: (event) => this.escape(event) },
@@ -61,17 +61,18 @@ class CallsView {
           html("div.toolbar", this.search, this.chips,
             switcher("Order", ["in order", "slowest first"], 0, chooseOrder)),
           html("div.heading.call", html("span.number", "#"), html("span", "Call"),
-            html("span", "Module, or line"), html("span.number", "Time")),
+            html("span", "Module or line"), html("span.number", "Time")),
           this.list.element, this.status),
         this.detail));
   }
 
-  // A state with a search replaces the filters. One with only a call drops them if they hide it.
+  // `state` comes from the URL. If it has a search, it replaces the filters. Filters that would
+  // hide the requested call are cleared.
   show(state) {
     const call = state.call === undefined ? undefined : this.run.calls.get(Number(state.call));
     if (state.search !== undefined) this.setFilters(state);
     this.layOut(call);
-    if (call && this.list.chosen !== call) {
+    if (call && this.list.selected !== call) {
       this.setFilters({});
       this.layOut(call);
     }
@@ -79,7 +80,7 @@ class CallsView {
   }
 
   get state() {
-    return { ...this.filters, search: this.search.value, call: this.list.chosen?.index };
+    return { ...this.filters, search: this.search.value, call: this.list.selected?.index };
   }
 
   setFilters({ module, op, search = "" }) {
@@ -105,9 +106,9 @@ class CallsView {
     const { run } = this;
     const module = run.modules[this.filters.module];
     const op = run.data.ops[this.filters.op];
-    const tests = this.search.value.toLowerCase().split(/\s+/).filter(Boolean).map(wordTest);
-    if (module) tests.push((call) => isWithin(call.site.module, module));
-    if (op) tests.push((call) => call.site.op === op);
+    const tests = this.search.value.toLowerCase().split(/\s+/).filter(Boolean).map(searchPredicate);
+    if (module) tests.push((call) => isWithin(call.origin.module, module));
+    if (op) tests.push((call) => call.origin.op === op);
 
     let rows = run.rows;
     const onlyGaps = this.search.value.trim() === "is:folded";
@@ -121,7 +122,7 @@ class CallsView {
     replace(this.status,
       tests.length > 0 && !onlyGaps && `${grouped(rows.length)} of `,
       counted(run.calls.size, "call"),
-      unlisted > 0 && `. ${grouped(unlisted)} more are not listed, and so not searched.`);
+      unlisted > 0 && `. ${grouped(unlisted)} more are not listed, so they are not searched.`);
     replace(this.chips, module && this.chip("module", module.path), op && this.chip("op", op));
     this.list.setItems(rows, wanted);
   }
@@ -142,16 +143,17 @@ class CallsView {
       return html("div.process", html("span.clip", text));
     }
     if (row.gap) return html("div.fold", html("span.clip", this.run.gapText(row.gap)));
-    const { site } = row;
-    return html(`div.call.${PHASES[site.phase]}`,
-      html("span.number.dim.index", { title: PHASES[site.phase] }, row.index),
+    const { origin } = row;
+    return html(`div.call.${PHASES[origin.phase]}`,
+      html("span.number.dim.index", { title: PHASES[origin.phase] }, row.index),
       html("span.clip.code", { title: row.text }, flagBadges(row), callText(row.briefText)),
-      html("span.clip.dim", html("bdi", site.moduleText || site.place)),
+      html("span.clip.dim", html("bdi", origin.moduleText || origin.fileLine)),
       html("span.number.dim", timeText(row.durationNs)));
   }
 
   showDetail(row) {
-    let parts = emptyState("No call", this.run.calls.size ? "None matches." : "None is listed.");
+    const reason = this.run.calls.size ? "Nothing matches." : "The list is empty.";
+    let parts = emptyState("No call", reason);
     if (row instanceof Call) parts = callDetail(row, (call) => this.follow(call));
     else if (row?.gap) parts = gapDetail(this.run, row);
     else if (row) parts = emptyState(processText(row.heading), "Its calls follow.");

@@ -1,18 +1,19 @@
-// Colours for sizes, and a chart of ranges.
+// The colour scale for magnitudes, and the chart of value ranges.
 
-// From small to large. Lightness rises throughout, so the order does not depend on seeing hues.
+// From small to large. Lightness rises throughout, so colour-blind readers see the order too.
 const RAMP = [[38, 40, 110], [36, 104, 160], [42, 160, 150], [140, 205, 110], [250, 235, 130]];
 const NAN_COLOUR = "rgb(235 45 85)";
 const INF_COLOUR = "rgb(255 140 30)";
 
 function rampColour(share) {
-  const place = Math.min(Math.max(share, 0), 1) * (RAMP.length - 1);
-  const low = Math.min(Math.floor(place), RAMP.length - 2);
-  const channels = RAMP[low].map((from, at) => from + (RAMP[low + 1][at] - from) * (place - low));
+  const scaled = Math.min(Math.max(share, 0), 1) * (RAMP.length - 1);
+  const low = Math.min(Math.floor(scaled), RAMP.length - 2);
+  const channels = RAMP[low].map((from, at) => from + (RAMP[low + 1][at] - from) * (scaled - low));
   return `rgb(${channels.join(" ")})`;
 }
 
-// The extremes are left out, since one mask of -3e38 would make all else look alike.
+// The 5th and 95th percentiles. With the true extremes, one mask of -3e38 would make all other
+// values look alike.
 function typicalBounds(sizes) {
   const sorted = Float64Array.from(sizes.filter((size) => size > 0 && size < Infinity)).sort();
   const margin = Math.floor(sorted.length / 20);
@@ -20,7 +21,7 @@ function typicalBounds(sizes) {
 }
 
 // Each cell is a bar from its min to its max, with a line through the root mean squares. The scale
-// is linear near 0, and logarithmic beyond the smaller of the typical sizes.
+// is linear near 0, and logarithmic beyond `knee`, a quarter of the lower typical magnitude.
 function rangeChart({ label, cells, marked, ends, choose }) {
   const [width, height, left, top, bottom] = [440, 190, 58, 10, 168];
   const finite = cells.filter((cell) => cell && cell.min !== null);
@@ -32,7 +33,7 @@ function rangeChart({ label, cells, marked, ends, choose }) {
   const share = (value) => (bend(value) - bend(low)) / (bend(high) - bend(low)) || 0;
   const y = (value) => bottom - (bottom - top) * Math.min(share(value), 1);
   const pitch = (width - left) / cells.length;
-  const x = (place) => left + pitch * place;
+  const x = (index) => left + pitch * index;
 
   const ticks = [];
   const decades = [0.7, 0.35].flatMap((part) => [high, low].map((end) =>
@@ -43,20 +44,20 @@ function rangeChart({ label, cells, marked, ends, choose }) {
   }
 
   const inset = pitch > 4 ? pitch * 0.15 : 0;
-  const upright = (selector, place, from, to, colour) => svg(selector, { fill: colour },
-    { x: x(place) + inset, width: pitch - 2 * inset, y: from, height: Math.max(to - from, 1) });
-  const bars = cells.map((cell, place) => cell && [
-    cell.nans > 0 && upright("rect.nan", place, top, bottom, NAN_COLOUR),
-    cell.infs > 0 && upright("rect", place, 0, 5, INF_COLOUR),
+  const upright = (selector, index, from, to, colour) => svg(selector, { fill: colour },
+    { x: x(index) + inset, width: pitch - 2 * inset, y: from, height: Math.max(to - from, 1) });
+  const bars = cells.map((cell, index) => cell && [
+    cell.nans > 0 && upright("rect.nan", index, top, bottom, NAN_COLOUR),
+    cell.infs > 0 && upright("rect", index, 0, 5, INF_COLOUR),
     cell.min !== null &&
-      upright(`rect.range${place === marked ? ".marked" : ""}`, place, y(cell.max), y(cell.min)),
+      upright(`rect.range${index === marked ? ".marked" : ""}`, index, y(cell.max), y(cell.min)),
   ]);
-  const points = cells.flatMap((cell, place) =>
-    (cell && cell.rms !== null ? [`${x(place + 0.5)},${y(cell.rms)}`] : []));
+  const points = cells.flatMap((cell, index) =>
+    (cell && cell.rms !== null ? [`${x(index + 0.5)},${y(cell.rms)}`] : []));
   const onclick = (event) => {
     const box = event.currentTarget.getBoundingClientRect();
-    const place = Math.floor((((event.clientX - box.left) / box.width) * width - left) / pitch);
-    if (place >= 0 && place < cells.length) choose(place);
+    const index = Math.floor((((event.clientX - box.left) / box.width) * width - left) / pitch);
+    if (index >= 0 && index < cells.length) choose(index);
   };
   const end = (text) => (text.length > 30 ? `…${[...text].slice(-29).join("")}` : text);
   return svg("svg.chart", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label },

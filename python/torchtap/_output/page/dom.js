@@ -1,4 +1,4 @@
-// Building elements, and spelling numbers. The page's scripts share one scope.
+// Helpers that build elements and format numbers. All scripts of the page share one scope.
 
 // Children that are strings become text nodes, so nothing from a trace is ever parsed as markup.
 function fill(element, classes, parts) {
@@ -34,19 +34,19 @@ function replace(element, ...parts) {
   return fill(element, [], parts);
 }
 
-// Buttons of which one is pressed. `choose` is given its place.
-function switcher(label, names, chosen, choose) {
-  const press = (place) => {
-    buttons.forEach((button, other) => button.setAttribute("aria-pressed", other === place));
+// A group of buttons of which one is pressed. `choose` receives that button's index.
+function switcher(label, names, selected, choose) {
+  const press = (index) => {
+    buttons.forEach((button, other) => button.setAttribute("aria-pressed", other === index));
   };
-  const buttons = names.map((name, place) => {
+  const buttons = names.map((name, index) => {
     const onclick = () => {
-      press(place);
-      choose(place);
+      press(index);
+      choose(index);
     };
     return html("button", { type: "button", onclick }, name);
   });
-  press(chosen);
+  press(selected);
   return html("span.switcher", { role: "group", "aria-label": label }, buttons);
 }
 
@@ -64,8 +64,8 @@ function grouped(count) {
   return WHOLE_NUMBERS.format(count);
 }
 
-function counted(count, one, many = `${one}s`) {
-  return `${grouped(count)} ${count === 1 ? one : many}`;
+function counted(count, singular, plural = `${singular}s`) {
+  return `${grouped(count)} ${count === 1 ? singular : plural}`;
 }
 
 function scaled(value, units) {
@@ -101,11 +101,11 @@ function shortOp(name) {
   return name.replace(/^aten\./, "").replace(/\.default$/, "");
 }
 
-// A string, a tensor, a tensor's type, and the operator.
+// The groups match a string literal, a tensor, a tensor's type, and the operator.
 const CALL_PIECES =
   /('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|(\$\d+)|((?<=: )\w+\[[^\]]*\])|(\w+\.[\w.]+(?=\())/g;
 
-// A call in the text form, with its tensors, types and operator marked.
+// A call in the text form, with its tensors, types and operator highlighted.
 function callText(text) {
   const parts = [];
   let done = 0;

@@ -1,4 +1,4 @@
-// The answers of `nan` and `diff`, as findings.py gives them.
+// The NaN and Diff views. findings.py prepares their data from the answers of `nan` and `diff`.
 
 // A call that a finding names, as a link to its row.
 function cardLink(card, run, ...notes) {
@@ -29,7 +29,7 @@ function moreNote(count, command) {
   return count > 0 && html("p.dim", `And ${grouped(count)} more, which \`${command}\` lists.`);
 }
 
-// A view that reads from top to bottom.
+// A view that is one scrolling document, with no panes.
 class Article {
   constructor(...parts) {
     this.element = html("section.view.article", { tabindex: -1 }, html("div", parts));
@@ -41,11 +41,11 @@ class Article {
 }
 
 function nanPath(nan, run) {
-  const steps = nan.path.map((card, place) => {
+  const steps = nan.path.map((card, position) => {
     const marks = [
-      place === 0 && "origin",
+      position === 0 && "origin",
       card.index === nan.first_nan?.index && "Inf becomes NaN",
-      place === nan.path.length - 1 && "harm",
+      position === nan.path.length - 1 && "harm",
     ];
     return html("li", cardLink(card, run, resultLine(card)),
       html("span.marks", marks.map((mark) => mark && html("span.badge.bad", mark))));
@@ -64,25 +64,25 @@ class NanView extends Article {
       super(needsValues());
       return;
     }
-    const inputs = nan.inputs.map((text) => html("div.values.code", `given ${text}`));
+    const inputs = nan.inputs.map((text) => html("div.values.code", `input ${text}`));
     super(
       verdict(!nan.found, ...nan.harms,
         nan.unchecked && `${counted(nan.unchecked, "tensor")} could not be read.`),
       nan.origin && [html("h3.cause", nan.cause),
         cardLink(nan.origin, run, inputs, resultLine(nan.origin)), excerptOf(nan.origin, run)],
-      nan.mask && [html("h3", "The mask that it was handed"), cardLink(nan.mask, run)],
-      nan.path.length > 0 && [html("h3", "The path to the damage"), nanPath(nan, run)],
-      nan.harmless.length > 0 && html("h3", "NaN and Inf that did no harm"),
+      nan.mask && [html("h3", "The mask passed to this call"), cardLink(nan.mask, run)],
+      nan.path.length > 0 && [html("h3", "How it spread"), nanPath(nan, run)],
+      nan.harmless.length > 0 && html("h3", "Harmless NaN and Inf"),
       nan.harmless.filter(({ call, end }) => call && end).map(({ call, count, fate, end }) =>
         cardLink(call, run, html("div", `It ${fate} call ${end.index}.`,
-          count > 1 && ` ${grouped(count - 1)} more are like it.`))),
+          count > 1 && ` ${grouped(count - 1)} more calls are similar.`))),
       moreNote(nan.more_harmless, "torchtap nan --all"));
   }
 }
 
 function growthTable(diff) {
   const share = (size) => (size > 0 ? Math.min(Math.max(1 + Math.log10(size) / 9, 0.01), 1) : 0);
-  const heads = ["Calls that differ", "At first", "Largest"].map((text) => html("th.number", text));
+  const heads = ["Calls that differ", "First", "Largest"].map((text) => html("th.number", text));
   return html("table.growth",
     html("tr", html("th", "Module"), html("th", "Phase"), heads, html("th", "1e-9 to 1")),
     diff.growth.map((row) => html("tr",
@@ -116,28 +116,30 @@ class DiffView extends Article {
 
     super(
       verdict(diff.identical, diff.headline,
-        `Calls with a counterpart: ${grouped(diff.matched)}. ` +
+        `Calls in both runs: ${grouped(diff.matched)}. ` +
         `Only in A: ${grouped(diff.only_in_a)}. Only in B: ${grouped(diff.only_in_b)}.`,
         diff.caveat),
-      first && !firstIsPair && section("The call to blame", "blamed", withSource(first.calls)),
+      first && !firstIsPair &&
+        section("The call that causes the difference", "blamed", withSource(first.calls)),
       pair && section("The first call that differs", "pair", [
         ...withSource(pair.calls),
         ...pair.rows.map(({ name, texts, differ }) =>
           line(differ ? "differs" : "same", name,
             texts.map((text) => html("div.values.code", text)))),
       ]),
-      section("Calls of one run alone that lead to it", "causes", diff.causes.map(alone)),
+      section("Calls in only one run that lead to the difference", "causes",
+        diff.causes.map(alone)),
       diff.growth.length > 0 && [
-        html("h3", "How the difference grows, as the relative difference of summaries"),
+        html("h3", "How the difference grows (relative difference of the tensor summaries)"),
         html("div.scroller", { tabindex: 0 }, growthTable(diff)),
         moreNote(diff.more_growth, "torchtap diff --json"),
       ],
-      section("The calls around it", "aligned", diff.aligned.map((row) => {
+      section("The calls around the divergence", "aligned", diff.aligned.map((row) => {
         if (row.calls.includes(null)) return alone(row);
         const kind = row.differ ? "differs" : "same";
         return line(kind, kind, cards(row.calls, (card) => row.differ && resultLine(card)));
       })),
-      section(diff.identical ? "Extra calls" : "Extra calls up to there", "extras",
+      section(diff.identical ? "Extra calls" : "Extra calls before the divergence", "extras",
         diff.extras.map(alone)));
   }
 }

@@ -1,16 +1,16 @@
-// A call between the calls that produce its inputs and those that consume its results.
+// A small graph of one call, with the producers of its inputs and the consumers of its results.
 
 const NODE_HEIGHT = 38;
 const NODE_PITCH = 44;
-const MOST_NODES_AT_FIRST = 6;
+const INITIAL_NODES = 6;
 
 function tensorsText(tensors) {
   return [...new Set(tensors.map(({ number }) => `$${number}`))].join(" ");
 }
 
 function callNode(call, tensors) {
-  const name = shortOp(call.site.op);
-  const title = [call.text, call.site.moduleText].join("\n");
+  const name = shortOp(call.origin.op);
+  const title = [call.text, call.origin.moduleText].join("\n");
   return { call, name, title, note: `#${call.index}  ${tensorsText(tensors)}` };
 }
 
@@ -30,8 +30,8 @@ function producerNodes(call) {
       return { name: shortOp(op), note: `#${index} unlisted`, title };
     }
     const [name, title] = kind === "outside"
-      ? ["from outside", "No recorded call made it, as with a parameter or input data"]
-      : ["long before", "It was made too long before; `torchtap why` finds the call"];
+      ? ["from outside", "No recorded call made this tensor. It may be a parameter or input data"]
+      : ["much earlier", "The producer is too far back for this page; `torchtap why` finds it"];
     return { name, title, note: `${tensorsText(tensors)}  ${type}` };
   });
 }
@@ -51,36 +51,36 @@ function callGraph(call, follow) {
     const style = { height: `${NODE_HEIGHT}px` };
     const element = html(action ? "button.node" : "div.node.inert", { title, style },
       action && { type: "button", onclick: action }, html("b.clip", name), html("span.clip", note));
-    element.classList.toggle("spoilt", Boolean(target?.has("nan") || target?.has("inf")));
+    element.classList.toggle("non-finite", Boolean(target?.has("nan") || target?.has("inf")));
     return element;
   };
 
-  const draw = (most) => {
+  const draw = (limit) => {
     const [producers, consumers] = [producerNodes(call), consumerNodes(call)].map((nodes) => {
-      if (nodes.length <= most) return nodes;
+      if (nodes.length <= limit) return nodes;
       const onclick = () => {
-        draw(most * 10);
+        draw(limit * 10);
         graph.querySelector("button").focus();
       };
-      const more = { name: `${grouped(nodes.length - most + 1)} more`, note: "show", onclick };
-      return [...nodes.slice(0, most - 1), more];
+      const more = { name: `${grouped(nodes.length - limit + 1)} more`, note: "show", onclick };
+      return [...nodes.slice(0, limit - 1), more];
     });
     const height = Math.max(producers.length, consumers.length, 1) * NODE_PITCH;
     const column = (label, nodes) =>
       html("div.nodes", { role: "group", "aria-label": label },
         { style: { gap: `${NODE_PITCH - NODE_HEIGHT}px` } }, nodes.map(nodeElement));
     const edges = (nodes, inwards) =>
-      svg("svg", { width: 26, height, "aria-hidden": true }, nodes.map((_, place) => {
-        const ends = [height / 2 + (place - (nodes.length - 1) / 2) * NODE_PITCH, height / 2];
+      svg("svg", { width: 26, height, "aria-hidden": true }, nodes.map((_, position) => {
+        const ends = [height / 2 + (position - (nodes.length - 1) / 2) * NODE_PITCH, height / 2];
         const [from, to] = inwards ? ends : ends.reverse();
         return svg("path", { d: `M0 ${from}C12 ${from} 8 ${to} 20 ${to}h5m-4 -3l4 3l-4 3` });
       }));
     const centre = column("This call", [{ ...callNode(call, call.results), call: null }]);
-    centre.firstChild.className = "node chosen";
+    centre.firstChild.className = "node selected";
     replace(graph, column("Producers", producers), edges(producers, true), centre,
       edges(consumers, false), column("Consumers", consumers));
   };
 
-  draw(MOST_NODES_AT_FIRST);
+  draw(INITIAL_NODES);
   return graph;
 }

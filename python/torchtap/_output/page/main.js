@@ -1,4 +1,5 @@
-// The header, and which view the address shows. The browser's Back retraces a walk through calls.
+// The header, the keyboard shortcuts and the routing. The URL fragment holds the view and its
+// state, so the browser's Back button returns to the previous call.
 
 const report = JSON.parse(document.getElementById("data").textContent);
 const runs = report.runs.map((data, number) => new Run(data, number));
@@ -78,8 +79,8 @@ function pressShortcut(event) {
   if (event.target.closest("input, dialog")) return;
   const { address } = shown;
   const action = {
-    ...Object.fromEntries(VIEWS.map(({ name }, place) =>
-      [place + 1, () => go({ ...address, view: name })])),
+    ...Object.fromEntries(VIEWS.map(({ name }, index) =>
+      [index + 1, () => go({ ...address, view: name })])),
     "/": () => {
       if (address.view !== "calls") go({ ...address, view: "calls" });
       shown.view.search.focus();

@@ -1,7 +1,7 @@
-// The module tree with time, calls and FLOPs, and the operators of the chosen module.
+// The module tree with time, calls and FLOPs, and the operators of the selected module.
 
 const MEASURES = [["ns", "Time"], ["calls", "Calls"], ["flops", "FLOPs"]];
-const ROWS_OPEN_AT_FIRST = 40;
+const INITIAL_ROWS = 40;
 
 function noTotals() {
   return { calls: 0, ns: 0, flops: 0 };
@@ -42,26 +42,26 @@ class ModulesView {
       label: "Modules",
       role: "tree",
       render: (module) => this.moduleRow(module),
-      onChoose: (module) => this.showOperators(module),
+      onSelect: (module) => this.showOperators(module),
       onOpen: (module) => this.listCalls(module),
       keys: {
         ArrowRight: (module) => this.setOpen(module, true),
-        ArrowLeft: (module) => this.closeOrLeave(module),
+        ArrowLeft: (module) => this.collapseOrGoToParent(module),
         " ": (module) => this.setOpen(module, !this.open.has(module)),
       },
     });
     this.operators = new VirtualList({
       label: "Operators",
       render: (row) => this.operatorRow(row),
-      onOpen: (row) => this.listCalls(this.tree.chosen, row.op),
+      onOpen: (row) => this.listCalls(this.tree.selected, row.op),
     });
     this.caption = html("h2.clip");
-    this.add();
+    this.computeTotals();
     this.element = html("section.view", this.tiles(), html("div.split.even",
       html("div.pane", this.toolbar(), totalsHeading("Module"), this.tree.element),
       html("div.pane",
         html("div.toolbar", this.caption, html("span.gap"),
-          html("button", { type: "button", onclick: () => this.listCalls(this.tree.chosen) },
+          html("button", { type: "button", onclick: () => this.listCalls(this.tree.selected) },
             "List calls")),
         totalsHeading("Operator"), this.operators.element)));
     this.openFirstLevels();
@@ -90,14 +90,14 @@ class ModulesView {
   }
 
   toolbar() {
-    const choosePhase = (place) => {
-      this.phase = place === 0 ? null : place - 1;
-      this.add();
+    const choosePhase = (index) => {
+      this.phase = index === 0 ? null : index - 1;
+      this.computeTotals();
       this.layOut();
     };
-    const chooseOrder = (place) => {
-      this.sorted = place > 0;
-      this.measure = MEASURES[Math.max(place - 1, 0)][0];
+    const chooseOrder = (index) => {
+      this.sorted = index > 0;
+      this.measure = MEASURES[Math.max(index - 1, 0)][0];
       this.layOut();
     };
     return html("div.toolbar",
@@ -112,7 +112,7 @@ class ModulesView {
   }
 
   // A module's totals include those of its children.
-  add() {
+  computeTotals() {
     this.totals = new Map([this.top, ...this.run.modules].map((module) => [module, noTotals()]));
     for (const module of [...this.run.modules].reverse()) {
       const sum = this.totals.get(module);
@@ -127,10 +127,10 @@ class ModulesView {
     return this.sorted ? children.sort((a, b) => size(b) - size(a)) : children;
   }
 
-  // Opens what takes the most time, until the tree fills a screen.
+  // Expands the slowest modules first, until the tree fills a screen.
   openFirstLevels() {
     const closed = [this.top];
-    for (let rows = 1; closed.length && rows < ROWS_OPEN_AT_FIRST; ) {
+    for (let rows = 1; closed.length && rows < INITIAL_ROWS; ) {
       closed.sort((a, b) => this.totals.get(a).ns - this.totals.get(b).ns);
       const module = closed.pop();
       const children = this.childrenOf(module);
@@ -154,7 +154,7 @@ class ModulesView {
     this.layOut(module);
   }
 
-  closeOrLeave(module) {
+  collapseOrGoToParent(module) {
     if (this.open.has(module) && module.children.length) this.setOpen(module, false);
     else this.layOut(module.parent ?? this.top);
   }
@@ -190,7 +190,7 @@ class ModulesView {
   operatorRow(row) {
     const name = this.run.data.ops[row.op];
     return html("div.totals", html("span.clip.name.code", { title: name }, shortOp(name)),
-      totalsCells(row, this.totals.get(this.tree.chosen), this.measure));
+      totalsCells(row, this.totals.get(this.tree.selected), this.measure));
   }
 
   listCalls(module, op) {

@@ -1,4 +1,4 @@
-// One trace, as src/report writes it.
+// Decodes the data of one trace, which src/core/output/report writes.
 
 const PHASES = ["forward", "backward", "optimizer"];
 const FLAGS = { raised: 1, unfinished: 2, nan: 4, inf: 8 };
@@ -6,11 +6,11 @@ const PRODUCER_KINDS = ["made", "written", "outside", "forgotten"];
 
 class Call {
   constructor(run, process, row) {
-    const [index, site, form, step, durationNs, flags, forward, text, inputs, results] = row;
+    const [index, origin, form, step, durationNs, flags, forward, text, inputs, results] = row;
     this.run = run;
     this.process = process;
     this.index = index;
-    this.site = run.sites[site];
+    this.origin = run.origins[origin];
     this.form = run.data.forms[form];
     this.step = step;
     this.durationNs = durationNs;
@@ -25,12 +25,12 @@ class Call {
     return this.form[0];
   }
 
-  // The text with only the first of several results, which would push the operator out of view.
+  // The text with only the first result, since a long list would push the operator out of view.
   get briefText() {
-    if (this.resultRows.length < 2 || this.text.startsWith(this.site.op)) return this.text;
+    if (this.resultRows.length < 2 || this.text.startsWith(this.origin.op)) return this.text;
     const { number, type } = this.tensor(this.resultRows[0]);
-    const start = this.text.indexOf(` = ${this.site.op}(`);
-    const rest = start < 0 ? ` = ${this.site.op}(…)` : this.text.slice(start);
+    const start = this.text.indexOf(` = ${this.origin.op}(`);
+    const rest = start < 0 ? ` = ${this.origin.op}(…)` : this.text.slice(start);
     return `($${number}: ${type}, +${this.resultRows.length - 1})${rest}`;
   }
 
@@ -45,7 +45,7 @@ class Call {
     return this.resultRows.map((row) => this.tensor(row));
   }
 
-  // Each has a `value` or `tensors`.
+  // Each parameter has a `name`, and either a `value` or `tensors`.
   get parameters() {
     const inputs = this.inputs;
     return this.form.slice(1).map(([name, value]) => ({
@@ -73,7 +73,7 @@ class Run {
     this.data = data;
     this.number = number;
     this.readModules();
-    this.sites = data.sites.map((site) => this.readSite(site));
+    this.origins = data.sites.map((origin) => this.readOrigin(origin));
     this.readRows();
   }
 
@@ -97,14 +97,15 @@ class Run {
     }
   }
 
-  readSite(site) {
-    const module = this.modules[site.module];
-    const path = this.data.texts[site.file];
-    const place = path === undefined ? "" : `${path.split("/").pop()}:${site.line}`;
-    const moduleText = site.module === 0 ? "" : module.path;
-    const op = this.data.ops[site.op];
-    const words = [op, moduleText, module.kind, place, site.api, site.node, site.scope].join("\n");
-    return { ...site, op, module, moduleText, path, place, words: words.toLowerCase() };
+  readOrigin(origin) {
+    const module = this.modules[origin.module];
+    const path = this.data.texts[origin.file];
+    const fileLine = path === undefined ? "" : `${path.split("/").pop()}:${origin.line}`;
+    const moduleText = origin.module === 0 ? "" : module.path;
+    const op = this.data.ops[origin.op];
+    const { api, node, scope } = origin;
+    const words = [op, moduleText, module.kind, fileLine, api, node, scope].join("\n");
+    return { ...origin, op, module, moduleText, path, fileLine, words: words.toLowerCase() };
   }
 
   // `rows` holds calls, the gaps between them and, if there are several processes, their headings.

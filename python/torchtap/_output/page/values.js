@@ -1,6 +1,7 @@
-// The ranges of values: a row for each module and a column for each step, and a chart along each.
+// The Values view: a heat map with a row for each module and a column for each step, and charts of
+// the selected row and column.
 
-const SIZES = [["largest", "largest size"], ["rms", "root mean square"]];
+const SIZES = [["largest", "largest magnitude"], ["rms", "root mean square"]];
 
 function readCell(cell) {
   if (!cell) return null;
@@ -19,14 +20,14 @@ class ValuesView {
     this.run = run;
     this.ranges = run.data.ranges;
     if (!this.ranges?.rows.length) {
-      const none = emptyState("No ranges", "No call has a floating-point result that was read.");
+      const none = emptyState("No ranges", "No floating-point result has a summary.");
       this.element = html("section.view", this.ranges ? none : needsValues());
       return;
     }
     this.rows = this.ranges.rows.map(({ module, phase, cells }) =>
       ({ module: run.modules[module], phase, cells: cells.map(readCell) }));
     const phases = [...new Set(this.rows.map(({ phase }) => phase))].sort();
-    // What follows the last optimizer step makes a column that is often empty.
+    // The column after the last optimizer step is often empty, so drop empty columns at the end.
     this.columns = this.ranges.columns;
     while (this.rows.every(({ cells }) => !cells[this.columns - 1])) --this.columns;
     [this.phase] = phases;
@@ -37,7 +38,7 @@ class ValuesView {
     this.list = new VirtualList({
       label: "Ranges by module",
       render: (row) => this.row(row),
-      onChoose: (row) => this.showDetail(row),
+      onSelect: (row) => this.showDetail(row),
       onOpen: (row) => this.listCalls(row),
       keys: {
         ArrowLeft: () => this.chooseColumn(this.column - 1),
@@ -45,9 +46,9 @@ class ValuesView {
       },
     });
     this.legend = html("div.status.legend");
-    this.detail = html("aside.pane.detail", { tabindex: 0, "aria-label": "The chosen range" });
-    const change = (field, choices) => (place) => {
-      this[field] = choices[place];
+    this.detail = html("aside.pane.detail", { tabindex: 0, "aria-label": "The selected range" });
+    const change = (field, choices) => (index) => {
+      this[field] = choices[index];
       this.layOut();
     };
     this.element = html("section.view", html("div.split",
@@ -93,14 +94,14 @@ class ValuesView {
       html("span.swatch", { style: { background: NAN_COLOUR } }), "NaN",
       html("span.swatch", { style: { background: INF_COLOUR } }), "Inf",
       html("span.gap"), this.ranges.rows_left_out && "Some modules are left out for lack of room.");
-    const module = this.list.chosen?.module;
+    const module = this.list.selected?.module;
     const first = rows.find((row) => row.module.id !== 0);
     this.list.setItems(rows, rows.find((row) => row.module === module) ?? first);
   }
 
   chooseColumn(column) {
     this.column = Math.min(Math.max(column, 0), this.columns - 1);
-    this.list.choose(this.list.place);
+    this.list.choose(this.list.index);
   }
 
   row({ module, cells }) {
@@ -116,7 +117,7 @@ class ValuesView {
       const share = (Math.log(cell[this.size]) - low) / (high - low);
       context.fillStyle = cell.nans ? NAN_COLOUR : rampColour(Number.isNaN(share) ? 0.5 : share);
       context.fillRect(column, 0, 1, 4);
-      // Masks are full of Inf, so it gets only a stripe.
+      // Masks are full of Inf, so Inf gets only a stripe and the cell keeps its colour.
       context.fillStyle = INF_COLOUR;
       if (cell.infs) context.fillRect(column, 0, 1, 1);
     });
@@ -144,7 +145,7 @@ class ValuesView {
         row.module.kind !== row.module.path && html("bdi.dim", row.module.kind), html("span.gap"),
         html("span.dim", `${PHASES[row.phase]}, ${this.columnText(this.column)}`)),
       html("div.figures", { role: "status" },
-        cell ? facts("dl.facts", figures) : html("p.dim", "It computes nothing here.")),
+        cell ? facts("dl.facts", figures) : html("p.dim", "This module has no results here.")),
       html("h3", overSteps),
       rangeChart({
         label: overSteps,
@@ -157,9 +158,9 @@ class ValuesView {
       rangeChart({
         label: overLayers,
         cells: items.map(({ cells }) => cells[this.column]),
-        marked: this.list.place,
+        marked: this.list.index,
         ends: [items[0].module.path, items.length > 1 ? items.at(-1).module.path : ""],
-        choose: (place) => this.list.choose(place),
+        choose: (index) => this.list.choose(index),
       }),
       html("p.dim", "A bar spans all floating-point results of a module's own calls, and the " +
         "line is their root mean square. The scale is logarithmic away from 0."));
