@@ -26,7 +26,7 @@ from peers import PEERS
 from workloads import WORKLOADS
 
 TARGET_WORKLOADS = ("mlp", "llama")
-# The most that each may add, as a share of what the mode adds.
+# The largest time that each may add, as a share of what the do-nothing mode adds.
 TARGETS = {"C++ pass-through": 1 / 5, "unused operator": 1 / 20, "Python handler": 1}
 
 
@@ -46,7 +46,7 @@ def contexts(library):
 
 
 def sample(context, step, steps):
-    with context():  # What the sample before has left in the caches is not this one's cost.
+    with context():  # Warm up, so that the previous sample's effect on the caches is not timed.
         step()
     gc.collect(0)
     with context():
@@ -57,7 +57,7 @@ def sample(context, step, steps):
 
 
 def added_times(peers, step, rounds, steps):
-    """What each adds, and under "bare" what they add it to."""
+    """The seconds that each peer adds. The entry "bare" is the time without any peer."""
     order = random.Random(0)
     samples = [
         {name: sample(peers[name], step, steps) for name in order.sample(list(peers), len(peers))}
@@ -70,7 +70,7 @@ def added_times(peers, step, rounds, steps):
 def compare_with_untouched(step, rounds, steps, peers):
     """The time of a process whose scopes have ended, over that of one that has had none.
 
-    Both are forked from this one, which has had none, and take turns.
+    Both are forked from this process, which has never intercepted, and they take turns.
     """
 
     def serve(pipe, touched):

@@ -22,20 +22,20 @@ from peers import PEERS
 from plot import plot_added_time
 from workloads import WORKLOADS
 
-# On these workloads the peer must add at least so many times as much as torchtap.
+# On these workloads the peer must add at least this many times as much as torchtap.
 TARGETS = (
     ("profiler", "torchtap", ("mlp", "llama"), 10),
     ("logging mode", "torchtap", ("mlp", "llama"), 10),
     ("DebugMode stacks", "torchtap", ("mlp", "llama"), 50),
     ("DebugMode hashes", "torchtap values", ("gpt2",), 10),
 )
-# Their differences are small beside the machine's noise, and their samples cheap.
+# These get more samples: their differences are small next to the noise, and a sample is quick.
 CHEAP = ("bare", "floor", "torchtap", "torchtap values")
 CHEAP_SAMPLES = 10
 
 
-# Beside a busy thread each operator waits for the GIL for a switch interval. This one keeps those
-# waits from burying all else. Any taking of the GIL by the recorder would still add it to a call.
+# Next to a busy thread, each operator waits one switch interval for the GIL. A short interval keeps
+# those waits from dominating. If the recorder took the GIL, that would still show in each call.
 BUSY_SWITCH_INTERVAL_S = 50e-6
 
 
@@ -86,7 +86,7 @@ def measure(workload, peers, arguments, scratch):
         for _ in range(arguments.rounds):
             turns = [peer for _ in range(CHEAP_SAMPLES) for peer in order.sample(cheap, len(cheap))]
             for peer in turns + order.sample(costly, len(costly)):
-                # Warms the caches, as repeating does for the others.
+                # Warms the caches, as their repeated samples do for the cheap peers.
                 if peer in costly:
                     sample(peer, step, 1, scratch)
                 best[peer] = min(best[peer], sample(peer, step, steps, scratch))
@@ -130,7 +130,7 @@ def main():
     parser.add_argument("--steps", type=int, default=1, help="steps in one context")
     parser.add_argument("--floor-only", action="store_true", help="leave out the slow peers")
     parser.add_argument(
-        "--busy-thread", action="store_true", help="beside a Python thread that never rests"
+        "--busy-thread", action="store_true", help="add a Python thread that runs a busy loop"
     )
     parser.add_argument("--plot", metavar="FILE", help="draw the models' figures, with matplotlib")
     arguments = parser.parse_args()

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from scale import TORCHTAP, Report, measure
 
-MOST_MB = 1000
-MOST_GROWTH = 1.5  # Of the time per call, over ten times the calls.
+MAX_MB = 1000
+MAX_GROWTH = 1.5  # Of the time per call, over ten times the calls.
 CALLS_PER_STEP = 480
 
 PROGRAM = """
@@ -63,18 +63,18 @@ def time_per_call(report, scratch, steps):
     size = sum(file.stat().st_size for file in a.iterdir())
     print(f"| trace with values, {calls:,} calls | {size / calls:.0f} bytes a call | | |")
 
-    (nan, found), (diff, parted) = ask("nan", a), ask("diff", a, b)
+    (nan, found), (diff, divergence) = ask("nan", a), ask("diff", a, b)
     blamed = (
         found["origin"]["op"],
         found["origin"]["step"],
-        parted["kind"],
-        parted["first"]["step"],
+        divergence["kind"],
+        divergence["first"]["step"],
     )
     if blamed != ("aten::sqrt", steps - 1, "arguments", steps - 2):
         sys.exit(f"a wrong answer: {blamed}")
     for name, usage in (("nan", nan), ("diff", diff)):
         report.under(
-            f"`{name}`, {calls:,} calls, {usage.seconds:.1f} s", usage.peak_mb, MOST_MB, "MB"
+            f"`{name}`, {calls:,} calls, {usage.seconds:.1f} s", usage.peak_mb, MAX_MB, "MB"
         )
     return nan.seconds / calls, diff.seconds / calls
 
@@ -84,12 +84,11 @@ def main():
     parser.add_argument("--calls", type=int, default=10_000_000, help="in the longer trace")
     steps = max(30, -(-parser.parse_args().calls // CALLS_PER_STEP))
     report = Report()
-    print("| measure | value | target | |\n| --- | ---: | --- | --- |", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         short, long = (time_per_call(report, scratch, count) for count in (steps // 10, steps))
     for name, before, after in zip(("nan", "diff"), short, long, strict=True):
         report.under(
-            f"`{name}`, time per call, long over short", after / before, MOST_GROWTH, "times"
+            f"`{name}`, time per call, long over short", after / before, MAX_GROWTH, "times"
         )
     return int(report.missed)
 

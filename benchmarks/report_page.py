@@ -17,10 +17,10 @@ from scale import MB, TORCHTAP, Report, measure
 sys.path.append(str(Path(__file__).parents[1] / "tests/core/output/report"))
 from browser import Browser, find_chromium
 
-MOST_PAGE_MB = 20
-MOST_MEMORY_MB = 400
-MOST_OPENING_S = 2
-MOST_RESPONSE_MS = 200
+MAX_PAGE_MB = 20
+MAX_MEMORY_MB = 400
+MAX_OPENING_S = 2
+MAX_RESPONSE_MS = 200
 
 START = """
 import random, sys, torch, torchtap, workloads
@@ -67,11 +67,11 @@ def check_page(report, browser, trace):
     calls = json.loads(measure(*TORCHTAP, "stats", "--json", trace).output)["calls"]
     making = measure(*TORCHTAP, "report", trace, "-o", page)
     name = trace.stem
-    report.under(f"{name}, {calls:,} calls: page", page.stat().st_size / MB, MOST_PAGE_MB, "MB")
-    report.under(f"{name}: made in {making.seconds:.1f} s", making.peak_mb, MOST_MEMORY_MB, "MB")
-    report.under(f"{name}: opening", seconds_of(browser.open, page), MOST_OPENING_S, "s")
+    report.under(f"{name}, {calls:,} calls: page", page.stat().st_size / MB, MAX_PAGE_MB, "MB")
+    report.under(f"{name}: made in {making.seconds:.1f} s", making.peak_mb, MAX_MEMORY_MB, "MB")
+    report.under(f"{name}: opening", seconds_of(browser.open, page), MAX_OPENING_S, "s")
     slowest, key = max((seconds_of(browser.press, key), key) for key in KEYS)
-    report.under(f"{name}: slowest key, `{key}`", 1000 * slowest, MOST_RESPONSE_MS, "ms")
+    report.under(f"{name}: slowest key, `{key}`", 1000 * slowest, MAX_RESPONSE_MS, "ms")
     if browser.problems:
         sys.exit(f"the page failed: {browser.problems}")
 
@@ -85,7 +85,6 @@ def main():
     if not chromium:
         parser.error("there is no Chromium; run scripts/test, or set CHROMIUM to its path")
 
-    report = Report()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(arguments.traces or scratch).absolute()
         folder.mkdir(exist_ok=True)
@@ -94,7 +93,7 @@ def main():
             if not trace.exists():
                 program = ("-c", START + PROGRAMS[trace.stem], str(arguments.calls))
                 measure(*TORCHTAP, "run", "--values", "-o", trace, *program)
-        print("| measure | value | target | |\n| --- | ---: | --- | --- |", flush=True)
+        report = Report()
         browser = Browser(*chromium)
         try:
             for trace in traces:

@@ -15,13 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MB = 10**6
-MOST_BYTES_PER_CALL = 32
-MOST_ADDED_MB = 64
-# What "the same" allows between a recording and one ten times as long.
-MOST_GROWTH_MB = 4
-LEAST_STATS_SPEEDUP = 10
-MOST_STATS_MB = 300
-MOST_BUILD_S = 90
+MAX_BYTES_PER_CALL = 32
+MAX_ADDED_MB = 64
+# How much more memory a recording ten times as long may use.
+MAX_GROWTH_MB = 4
+MIN_STATS_SPEEDUP = 10
+MAX_STATS_MB = 300
+MAX_BUILD_S = 90
 
 TORCHTAP = (sys.executable, "-m", "torchtap")
 # Prints the seconds that the steps took, so without starting Python and importing torch.
@@ -73,13 +73,14 @@ def record(steps, trace):
     stats = measure(*TORCHTAP, "stats", "--json", trace)
     answer = json.loads(stats.output)
     if answer["warnings"]:
-        sys.exit(f"the trace is not whole: {answer['warnings']}")
+        sys.exit(f"the trace is incomplete: {answer['warnings']}")
     return recording, stats, answer["calls"]
 
 
 class Report:
     def __init__(self):
         self.missed = False
+        print("| measure | value | target | |\n| --- | ---: | --- | --- |", flush=True)
 
     def add(self, title, value, target, met):
         self.missed |= not met
@@ -91,7 +92,7 @@ class Report:
 
 def check_build(report, scratch):
     seconds = measure(*TORCHTAP, "doctor", "--build", TORCHTAP_CACHE_DIR=scratch).seconds
-    report.under("first build, with a test recording", seconds, MOST_BUILD_S, "s")
+    report.under("first build, with a test recording", seconds, MAX_BUILD_S, "s")
 
 
 def check_size(report, trace, steps):
@@ -100,7 +101,7 @@ def check_size(report, trace, steps):
     size = sum(file.stat().st_size for file in trace.iterdir()) / calls
     title = f"trace per call, {steps:,} MLP steps"
     report.add(
-        title, f"{size:.1f} bytes", f"at most {MOST_BYTES_PER_CALL}", size <= MOST_BYTES_PER_CALL
+        title, f"{size:.1f} bytes", f"at most {MAX_BYTES_PER_CALL}", size <= MAX_BYTES_PER_CALL
     )
     return calls // steps
 
@@ -111,18 +112,18 @@ def check_long_runs(report, trace, most_steps):
         bare = run_bare(steps)
         recording, stats, calls = record(steps, trace)
         added_mb.append(recording.peak_mb - bare.peak_mb)
-        report.under(f"memory added by {calls:,} calls", added_mb[-1], MOST_ADDED_MB, "MB")
-    report.under("growth between those", added_mb[1] - added_mb[0], MOST_GROWTH_MB, "MB")
+        report.under(f"memory added by {calls:,} calls", added_mb[-1], MAX_ADDED_MB, "MB")
+    report.under("growth between those", added_mb[1] - added_mb[0], MAX_GROWTH_MB, "MB")
 
     bare_seconds = float(bare.output)
     speedup = bare_seconds / stats.seconds
     report.add(
         f"`stats` ({stats.seconds:.2f} s) beside the bare steps ({bare_seconds:.1f} s)",
         f"{speedup:.1f} times as fast",
-        f"at least {LEAST_STATS_SPEEDUP}",
-        speedup >= LEAST_STATS_SPEEDUP,
+        f"at least {MIN_STATS_SPEEDUP}",
+        speedup >= MIN_STATS_SPEEDUP,
     )
-    report.under("memory of `stats`", stats.peak_mb, MOST_STATS_MB, "MB")
+    report.under("memory of `stats`", stats.peak_mb, MAX_STATS_MB, "MB")
 
 
 def main():
@@ -137,7 +138,6 @@ def main():
         parser.error("--calls and --steps must be at least 1")
 
     report = Report()
-    print("| measure | value | target | |\n| --- | ---: | --- | --- |", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         if not arguments.no_build:
             check_build(report, scratch)

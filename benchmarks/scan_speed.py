@@ -144,7 +144,7 @@ def compare_paths(library, title, cases, describe, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=15, help="turns that each contender gets")
+    parser.add_argument("--rounds", type=int, default=15, help="turns that each peer gets")
     rounds = parser.parse_args().rounds
     torch.set_num_threads(1)
     torch.manual_seed(0)

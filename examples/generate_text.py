@@ -1,6 +1,6 @@
 """Greedy generation with the pretrained distilgpt2, a 350 MB download from Hugging Face.
 
-The program knows nothing of torchtap. It needs `pip install ".[examples]"`.
+The program does not import torchtap. It needs `pip install ".[examples]"`.
 
     torchtap run examples/generate_text.py "The capital of France is"
     torchtap stats generate_text.ttap

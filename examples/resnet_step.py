@@ -1,6 +1,6 @@
 """One training step of a ResNet-18 with random weights, recorded from inside the program.
 
-`torchtap.record` leaves the making of the model out of the trace. This needs
+`torchtap.record` leaves the model's construction out of the trace. This needs
 `pip install ".[examples]"`.
 
     python examples/resnet_step.py

@@ -1,4 +1,4 @@
-"""One training step of a tiny speech model. Not every backend has its loss.
+"""One training step of a tiny speech model. Not every backend implements its CTC loss.
 
 torchtap run examples/speech_step.py
 torchtap coverage speech_step.ttap --backend mps

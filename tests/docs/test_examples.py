@@ -30,7 +30,7 @@ def test_generation_runs_each_layer_for_each_token():
     prompt = "one, two, three, four"
     done = cli("run", EXAMPLES / "generate_text.py", prompt, "--tokens", str(new_tokens))
     assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith(f"{prompt}, five")  # Which takes the pretrained weights.
+    assert done.stdout.startswith(f"{prompt}, five")  # Only pretrained weights give this.
 
     trace = torchtap.load("generate_text.ttap")
     keys = [call.inputs[1].shape[2] for call in trace.calls("call", op="scaled_dot_product_*")]

@@ -195,7 +195,9 @@ class TestOneClearLine:
 
     def test_a_module_that_hides_torch(self, folder, command):
         write("mine/torch.py", "")
-        assert_error(cli(*command, env={"PYTHONPATH": "mine"}), "torch.py is not a whole PyTorch")
+        assert_error(
+            cli(*command, env={"PYTHONPATH": "mine"}), "torch.py is not a complete PyTorch"
+        )
 
     def test_a_torch_that_is_too_old(self, command):
         done = cli(*command, env={"PYTHONPATH": relabelled_torch("other", "2.8.0+cu128")})
@@ -210,7 +212,7 @@ class TestOneClearLine:
         assert_error(done, "free-threaded CPython 3.", "use a build that has the GIL")
 
     def test_a_cache_that_cannot_be_written(self, command):
-        # No permission would stop root.
+        # A path below a regular file, because permissions do not stop root.
         done = cli(*command, env={"TORCHTAP_CACHE_DIR": str(write("file", "") / "cache")})
         assert_error(done, "file/cache", "set TORCHTAP_CACHE_DIR")
 

@@ -27,7 +27,7 @@ def test_a_short_trace_is_a_table_of_all_its_calls_with_names_as_text():
     assert notes[0].endswith("2 calls at level op")
 
 
-def test_a_long_one_shows_its_ends_and_says_that_it_is_unfinished():
+def test_a_long_trace_shows_its_ends_and_says_that_it_is_unfinished():
     x = torch.ones(2)
     with torchtap.record() as trace:
         for _ in range(100):

@@ -1,4 +1,4 @@
-"""The plugin, in runs of pytest as a user's project has them."""
+"""The plugin, tested by running pytest on a small project."""
 
 import importlib.metadata
 import re
@@ -94,7 +94,7 @@ pytest.main([*options, "test_crash.py", "--torchtap", "--torchtap-dir=crashed"])
 
 
 def run_with_plugin(folder, *arguments):
-    """By its entry point, or by its name where the package runs from the checkout."""
+    """Loads the plugin by its entry point, or by name if the package runs from the checkout."""
     options = ["--tb=native", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
     if not importlib.metadata.entry_points(group="pytest11", name="torchtap"):
         (folder / "pytest_torchtap").symlink_to(ROOT / "python/pytest_torchtap")
@@ -135,7 +135,7 @@ def test_a_false_assertion_names_the_calls_or_the_remedy(project):
         "test_wrong[assert_count(1, op='neg')]": r"expected 1, found 2\n.*neg.*test_suite.py:\d+",
         "test_wrong[assert_count(1, op='negg')]": r"found 0\n.*ran: aten::neg \(2\)",
         "test_wrong[assert_no_dtype('double')]": r"float64:\n.*_to_copy",
-        "test_wrong[assert_no_dtype('f64')]": "ValueError: 'f64' is no dtype",
+        "test_wrong[assert_no_dtype('f64')]": "ValueError: 'f64' is not a dtype",
         "test_wrong[assert_no_nan()]": r"NaN:\n.*sqrt",
         "test_wrong[assert_same_as('none.ttap')]": "no stored trace .* --torchtap-update",
         "test_harmful_inf": r"aten\.log",
@@ -192,5 +192,5 @@ def test_unused_it_imports_nothing_and_a_bad_option_is_refused(tmp_path):
     """
     done = run_with_plugin(tmp_path, "-c", code)
     assert done.returncode == pytest.ExitCode.USAGE_ERROR, done.stdout + done.stderr
-    assert "'lots' is no size" in done.stderr
+    assert "'lots' is not a size" in done.stderr
     assert not (tmp_path / "failed-traces").exists()

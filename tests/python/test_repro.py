@@ -1,4 +1,4 @@
-"""`run --capture` and `repro`: the script gives the very result that the call gave."""
+"""`run --capture` and `repro`: the script reproduces the call's result exactly."""
 
 import dataclasses
 import json
@@ -112,7 +112,7 @@ def test_an_index_captures_that_call_and_what_cannot_be_rerun_is_refused(capture
     ]
     repro = lambda index: cli("repro", captured.path, "-o", "out", "--index", str(index))  # noqa: E731
     assert_error(repro(0), "--capture 0")
-    assert_error(repro(only(captured, "sqrt").index), "no plain strided tensor")
+    assert_error(repro(only(captured, "sqrt").index), "not a plain strided tensor")
     assert repro(2).returncode == 0
     assert_error(repro(2), "--force")
 

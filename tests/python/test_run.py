@@ -1,4 +1,4 @@
-"""`torchtap run` leaves the program as it is under `python`, and takes care of the trace."""
+"""Under `torchtap run` a program behaves as under `python`, and its trace is handled safely."""
 
 import json
 import os
@@ -29,18 +29,18 @@ print(json.dumps({
 """
 
 
-def split_farewell(done):
-    """The program's own stderr, and the closing words, which come once and last."""
-    *own, farewell = done.stderr.splitlines(keepends=True)
-    assert farewell.startswith("torchtap: wrote ")
+def split_exit_message(done):
+    """The program's own stderr, and the exit message, which comes once and last."""
+    *own, exit_message = done.stderr.splitlines(keepends=True)
+    assert exit_message.startswith("torchtap: wrote ")
     assert not any(line.startswith("torchtap:") for line in own)
-    return "".join(own), farewell
+    return "".join(own), exit_message
 
 
 def assert_as_under_python(*program, **options):
     bare, recorded = python(*program, **options), cli("run", *program, **options)
     assert recorded.stdout == bare.stdout
-    assert split_farewell(recorded)[0] == bare.stderr
+    assert split_exit_message(recorded)[0] == bare.stderr
     assert recorded.returncode == bare.returncode
     return recorded
 
@@ -138,7 +138,7 @@ def test_a_command_inherits_no_ignored_or_blocked_signal():
     )
     assert len(watched) == 2
     assert watched == bare
-    assert "grep.ttap" in split_farewell(done)[1]
+    assert "grep.ttap" in split_exit_message(done)[1]
 
 
 def test_the_program_has_no_child_to_wait_for():
@@ -180,7 +180,7 @@ def test_force_removes_nothing_but_a_trace(folder, old_trace, target):
         (["-m"], "no program to run"),
         (["absent.py"], "no script 'absent.py'"),
         (["grep"], "put `--` before it"),
-        (["--", "./absent"], "'./absent' is no command"),
+        (["--", "./absent"], "'./absent' is not a command"),
         (["--unknown", "-c", "pass"], "--unknown"),
         (["-o", "/dev/null/out.ttap", "-c", "pass"], "cannot create the trace"),
     ],
@@ -190,7 +190,7 @@ def test_a_run_that_cannot_start_says_why_and_leaves_nothing(folder, arguments, 
     assert list(folder.iterdir()) == []
 
 
-def test_the_closing_words_come_last_and_give_a_command_that_works():
+def test_the_exit_message_comes_last_and_gives_a_command_that_works():
     code = """if True:
         import atexit, os, torch
         os.mkdir("elsewhere")
@@ -204,16 +204,16 @@ def test_the_closing_words_come_last_and_give_a_command_that_works():
         text=True,
         check=True,
     )
-    output, farewell = done.stdout.splitlines()
+    output, exit_message = done.stdout.splitlines()
     assert output == "[-1.0, -1.0]"
-    program, *arguments = shlex.split(farewell.split("`")[1])
+    program, *arguments = shlex.split(exit_message.split("`")[1])
     assert (program, arguments[0]) == ("torchtap", "show")
     shown = cli(*arguments, "--plain")
     assert "$1: f32[2] = aten.neg.default($0)\n" in shown.stdout
     assert shown.stderr == ""
 
 
-def test_a_crash_gets_closing_words_and_keeps_its_calls():
+def test_a_crash_gets_an_exit_message_and_keeps_its_calls():
     done = record_code("""
         import ctypes, resource
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -221,33 +221,33 @@ def test_a_crash_gets_closing_words_and_keeps_its_calls():
         ctypes.string_at(0)
     """)
     assert done.returncode == -signal.SIGSEGV
-    assert "`torchtap show out.ttap`" in split_farewell(done)[1]
+    assert "`torchtap show out.ttap`" in split_exit_message(done)[1]
     with pytest.warns(torchtap.TraceWarning, match="incomplete"):
         assert [call.op for call in torchtap.load("out.ttap")] == ["aten::ones", "aten::neg"]
 
 
-def test_a_crash_gets_closing_words_on_a_kernel_without_pidfd_open(folder):
+def test_a_crash_gets_an_exit_message_on_a_kernel_without_pidfd_open(folder):
     launcher = """if True:
         from torchtap._launch import watcher
         from torchtap.cli import main
-        watcher._SYS_PIDFD_OPEN = -1  # The kernel has no such call either.
+        watcher._SYS_PIDFD_OPEN = -1  # An unknown system call fails as it does on an old kernel.
         main(["run", "-c", "import os; os.kill(os.getpid(), 9)"])
     """
-    assert "code.ttap, which is empty" in split_farewell(python("-c", launcher))[1]
+    assert "code.ttap, which is empty" in split_exit_message(python("-c", launcher))[1]
     assert [path.name for path in folder.glob("code.ttap/*")] == ["manifest"]
 
 
-def test_the_closing_words_tell_of_an_empty_trace():
-    assert "code.ttap, which is empty" in split_farewell(cli("run", "-c", "pass"))[1]
+def test_the_exit_message_reports_an_empty_trace():
+    assert "code.ttap, which is empty" in split_exit_message(cli("run", "-c", "pass"))[1]
 
 
-def test_the_closing_words_tell_of_a_trace_that_is_gone():
+def test_the_exit_message_reports_a_deleted_trace():
     done = cli("run", "-c", "import shutil; shutil.rmtree('code.ttap')")
     assert done.returncode == 0
     assert "code.ttap can no longer be read" in done.stderr
 
 
-def test_child_processes_say_no_closing_words():
+def test_child_processes_print_no_exit_message():
     code = """if True:
         import os, subprocess, sys
         subprocess.run([sys.executable, "-c", "print('spawned')"])

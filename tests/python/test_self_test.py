@@ -66,7 +66,7 @@ def recorder():
 
 @pytest.fixture
 def other_torch(recorder, folder, monkeypatch):
-    """Puts another torch first on the path, and a recorder for it, yet untested, in a new cache."""
+    """Puts another torch first on the path, and its recorder, not yet tested, in a new cache."""
 
     def install(version=None, edits=None):
         path = relabelled_torch("other", version, edits=edits)
@@ -122,14 +122,14 @@ def test_a_torch_that_has_changed_is_refused_with_what_has_changed(other_torch, 
     assert_error(cli("run", *PROGRAM), reason)  # One line, so the verdict was kept.
     assert list(folder.glob("*.ttap")) == []
 
-    # A command may bring any torch, so it is started. It goes on, unrecorded.
+    # A command's torch is not known in advance, so the command starts, and runs unrecorded.
     done = cli("run", "-o", "out.ttap", "--", sys.executable, *PROGRAM)
     assert (done.returncode, done.stdout) == (0, "-1.0\n")
-    warning, farewell = done.stderr.splitlines()
+    warning, exit_message = done.stderr.splitlines()
     assert reason in warning
-    assert "which is empty" in farewell
-    assert reason in farewell
-    assert "-I" not in farewell
+    assert "which is empty" in exit_message
+    assert reason in exit_message
+    assert "-I" not in exit_message
     assert reason in cli("show", "out.ttap").stderr
 
     shutil.copy(find_torch().root / "optim/optimizer.py", "other/torch/optim")
@@ -192,7 +192,7 @@ class TestAWheelsAdapter:
         assert done.returncode == 0
         assert "each process repeats the self-test; set TORCHTAP_CACHE_DIR" in done.stderr
 
-    def test_that_fails_its_self_test_gives_way_to_the_compiler(self, prebuilt, recorder):
+    def test_that_fails_its_self_test_is_replaced_by_a_compiled_one(self, prebuilt, recorder):
         prebuilt.write_bytes(b"built for a newer C library")
         locations.checksum_path(prebuilt).write_text(locations.checksum(prebuilt))
         done = cli("run", *PROGRAM, env=NO_COMPILER)
@@ -200,7 +200,7 @@ class TestAWheelsAdapter:
         assert "it cannot be loaded" in done.stderr
         assert "no C++ compiler" in done.stderr
 
-        # In place of half a minute of compiling, it copies what that gave before.
+        # To save half a minute, this "compiler" copies the recorder that is already built.
         copy = f'while [ "$1" != -o ]; do shift; done; cp {shlex.quote(str(recorder))} "$2"'
         done = cli("run", *PROGRAM, env={"CXX": f"sh {write('cxx.sh', copy).absolute()}"})
         assert (done.returncode, done.stdout) == (0, "-1.0\n")

@@ -1,4 +1,4 @@
-"""An adapter so small that it builds in a moment, and other torches made of the installed one."""
+"""An adapter so small that it builds in a moment, and altered copies of the installed torch."""
 
 import os
 import shlex
@@ -29,7 +29,7 @@ USE_TINY = """if True:
 
 
 def tiny_sources(folder, monkeypatch):
-    """The sources of TINY, in place of torchtap's own. Gives the path that it is built at."""
+    """Replaces torchtap's sources with those of TINY. Returns the path of its future library."""
     monkeypatch.setenv("TORCHTAP_CACHE_DIR", str(folder / "cache"))
     write("src/other/factor.h", "constexpr int kFactor = 21;\n")
     write(

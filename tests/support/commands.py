@@ -48,7 +48,7 @@ def show_json(*arguments):
     assert done.returncode == 0, done.stderr
 
     def refuse(constant):
-        raise ValueError(f"{constant} is no JSON")
+        raise ValueError(f"{constant} is not JSON")
 
     return [json.loads(line, parse_constant=refuse) for line in done.stdout.split("\n")[:-1]]
 

@@ -47,7 +47,7 @@ def needs_gradient(tree):
 
 
 def outcome(info, sample, context):
-    """What the sample gives, or raises, and what the context gave."""
+    """Returns the bits of the sample's results or its error, and the value of the context."""
     first, args, kwargs = tree_map_only(
         torch.Tensor, copy, (sample.input, sample.args, sample.kwargs)
     )

@@ -22,7 +22,7 @@ def on_terminal(*arguments, **variables):
         [TORCHTAP, *arguments], stdout=device, env={**env, "TERM": "xterm", **variables}
     ) as process:
         os.close(device)
-        with contextlib.suppress(OSError):  # How a terminal tells that no writer is left.
+        with contextlib.suppress(OSError):  # A pty raises EIO once no writer is left.
             while piece := os.read(screen, 1 << 16):
                 output += piece
     os.close(screen)

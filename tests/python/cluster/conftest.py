@@ -20,7 +20,7 @@ def _outside_any_job(monkeypatch):
 
 @pytest.fixture(scope="session")
 def node(tmp_path_factory):
-    """Gives the variables of a process on a cluster's node, from the settings of shim.cpp."""
+    """Returns a function that turns settings of shim.cpp into a simulated node's environment."""
     library = tmp_path_factory.mktemp("shim") / "shim.so"
     source = Path(__file__).with_name("shim.cpp")
     build = [*find_compiler(), "-std=c++20", "-shared", "-fPIC", source, "-o", library, "-ldl"]

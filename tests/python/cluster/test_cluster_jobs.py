@@ -124,7 +124,7 @@ def test_a_worker_that_torchrun_restarts_adds_to_its_trace(folder):
         assert run_to_end(*launcher(**variables, RANK="0")).returncode == 0
 
 
-def test_of_launchers_that_start_together_one_replaces_the_old_trace(start, folder):
+def test_when_launchers_start_together_only_one_replaces_the_old_trace(start, folder):
     run_to_end(*launcher())
     old = add_segment(folder)
     program = ("--", "sh", "-c", "touch job.ttap/$SLURM_PROCID.seg")
@@ -237,7 +237,7 @@ def test_a_launcher_on_another_host_counts_until_its_heartbeat_stops(start, node
     assert not segment.exists()
 
 
-def test_of_a_recording_on_another_host_it_says_that_it_cannot_tell(node):
+def test_force_cannot_tell_whether_a_recording_on_another_host_has_ended(node):
     code = "import os, torchtap\nwith torchtap.record('job.ttap'): os._exit(0)"
     assert python("-c", code, env=node(host="a")).returncode == 0
     assert_error(

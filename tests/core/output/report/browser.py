@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 UNPACKED = Path(__file__).parents[4] / "build/chromium/usr/lib"
-PATIENCE_S = 120
+TIMEOUT_S = 120
 KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27, "End": 35, "Home": 36}
 
 
@@ -58,7 +58,7 @@ class Browser:
     def close(self):
         self._process.stdin.close()  # Chromium ends with its pipe.
         try:
-            self._process.wait(PATIENCE_S)
+            self._process.wait(TIMEOUT_S)
         finally:
             self._process.kill()
             self._process.stdout.close()
@@ -66,7 +66,7 @@ class Browser:
 
     def _receive(self):
         while b"\0" not in self._received:
-            ready, _, _ = select.select([self._process.stdout], [], [], PATIENCE_S)
+            ready, _, _ = select.select([self._process.stdout], [], [], TIMEOUT_S)
             piece = ready and self._process.stdout.read(1 << 20)
             if not piece:
                 raise RuntimeError(f"Chromium does not answer:\n{self._log.read_text()}")

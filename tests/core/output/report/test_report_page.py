@@ -144,7 +144,7 @@ def test_value_ranges_are_those_of_the_tensors_at_each_step(browser, training):
     for output in training.outputs:
         shown = {name: float(text) for name, text in facts(browser, ".figures dl").items()}
         figures = (output.min(), output.max(), output.square().mean().sqrt())
-        assert list(shown.values()) == pytest.approx([one.item() for one in figures], rel=1e-3)
+        assert list(shown.values()) == pytest.approx([each.item() for each in figures], rel=1e-3)
         browser.press("ArrowRight")
     browser.click(f"{CHOSEN} canvas")  # Its middle lies between two steps.
     assert browser.text(".title span.dim") in ("forward, step 1", "forward, step 2")
@@ -204,7 +204,7 @@ def test_two_runs_stand_side_by_side(browser, guide):
     assert facts(browser, ".arguments")["approximate"] == "'none'"
 
 
-def test_runs_that_agree_or_differ_in_structure_are_told_so(browser, guide, folder):
+def test_runs_that_agree_or_differ_in_structure_get_that_verdict(browser, guide, folder):
     cli("report", guide / "old.ttap", guide / "new.ttap", "--atol", "1")
     browser.open("old-vs-new.html")
     assert browser.text(".verdict.good h2").startswith("The runs agree")
