@@ -32,7 +32,7 @@ def read_names(library: ctypes.CDLL) -> TorchNames:
 
 
 def _public_callables(torch: Any) -> Iterator[tuple[str, Any]]:
-    """In the order of `torch.overrides.resolve_name`. If a function has two names, the last wins."""
+    """In the order of `torch.overrides.resolve_name`, where a function's last name wins."""
     spaces = (
         ("torch.nn.utils", torch.nn.utils, torch.nn.utils.__all__),
         ("torch.autograd", torch.autograd, ("backward", "grad")),
