@@ -11,13 +11,14 @@ from pathlib import Path
 
 import pluggy
 import pytest
-from torchtap._questions.answers import find_nan
 
 import torchtap
 from torchtap._adapter.options import parse_max_size
 from torchtap._adapter.recorder import load_recorder
+from torchtap._questions.nan import find_nan
+from torchtap._questions.stats import read_stats
+from torchtap._reading.listing import check_trace, read_lines
 from torchtap._reading.selection import Filters
-from torchtap._trace import check_trace, read_lines, read_stats
 
 _LAST_CALLS = 10
 _MAX_NAME_LENGTH = 120

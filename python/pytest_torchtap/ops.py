@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 
 import torchtap
 from torchtap import Call, Level, Trace, _core
-from torchtap._questions import words
+from torchtap._questions import wording
+from torchtap._reading.listing import check_trace
 from torchtap._reading.selection import Filters
-from torchtap._trace import check_trace
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -29,7 +29,7 @@ def _fail(headline: str, calls: Iterable[Call]) -> None:
     lines, count = [], 0
     for count, call in enumerate(calls, 1):
         if count <= _CALLS_SHOWN:
-            lines.append(words.one_line(call))
+            lines.append(wording.one_line(call))
     if count > _CALLS_SHOWN:
         lines.append(f"and {count - _CALLS_SHOWN:,} more")
     if count:
@@ -47,7 +47,7 @@ def _dtype_name(dtype: object) -> str:
 
 def _makes_nan(call: Call) -> bool:
     return any(
-        summary.nan and not summary.maybe_uninitialised for _, summary in words.results_of(call)
+        summary.nan and not summary.maybe_uninitialised for _, summary in wording.results_of(call)
     )
 
 

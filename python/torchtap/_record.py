@@ -10,7 +10,8 @@ from typing import Literal, Protocol
 
 from torchtap._adapter.options import Options, parse_max_size
 from torchtap._errors import TraceWarning
-from torchtap._trace import StrPath, Trace, core_level
+from torchtap._reading.listing import StrPath, core_level
+from torchtap._trace import Trace
 
 
 class _Writable(Protocol):

@@ -271,7 +271,7 @@ def test_processes_and_threads_share_the_budget(folder):
 
 @pytest.mark.parametrize(
     ("size", "phrase"),
-    [("lots", "no size"), ("-1", "no size"), ("1e9", "no size"), ("10kB", "at least 1MB")],
+    [("lots", "not a size"), ("-1", "not a size"), ("1e9", "not a size"), ("10kB", "at least 1MB")],
 )
 def test_a_bad_size_is_refused(size, phrase, folder):
     assert_error(cli("run", f"--max-size={size}", "-c", ""), phrase)

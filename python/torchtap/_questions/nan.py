@@ -11,7 +11,7 @@ from torchtap._reading.calls import Call, CallJson, Summary, TensorInfo, make_ca
 from torchtap._reading.listing import OnProgress, StrPath, Warn
 
 _MAX_TENSORS = 6
-FATES = {
+_FATES = {
     "harm": "caused harm at",
     "mask": "is a deliberate infinity, last seen at",
     "skipped": "was in gradients that GradScaler skipped, last at",
@@ -146,6 +146,10 @@ def _path(answer: NanAnswer) -> Iterator[str]:
         yield wording.one_line(call) + ("  <- the Inf becomes NaN" if turns else "")
 
 
+def fate_of(source: Source, end: int) -> str:
+    return f"{_FATES[source['fate']]} call {end}"
+
+
 def _sources(sources: list[Source]) -> Iterator[str]:
     yield "All sources of NaN and Inf:" if sources else "No call made a NaN or Inf."
     for source in sources:
@@ -153,7 +157,7 @@ def _sources(sources: list[Source]) -> Iterator[str]:
             times = f" (and {source['count'] - 1:,} more like it)" if source["count"] > 1 else ""
             where = " ".join(filter(None, (wording.op_of(end), wording.line_of(end))))
             yield wording.one_line(call)
-            yield f"          {FATES[source['fate']]} call {end.index}, {where}{times}"
+            yield f"          {fate_of(source, end.index)}, {where}{times}"
 
 
 def _lines(report: NanReport) -> Iterator[str]:

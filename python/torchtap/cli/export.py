@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torchtap._errors import Error
-from torchtap._trace import open_export
+from torchtap._reading.listing import open_export
 from torchtap.cli import common, filters
 
 _GRAPHVIZ_SLOW_ABOVE_CALLS = 3000

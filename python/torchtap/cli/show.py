@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from torchtap._errors import Error
-from torchtap._trace import check_trace, read_lines
+from torchtap._reading.listing import check_trace, read_lines
 from torchtap.cli import common, filters
 
 _TAIL = 20

@@ -129,7 +129,7 @@ def test_an_exception_passes_through_an_override_unchanged():
     [
         ("aten::nope", plus(1), "CPU", ValueError, "no operator 'aten::nope'"),
         ("aten::add", plus(1), "CPU", ValueError, "choose from .*aten::add.Tensor"),
-        ("aten::neg", plus(1), "cpu", ValueError, "'cpu' is no dispatch key"),
+        ("aten::neg", plus(1), "cpu", ValueError, "'cpu' is not a dispatch key"),
         ("aten::neg", plus(1), "Dense", ValueError, "no kernel can have the key Dense"),
         ("aten::neg", None, "CPU", TypeError, "not callable"),
         ("aten::neg", lambda original, x: 1, "CPU", RuntimeError, "returned int, not Tensor"),

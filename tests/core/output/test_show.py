@@ -89,8 +89,8 @@ def test_a_forgotten_suffix_is_pointed_out(trace):
 @pytest.mark.parametrize(
     ("options", "phrase"),
     [
-        ("--range a:b", "'a:b' is no range"),
-        ("--range=-1", "'-1' is no range"),
+        ("--range a:b", "'a:b' is not a range"),
+        ("--range=-1", "'-1' is not a range"),
         ("--range 5:2", "write 2:5"),
         ("--level deep", "'deep'"),
         ("--plain --json", "not allowed"),

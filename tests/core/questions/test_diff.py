@@ -33,7 +33,7 @@ def compare(program, **options):
 def verdict(program):
     report = compare(program)
     assert not report.identical, str(report)
-    assert str(report).startswith("The runs part at")
+    assert str(report).startswith("The runs diverge at")
     return report.kind, report.first.op.removeprefix("aten::")
 
 

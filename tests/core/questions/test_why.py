@@ -80,7 +80,7 @@ def test_the_command_prints_a_tree_or_json_and_refuses_what_is_no_tensor(trainin
     assert json.loads(cli("why", trace.path, str(number), "--json").stdout)["call"]["index"] == 3
     assert_error(cli("why", trace.path, "99999"), "no tensor $99999")
     assert_error(cli("why", trace.path, str(number), "--at", "0"), "by that index")
-    assert_error(cli("why", trace.path, "loss"), "is no tensor")
+    assert_error(cli("why", trace.path, "loss"), "is not a tensor")
 
 
 def test_show_filters_by_origin(training):
@@ -100,7 +100,7 @@ def test_show_filters_by_origin(training):
         assert cli("show", trace.path, "--plain", *options).stdout.splitlines() == expected
     assert len(cli("show", "--tail", trace.path).stdout.splitlines()) == 20
     assert "no call matches" in cli("show", trace.path, "--rank", "0").stderr
-    with pytest.raises(TypeError, match="no filter"):
+    with pytest.raises(TypeError, match="not a filter"):
         trace.text(modul="0")
 
 

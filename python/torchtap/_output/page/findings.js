@@ -6,8 +6,8 @@ function cardLink(card, run, ...notes) {
   return html(card.listed ? "a.card" : "div.card", card.listed && { href },
     html("div.code.clip", { title: card.text },
       html("span.dim", `#${card.index} `), callText(card.text)),
-    html("div.dim.clip", html("bdi", card.place),
-      `${card.place && " · "}${card.phase}, ${card.when}`),
+    html("div.dim.clip", html("bdi", card.origin),
+      `${card.origin && " · "}${card.phase}, ${card.when}`),
     notes);
 }
 
@@ -74,7 +74,7 @@ class NanView extends Article {
       nan.path.length > 0 && [html("h3", "How it spread"), nanPath(nan, run)],
       nan.harmless.length > 0 && html("h3", "Harmless NaN and Inf"),
       nan.harmless.filter(({ call, end }) => call && end).map(({ call, count, fate, end }) =>
-        cardLink(call, run, html("div", `It ${fate} call ${end.index}.`,
+        cardLink(call, run, html("div", fate,
           count > 1 && ` ${grouped(count - 1)} more calls are similar.`))),
       moreNote(nan.more_harmless, "torchtap nan --all"));
   }

@@ -42,7 +42,7 @@ def _card(fields: CallJson | None, run: int = 0) -> Fields | None:
         # A call of another level, such as the item inside `tolist()`, has no row of its own.
         "listed": "op" in call.levels,
         "text": wording.clip(call.text, 200),
-        "place": wording.clip(
+        "origin": wording.clip(
             " · ".join(filter(None, (wording.module_of(call), wording.line_of(call))))
         ),
         "phase": call.phase,
@@ -80,7 +80,7 @@ def nan_finding(report: nan.NanReport) -> Fields:
             {
                 "call": _card(source["call"]),
                 "count": source["count"],
-                "fate": nan.FATES[source["fate"]],
+                "fate": source["end"] and f"It {nan.fate_of(source, source['end']['index'])}.",
                 "end": _card(source["end"]),
             }
             for source in harmless[:_MAX_SOURCES]

@@ -38,10 +38,10 @@ def test_what_is_no_export_is_never_replaced(folder):
     (folder / "notes").mkdir()
     (folder / "notes/plan.txt").write_text("keep")
     os.mkfifo("pipe")
-    assert_error(run("parquet", GOLDEN, "-o", "notes", "--force"), "'plan.txt'", "no part of")
-    assert_error(run("parquet", GOLDEN, "-o", "notes/plan.txt", "--force"), "no folder")
-    assert_error(run("dot", GOLDEN, "-o", "notes", "--force"), "no regular file")
-    assert_error(run("dot", GOLDEN, "-o", "pipe", "--force"), "no regular file")
+    assert_error(run("parquet", GOLDEN, "-o", "notes", "--force"), "'plan.txt'", "not part of")
+    assert_error(run("parquet", GOLDEN, "-o", "notes/plan.txt", "--force"), "not a folder")
+    assert_error(run("dot", GOLDEN, "-o", "notes", "--force"), "not a regular file")
+    assert_error(run("dot", GOLDEN, "-o", "pipe", "--force"), "not a regular file")
     assert contents(folder / "notes") == [b"keep"]
 
 

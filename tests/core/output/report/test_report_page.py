@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from pages import CHOSEN, chosen_index, facts, make_page
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import torchtap
 from commands import cli, write
 from guides import follow
+from pages import CHOSEN, chosen_index, facts, make_page
 
 STEPS = 4
 
@@ -183,7 +183,7 @@ def test_a_nan_opens_on_its_path(browser, guide):
 
 def test_two_runs_stand_side_by_side(browser, guide):
     browser.open(guide / "ports.html")
-    assert browser.text(".verdict h2") == "The runs part at aten.gelu: it gets other arguments."
+    assert browser.text(".verdict h2") == "The runs diverge at aten.gelu: its arguments differ."
     assert browser.cells(".pair .differs")[0] == ["approximate", "'none'", "'tanh'"]
     aligned = [
         [label, *(re.findall(r"aten\.(\w+)", cell)[:1] for cell in cells)]
