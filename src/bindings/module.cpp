@@ -1,8 +1,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include "base/escape.h"
 #include "base/text/numbers.h"
+#include "base/text/table.h"
 #include "bindings/bindings.h"
 #include "core/reader/tensor_text.h"
 #include "format/format.h"
@@ -23,6 +25,12 @@ NB_MODULE(_core, module) {
 
   module.attr("FORMAT_VERSION") = kFormatVersion;
   module.def("format_duration", &format_duration);
+  module.def(
+      "format_table",
+      [](const std::vector<std::vector<std::string>>& rows, std::vector<size_t> right_aligned) {
+        return format_table(rows, {.right_aligned = std::move(right_aligned)});
+      },
+      nb::arg("rows"), nb::arg("right_aligned"));
   module.def("short_dtype", &short_dtype);
   module.def("printable", [](std::string_view text) {
     std::string out;

@@ -115,7 +115,7 @@ std::string text_of(const Section& section, bool colour) {
                        change.before.empty() ? "-" : change.before,
                        change.after.empty() ? "-" : change.after});
     }
-    return format_table(table, colour) + '\n';
+    return render_table(table, colour) + '\n';
   }
   std::string out = paint_heading(title, colour) + '\n';
   for (const Change& change : section.changes) {

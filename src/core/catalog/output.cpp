@@ -1,10 +1,11 @@
 #include "core/catalog/output.h"
 
+#include "base/text/table.h"
+
 namespace torchtap::catalog {
 namespace {
 
-// A longer cell pushes the rest of its row aside, rather than widening every row.
-constexpr size_t kWidestColumn = 56;
+constexpr size_t kMaxColumnWidth = 56;
 
 std::string paint(std::string_view code, std::string_view text) {
   return concat({"\x1b[", code, "m", text, "\x1b[0m"});
@@ -26,31 +27,17 @@ std::string paint_verdict(std::string_view word, bool colour) {
   return colour && word == "unknown" ? paint("2", word) : std::string(word);
 }
 
-std::string format_table(const std::vector<Strings>& rows, bool colour) {
-  const size_t columns = rows.at(0).size();
-  std::vector<size_t> widths(columns);
-  std::vector<bool> numeric(columns, rows.size() > 1);
-  for (const Strings& row : rows) {
-    for (size_t column = 0; column < columns; ++column) {
-      widths[column] = std::max(widths[column], std::min(row.at(column).size(), kWidestColumn));
-      if (&row != rows.data() && !is_number(row[column])) numeric[column] = false;
-    }
+std::string render_table(const std::vector<Strings>& rows, bool colour) {
+  TableStyle style{.max_column_width = kMaxColumnWidth,
+                   .paint = [=](const std::string& cell) { return paint_verdict(cell, colour); }};
+  for (size_t column = 0; rows.size() > 1 && column < rows[0].size(); ++column) {
+    const auto has_number = [&](const Strings& row) { return is_number(row.at(column)); };
+    if (std::all_of(rows.begin() + 1, rows.end(), has_number))
+      style.right_aligned.push_back(column);
   }
-
-  std::string out;
-  for (const Strings& row : rows) {
-    const bool is_heading = &row == rows.data();
-    std::string line;
-    for (size_t column = 0; column < columns; ++column) {
-      const std::string& cell = row[column];
-      const std::string padding(widths[column] - std::min(widths[column], cell.size()), ' ');
-      const std::string shown = paint_verdict(cell, colour && !is_heading);
-      line += numeric[column] ? concat({padding, shown, "  "}) : concat({shown, padding, "  "});
-    }
-    line.erase(line.find_last_not_of(' ') + 1);
-    out += paint_heading(line, colour && is_heading) + '\n';
-  }
-  return out;
+  Strings lines = format_table(rows, style);
+  lines.at(0) = paint_heading(lines.at(0), colour);
+  return join(lines, "\n") + '\n';
 }
 
 std::string csv_row(const Strings& cells) {

@@ -15,7 +15,7 @@ std::string paint_heading(std::string_view text, bool colour);
 std::string paint_verdict(std::string_view word, bool colour);
 
 // The first row holds the headings. Columns of numbers are aligned right.
-std::string format_table(const std::vector<Strings>& rows, bool colour);
+std::string render_table(const std::vector<Strings>& rows, bool colour);
 
 // One line. A cell that a spreadsheet would take for a formula gets an apostrophe in front.
 std::string csv_row(const Strings& cells);

@@ -87,7 +87,7 @@ std::string table_of(const Rows& rows, bool colour) {
   if (rows.labels() != nullptr) names.emplace_back("label");
   std::vector<Column> columns;
   for (const std::string& name : names) columns.push_back(rows.column(name));
-  return format_table(cells_of(rows, columns), colour) + footer(rows);
+  return render_table(cells_of(rows, columns), colour) + footer(rows);
 }
 
 // A name, then words that wrap under themselves. Nothing if there are no words.
@@ -132,7 +132,7 @@ std::string detail_of(const Rows& rows, const Op& op, bool colour) {
   std::vector<Strings> table{{"registered", "in"}};
   for (const Registration& kernel : op.registered)
     table.push_back({"  " + kernel.key, kernel.file});
-  return out + format_table(table, colour);
+  return out + render_table(table, colour);
 }
 
 std::string functorch_meta(const Op& op, const Labels* labels) {
@@ -225,7 +225,7 @@ std::string render_totals(const Rows& rows, std::string_view format, bool colour
   for (const auto& [category, total] : totals) add(category, total);
   if (format == "csv") return csv_of(table);
   add("all", all);
-  return format_table(table, colour) + footer(rows);
+  return render_table(table, colour) + footer(rows);
 }
 
 std::string render_functorch(const Rows& rows) {
