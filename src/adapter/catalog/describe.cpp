@@ -1,5 +1,5 @@
-// Writes what the live dispatcher holds as the `key` and `op` records of a snapshot, whose format
-// catalog/snapshot.h defines. It reads, and changes nothing.
+// Writes the live dispatcher's tables as the `key` and `op` records of a snapshot, whose format
+// core/catalog/snapshot.h defines. The dispatcher is only read, never changed.
 #include <algorithm>
 #include <cctype>
 #include <cstddef>
@@ -28,14 +28,14 @@ namespace {
 using c10::DispatchKey;
 using c10::impl::OperatorEntry;
 
-// A renamed PrivateUse1 backend leaves these names alone, so that snapshots compare.
-std::string_view name_of(DispatchKey key) { return c10::toString(key); }
+// Renaming the PrivateUse1 backend does not change these names, so snapshots stay comparable.
+std::string_view key_name(DispatchKey key) { return c10::toString(key); }
 
 std::vector<DispatchKey> runtime_keys() {
   std::vector<DispatchKey> keys;
   for (const DispatchKey key : c10::DispatchKeySet(c10::DispatchKeySet::FULL)) {
     // torch has no name for some keys that nothing uses.
-    const std::string_view name = name_of(key);
+    const std::string_view name = key_name(key);
     if (!name.starts_with("UNKNOWN") && !name.ends_with("Undefined")) keys.push_back(key);
   }
   return keys;
@@ -50,11 +50,11 @@ std::vector<DispatchKey> with_alias_keys(std::vector<DispatchKey> keys) {
 }
 
 // "CUDA" for CUDA and SparseCUDA. Empty for a key above the backends, such as AutogradCUDA.
-std::string_view device_of(DispatchKey key) {
+std::string_view key_device(DispatchKey key) {
   const DispatchKey functionality = c10::toFunctionalityKey(key);
   if (functionality >= DispatchKey::BackendSelect) return {};
-  if (!c10::isPerBackendFunctionalityKey(functionality)) return name_of(key);
-  return name_of(
+  if (!c10::isPerBackendFunctionalityKey(functionality)) return key_name(key);
+  return key_name(
       c10::toRuntimePerBackendFunctionalityKey(DispatchKey::Dense, c10::toBackendComponent(key)));
 }
 
@@ -73,7 +73,7 @@ char table_letter(const OperatorEntry& entry, DispatchKey key) {
   return kernel.isFallthrough() ? static_cast<char>(std::toupper(letter)) : letter;
 }
 
-// "RegisterCPU_0.cpp" of "registered at /build/RegisterCPU_0.cpp:1297".
+// Extracts "RegisterCPU_0.cpp" from "registered at /build/RegisterCPU_0.cpp:1297".
 std::string source_file(std::string_view debug) {
   constexpr std::string_view kPrefix = torch_name("dispatcher.kernel_source");
   if (!debug.starts_with(kPrefix)) return {};
@@ -105,7 +105,7 @@ void write_operator(std::ostream& out, const OperatorEntry& entry,
   for (const DispatchKey key : all_keys) {
     const auto* kernel = (entry.*member(exposed::RegisteredKernel{}))(key);
     if (kernel == nullptr) continue;
-    out << separator << name_of(key) << ':' << source_file(kernel->debug);
+    out << separator << key_name(key) << ':' << source_file(kernel->debug);
     if (kernel->inferred_function_schema == nullptr) out << ":boxed";
     separator = ",";
   }
@@ -118,7 +118,7 @@ std::string describe(std::span<const char* const> tag_names) {
   const std::vector<DispatchKey> all_keys = with_alias_keys(table_keys);
   std::ostringstream out;
   for (const DispatchKey key : table_keys) {
-    out << "key\t" << name_of(key) << '\t' << device_of(key) << '\t'
+    out << "key\t" << key_name(key) << '\t' << key_device(key) << '\t'
         << (dispatcher.hasBackendFallbackForDispatchKey(key) ? "fallback" : "") << '\n';
   }
 
@@ -138,8 +138,8 @@ std::string describe(std::span<const char* const> tag_names) {
 }  // namespace
 }  // namespace torchtap::adapter
 
-// Returns the records, or the message of a failure; either is valid until this thread's next call.
-// C++ has no names for tags, so the caller gives them, in the order of their codes.
+// Returns the records, or an error message. The text is valid until this thread's next call.
+// torch's C++ has no names for tags, so the caller passes them, in the order of their codes.
 extern "C" [[gnu::visibility("default")]] const char* torchtap_describe_dispatcher(
     const char* const* tag_names, size_t tag_count, bool* failed) {
   thread_local std::string text;
