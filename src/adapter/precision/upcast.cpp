@@ -1,7 +1,6 @@
 #include "adapter/precision/upcast.h"
 
 #include <ATen/ops/zeros.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 #include <utility>
@@ -10,22 +9,10 @@
 #include "adapter/intercept/native_stack.h"
 #include "adapter/precision/call_origin.h"
 #include "adapter/precision/rerun.h"
+#include "base/glob.h"
 
 namespace torchtap::adapter {
 namespace {
-
-bool fits_pattern(const std::string& pattern, std::string_view text) {
-  return ::fnmatch(pattern.c_str(), std::string(text).c_str(), 0) == 0;
-}
-
-bool is_in_module(const std::string& pattern, const Site& site) {
-  if (site.module.key == 0) return false;
-  for (std::string_view path = site.module.view;; path = path.substr(0, path.rfind('.'))) {
-    if (fits_pattern(pattern, path)) return true;
-    if (path.find('.') == std::string_view::npos) break;
-  }
-  return fits_pattern(pattern, site.module_class.view);
-}
 
 int64_t elements_in_storage(const at::Tensor& tensor) {
   return static_cast<int64_t>(tensor.storage().nbytes() / tensor.itemsize());
@@ -46,11 +33,12 @@ at::Tensor Shadows::find(const at::Tensor& tensor) {
 }
 
 at::Tensor Shadows::widen(const at::Tensor& tensor, c10::ScalarType dtype) {
-  at::Tensor plain = tensor.to(dtype, /*non_blocking=*/false, /*copy=*/true);
+  at::Tensor widened = tensor.to(dtype, /*non_blocking=*/false, /*copy=*/true);
   const at::Tensor shadow = find(tensor);
-  if (!shadow.defined()) return plain;
+  if (!shadow.defined()) return widened;
+  // An element whose shadow no longer rounds to the stored value was overwritten since.
   const at::Tensor rounded = shadow.to(tensor.scalar_type()).to(dtype);
-  return plain.copy_(shadow.to(dtype).where(rounded.eq(plain), plain));
+  return widened.copy_(shadow.to(dtype).where(rounded.eq(widened), widened));
 }
 
 void Shadows::keep(const at::Tensor& tensor, const at::Tensor& wide) {
@@ -75,16 +63,19 @@ Upcast::Upcast(std::vector<std::string> patterns)
     : Mode({.infrastructure = true}), patterns_(std::move(patterns)), counts_(patterns_.size()) {}
 
 std::vector<size_t> Upcast::matching_patterns(const Call& call, const Site& site) const {
-  // Users name `softmax` or `linear`, which are decomposed before a mode sees them.
+  // A pattern may name a composite such as `softmax` or `linear`, which is decomposed before a mode
+  // sees it. So the operators that enclose this call count too.
   std::vector<c10::OperatorHandle> operators = enclosing_operators(&call);
   operators.push_back(call.op());
   std::vector<size_t> matching;
   for (size_t index = 0; index < patterns_.size(); ++index) {
     const std::string& pattern = patterns_[index];
-    const auto is_named = [&](const c10::OperatorHandle& op) {
+    const auto matches_op = [&](const c10::OperatorHandle& op) {
       return OperatorPattern(pattern).matches(op.operator_name());
     };
-    if (std::ranges::any_of(operators, is_named) || is_in_module(pattern, site)) {
+    if (std::ranges::any_of(operators, matches_op) ||
+        (site.module.key != 0 &&
+         module_matches(pattern, site.module.view, site.module_class.view))) {
       matching.push_back(index);
     }
   }

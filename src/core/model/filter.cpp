@@ -1,22 +1,17 @@
 #include "core/model/filter.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <charconv>
 #include <string_view>
 
+#include "base/glob.h"
+
 namespace torchtap::model {
 namespace {
 
-// Names can hold brackets and stars of their own.
-bool fits(std::string_view pattern, std::string_view text) {
-  return pattern == text ||
-         ::fnmatch(std::string(pattern).c_str(), std::string(text).c_str(), 0) == 0;
-}
-
-bool fits_an_end(std::string_view pattern, std::string_view text, char separator) {
-  while (!fits(pattern, text)) {
+// Whether `pattern` matches all of `text`, or what follows any `separator` in it.
+bool suffix_matches(const std::string& pattern, std::string_view text, char separator) {
+  while (!glob_matches(pattern, text)) {
     const size_t cut = text.find(separator);
     if (cut == std::string_view::npos) return false;
     text.remove_prefix(cut + 1);
@@ -24,25 +19,19 @@ bool fits_an_end(std::string_view pattern, std::string_view text, char separator
   return true;
 }
 
-bool fits_api(std::string_view pattern, const Origin& origin) {
+bool matches_api(const std::string& pattern, const Origin& origin) {
   if (!origin.api) return false;
-  if (pattern.starts_with("F."))
-    return fits("torch.nn.functional" + std::string(pattern.substr(1)), *origin.api);
-  return fits_an_end(pattern, *origin.api, '.');
-}
-
-bool fits_module(std::string_view pattern, const Origin& origin) {
-  if (!origin.module) return false;
-  if (origin.module_class && fits(pattern, *origin.module_class)) return true;
-  for (std::string_view path = *origin.module; !fits(pattern, path);) {
-    const size_t cut = path.rfind('.');
-    if (cut == std::string_view::npos) return false;
-    path = path.substr(0, cut);
+  if (pattern.starts_with("F.")) {
+    return glob_matches("torch.nn.functional" + pattern.substr(1), *origin.api);
   }
-  return true;
+  return suffix_matches(pattern, *origin.api, '.');
 }
 
-bool fits_file(std::string_view pattern, const Origin& origin) {
+bool matches_module(const std::string& pattern, const Origin& origin) {
+  return origin.module && module_matches(pattern, *origin.module, origin.module_class);
+}
+
+bool matches_file(std::string_view pattern, const Origin& origin) {
   if (!origin.file) return false;
   if (const size_t colon = pattern.rfind(':'); colon != std::string_view::npos) {
     uint32_t line = 0;
@@ -52,7 +41,7 @@ bool fits_file(std::string_view pattern, const Origin& origin) {
     }
   }
   if (pattern.starts_with("./")) pattern.remove_prefix(2);
-  return fits_an_end(pattern, *origin.file, '/');
+  return suffix_matches(std::string(pattern), *origin.file, '/');
 }
 
 }  // namespace
@@ -63,15 +52,16 @@ bool OriginFilter::matches(const Origin& origin) const {
              return test(pattern, origin);
            });
   };
-  return any(apis, fits_api) && any(modules, fits_module) && any(files, fits_file);
+  return any(apis, matches_api) && any(modules, matches_module) && any(files, matches_file);
 }
 
 bool OriginFilter::matches_context(const Call& call) const {
   const ProcessInfo& process = call.header().process;
   const Scopes* open = call.context.scopes;
   const auto in_scope = [open](const std::string& pattern) {
-    return open != nullptr &&
-           std::ranges::any_of(*open, [&](std::string_view name) { return fits(pattern, name); });
+    return open != nullptr && std::ranges::any_of(*open, [&](std::string_view name) {
+             return glob_matches(pattern, name);
+           });
   };
   return call.context.step >= first_step && call.context.step < end_step &&
          phase.value_or(call.phase()) == call.phase() &&

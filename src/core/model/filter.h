@@ -10,11 +10,12 @@
 
 namespace torchtap::model {
 
-// Chooses calls by where they come from. A call must pass each field, by any of its patterns.
+// Selects calls by their origin and context. A call must satisfy every field that is set, and
+// satisfies a list of patterns if any of them matches.
 struct OriginFilter {
-  std::vector<std::string> apis;     // The whole name, or its end: `conv2d`, `Tensor.add_`.
-  std::vector<std::string> modules;  // A path, with all below it, or a class.
-  std::vector<std::string> files;    // The end of a path, and perhaps `:LINE`.
+  std::vector<std::string> apis;  // A whole name or its last components: `conv2d`, `Tensor.add_`.
+  std::vector<std::string> modules;  // A path, which includes its submodules, or a class.
+  std::vector<std::string> files;    // The end of a path, optionally with `:LINE`.
   std::vector<std::string> scopes;
   std::optional<Phase> phase;
   uint64_t first_step = 0;
@@ -23,7 +24,7 @@ struct OriginFilter {
   std::optional<int64_t> pid;
   std::optional<int64_t> rank;
 
-  // The two halves of the test. The first depends on the origin alone.
+  // A call must pass both. The first depends only on the origin, so its result can be cached.
   bool matches(const Origin& origin) const;
   bool matches_context(const Call& call) const;
 };
