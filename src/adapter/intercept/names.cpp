@@ -3,38 +3,35 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/glob.h"
 #include "base/op_match.h"
 
 namespace torchtap::adapter {
 
 OperatorPattern::OperatorPattern(std::string_view text)
-    : text_(text), wild_(text.find_first_of("*?[") != std::string_view::npos) {}
+    : text_(text), has_wildcards_(has_wildcards(text)) {}
 
 bool OperatorPattern::matches(const c10::OperatorName& name) const {
+  // A pattern is tried on thousands of operators, and this rules out most without allocating.
   const std::string_view base = std::string_view(name.name).substr(name.name.rfind(':') + 1);
-  if (!wild_ && text_.find(base) == std::string_view::npos) return false;
+  if (!has_wildcards_ && text_.find(base) == std::string_view::npos) return false;
   return op_matches(text_, name.name, name.overload_name);
 }
 
 bool OperatorPattern::is_open_ended() const {
-  return wild_ && text_.find("::") != std::string_view::npos && !text_.starts_with("aten::");
+  return has_wildcards_ && text_.find("::") != std::string_view::npos &&
+         !text_.starts_with("aten::");
 }
 
 void refuse_unknown_operator(std::string_view name) {
   TORCH_CHECK_VALUE(false, "there is no operator '", name,
-                    "'; name one as 'aten::mm' or 'aten::add.Tensor', after loading the library "
-                    "that defines it");
+                    "'; give a name such as 'aten::mm' or 'aten::add.Tensor', and first load the "
+                    "library that defines the operator");
 }
 
 c10::OperatorHandle operator_named(std::string_view name) {
-  std::string text(name);
-  if (text.starts_with("torch.ops.")) text.erase(0, std::string_view("torch.ops.").size());
-  if (text.find("::") == std::string::npos) {
-    const size_t dot = text.find('.');
-    text = dot == std::string::npos ? "aten::" + text : text.replace(dot, 1, "::");
-  }
-  const size_t dot = std::min(text.find('.'), text.size());
-  c10::OperatorName wanted(text.substr(0, dot), text.substr(std::min(dot + 1, text.size())));
+  const OpName parsed = parse_op_name(name);
+  c10::OperatorName wanted(parsed.name, parsed.overload);
   if (wanted.overload_name == "default") wanted.overload_name.clear();
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   if (const auto found = dispatcher.findSchema(wanted)) return *found;
@@ -46,8 +43,8 @@ c10::OperatorHandle operator_named(std::string_view name) {
     }
   }
   std::ranges::sort(overloads);
-  TORCH_CHECK_VALUE(overloads.empty(), "'", name, "' is not one overload of ", wanted.name,
-                    "; choose from ", c10::Join(", ", overloads));
+  TORCH_CHECK_VALUE(overloads.empty(), "'", name, "' does not name a single overload of ",
+                    wanted.name, "; choose from ", c10::Join(", ", overloads));
   refuse_unknown_operator(name);
 }
 

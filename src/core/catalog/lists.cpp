@@ -226,11 +226,11 @@ Strings describe_unknown(const Catalog& catalog, std::string_view source,
 OpList::OpList(const Catalog& catalog, std::string source, const std::vector<ListItem>& items,
                bool exact)
     : source_(std::move(source)) {
-  std::vector<TypedName> names;
+  std::vector<OpName> names;
   std::set<std::string> with_overloads;
   bool usable = false;
   for (const ListItem& item : items) {
-    const TypedName& name = names.emplace_back(read_name(catalog, item.typed));
+    const OpName& name = names.emplace_back(read_name(catalog, item.typed));
     const bool known = !look_up(catalog, name).empty();
     if (!known) unknown_.push_back({item.line, item.typed, name});
     if (known && !name.overload.empty()) with_overloads.insert(name.name);
@@ -242,12 +242,12 @@ OpList::OpList(const Catalog& catalog, std::string source, const std::vector<Lis
                                                   ", and the file names no other";
     throw CatalogError(cause + "; list one operator a line, such as aten::add.Tensor");
   }
-  for (TypedName& name : names) {
+  for (OpName& name : names) {
     const bool narrow = exact || with_overloads.contains(name.name);
     if (name.overload.empty() && narrow && catalog.find(name.name) != nullptr) {
       name.overload = "default";
     }
-    spellings_.insert(name.spelled());
+    spellings_.insert(name.text());
   }
 }
 
@@ -260,7 +260,7 @@ Labels::Labels(const Catalog& catalog, std::string_view source,
                const std::vector<ListItem>& items) {
   std::vector<UnknownName> unknown;
   for (ListItem item : items) {
-    const TypedName name = read_name(catalog, item.typed);
+    const OpName name = read_name(catalog, item.typed);
     const std::string place = concat({source, " line ", std::to_string(item.line), ": "});
     item.label = printable(item.label);
     if (look_up(catalog, name).empty()) {
@@ -269,11 +269,11 @@ Labels::Labels(const Catalog& catalog, std::string_view source,
       warnings_.push_back(
           concat({place, quoted(item.typed), " has no label; write `name, label`"}));
     } else {
-      ListItem& slot = items_[name.spelled()];
+      ListItem& slot = items_[name.text()];
       if (slot.line != 0 && slot.label != item.label) {
         warnings_.push_back(
             concat({place, quoted(item.label), " replaces the label ", quoted(slot.label), " of ",
-                    name.spelled(), " from line ", std::to_string(slot.line), "; remove one"}));
+                    name.text(), " from line ", std::to_string(slot.line), "; remove one"}));
       }
       slot = std::move(item);
     }

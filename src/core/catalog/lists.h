@@ -26,7 +26,7 @@ std::vector<ListItem> read_label_items(const Catalog& catalog, std::string_view 
 struct UnknownName {
   size_t line = 0;
   std::string typed;
-  TypedName name;
+  OpName name;
 };
 
 // One warning for each, with its line and the nearest match.

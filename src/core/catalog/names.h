@@ -5,27 +5,20 @@
 #include <string>
 #include <string_view>
 
+#include "base/op_match.h"
 #include "core/catalog/catalog.h"
 
 namespace torchtap::catalog {
 
-struct TypedName {
-  std::string name;      // "aten::add"
-  std::string overload;  // Empty if none was typed.
-
-  // "aten::add.Tensor", "aten::mm.default", or "aten::add" with no overload.
-  std::string spelled() const { return overload.empty() ? name : concat({name, ".", overload}); }
-};
-
 // Reads `aten::add.Tensor`, `aten.add.Tensor`, `torch.ops.aten.add.Tensor`, `add.Tensor`, any of
 // them without the overload, or a whole schema. The catalog tells `aten.add` from `add.Tensor`.
-TypedName read_name(const Catalog& catalog, std::string_view typed);
+OpName read_name(const Catalog& catalog, std::string_view typed);
 
 // The overloads that a name stands for. Empty if the catalog has none.
-std::span<const Op> look_up(const Catalog& catalog, const TypedName& name);
+std::span<const Op> look_up(const Catalog& catalog, const OpName& name);
 
 // The name in the catalog that is most like `name`. Empty if the catalog is.
-std::string nearest_name(const Catalog& catalog, const TypedName& name);
+std::string nearest_name(const Catalog& catalog, const OpName& name);
 
 // The one overload that `typed` stands for: the default, if it names none. Throws CatalogError.
 const Op& resolve(const Catalog& catalog, std::string_view typed);

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/glob.h"
 #include "base/op_match.h"
 #include "core/catalog/category.h"
 #include "core/catalog/error.h"
@@ -166,7 +167,7 @@ void Rows::keep_matching(const Strings& patterns) {
     }
     if (matched) continue;
     std::string warning = "no operator matches " + quoted(text);
-    if (text.find_first_of("*?[") == std::string::npos && !ops_.empty()) {
+    if (!has_wildcards(text) && !ops_.empty()) {
       warning += concat({"; the nearest is ", nearest_name(catalog_, read_name(catalog_, text)),
                          ", and ", quoted("*" + text + "*"), " matches parts of names"});
     }

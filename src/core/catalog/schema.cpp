@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/op_match.h"
 #include "core/catalog/text.h"
 
 namespace torchtap::catalog {
@@ -99,19 +100,14 @@ bool Argument::holds_tensors() const { return has_part(type, "Tensor") && !has_p
 std::optional<Schema> Schema::parse(std::string_view text) {
   const size_t open = text.find('(');
   const std::string_view name = text.substr(0, open);
-  const size_t colons = name.find("::");
-  if (open == kNowhere || colons == kNowhere || has_part(name, " ")) return std::nullopt;
+  if (open == kNowhere || !has_part(name, "::") || has_part(name, " ")) return std::nullopt;
   const std::string_view rest = text.substr(open + 1);
   const size_t close = find_outermost(rest, ")");
   if (close == kNowhere || !rest.substr(close).starts_with(") -> ")) return std::nullopt;
 
-  Schema schema;
-  schema.text = text;
-  schema.space = name.substr(0, colons);
-  const std::string_view local = name.substr(colons + 2);
-  const size_t dot = local.find('.');
-  schema.base = local.substr(0, dot);
-  schema.overload = dot == kNowhere ? "default" : local.substr(dot + 1);
+  const OpName parsed = parse_op_name(name);
+  Schema schema{std::string(text), parsed.space(), parsed.base_name(), parsed.overload};
+  if (parsed.overload.empty() && !name.ends_with('.')) schema.overload = "default";
   if (schema.space.empty() || schema.base.empty() || schema.overload.empty()) return std::nullopt;
 
   schema.arguments = parse_arguments(rest.substr(0, close));

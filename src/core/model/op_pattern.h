@@ -3,11 +3,12 @@
 #include <string>
 #include <string_view>
 
+#include "base/op_match.h"
 #include "core/reader/segment.h"
 
 namespace torchtap::model {
 
-// A shell-style pattern for operators, in any of the spellings people use: `add`, `add.Tensor`,
+// A shell-style pattern for operators, in any form of their names: `add`, `add.Tensor`,
 // `aten::add`, `aten.add.Tensor`, `torch.ops.aten.add`, `*conv*`, `c10d::*`.
 class OpPattern {
  public:
