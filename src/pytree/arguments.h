@@ -13,9 +13,9 @@ constexpr size_t kMaxParameters = 4;
 
 struct Signature {
   const char* function;
-  std::array<const char*, kMaxParameters> parameters;  // "" for a positional-only one
+  std::array<const char*, kMaxParameters> parameters;  // names; "" for a positional-only parameter
   size_t required;
-  // Whether `*rests` follows the required parameters, which makes the others keyword-only.
+  // Whether `*rests` follows the required parameters, which makes the optional ones keyword-only.
   bool variadic = false;
 
   constexpr size_t max_positional() const {
@@ -25,7 +25,7 @@ struct Signature {
   }
 };
 
-// Borrowed from the caller.
+// The arguments of one call, in the order of the parameters. All are borrowed from the caller.
 class Arguments {
  public:
   [[gnu::always_inline]] Arguments(const Signature& signature, std::span<PyObject* const> given,

@@ -41,16 +41,16 @@ bool is_structseq_class(PyObject* cls) {
 }
 
 PyObject* registry_key(PyObject* cls) {
-  return is_namedtuple_class(cls) ? stock_type(Kind::NamedTuple) : cls;
+  return is_namedtuple_class(cls) ? builtin_type(Kind::NamedTuple) : cls;
 }
 
 Ref registered_function(PyObject* key, PyObject* name) {
   return attribute(own(PyObject_GetItem, state.nodes, key), name);
 }
 
-bool has_stock_entry(Kind kind) {
-  const Ref entry = find(state.nodes, stock_type(kind));
-  return entry && entry.get() == state.stock_entries[static_cast<size_t>(kind)];
+bool has_builtin_entry(Kind kind) {
+  const Ref entry = find(state.nodes, builtin_type(kind));
+  return entry && entry.get() == state.builtin_entries[static_cast<size_t>(kind)];
 }
 
 Kind Classifier::look_up(PyObject* cls) {
@@ -58,8 +58,8 @@ Kind Classifier::look_up(PyObject* cls) {
   PyObject* key = registry_key(cls);
   Kind kind = Kind::Leaf;
   if (const Ref entry = find(state.nodes, key)) {
-    kind = stock_kind(key);
-    if (kind != Kind::Custom && entry.get() != state.stock_entries[static_cast<size_t>(kind)]) {
+    kind = builtin_kind(key);
+    if (kind != Kind::Custom && entry.get() != state.builtin_entries[static_cast<size_t>(kind)]) {
       kind = Kind::Custom;
     }
   }

@@ -12,17 +12,18 @@ namespace torchtap::pytree {
 bool is_namedtuple_class(PyObject* cls);
 bool is_structseq_class(PyObject* cls);
 
-// What instances of `cls` are registered under: `namedtuple` for any namedtuple, else `cls`.
+// The registry key for instances of `cls`: `namedtuple` for any namedtuple class, otherwise `cls`.
 PyObject* registry_key(PyObject* cls);
 
-// A function of the registry's entry for `key`. Raises KeyError where there is no entry.
+// The function `name` of the registry's entry for `key`. Raises KeyError if there is no entry.
 Ref registered_function(PyObject* key, PyObject* name);
 
-// Whether the registry still holds the original entry of a stock kind.
-bool has_stock_entry(Kind kind);
+// Whether the registry still holds the original entry of a built-in kind.
+bool has_builtin_entry(Kind kind);
 
-// Remembers the types seen during one call. The registry is a plain dict that announces no change,
-// so nothing is remembered longer, and the owner calls `forget` after running a user's callback.
+// Caches the kind of each type seen during one call. The registry is a plain dict, so changes to it
+// cannot be detected. The cache therefore never outlives a call, and its owner calls `forget`
+// whenever a user's callback runs.
 class Classifier {
  public:
   Classifier() = default;
@@ -48,7 +49,7 @@ class Classifier {
   Kind look_up(PyObject* cls);
 
   size_t count_ = 0;
-  std::array<PyObject*, kCapacity> classes_;  // owned, so that no address is reused
+  std::array<PyObject*, kCapacity> classes_;  // owned, so a new class cannot reuse an address
   std::array<Kind, kCapacity> kinds_;
 };
 

@@ -8,15 +8,16 @@ namespace torchtap::pytree {
 
 namespace {
 
-// torch compares types by their text, so that a spec survives its class being defined again.
+// torch compares types by their `str`, so that specs stay equal after a class is redefined.
 bool same_type(const Node& a, const Node& b) {
   return a.type() == b.type() || !differ(own(PyObject_Str, a.type()), own(PyObject_Str, b.type()));
 }
 
-// The part of a context that counts towards the hash. That of a custom node may be unhashable.
+// The part of a context that counts towards the hash. A custom node's context is left out,
+// because it may be unhashable.
 Ref hashed_context(const Node& node) {
   if (node.kind != Kind::Custom) return node.context ? node.context : none();
-  switch (stock_kind(node.custom_type)) {
+  switch (builtin_kind(node.custom_type)) {
     case Kind::Dict:
     case Kind::OrderedDict:
       return own(PySequence_Tuple, node.context);
@@ -32,7 +33,7 @@ Ref hashed_context(const Node& node) {
   }
 }
 
-Py_hash_t hash_level(const Node& node, std::span<const Py_hash_t> children) {
+Py_hash_t hash_node(const Node& node, std::span<const Py_hash_t> children) {
   const Py_hash_t context = check(PyObject_Hash, hashed_context(node));
   return hash_as_tuple(
       std::array{check(PyObject_Hash, node.type()), context, hash_as_tuple(children)});
@@ -54,8 +55,8 @@ bool specs_equal(SpecView a, SpecView b) {
 }
 
 Py_hash_t spec_hash(SpecView spec) {
-  const Py_hash_t leaf = hash_level(Node{}, {});
-  return fold<Py_hash_t>(spec, [&] { return leaf; }, hash_level);
+  const Py_hash_t leaf = hash_node(Node{}, {});
+  return fold<Py_hash_t>(spec, [&] { return leaf; }, hash_node);
 }
 
 }  // namespace torchtap::pytree

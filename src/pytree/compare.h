@@ -10,7 +10,7 @@ bool same_context(const Node& a, const Node& b);
 
 bool specs_equal(SpecView a, SpecView b);
 
-// Equal to the hash of torch's spec for the same tree, since the two compare equal.
+// Must equal the hash of torch's spec for the same tree, because the two specs compare equal.
 Py_hash_t spec_hash(SpecView spec);
 
 }  // namespace torchtap::pytree

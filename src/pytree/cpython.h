@@ -37,9 +37,9 @@ inline Ref attribute_or_none(PyObject* object, PyObject* name) {
   return value != nullptr ? Ref::steal(value) : none();
 }
 
-// Calls `allocate`, which must run no Python code, without starting a garbage collection. From 3.12
-// a collection waits for the next bytecode. Before, it starts inside an allocation, and building a
-// large tree would scan the growing result again and again.
+// Calls `allocate`, which must run no Python code, without starting a garbage collection. From
+// CPython 3.12 a collection waits for the next bytecode. Earlier versions start it inside an
+// allocation, so building a large tree would scan the growing result repeatedly.
 template <class Allocate>
 Ref without_collection(Allocate allocate) {
 #if PY_VERSION_HEX < 0x030C0000

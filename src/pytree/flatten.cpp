@@ -4,7 +4,7 @@ namespace torchtap::pytree {
 
 namespace {
 
-struct Recorder {
+struct SpecVisitor {
   SpecBuilder& builder;
 
   Ref enter(PyObject* object, Kind kind) { return open_node(object, kind, builder.enter()); }
@@ -16,7 +16,7 @@ struct Recorder {
 void flatten(PyObject* tree, PyObject* is_leaf, Refs& leaves, SpecBuilder& builder) {
   Classifier classifier;
   Walk walk(tree, is_leaf);
-  while (Ref leaf = walk.next(classifier, Recorder{builder})) {
+  while (Ref leaf = walk.next(classifier, SpecVisitor{builder})) {
     leaves.push(std::move(leaf));
     builder.leaf();
   }

@@ -9,7 +9,7 @@ namespace {
 struct IteratorObject {
   PyObject base;
   Walk walk;
-  bool running;  // a callback, or another thread during one, must not move the walk
+  bool running;  // stops a callback or another thread from advancing the walk during a step
 };
 
 PyTypeObject* iterator_type = nullptr;
@@ -44,7 +44,8 @@ int clear_walk(PyObject* self) {
 
 void deallocate_iterator(PyObject* self) {
   PyObject_GC_UnTrack(self);
-  // An iterator can be the tree of another, to any depth.
+  // An iterator can hold another iterator as a leaf, to any depth. The trashcan keeps deallocation
+  // from overflowing the C stack.
   Py_TRASHCAN_BEGIN(self, deallocate_iterator);
   std::destroy_at(&iterator_of(self).walk);
   PyObject_GC_Del(self);

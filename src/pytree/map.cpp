@@ -9,8 +9,8 @@ namespace torchtap::pytree {
 
 namespace {
 
-// Runs `body` as the function of Python's `map`, which torch's functions are built on: there a
-// StopIteration ends the results early instead of propagating.
+// torch's functions are built on Python's `map`, where a StopIteration from the callback ends the
+// results early instead of propagating. This runs `body` with the same behaviour.
 template <class Body>
 void until_stop_iteration(Body body) {
   try {
@@ -21,24 +21,25 @@ void until_stop_iteration(Body body) {
   }
 }
 
-// A flattened tree, and beside it the other arguments of each call.
-struct Table {
-  explicit Table(const Mapping& mapping) : mapping(mapping) {
+// The arguments for each call of the mapped function: a leaf, and the matching subtree of each tree
+// in `rests`.
+struct MapInputs {
+  explicit MapInputs(const Mapping& mapping) : mapping(mapping) {
     flatten(mapping.tree, mapping.is_leaf, leaves, builder);
   }
 
-  // Every tree is checked before the first call.
+  // Runs before the first call, so that a mismatched tree raises before any side effect.
   void add_rests() {
     for (PyObject* rest : mapping.rests) flatten_up_to(builder.nodes(), rest, subtrees);
   }
 
-  Ref call_row(size_t row, PyObject* path = nullptr) const {
-    if (path == nullptr && subtrees.empty()) return call(mapping.function, leaves[row]);
+  Ref call_on_leaf(size_t index, PyObject* path = nullptr) const {
+    if (path == nullptr && subtrees.empty()) return call(mapping.function, leaves[index]);
     Stack<PyObject*, 8> arguments;
     if (path != nullptr) arguments.push(path);
-    arguments.push(leaves[row].get());
-    for (size_t index = row; index < subtrees.size(); index += leaves.size()) {
-      arguments.push(subtrees[index].get());
+    arguments.push(leaves[index].get());
+    for (size_t position = index; position < subtrees.size(); position += leaves.size()) {
+      arguments.push(subtrees[position].get());
     }
     return own(PyObject_Vectorcall, mapping.function, arguments.begin(), arguments.size(), nullptr);
   }
@@ -46,7 +47,7 @@ struct Table {
   const Mapping& mapping;
   SpecBuilder builder;
   Refs leaves;
-  Refs subtrees;  // those of the first other tree, then those of the second
+  Refs subtrees;  // all those of rests[0], then all those of rests[1], and so on
 };
 
 }  // namespace
@@ -64,55 +65,56 @@ Filter Filter::from_types_or_predicate(PyObject* selector) {
 }
 
 Ref map_tree(const Mapping& mapping) {
-  Table table(mapping);
-  table.add_rests();
-  size_t row = 0;
+  MapInputs inputs(mapping);
+  inputs.add_rests();
+  size_t index = 0;
   until_stop_iteration([&] {
-    for (; row < table.leaves.size(); ++row) {
-      if (mapping.filter.selects(table.leaves[row])) table.leaves[row] = table.call_row(row);
+    for (; index < inputs.leaves.size(); ++index) {
+      if (mapping.filter.selects(inputs.leaves[index]))
+        inputs.leaves[index] = inputs.call_on_leaf(index);
     }
   });
-  return unflatten(table.builder.nodes(), {table.leaves.begin(), row});
+  return unflatten(inputs.builder.nodes(), {inputs.leaves.begin(), index});
 }
 
 Ref map_tree_with_path(const Mapping& mapping) {
-  Table table(mapping);
-  // A custom node has one function for its spec and another for its keys, and both are called.
-  const size_t num_leaves = table.leaves.size();
-  table.leaves.drop(num_leaves);
+  MapInputs inputs(mapping);
+  // Like torch, flatten twice: a custom node has separate functions for its spec and its keys.
+  const size_t num_leaves = inputs.leaves.size();
+  inputs.leaves.drop(num_leaves);
   Refs paths;
-  collect_paths(mapping.tree, mapping.is_leaf, paths, table.leaves);
+  collect_paths(mapping.tree, mapping.is_leaf, paths, inputs.leaves);
   if (paths.size() != num_leaves) {
     fail(PyExc_ValueError, "tree_map_with_path: the tree has %zu leaves, but %zu when given keys",
          num_leaves, paths.size());
   }
-  table.add_rests();
+  inputs.add_rests();
   as_generator([&] {
-    for (size_t row = 0; row < num_leaves; ++row) {
-      table.leaves[row] = table.call_row(row, paths[row]);
+    for (size_t index = 0; index < num_leaves; ++index) {
+      inputs.leaves[index] = inputs.call_on_leaf(index, paths[index]);
     }
   });
-  return unflatten(table.builder.nodes(), table.leaves);
+  return unflatten(inputs.builder.nodes(), inputs.leaves);
 }
 
 void for_each_leaf(const Mapping& mapping) {
-  Table table(mapping);
-  table.add_rests();
+  MapInputs inputs(mapping);
+  inputs.add_rests();
   until_stop_iteration([&] {
-    for (size_t row = 0; row < table.leaves.size(); ++row) {
-      if (mapping.filter.selects(table.leaves[row])) table.call_row(row);
+    for (size_t index = 0; index < inputs.leaves.size(); ++index) {
+      if (mapping.filter.selects(inputs.leaves[index])) inputs.call_on_leaf(index);
     }
   });
 }
 
-bool any_leaf_gives(bool verdict, const Mapping& mapping) {
+bool any_leaf_returns(bool wanted, const Mapping& mapping) {
   Classifier classifier;
   Walk walk(mapping.tree, mapping.is_leaf);
   bool found = false;
   const auto search = [&] {
     while (const Ref leaf = as_generator([&] { return walk.next(classifier, LeavesOnly{}); })) {
       if (!mapping.filter.selects(leaf)) continue;
-      found = truth(call(mapping.function, leaf)) == verdict;
+      found = truth(call(mapping.function, leaf)) == wanted;
       if (found) return;
       classifier.forget();
     }

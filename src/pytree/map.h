@@ -10,13 +10,13 @@ namespace torchtap::pytree {
 // Which leaves a function applies to.
 class Filter {
  public:
-  // All of them.
+  // Selects every leaf.
   Filter() = default;
 
-  // The instances of a type, a tuple of types or a union.
+  // Selects the instances of a type, a tuple of types or a union.
   static Filter instances_of(PyObject* types) { return {types, nullptr}; }
 
-  // Likewise, or those that a predicate accepts.
+  // Like instances_of, but `selector` may also be a predicate.
   static Filter from_types_or_predicate(PyObject* selector);
 
   bool selects_all() const { return types_ == nullptr && predicate_ == nullptr; }
@@ -42,16 +42,16 @@ struct Mapping {
   Filter filter{};
 };
 
-// A tree of the function's results, with the leaves that the filter passes over as they were.
+// A tree of the function's results. Leaves that the filter rejects stay unchanged.
 Ref map_tree(const Mapping& mapping);
 
-// The same, with each leaf's path as the first argument.
+// Like map_tree, with each leaf's path as the function's first argument.
 Ref map_tree_with_path(const Mapping& mapping);
 
-// Calls the function for its effects alone.
+// Calls the function only for its side effects.
 void for_each_leaf(const Mapping& mapping);
 
-// Whether the function gives `verdict` for some leaf. The walk stops at the first that does.
-bool any_leaf_gives(bool verdict, const Mapping& mapping);
+// Whether the function returns `wanted` for some leaf. The walk stops at the first such leaf.
+bool any_leaf_returns(bool wanted, const Mapping& mapping);
 
 }  // namespace torchtap::pytree

@@ -1,4 +1,9 @@
 // The functions of `torchtap.pytree._native`. The package's Python files configure it on import.
+//
+// Every function is built from three pieces: Walk (walk.h) visits a tree without recursing,
+// Classifier (classifier.h) asks the registry which objects are nodes, and a spec (spec.h) stores a
+// tree's structure as one flat array. Built-in containers are handled natively, and all other node
+// types by calling their registered Python functions.
 #include "pytree/arguments.h"
 #include "pytree/compare.h"
 #include "pytree/flatten.h"
@@ -32,7 +37,7 @@ std::pair<Ref, Ref> leaves_and_spec(const Arguments& args) {
 constexpr Function kFlatten = {
     {"tree_flatten", {"tree", "is_leaf"}, 1},
     "tree_flatten(tree, is_leaf=None)\n--\n\n"
-    "Return a list of the leaves, and the TreeSpec that puts them together again.",
+    "Return a list of the leaves, and the TreeSpec that rebuilds the tree from them.",
     [](const Arguments& args) {
       auto [leaves, spec] = leaves_and_spec(args);
       return make_pair(std::move(leaves), std::move(spec));
@@ -59,7 +64,7 @@ constexpr Function kIter = {
 
 constexpr Function kIsLeaf = {
     {"tree_is_leaf", {"tree", "is_leaf"}, 1},
-    "tree_is_leaf(tree, is_leaf=None)\n--\n\nReturn whether flattening leaves `tree` whole.",
+    "tree_is_leaf(tree, is_leaf=None)\n--\n\nReturn whether `tree` is a leaf.",
     [](const Arguments& args) {
       PyObject* is_leaf = args.optional(1);
       return boolean((is_leaf != nullptr && truth(call(is_leaf, args[0]))) ||
@@ -92,7 +97,9 @@ constexpr Function kLeavesWithPath = {
 
 // Mapping
 
-Mapping plain(const Arguments& args) { return {args[0], args[1], args.optional(2), args.rests()}; }
+Mapping unfiltered(const Arguments& args) {
+  return {args[0], args[1], args.optional(2), args.rests()};
+}
 
 Mapping filtered(const Arguments& args, Filter (*make_filter)(PyObject*)) {
   return {args[1], args[2], args.optional(3), {}, make_filter(args[0])};
@@ -101,16 +108,16 @@ Mapping filtered(const Arguments& args, Filter (*make_filter)(PyObject*)) {
 constexpr Function kMap = {
     {"tree_map", {"func", "tree", "is_leaf"}, 2, true},
     "tree_map(func, tree, *rests, is_leaf=None)\n--\n\n"
-    "Return a tree like `tree` of `func(leaf, *others)`, where `others` are what the trees in\n"
-    "`rests` have in the place of the leaf.",
-    [](const Arguments& args) { return map_tree(plain(args)); }};
+    "Return a tree like `tree` of `func(leaf, *others)`, where `others` are the subtrees at\n"
+    "the leaf's position in each tree of `rests`.",
+    [](const Arguments& args) { return map_tree(unfiltered(args)); }};
 
 constexpr Function kMapInPlace = {
     {"tree_map_", {"func", "tree", "is_leaf"}, 2, true},
     "tree_map_(func, tree, *rests, is_leaf=None)\n--\n\n"
-    "Make the calls of `tree_map` for their effects, and return `tree` itself.",
+    "Like `tree_map`, but discard the results and return `tree` itself.",
     [](const Arguments& args) {
-      for_each_leaf(plain(args));
+      for_each_leaf(unfiltered(args));
       return Ref::borrow(args[1]);
     }};
 
@@ -118,7 +125,7 @@ constexpr Function kMapWithPath = {
     {"tree_map_with_path", {"func", "tree", "is_leaf"}, 2, true},
     "tree_map_with_path(func, tree, *rests, is_leaf=None)\n--\n\n"
     "Like `tree_map`, with the leaf's key path as the first argument of `func`.",
-    [](const Arguments& args) { return map_tree_with_path(plain(args)); }};
+    [](const Arguments& args) { return map_tree_with_path(unfiltered(args)); }};
 
 constexpr Function kMapOnly = {
     {"tree_map_only", {"", "func", "tree", "is_leaf"}, 3},
@@ -140,19 +147,19 @@ constexpr Function kMapOnlyInPlace = {
 constexpr Function kAll = {
     {"tree_all", {"pred", "tree", "is_leaf"}, 2},
     "tree_all(pred, tree, is_leaf=None)\n--\n\nReturn whether `pred` holds for every leaf.",
-    [](const Arguments& args) { return boolean(!any_leaf_gives(false, plain(args))); }};
+    [](const Arguments& args) { return boolean(!any_leaf_returns(false, unfiltered(args))); }};
 
 constexpr Function kAny = {
     {"tree_any", {"pred", "tree", "is_leaf"}, 2},
     "tree_any(pred, tree, is_leaf=None)\n--\n\nReturn whether `pred` holds for some leaf.",
-    [](const Arguments& args) { return boolean(any_leaf_gives(true, plain(args))); }};
+    [](const Arguments& args) { return boolean(any_leaf_returns(true, unfiltered(args))); }};
 
 constexpr Function kAllOnly = {
     {"tree_all_only", {"", "pred", "tree", "is_leaf"}, 3},
     "tree_all_only(type_or_types, /, pred, tree, is_leaf=None)\n--\n\n"
     "Return whether `pred` holds for every leaf of these types.",
     [](const Arguments& args) {
-      return boolean(!any_leaf_gives(false, filtered(args, Filter::instances_of)));
+      return boolean(!any_leaf_returns(false, filtered(args, Filter::instances_of)));
     }};
 
 constexpr Function kAnyOnly = {
@@ -160,7 +167,7 @@ constexpr Function kAnyOnly = {
     "tree_any_only(type_or_types, /, pred, tree, is_leaf=None)\n--\n\n"
     "Return whether `pred` holds for some leaf of these types.",
     [](const Arguments& args) {
-      return boolean(any_leaf_gives(true, filtered(args, Filter::instances_of)));
+      return boolean(any_leaf_returns(true, filtered(args, Filter::instances_of)));
     }};
 
 // Prefixes
@@ -175,13 +182,13 @@ constexpr Function kFlattenUpTo = {
 constexpr Function kBroadcastPrefix = {
     {"broadcast_prefix", {"prefix_tree", "full_tree", "is_leaf"}, 2},
     "broadcast_prefix(prefix_tree, full_tree, is_leaf=None)\n--\n\n"
-    "Return each leaf of `prefix_tree` once for every leaf beneath its place in `full_tree`.",
+    "Return each leaf of `prefix_tree` once for every leaf below its position in `full_tree`.",
     [](const Arguments& args) { return broadcast_prefix(args[0], args[1], args.optional(2)); }};
 
 constexpr Function kBroadcastToSpec = {
     {"_broadcast_to_and_flatten", {"tree", "treespec", "is_leaf"}, 2},
     "_broadcast_to_and_flatten(tree, treespec, is_leaf=None)\n--\n\n"
-    "Like `broadcast_prefix` against a spec, but return None if `tree` is no prefix of it.",
+    "Like `broadcast_prefix` against a spec, but return None if `tree` is not a prefix of it.",
     [](const Arguments& args) { return broadcast_to_spec(args[0], args[1], args.optional(2)); }};
 
 // Specs
@@ -329,7 +336,7 @@ Ref create_module() {
 
 }  // namespace torchtap::pytree
 
-// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): CPython's choice
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): CPython's name
 PyMODINIT_FUNC PyInit__native() {
   return torchtap::pytree::guarded(torchtap::pytree::create_module);
 }

@@ -10,13 +10,13 @@ namespace {
   fail(PyExc_RuntimeError, "%s changed size while it was being flattened", Py_TYPE(dict)->tp_name);
 }
 
-// A snapshot of a dict's values, and of its keys if they are wanted.
+// A copy of a dict's values, and of its keys unless `keys` is null.
 class Entries {
  public:
   Entries(PyObject* dict, Ref* keys)
       : size_(PyDict_GET_SIZE(dict)), keys_(keys), values_(own(PyTuple_New, size_)) {
     if (keys_ != nullptr) *keys_ = own(PyTuple_New, size_);
-    // An allocation can start a collection, whose finalisers can do anything.
+    // An allocation can start a garbage collection, whose finalisers may change the dict.
     if (PyDict_GET_SIZE(dict) != size_) fail_mutated(dict);
   }
 
@@ -47,8 +47,8 @@ Ref dict_values(PyObject* dict, Ref* keys) {
   return entries.take_values();
 }
 
-// An OrderedDict's order is its own, but is that of the dict beneath until `move_to_end` is used.
-// Stepping through both together saves looking up each value.
+// An OrderedDict keeps its own order, which is the same as that of its underlying dict unless
+// `move_to_end` was called. Iterating over both together usually avoids looking up each value.
 Ref ordered_dict_values(PyObject* dict, Ref* keys) {
   const Ref iterator = own(PyObject_GetIter, dict);
   Entries entries(dict, keys);
@@ -67,8 +67,8 @@ Ref ordered_dict_values(PyObject* dict, Ref* keys) {
   return entries.take_values();
 }
 
-// Reads the keys too, into `keys`, if that is not null and `object` has any.
-Ref stock_children(PyObject* object, Kind kind, Ref* keys) {
+// For a dict, also stores its keys in `keys`, unless that is null.
+Ref builtin_children(PyObject* object, Kind kind, Ref* keys) {
   switch (kind) {
     case Kind::Tuple:
     case Kind::List:
@@ -93,7 +93,7 @@ Ref open_custom(PyObject* object, Node& node) {
   return as_sequence(children);
 }
 
-// A tuple of the keys in `list`, or no reference unless it is a list of `arity` of them.
+// The keys in `list` as a tuple, or null if `list` is not a list of `arity` keys.
 Ref frozen_keys(PyObject* list, size_t arity) {
   if (!PyList_CheckExact(list)) return {};
   Ref keys = own(PySequence_Tuple, list);
@@ -104,11 +104,11 @@ Ref frozen_keys(PyObject* list, size_t arity) {
 
 PyObject* Node::type() const {
   if (is_leaf()) return Py_None;
-  return kind == Kind::Custom ? custom_type.get() : stock_type(kind);
+  return kind == Kind::Custom ? custom_type.get() : builtin_type(kind);
 }
 
 Ref Node::public_context() const {
-  if (!is_stock_dict(kind)) return context ? context : none();
+  if (!is_builtin_dict(kind)) return context ? context : none();
   Ref key_list = own(PySequence_List, keys());
   if (kind != Kind::DefaultDict) return key_list;
   std::array<Ref, 2> items{Ref::borrow(PyTuple_GET_ITEM(context.get(), 0)), std::move(key_list)};
@@ -116,7 +116,7 @@ Ref Node::public_context() const {
 }
 
 Node make_node(PyObject* type, PyObject* context, size_t arity) {
-  const Kind kind = stock_kind(type);
+  const Kind kind = builtin_kind(type);
   switch (kind) {
     case Kind::Tuple:
     case Kind::List:
@@ -146,7 +146,7 @@ Node make_node(PyObject* type, PyObject* context, size_t arity) {
 Ref open_node(PyObject* object, Kind kind, Node& node) {
   node.kind = kind;
   if (kind == Kind::Custom) return open_custom(object, node);
-  Ref children = stock_children(object, kind, &node.context);
+  Ref children = builtin_children(object, kind, &node.context);
   if (kind == Kind::DefaultDict) {
     node.context = make_pair(attribute(object, state.names.default_factory), node.context);
   } else if (kind == Kind::Deque) {
@@ -158,7 +158,7 @@ Ref open_node(PyObject* object, Kind kind, Node& node) {
 }
 
 Ref children_of(PyObject* object, Kind kind) {
-  if (kind != Kind::Custom) return stock_children(object, kind, nullptr);
+  if (kind != Kind::Custom) return builtin_children(object, kind, nullptr);
   Node unused;
   return open_custom(object, unused);
 }

@@ -1,4 +1,4 @@
-// One node of a spec, and how one container is taken apart into it.
+// One node of a spec, and how a container is flattened into a node and its children.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace torchtap::pytree {
 
-// `context` is what torch calls so, but immutable where torch's is a list:
+// `context` is the same as torch's, except that it uses tuples for lists, to be immutable:
 //
 //   Tuple, List, Leaf     none
 //   Dict, OrderedDict     a tuple of `arity` keys
@@ -36,15 +36,16 @@ struct Node {
   }
 };
 
-// The node for a type and context in torch's form. A stock type with a context that flattening
-// never gives it becomes Custom, and so is left to the functions in the registry.
+// The node for a type and context in torch's form. A built-in type with a context that flattening
+// could not have produced becomes Custom, so that the registry's functions handle it.
 Node make_node(PyObject* type, PyObject* context, size_t arity);
 
-// Takes apart `object`, which a Classifier found to be of `kind`. Fills in the node's kind, type
-// and context, and returns the children as a list or tuple, which for a list is the list itself.
+// Flattens one level of `object`, which a Classifier found to be of `kind`. Fills in the node's
+// kind, type and context, and returns the children as a list or tuple, which for a list is the list
+// itself.
 Ref open_node(PyObject* object, Kind kind, Node& node);
 
-// The children alone.
+// Like open_node, but returns only the children.
 Ref children_of(PyObject* object, Kind kind);
 
 }  // namespace torchtap::pytree

@@ -6,7 +6,7 @@ namespace torchtap::pytree {
 
 namespace {
 
-// Keys are frozen dataclasses of one field. Setting it directly skips their `__init__` in Python.
+// Keys are frozen dataclasses of one field. Setting it directly avoids a slow Python `__init__`.
 Ref make_key(PyObject* cls, PyObject* field, PyObject* value) {
   Ref key = own(PyBaseObject_Type.tp_new, as_type(cls), own(PyTuple_New, 0), nullptr);
   check(PyObject_GenericSetAttr, key, field, value);
@@ -19,7 +19,7 @@ class KeyTracker {
   Ref enter(PyObject* object, Kind kind) {
     Refs keys;
     Ref children =
-        kind == Kind::Custom ? open_custom(object, keys) : open_stock(object, kind, keys);
+        kind == Kind::Custom ? open_custom(object, keys) : open_builtin(object, kind, keys);
     keys_.push(move_to_tuple(keys));
     return children;
   }
@@ -52,12 +52,12 @@ class KeyTracker {
     return move_to_tuple(children);
   }
 
-  static Ref open_stock(PyObject* object, Kind kind, Refs& keys) {
+  static Ref open_builtin(PyObject* object, Kind kind, Refs& keys) {
     Node node;
-    // A snapshot, so that a list cannot outgrow its keys.
+    // Copied, so that a callback cannot make a list longer than its tuple of keys.
     Ref children = own(PySequence_Tuple, open_node(object, kind, node));
     const Py_ssize_t arity = Py_SIZE(children.get());
-    if (is_stock_dict(kind)) {
+    if (is_builtin_dict(kind)) {
       for (PyObject* key : items_of(node.keys())) {
         keys.push(make_key(state.mapping_key, state.names.key, key));
       }

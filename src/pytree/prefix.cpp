@@ -19,7 +19,7 @@ void check_arity(const Node& node, Py_ssize_t arity) {
 // The values of `dict` in the order of the node's keys.
 Ref match_keys(const Node& node, PyObject* dict) {
   Ref keys = node.public_context();
-  if (node.type() == stock_type(Kind::DefaultDict)) {
+  if (node.type() == builtin_type(Kind::DefaultDict)) {
     keys = own(PyObject_GetItem, keys, own(PyLong_FromLong, 1));
   }
   keys = own(PySequence_Tuple, keys);
@@ -42,8 +42,8 @@ Ref match_keys(const Node& node, PyObject* dict) {
 Ref match_registered(const Node& node, PyObject* object) {
   const Ref cls = Ref::borrow(type_of(object));
   PyObject* type = registry_key(cls);
-  const Kind expected = stock_kind(node.type());
-  const bool both_dicts = is_stock_dict(expected) && is_stock_dict(stock_kind(type));
+  const Kind expected = builtin_kind(node.type());
+  const bool both_dicts = is_builtin_dict(expected) && is_builtin_dict(builtin_kind(type));
   if (!both_dicts && differ(type, node.type())) {
     fail(PyExc_ValueError, "%s mismatch; expected %R, but got %R",
          expected == Kind::Custom ? "Type" : "Node type", node.type(), type);
@@ -99,7 +99,7 @@ Ref broadcast_exactly(PyObject* prefix, SpecView spec, PyObject* is_leaf) {
 
 void flatten_up_to(SpecView spec, PyObject* tree, Refs& subtrees) {
   Classifier classifier;
-  Refs pending;  // the object for each node still to come, the next one last
+  Refs pending;  // a stack of the objects for the remaining nodes
   pending.push(Ref::borrow(tree));
   for (const Node& node : spec) {
     Ref object = pending.pop();
@@ -132,7 +132,7 @@ Ref broadcast_prefix(PyObject* prefix, PyObject* full, PyObject* is_leaf) {
 
 Ref broadcast_to_spec(PyObject* prefix, PyObject* spec, PyObject* is_leaf) {
   const bool exact = state.exact_broadcast == Py_True;
-  // The two versions of torch's function stumble over a non-spec in different ways.
+  // The two versions of torch's function raise different exceptions for a non-spec.
   const Ref held = require_spec("_broadcast_to_and_flatten", spec,
                                 exact ? PyExc_AssertionError : PyExc_AttributeError);
   const SpecView nodes = view_of(held);

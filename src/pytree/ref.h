@@ -16,12 +16,13 @@ namespace torchtap::pytree {
 struct PythonError : std::exception {};
 
 // Note [Daemon threads]
-// CPython ends a daemon thread that wants the GIL during shutdown with pthread_exit, which unwinds
-// the stack and would run our destructors without the GIL. Nothing else unwinds out of CPython, so
-// each call that can run Python code catches everything and leaves the thread asleep until exit.
+// If a daemon thread asks for the GIL during shutdown, CPython ends it with pthread_exit. That
+// unwinds the stack, and would run our destructors without the GIL. No other exception comes out of
+// CPython, so each call that can run Python code catches everything, and then blocks the thread
+// until the process exits.
 [[noreturn]] void park_thread();
 
-// One strong reference, or none.
+// One strong reference, or null.
 class Ref {
  public:
   Ref() = default;
@@ -52,7 +53,7 @@ class Ref {
   PyObject* object_ = nullptr;
 };
 
-// An argument as a C function, variadic ones included, must receive it.
+// Unwraps a Ref explicitly, because a variadic C function applies no implicit conversion.
 template <class T>
 T raw(T value) {
   return value;
@@ -104,11 +105,11 @@ PyObject* guarded(Body body) {
   }
 }
 
-// Replaces a pending StopIteration with a RuntimeError that it caused.
+// Replaces a pending StopIteration with a RuntimeError that has it as its cause.
 void wrap_stop_iteration();
 
-// Runs `body` under the rule for generators, which is what torch's lazy walks are: a StopIteration
-// from a callback comes out as RuntimeError, and so cannot pass for the end of the leaves.
+// torch's lazy walks are generators, which turn a StopIteration from a callback into a RuntimeError
+// so that it is not mistaken for the end of the leaves. This runs `body` with the same behaviour.
 template <class Body>
 auto as_generator(Body body) {
   try {
@@ -140,20 +141,20 @@ inline PyObject* as_object(PyTypeObject* type) { return reinterpret_cast<PyObjec
 inline PyTypeObject* as_type(PyObject* type) { return reinterpret_cast<PyTypeObject*>(type); }
 inline PyObject* type_of(PyObject* object) { return as_object(Py_TYPE(object)); }
 
-// Python's `a != b`, which unlike PyObject_RichCompareBool gives identity no shortcut.
+// Python's `a != b`. Unlike PyObject_RichCompareBool, it also compares an object with itself.
 inline bool differ(PyObject* a, PyObject* b) {
   return truth(own(PyObject_RichCompare, a, b, Py_NE));
 }
 
-// The items of a list or tuple. Running Python code invalidates those of a list.
+// The items of a list or tuple. For a list, running any Python code invalidates the span.
 inline std::span<PyObject* const> items_of(PyObject* sequence) {
   return {PySequence_Fast_ITEMS(sequence), static_cast<size_t>(Py_SIZE(sequence))};
 }
 
-// A list or tuple with the items of `iterable`: the object itself where it is exactly one.
+// `iterable` itself if it is exactly a list or tuple, and otherwise a new list of its items.
 Ref as_sequence(PyObject* iterable);
 
-// These take the references out of `items`.
+// These move the references out of `items`.
 Ref move_to_tuple(std::span<Ref> items);
 Ref move_to_list(std::span<Ref> items);
 
@@ -165,7 +166,7 @@ inline Ref make_pair(Ref first, Ref second) {
 // Python's `first, second = pair`, with its errors.
 std::pair<Ref, Ref> unpack_pair(PyObject* pair);
 
-// The value of `key` in a dict, or no reference.
+// The value of `key` in a dict, or null.
 inline Ref find(PyObject* dict, PyObject* key) {
   PyObject* value = unchecked(PyDict_GetItemWithError, dict, key);
   if (value != nullptr) return Ref::borrow(value);
@@ -173,7 +174,7 @@ inline Ref find(PyObject* dict, PyObject* key) {
   return {};
 }
 
-// The next item of an iterator, or no reference at its end.
+// The next item of an iterator, or null at its end.
 Ref next_item(PyObject* iterator);
 
 }  // namespace torchtap::pytree

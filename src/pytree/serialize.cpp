@@ -6,7 +6,7 @@ namespace torchtap::pytree {
 
 namespace {
 
-// What the registry holds as the name of a type that was given none.
+// The registry's placeholder for a type that has no `serialized_type_name`.
 constexpr const char* kUnnamed = "NO_SERIALIZED_TYPE_NAME_FOUND";
 
 void check_protocol(PyObject* protocol) {
@@ -42,7 +42,7 @@ void describe_node(const Node& node, Refs& fields) {
       call(convert.get() == Py_None ? state.dump_context : convert.get(), node.public_context()));
 }
 
-Level describe_json(PyObject* node) {
+ForeignNode describe_json(PyObject* node) {
   const auto field = [&](PyObject* name) { return own(PyObject_GetItem, node, name); };
   const Ref name = field(state.names.type);
   if (name.get() == Py_None && field(state.names.context).get() == Py_None &&
@@ -71,7 +71,8 @@ Ref dump_spec(SpecView spec, PyObject* protocol) {
     check_protocol(protocol);
     append_json(text, protocol);
   }
-  // All nodes are described before any is written, which decides the error where there are two.
+  // Like torch, describe all nodes before writing any, so that a spec with two problems raises the
+  // same error as in torch.
   Refs fields;
   for (const Node& node : spec) {
     if (!node.is_leaf()) describe_node(node, fields);
@@ -102,7 +103,7 @@ Ref dump_spec(SpecView spec, PyObject* protocol) {
 Nodes load_spec(PyObject* text) {
   const auto [protocol, root] = unpack_pair(call(state.from_json, text));
   check_protocol(protocol);
-  return assemble(root, describe_json);
+  return convert_spec(root, describe_json);
 }
 
 }  // namespace torchtap::pytree

@@ -3,7 +3,7 @@
 //   NODE = {"type": NAME, "context": CONTEXT, "children_spec": [NODE, ...]}
 //
 // NAME and CONTEXT are null for a leaf. Otherwise CONTEXT is what the type's `to_dumpable_context`
-// returns, or without one a string that holds the JSON text of the context.
+// returns. For a type without that function, it is a string with the JSON text of the context.
 #pragma once
 
 #include "pytree/spec.h"

@@ -15,18 +15,18 @@ void SpecBuilder::append(SpecView spec) {
       [&](const Node& node) { leave(node.arity); });
 }
 
-Nodes assemble(PyObject* root, Level (*describe)(PyObject*)) {
+Nodes convert_spec(PyObject* root, ForeignNode (*describe)(PyObject*)) {
   SpecBuilder builder;
   Stack<Walk::Frame, 8> frames;
   const auto add = [&](PyObject* item) {
-    const Level level = describe(item);
-    if (level.type.get() == Py_None) {
+    const ForeignNode foreign = describe(item);
+    if (foreign.type.get() == Py_None) {
       builder.leaf();
       return;
     }
     check_depth(frames.size());
-    frames.push(own(PySequence_Tuple, level.children));
-    Node node = make_node(level.type, level.context, items_of(frames.back().children).size());
+    frames.push(own(PySequence_Tuple, foreign.children));
+    Node node = make_node(foreign.type, foreign.context, items_of(frames.back().children).size());
     builder.enter() = std::move(node);
   };
   add(root);
@@ -45,33 +45,34 @@ Nodes assemble(PyObject* root, Level (*describe)(PyObject*)) {
 
 Ref spec_repr(SpecView spec, Py_ssize_t indent) {
   Refs parts;
-  std::string plain;  // punctuation that is not in `parts` yet
+  std::string pending;  // punctuation that is not in `parts` yet
   bool first_child = true;
   const auto separate = [&] {
-    if (!first_child) plain.append(",\n").append(std::max<Py_ssize_t>(indent, 0), ' ');
+    if (!first_child) pending.append(",\n").append(std::max<Py_ssize_t>(indent, 0), ' ');
   };
   traverse(
       spec,
       [&] {
         separate();
-        plain += '*';
+        pending += '*';
         first_child = false;
       },
       [&](const Node& node) {
         separate();
         const Ref name = attribute(node.type(), state.names.dunder_name);
         const Ref context = own(PyObject_Format, node.public_context(), nullptr);
-        parts.push(own(PyUnicode_FromFormat, "%sTreeSpec(%S, %U, [", plain.c_str(), name, context));
-        plain.clear();
+        parts.push(
+            own(PyUnicode_FromFormat, "%sTreeSpec(%S, %U, [", pending.c_str(), name, context));
+        pending.clear();
         indent += 2;
         first_child = true;
       },
       [&](const Node& /*node*/) {
-        plain += "])";
+        pending += "])";
         indent -= 2;
         first_child = false;
       });
-  parts.push(own(PyUnicode_FromString, plain.c_str()));
+  parts.push(own(PyUnicode_FromString, pending.c_str()));
   return own(PyUnicode_Join, own(PyUnicode_FromString, ""), move_to_tuple(parts));
 }
 

@@ -92,15 +92,16 @@ Value fold(SpecView spec, Leaf leaf, Combine combine) {
   return values.pop();
 }
 
-// One level of a spec that is held in some other form. A leaf has the type None.
-struct Level {
+// One node of a spec in another representation, such as JSON or torch's TreeSpec. A leaf has the
+// type None.
+struct ForeignNode {
   Ref type;
   Ref context;
   Ref children;  // any iterable
 };
 
-// Builds the spec that `describe` gives level by level, starting from `root`.
-Nodes assemble(PyObject* root, Level (*describe)(PyObject*));
+// Converts such a spec, calling `describe` on `root` and then on each descendant.
+Nodes convert_spec(PyObject* root, ForeignNode (*describe)(PyObject*));
 
 // The text of torch's `repr(spec)`.
 Ref spec_repr(SpecView spec, Py_ssize_t indent = 0);

@@ -6,12 +6,13 @@ namespace {
 
 struct Contents {
   Nodes nodes;
-  // Made on first use and never replaced.
+  // Caches, filled on first use and never replaced.
   Ref children{};
   Ref torch_spec{};
 };
 
-// It has no tp_clear: like a tuple it is immutable, so any cycle has another member to clear.
+// The type needs no tp_clear. Like a tuple it is immutable, so any reference cycle through it also
+// has a mutable object, which the garbage collector clears.
 struct SpecObject {
   PyObject base;
   Contents contents;
@@ -39,7 +40,7 @@ Ref cached(Ref& cache, Make make) {
   return cache;
 }
 
-Level describe_torch_spec(PyObject* spec) {
+ForeignNode describe_torch_spec(PyObject* spec) {
   const Ref parts = call(state.split_torch_spec, spec);
   const auto part = [&](Py_ssize_t index) { return own(PySequence_GetItem, parts, index); };
   return {part(0), part(1), part(2)};
@@ -88,7 +89,7 @@ PyObject* get_text(PyObject* self, void* /*closure*/) {
 
 PyGetSetDef attributes[] = {
     {"type", get_type, nullptr, "The root's type, or None for a leaf.", nullptr},
-    {"context", get_context, nullptr, "What rebuilding the root needs besides children.", nullptr},
+    {"context", get_context, nullptr, "The data needed to rebuild the root.", nullptr},
     {"num_nodes", get_count<&Node::num_nodes>, nullptr, "Nodes, leaves included.", nullptr},
     {"num_leaves", get_count<&Node::num_leaves>, nullptr, "Leaves in the whole tree.", nullptr},
     {"num_children", get_count<&Node::arity>, nullptr, "Children of the root.", nullptr},
@@ -133,7 +134,7 @@ Ref try_spec(PyObject* object) {
   if (is_spec(object)) return Ref::borrow(object);
   if (state.as_torch_spec == nullptr) return {};
   const Ref spec = call(state.as_torch_spec, object);
-  return spec.get() == Py_None ? Ref() : wrap_spec(assemble(spec, describe_torch_spec));
+  return spec.get() == Py_None ? Ref() : wrap_spec(convert_spec(spec, describe_torch_spec));
 }
 
 Ref require_spec(const char* function, PyObject* object, PyObject* error) {
@@ -144,7 +145,7 @@ Ref require_spec(const char* function, PyObject* object, PyObject* error) {
 
 Ref construct_spec(PyObject* cls, PyObject* type, PyObject* context, PyObject* children) {
   if (!PyType_Check(cls) || PyType_IsSubtype(as_type(cls), spec_type) == 0) {
-    fail(PyExc_TypeError, "TreeSpec: %R is no subclass of TreeSpec", cls);
+    fail(PyExc_TypeError, "TreeSpec: %R is not a subclass of TreeSpec", cls);
   }
   const Ref held = own(PySequence_Tuple, children);
   const auto items = items_of(held);
@@ -160,7 +161,7 @@ Ref construct_spec(PyObject* cls, PyObject* type, PyObject* context, PyObject* c
     Node root = make_node(type, context, items.size());
     builder.enter() = std::move(root);
     for (PyObject* child : items) {
-      // torch's error here is that of reading `num_nodes` from the child.
+      // torch raises AttributeError here, because it reads `num_nodes` from the child.
       builder.append(view_of(require_spec("TreeSpec", child, PyExc_AttributeError)));
     }
     builder.leave(items.size());
@@ -183,10 +184,11 @@ Ref child_specs(PyObject* spec) {
 }
 
 Ref to_torch_spec(SpecView spec) {
-  // The import is what configures `join_torch_spec`.
+  // Importing torch's pytree runs the hook that sets `join_torch_spec`.
   if (state.join_torch_spec == nullptr) own(PyImport_ImportModule, "torch.utils._pytree");
   if (state.join_torch_spec == nullptr) {
-    fail(PyExc_ImportError, "to_torch: torch's import went unseen; import torch before torchtap");
+    fail(PyExc_ImportError,
+         "to_torch: the import of torch was not detected; import torch before torchtap");
   }
   const auto join = [](const Node& node, std::span<Ref> children) {
     return call(state.join_torch_spec, node.type(), node.public_context(), move_to_list(children));

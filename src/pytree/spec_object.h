@@ -17,10 +17,10 @@ SpecView view_of(PyObject* spec);
 // A spec object with these nodes.
 Ref wrap_spec(Nodes&& nodes);
 
-// Our spec for `object`, which is one already or is one of torch's. No reference for anything else.
+// `object` if it is one of our specs, a conversion if it is one of torch's, and otherwise null.
 Ref try_spec(PyObject* object);
 
-// Likewise, but raises `error` for anything else, in the name of `function`.
+// Like try_spec, but raises `error` instead of returning null. The message names `function`.
 Ref require_spec(const char* function, PyObject* object, PyObject* error = PyExc_TypeError);
 
 // What `cls(type, context, children)` returns.
@@ -29,7 +29,7 @@ Ref construct_spec(PyObject* cls, PyObject* type, PyObject* context, PyObject* c
 // A tuple of the specs of the root's children.
 Ref child_specs(PyObject* spec);
 
-// A new spec of torch's with the same structure.
+// A new torch TreeSpec with the same structure.
 Ref to_torch_spec(SpecView spec);
 
 }  // namespace torchtap::pytree

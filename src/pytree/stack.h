@@ -19,7 +19,7 @@ namespace torchtap::pytree {
 template <class T, size_t kInline>
 class Stack {
  public:
-  // Written out, so that value-initialisation does not zero the inline storage.
+  // User-provided, so that value-initialisation does not zero the inline storage.
   Stack() : begin_(inline_items()), end_(begin_), limit_(begin_ + kInline) {}
   Stack(Stack&& other) noexcept : Stack() {
     if (other.on_heap()) {

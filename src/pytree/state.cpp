@@ -20,7 +20,7 @@ struct Setting {
 
 const Setting kSettings[] = {
     {"nodes", &State::nodes, &PyDict_Type},
-    {"stock_nodes", &State::stock_nodes, &PyDict_Type},
+    {"builtin_nodes", &State::builtin_nodes, &PyDict_Type},
     {"serialized_types", &State::serialized_types, &PyDict_Type},
     {"types_by_name", &State::types_by_name, &PyDict_Type},
     {"sequence_key", &State::sequence_key, &PyType_Type},
@@ -64,7 +64,7 @@ void initialize_state() {
       .value = intern("value"),
   };
   state.union_type = import_from("types", "UnionType");
-  state.stock_types = {
+  state.builtin_types = {
       as_object(&PyTuple_Type),
       as_object(&PyList_Type),
       as_object(&PyDict_Type),
@@ -82,12 +82,12 @@ void configure(PyObject* name, PyObject* value) {
       fail(PyExc_TypeError, "configure: %U must be a %s, not %R", name,
            setting.required_type->tp_name, value);
     }
-    // The old value is never released: a walk that a callback's `import torch` interrupts may
-    // still be using it.
+    // The old value is never released. A callback can run `import torch`, which reconfigures this
+    // module while the walk that called it still uses the old value.
     state.*setting.field = Py_NewRef(value);
-    if (setting.field == &State::stock_nodes) {
-      for (size_t kind = 0; kind < kStockKinds; ++kind) {
-        state.stock_entries[kind] = find(value, state.stock_types[kind]).release();
+    if (setting.field == &State::builtin_nodes) {
+      for (size_t kind = 0; kind < kBuiltinKinds; ++kind) {
+        state.builtin_entries[kind] = find(value, state.builtin_types[kind]).release();
       }
     }
     return;

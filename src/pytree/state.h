@@ -8,7 +8,7 @@
 
 namespace torchtap::pytree {
 
-// How an object is taken apart. The kinds before Custom are the stock ones, handled natively for
+// How an object is flattened. The kinds before Custom are the built-in ones, handled natively for
 // as long as the registry holds their original entries.
 enum class Kind : uint8_t {
   Tuple,
@@ -21,7 +21,7 @@ enum class Kind : uint8_t {
   Custom,
   Leaf,
 };
-constexpr size_t kStockKinds = static_cast<size_t>(Kind::Custom);
+constexpr size_t kBuiltinKinds = static_cast<size_t>(Kind::Custom);
 
 // Interned names of attributes and JSON fields.
 struct Names {
@@ -49,12 +49,12 @@ struct Names {
 struct State {
   Names names;
   PyObject* union_type;
-  // The registry key of each stock kind. That of namedtuples is the `namedtuple` function.
-  std::array<PyObject*, kStockKinds> stock_types;
+  // The registry key of each built-in kind. For namedtuples it is the `namedtuple` function.
+  std::array<PyObject*, kBuiltinKinds> builtin_types;
 
   // The rest is set by `configure`, and points at torch's objects once torch is imported.
   PyObject* nodes;             // dict: type to NodeDef
-  PyObject* stock_nodes;       // dict: stock type to its original NodeDef
+  PyObject* builtin_nodes;     // dict: built-in type to its original NodeDef
   PyObject* serialized_types;  // dict: type to serialised name and context converters
   PyObject* types_by_name;     // dict: serialised name to type
   PyObject* sequence_key;
@@ -62,8 +62,8 @@ struct State {
   PyObject* attribute_key;
   PyObject* constant_node;
   PyObject* spec_class;        // the Python subclass of Spec that new specs have
-  PyObject* leaf_spec;         // the one spec of a leaf
-  PyObject* as_torch_spec;     // object -> torch's Python spec, or None if it is no torch spec
+  PyObject* leaf_spec;         // the single LeafSpec instance
+  PyObject* as_torch_spec;     // object -> torch's Python spec, or None if it is not a torch spec
   PyObject* split_torch_spec;  // torch's spec -> (type, context, children)
   PyObject* join_torch_spec;   // (type, context, children) -> torch's spec
   PyObject* exact_broadcast;   // bool: see `broadcast_to_spec`
@@ -72,22 +72,22 @@ struct State {
   PyObject* to_json;
   PyObject* from_json;
 
-  // The values of `stock_nodes` by kind, null where there is none.
-  std::array<PyObject*, kStockKinds> stock_entries;
+  // The values of `builtin_nodes` by kind, null where there is none.
+  std::array<PyObject*, kBuiltinKinds> builtin_entries;
 };
 
 extern State state;
 
-inline PyObject* stock_type(Kind kind) { return state.stock_types[static_cast<size_t>(kind)]; }
+inline PyObject* builtin_type(Kind kind) { return state.builtin_types[static_cast<size_t>(kind)]; }
 
-// The stock kind that has `type` as its registry key, else Custom.
-inline Kind stock_kind(PyObject* type) {
+// The built-in kind that has `type` as its registry key, else Custom.
+inline Kind builtin_kind(PyObject* type) {
   size_t kind = 0;
-  while (kind < kStockKinds && state.stock_types[kind] != type) ++kind;
+  while (kind < kBuiltinKinds && state.builtin_types[kind] != type) ++kind;
   return static_cast<Kind>(kind);
 }
 
-inline bool is_stock_dict(Kind kind) {
+inline bool is_builtin_dict(Kind kind) {
   return kind == Kind::Dict || kind == Kind::OrderedDict || kind == Kind::DefaultDict;
 }
 

@@ -14,7 +14,7 @@ Ref filled(Ref dict, SetItem set_item, const Node& node, std::span<Ref> values) 
   return dict;
 }
 
-// Builds containers, natively for the stock kinds that the registry has not redefined.
+// Builds containers, natively for the built-in kinds that the registry has not redefined.
 class Assembler {
  public:
   Ref build(const Node& node, std::span<Ref> children) {
@@ -46,7 +46,7 @@ class Assembler {
   bool is_native(Kind kind) {
     const unsigned bit = 1U << static_cast<unsigned>(kind);
     if ((native_kinds_ & bit) != 0) return true;
-    if (kind == Kind::Custom || !has_stock_entry(kind)) return false;
+    if (kind == Kind::Custom || !has_builtin_entry(kind)) return false;
     native_kinds_ |= bit;
     return true;
   }

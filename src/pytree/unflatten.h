@@ -5,10 +5,10 @@
 
 namespace torchtap::pytree {
 
-// Takes the references out of `leaves`. Raises ValueError unless their number is the spec's.
+// Moves the references out of `leaves`. Raises ValueError if the spec has another number of leaves.
 Ref unflatten(SpecView spec, std::span<Ref> leaves);
 
-// The same for a Python iterable of leaves.
+// Like unflatten, for a Python iterable of leaves.
 Ref unflatten_iterable(SpecView spec, PyObject* leaves);
 
 }  // namespace torchtap::pytree

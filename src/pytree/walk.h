@@ -10,9 +10,9 @@ namespace torchtap::pytree {
 // Note [No recursion]
 // Nothing in this module recurses over a tree or a spec, so neither a high recursion limit nor a
 // thread with a small stack can overflow the C stack. Python's recursion limit bounds the depth
-// instead, which is also what ends a cycle.
+// instead, which also stops a walk around a cycle.
 inline void check_depth(size_t depth) {
-  // Shallow trees are spared the call.
+  // Testing the depth first saves shallow trees the call into CPython.
   if (depth >= 16 && depth >= static_cast<size_t>(Py_GetRecursionLimit())) [[unlikely]] {
     fail(PyExc_RecursionError,
          "maximum recursion depth exceeded: the pytree has a cycle or is more than %zu levels deep",
@@ -27,7 +27,7 @@ struct LeavesOnly {
 };
 
 // Holds a reference to each container it is inside and checks a list's length at every step, so
-// callbacks may change the tree as they like.
+// that callbacks can safely change the tree.
 class Walk {
  public:
   struct Frame {
@@ -39,8 +39,8 @@ class Walk {
   Walk(PyObject* tree, PyObject* is_leaf)
       : root_(Ref::borrow(tree)), is_leaf_(Ref::steal(Py_XNewRef(is_leaf))) {}
 
-  // The next leaf, or no reference after the last. On the way, `visitor.enter` opens each node and
-  // returns its children, and `visitor.leave` hears how many there turned out to be.
+  // The next leaf, or null after the last. On the way, `visitor.enter` opens each node and
+  // returns its children, and `visitor.leave` is given the number of children that were visited.
   template <class Visitor>
   [[gnu::always_inline]] Ref next(Classifier& classifier, Visitor&& visitor) {
     for (;;) {
@@ -73,7 +73,7 @@ class Walk {
   // The containers around the leaf last returned, outermost first.
   std::span<const Frame> frames() const { return frames_; }
 
-  // Ends the walk and lets go of the tree.
+  // Ends the walk and releases the tree.
   void clear() {
     root_ = {};
     while (!frames_.empty()) frames_.drop(1);

@@ -78,7 +78,7 @@ def test_a_registration_that_torch_refuses_warns_and_spares_the_others(late_torc
     assert late_torch[0] == "1 [0, 1]"
 
 
-def test_importing_after_dynamo_and_after_a_stock_type_was_replaced():
+def test_importing_after_dynamo_and_after_a_builtin_type_was_replaced():
     program = """
         import collections, torch, torch._dynamo
         import torch.utils._pytree as theirs
@@ -125,7 +125,7 @@ def test_a_type_registered_during_a_walk_is_a_node_from_then_on():
     assert assert_agree(walk)[1] == exact(["Lazy(items=[1], tag=0)", "'now'", "2"])
 
 
-def test_replacing_or_removing_a_stock_type_is_honoured(monkeypatch):
+def test_replacing_or_removing_a_builtin_type_is_honoured(monkeypatch):
     tree = [OrderedDict(b=1, a=2)]
     old_specs = {lib: lib.tree_structure(tree) for lib in (ours, theirs)}
     entry = theirs.SUPPORTED_NODES[OrderedDict]._replace(

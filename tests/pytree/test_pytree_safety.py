@@ -35,7 +35,7 @@ ours.register_pytree_node(
 
 @pytest.fixture(autouse=True, scope="module")
 def _quick_collections():
-    """Spares each collection the objects that importing torch made."""
+    """Keeps the objects that importing torch made out of each garbage collection, for speed."""
     gc.freeze()
     yield
     gc.unfreeze()
@@ -69,8 +69,8 @@ every_walk = pytest.mark.parametrize("walk", WALKS.values(), ids=WALKS)
 def make_tree(leaf, key="key"):
     ordered = OrderedDict([(key, leaf), (1, leaf)])
     ordered.move_to_end(key)
-    stock = [(leaf,) * 40, {key: leaf}, ordered, defaultdict(list, {key: leaf}), deque([leaf], 2)]
-    return [*stock, Point(leaf, leaf), Record(leaf), Tagged([leaf], key), Converted([leaf], key)]
+    builtin = [(leaf,) * 40, {key: leaf}, ordered, defaultdict(list, {key: leaf}), deque([leaf], 2)]
+    return [*builtin, Point(leaf, leaf), Record(leaf), Tagged([leaf], key), Converted([leaf], key)]
 
 
 def nested(depth):

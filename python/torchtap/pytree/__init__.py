@@ -1,4 +1,4 @@
-"""Nested containers, flattened and mapped in C++. A stand-in for `torch.utils._pytree`.
+"""Nested containers, flattened and mapped in C++. A replacement for `torch.utils._pytree`.
 
 Importing this package does not import torch. Once torch is imported, before or after, the two
 share one registry of node types.
@@ -159,15 +159,15 @@ __all__ = [
 ]
 
 
-def _join_torch() -> None:
+def _use_torch_registry() -> None:
     from . import _torch
 
-    globals().update(_registry.move_to(_torch.pytree, _torch.stock_nodes()))
+    globals().update(_registry.switch_to_torch(_torch.pytree, _torch.builtin_nodes()))
 
 
-def _join_dynamo() -> None:
+def _register_with_dynamo() -> None:
     from . import _dynamo  # noqa: F401 (registers the substitutes)
 
 
-_import_hook.when_imported("torch.utils._pytree", _join_torch)
-_import_hook.when_imported("torch._dynamo", _join_dynamo)
+_import_hook.when_imported("torch.utils._pytree", _use_torch_registry)
+_import_hook.when_imported("torch._dynamo", _register_with_dynamo)

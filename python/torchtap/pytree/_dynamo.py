@@ -1,8 +1,8 @@
-"""What `torch.compile` traces in the place of each native function.
+"""What `torch.compile` traces instead of each native function.
 
 Dynamo can trace torch's own pytree, which has the same registry and results, so each substitute
-calls that. A spec made in compiled code is therefore torch's, and one of ours that enters compiled
-code is read through its `_torch_spec`.
+calls torch's function. A spec made in compiled code is therefore torch's. When one of our specs
+enters compiled code, it is read through its `_torch_spec`.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Conveniences that are a line or two over the native functions."""
+"""Short helpers built on the native functions."""
 
 import functools
 import types
@@ -19,7 +19,7 @@ def arg_tree_leaves(*args: PyTree, **kwargs: PyTree) -> list[Any]:
 
 
 def map_only(type_or_types_or_pred: Any, /) -> Callable[[_Unary], _Unary]:
-    """Return a decorator that makes a function hand back unchanged what the filter rejects."""
+    """Return a decorator that applies a function only to values that the filter accepts."""
     by_type = isinstance(type_or_types_or_pred, (type, tuple, types.UnionType))
     if not by_type and not callable(type_or_types_or_pred):
         raise TypeError(

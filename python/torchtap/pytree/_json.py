@@ -1,4 +1,4 @@
-"""How a context becomes JSON and back in protocol 1."""
+"""Converts a node's context to and from JSON, for protocol 1 of `treespec_dumps`."""
 
 import dataclasses
 import enum
@@ -14,7 +14,7 @@ DEFAULT_TREESPEC_SERIALIZATION_PROTOCOL = 1
 
 
 class EnumEncoder(json.JSONEncoder):
-    """Writes a member of an enum as the names of its class and of itself."""
+    """Writes an enum member as its class's qualified name and its own name."""
 
     def default(self, o: Any) -> Any:
         if not isinstance(o, enum.Enum):

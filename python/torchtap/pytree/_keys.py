@@ -1,7 +1,8 @@
 """The entries of key paths, and the context of a constant.
 
-torch checks these with `isinstance`, so once it is imported its classes take over: the package
-exports them, and the classes here, which a program may have imported already, construct them.
+torch checks these with `isinstance`, so once torch is imported the package exports torch's classes
+instead. A program may already have imported the classes here, so from then on calling one of them
+constructs torch's class of the same name.
 """
 
 import dataclasses
@@ -13,17 +14,20 @@ from ._types import KeyPath
 K = TypeVar("K")
 T = TypeVar("T")
 
-successors: dict[type, type] = {}
+# Maps each class here to torch's class, once torch is imported.
+torch_classes: dict[type, type] = {}
 
 
 class _StandInType(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        if cls in successors:
-            return successors[cls](*args, **kwargs)
+        if cls in torch_classes:
+            return torch_classes[cls](*args, **kwargs)
         return super().__call__(*args, **kwargs)
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return super().__instancecheck__(instance) or isinstance(instance, successors.get(cls, ()))
+        return super().__instancecheck__(instance) or isinstance(
+            instance, torch_classes.get(cls, ())
+        )
 
 
 class _StandIn(metaclass=_StandInType):
@@ -32,7 +36,7 @@ class _StandIn(metaclass=_StandInType):
     __match_args__: tuple[str]
 
     def __eq__(self, other: object) -> bool:
-        if type(other) not in (type(self), successors.get(type(self))):
+        if type(other) not in (type(self), torch_classes.get(type(self))):
             return NotImplemented
         (field,) = self.__match_args__
         return (getattr(self, field),) == (getattr(other, field),)
@@ -96,7 +100,7 @@ def keystr(kp: KeyPath) -> str:
 
 
 def key_get(obj: Any, kp: KeyPath) -> Any:
-    """Return what the key path leads to in `obj`."""
+    """Return the value at the key path in `obj`."""
     for entry in kp:
         obj = entry.get(obj)
     return obj

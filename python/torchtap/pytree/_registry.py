@@ -1,6 +1,6 @@
 """Registration of node types: in torch's registry once torch is imported, and until then in ours.
 
-Registrations made before torch are logged, and repeated in its registry when it arrives.
+Registrations made before torch is imported are logged, and replayed in its registry on import.
 """
 
 import threading
@@ -28,12 +28,12 @@ _backend: Any = _standalone
 _log: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = []
 
 
-def _use(backend: Any, stock_nodes: dict[Any, Any]) -> None:
+def _use(backend: Any, builtin_nodes: dict[Any, Any]) -> None:
     global _backend
     _backend = backend
     _native.configure(
         nodes=backend.SUPPORTED_NODES,
-        stock_nodes=stock_nodes,
+        builtin_nodes=builtin_nodes,
         serialized_types=backend.SUPPORTED_SERIALIZED_TYPES,
         types_by_name=backend.SERIALIZED_TYPE_TO_PYTHON_TYPE,
         sequence_key=backend.SequenceKey,
@@ -49,19 +49,19 @@ _native.configure(constant_node=_keys.ConstantNode)  # `isinstance` with it acce
 def _replay(backend: Any, function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the call has given its warning already
+            warnings.simplefilter("ignore")  # the original call has already warned
             getattr(backend, function)(*args, **kwargs)
     except Exception as error:
         warnings.warn(f"torch refused {function} for {args[0]}: {error}", RuntimeWarning, 2)
 
 
-def move_to(torch_pytree: Any, stock_nodes: dict[Any, Any]) -> dict[str, Any]:
-    """Switch to torch's registry. Return the package's names that now stand for torch's objects."""
+def switch_to_torch(torch_pytree: Any, builtin_nodes: dict[Any, Any]) -> dict[str, Any]:
+    """Switch to torch's registry. Return the package's exports that become torch's objects."""
     with _lock:
         while _log:
             _replay(torch_pytree, *_log.pop(0))
-        _keys.successors.update({c: getattr(torch_pytree, c.__name__) for c in _keys.STAND_INS})
-        _use(torch_pytree, stock_nodes)
+        _keys.torch_classes.update({c: getattr(torch_pytree, c.__name__) for c in _keys.STAND_INS})
+        _use(torch_pytree, builtin_nodes)
     names = [*_TABLES, "NodeDef", *(cls.__name__ for cls in _keys.STAND_INS)]
     return {name: getattr(torch_pytree, name) for name in names}
 
@@ -72,7 +72,8 @@ def _apply(function: str, *args: Any, **kwargs: Any) -> None:
             getattr(_standalone, function)(*args, **kwargs)
             _log.append((function, args, kwargs))
             return
-    # Outside the lock: torch's function may wait for an import, in a thread that registers too.
+    # The lock is released to avoid a deadlock: torch's function may wait for an import in another
+    # thread, and that import may register a type too.
     getattr(_backend, function)(*args, **kwargs)
 
 
@@ -86,7 +87,7 @@ def register_pytree_node(
     from_dumpable_context: FromDumpableContextFn | None = None,
     flatten_with_keys_fn: FlattenWithKeysFn | None = None,
 ) -> None:
-    """Make the instances of exactly `cls` nodes. Raises ValueError if they are already.
+    """Make the instances of exactly `cls` nodes. Raises ValueError if it is registered.
 
     `flatten_fn(node)` returns `(children, context)`, and `unflatten_fn(children, context)` the
     node. The `_with_path` functions need `flatten_with_keys_fn(node)`, which returns

@@ -1,4 +1,4 @@
-"""`TreeSpec`. Its methods are Python over native functions, which lets Dynamo trace them."""
+"""`TreeSpec`. Its methods are Python wrappers of native functions, so Dynamo can trace them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from . import _native
 from ._types import Context, PyTree
 
-# Ours to the class of torch's whose instances count as ours, once torch is imported.
+# Maps each class here to torch's class, once torch is imported. Instances of torch's count as ours.
 torch_classes: dict[type, type] = {}
 
 
@@ -26,7 +26,7 @@ class TreeSpec(_native.Spec, metaclass=_SpecType):
     """The structure of a pytree: the type and context of its root, and its children's specs."""
 
     __slots__ = ()
-    __module__ = __package__  # what pickles name
+    __module__ = __package__  # the module name that pickles record
 
     def __new__(cls, type: Any, context: Context, children_specs: Iterable[TreeSpec]) -> TreeSpec:
         return _native.construct(cls, type, context, children_specs)
@@ -37,7 +37,7 @@ class TreeSpec(_native.Spec, metaclass=_SpecType):
         return _native.from_torch(treespec)
 
     def to_torch(self) -> Any:
-        """Convert to a spec of `torch.utils._pytree`, importing torch if need be."""
+        """Convert to a spec of `torch.utils._pytree`, importing torch if necessary."""
         return _native.to_torch(self)
 
     def is_leaf(self) -> bool:
@@ -62,7 +62,7 @@ class TreeSpec(_native.Spec, metaclass=_SpecType):
         return _native.tree_unflatten(leaves, self)
 
     def flatten_up_to(self, tree: PyTree) -> list[PyTree]:
-        """Return what `tree` has in the place of each leaf of this spec."""
+        """Return the subtree of `tree` at each leaf of this spec."""
         return _native.flatten_up_to(self, tree)
 
     def __eq__(self, other: object) -> bool:
@@ -79,7 +79,7 @@ class TreeSpec(_native.Spec, metaclass=_SpecType):
 
 
 class LeafSpec(TreeSpec):
-    """The spec of a leaf. There is only one."""
+    """The spec of a leaf. It has a single instance."""
 
     __slots__ = ()
     __module__ = __package__

@@ -1,7 +1,7 @@
-"""The registry for as long as torch is not imported.
+"""The registry that is used until torch is imported.
 
-Its tables and functions have the names of those in `torch.utils._pytree`, so that either module
-can serve `_registry`.
+Its tables and functions have the names of those in `torch.utils._pytree`, so that `_registry`
+can use either module.
 """
 
 import dataclasses
@@ -95,7 +95,7 @@ def _define(
     keys: Callable[[Any, Context], Iterable[KeyEntry]],
     converters: tuple[Any, Any] = (None, None),
 ) -> None:
-    """Register a node whose keys follow from it and its context."""
+    """Register a node type. `keys(node, context)` gives the keys of a node's children."""
 
     def flatten_with_keys(node: Any) -> tuple[list[tuple[KeyEntry, Any]], Context]:
         children, context = flatten(node)
@@ -115,7 +115,7 @@ def _define(
 def _fields_to_flatten(cls: type, given: list[str] | None, dropped: list[str]) -> list[str]:
     if not dataclasses.is_dataclass(cls):
         if given is None:
-            raise ValueError(f"field_names must be specified for {cls}, which is no dataclass")
+            raise ValueError(f"field_names must be specified for {cls}, which is not a dataclass")
         return given
     declared = [field.name for field in dataclasses.fields(cls) if field.init]
     if given is None:
@@ -123,7 +123,7 @@ def _fields_to_flatten(cls: type, given: list[str] | None, dropped: list[str]) -
     needed = set(declared) - set(dropped)
     if needed != set(given):
         raise ValueError(
-            f"field_names and drop_field_names must divide up the fields of {cls}. Missing fields: "
+            f"field_names and drop_field_names must partition the fields of {cls}. Missing fields: "
             f"{sorted(needed - set(given))}. Unexpected fields: {sorted(set(given) - needed)}."
         )
     return given
@@ -188,7 +188,7 @@ def _register_namedtuple(cls: Any, *, serialized_type_name: str) -> None:
     )
 
 
-# The stock nodes. Walks handle them natively; these functions are for programs that borrow them
+# The built-in nodes. Walks handle them natively; these functions are for programs that take them
 # from `SUPPORTED_NODES`, and for specs built by hand with an unusual context.
 
 

@@ -1,4 +1,4 @@
-"""What is known of the insides of torch's pytree, with every difference between its versions.
+"""The code that depends on the internals of torch's pytree, and on its version.
 
 Imported as soon as `torch.utils._pytree` has run, which may be in the middle of `import torch`.
 """
@@ -15,8 +15,8 @@ pytree: Any = sys.modules["torch.utils._pytree"]
 _BEFORE_2_10 = not hasattr(pytree.TreeSpec, "children")
 
 
-def stock_nodes() -> dict[Any, Any]:
-    """Return the registry's entries for the built-in containers, less any that were replaced."""
+def builtin_nodes() -> dict[Any, Any]:
+    """Return the registry's entries for the built-in containers, except any that were replaced."""
     entries = {}
     for cls in pytree.BUILTIN_TYPES:
         roles = ("flatten", "unflatten", "flatten_with_keys")
