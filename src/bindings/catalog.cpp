@@ -1,4 +1,5 @@
-// torchtap.catalog._native. Answers cross as text or JSON, which Python prints or parses.
+// The module torchtap.catalog._native. Results reach Python as finished text, which it prints, or
+// as JSON, which it parses.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -20,8 +21,8 @@ using namespace bindings;
 using namespace questions::coverage;
 namespace {
 
-// Work is handed back to Python in pieces of this size, so that Ctrl-C gets a turn.
-constexpr size_t kCallsPerPiece = 100'000;
+// Control returns to Python after this many calls of a trace, so that Ctrl-C works.
+constexpr size_t kCallsPerRead = 100'000;
 constexpr size_t kSignaturesToTry = 8;
 
 using Conditions = std::vector<std::pair<std::string, Strings>>;
@@ -29,7 +30,7 @@ using Conditions = std::vector<std::pair<std::string, Strings>>;
 std::string_view view(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 void bind_catalog(nb::module_& module) {
-  module.attr("LARGEST_SNAPSHOT_BYTES") = kLargestSnapshotBytes;
+  module.attr("MAX_SNAPSHOT_BYTES") = kMaxSnapshotBytes;
   module.def("frame_snapshot", &frame_snapshot);
   module.def("looks_like_snapshot",
              [](const nb::bytes& text) { return looks_like_snapshot(view(text)); });
@@ -44,7 +45,7 @@ void bind_catalog(nb::module_& module) {
       .def("is_backend", &Backend::is_name)
       .def("has",
            [](const Catalog& self, std::string_view name) {
-             return !look_up(self, read_name(self, name)).empty();
+             return !look_up(self, parse_name(self, name)).empty();
            })
       .def("keys",
            [](const Catalog& self) {
@@ -82,7 +83,7 @@ void bind_catalog(nb::module_& module) {
           nb::arg(), nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
       .def("__len__", [](const Rows& self) { return self.ops().size(); })
       .def("warnings", &Rows::warnings)
-      .def("one",
+      .def("json_of",
            [](const Rows& self, std::string_view name) {
              return json_of(self, resolve(self.catalog(), name));
            })
@@ -133,25 +134,26 @@ void bind_coverage(nb::module_& module) {
             new (self) Coverage(to_string(path), backend, all_signatures);
           },
           nb::keep_alive<1, 2>())
-      .def("read", [](Coverage& self) { return self.read(kCallsPerPiece); })
-      // `attempt` gets the call objects of one operator, and returns what the backend lacks of its
-      // decomposition, or None if it cannot tell.
+      .def("read", [](Coverage& self) { return self.read(kCallsPerRead); })
+      // `attempt` takes the JSON call objects of one operator. It returns the operators in the
+      // decomposition that the backend lacks, or None if it cannot tell.
       .def("try_decompositions",
            [](Coverage& self, const nb::callable& attempt) {
-             for (Need* need : self.needs()) {
-               if (!need->verdict.lacks() || !need->has_decomposition()) continue;
+             for (RequiredOp* required : self.required_ops()) {
+               if (!required->verdict.lacks() || !required->has_decomposition()) continue;
                Strings calls;
-               for (const CallSignature* signature : need->sorted_signatures()) {
+               for (const CallSignature* signature : required->sorted_signatures()) {
                  if (calls.size() < kSignaturesToTry) calls.push_back(signature->first_call);
                }
-               need->decomposition_lacks = nb::cast<std::optional<Strings>>(attempt(calls));
+               required->decomposition_lacks = nb::cast<std::optional<Strings>>(attempt(calls));
              }
            })
-      .def("found",
+      .def("has_gaps",
            [](Coverage& self) {
-             const std::vector<Need*> needs = self.needs();
-             return std::any_of(needs.begin(), needs.end(),
-                                [](const Need* need) { return need->verdict.lacks(); });
+             const std::vector<RequiredOp*> required_ops = self.required_ops();
+             return std::any_of(
+                 required_ops.begin(), required_ops.end(),
+                 [](const RequiredOp* required) { return required->verdict.lacks(); });
            })
       .def("warnings", &Coverage::warnings)
       .def("trace_warnings", [](const Coverage& self) { return self.reader().warnings(); })
@@ -183,7 +185,7 @@ NB_MODULE(_native, module) {
   using namespace torchtap::bindings;
   // A catalog in a global may outlive the module.
   nb::set_leak_warnings(false);
-  // The errors of a trace are translated there.
+  // This import registers the translation of TraceError to Python.
   nb::module_::import_("torchtap._core");
   nb::register_exception_translator([](const std::exception_ptr& exception, void* /*payload*/) {
     try {

@@ -2,8 +2,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "base/escape.h"
 #include "base/text/numbers.h"
+#include "base/text/strings.h"
 #include "base/text/table.h"
 #include "bindings/bindings.h"
 #include "core/reader/tensor_text.h"
@@ -32,9 +32,5 @@ NB_MODULE(_core, module) {
       },
       nb::arg("rows"), nb::arg("right_aligned"));
   module.def("short_dtype", &short_dtype);
-  module.def("printable", [](std::string_view text) {
-    std::string out;
-    append_escaped(out, text);
-    return out;
-  });
+  module.def("printable", &printable);
 }

@@ -1,4 +1,4 @@
-"""Which operators exist, which have a kernel where, and what a program needs of a backend.
+"""Which operators exist, which backends have kernels for them, and which a program needs.
 
 Reading a snapshot never imports torch.
 """

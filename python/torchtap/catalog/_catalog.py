@@ -9,7 +9,7 @@ from torchtap._errors import TraceWarning
 from torchtap._trace import StrPath, Trace
 from torchtap.catalog import _native, _sources
 from torchtap.catalog._errors import CatalogWarning
-from torchtap.catalog._files import typed
+from torchtap.catalog._files import valid_utf8
 from torchtap.catalog._types import Change, Coverage, Diff, Gap, Kernel, Operator, from_json
 
 Condition = str | bool | None | Iterable[str]
@@ -20,17 +20,17 @@ def _warn(message: str) -> None:
 
 
 def _name(op: object) -> str:
-    """An `Operator`, `torch.ops.aten.add.Tensor` and text all spell a name."""
-    return op.name if isinstance(op, Operator) else typed(str(op))
+    """Accepts an `Operator`, an overload such as `torch.ops.aten.add.Tensor`, or a string."""
+    return op.name if isinstance(op, Operator) else valid_utf8(str(op))
 
 
-def _several(values: Any) -> list[Any]:
-    is_one = isinstance(values, str) or not isinstance(values, Iterable)
-    return [values] if is_one else list(values)
+def _as_list(values: Any) -> list[Any]:
+    is_single = isinstance(values, str) or not isinstance(values, Iterable)
+    return [values] if is_single else list(values)
 
 
 class Catalog:
-    """The operators of one build of torch as they were when it was read. `load` makes one."""
+    """The operators of one build of torch, as they were when `load` was called."""
 
     def __init__(self, source: _sources.Source) -> None:
         self._source = source
@@ -57,8 +57,9 @@ class Catalog:
         """The overloads that match any of `patterns` and all of `where`.
 
         `where` names fields or dispatch keys: `category="pooling"`, `mps=["none", "fallback"]`.
-        `missing` keeps what a backend lacks, `labels` is a file of labels, `keys` adds to each
-        operator's `kernels`, and `unique` keeps one overload for each name.
+        `missing` keeps only the overloads that a backend lacks. `labels` is a file of labels.
+        `keys` adds dispatch keys to each operator's `kernels`. `unique` keeps one overload for
+        each name.
         """
         rows = self._rows(patterns, where, missing, labels, keys, unique)
         return [
@@ -68,13 +69,13 @@ class Catalog:
     def totals(
         self, *patterns: str, missing: StrPath | None = None, **where: Condition
     ) -> dict[str, dict[str, int]]:
-        """For each category, how many overloads are selected, and how many of them work where."""
+        """For each category, the number of selected overloads, and how many work in each column."""
         totals = json.loads(self._rows(patterns, where, missing).totals("json", False))["totals"]
         return {row.pop("category"): row for row in totals}
 
     def kernel(self, op: object, key: str) -> Kernel:
-        """What runs an overload for a dispatch key."""
-        return cast(Kernel, self._native.kernel(_name(op), typed(key)))
+        """The kind of kernel that runs an overload for a dispatch key."""
+        return cast(Kernel, self._native.kernel(_name(op), valid_utf8(key)))
 
     def describe(self, op: object) -> str:
         """The detail page of an overload."""
@@ -92,9 +93,9 @@ class Catalog:
         _sources.save(self._source, path, _warn)
 
     def __getitem__(self, op: object) -> Operator:
-        """An overload by any spelling. Raises `CatalogError`, which names the nearest."""
+        """An overload by any form of its name. Raises `CatalogError` with the nearest name."""
         rows = _native.Rows(self._native, None, None, [], [], [], False, False)
-        return from_json(Operator, json.loads(rows.one(_name(op))))
+        return from_json(Operator, json.loads(rows.json_of(_name(op))))
 
     def __contains__(self, op: object) -> bool:
         return self._native.has(_name(op))
@@ -123,7 +124,7 @@ class Catalog:
             for message in backend.warnings():
                 _warn(message)
         conditions = [
-            (field, ["" if value is None else typed(str(value)) for value in _several(values)])
+            (field, ["" if value is None else valid_utf8(str(value)) for value in _as_list(values)])
             for field, values in where.items()
         ]
         return _native.Rows(
@@ -132,7 +133,7 @@ class Catalog:
             backend,
             [_name(pattern) for pattern in patterns],
             conditions,
-            [typed(key) for key in _several(keys)],
+            [valid_utf8(key) for key in _as_list(keys)],
             unique,
             False,
         )
@@ -140,7 +141,7 @@ class Catalog:
 
 def load(snapshot: StrPath | None = None, *, imports: StrPath | Iterable[StrPath] = ()) -> Catalog:
     """The catalog in a snapshot, or else that of the installed torch after `imports`."""
-    return Catalog(_sources.open_catalog(snapshot, _several(imports)))
+    return Catalog(_sources.open_catalog(snapshot, _as_list(imports)))
 
 
 def coverage(
@@ -151,23 +152,24 @@ def coverage(
     composites: bool = False,
     signatures: bool = False,
 ) -> Coverage:
-    """What a recorded program needs that `backend` lacks.
+    """The operators that a recorded program needs and `backend` lacks.
 
     `backend` is a dispatch key, `"vmap"`, the path of a snapshot or a list, or the supported
-    operators themselves. With `composites`, a list gets PyTorch's composite kernels too.
+    operators themselves. With `composites`, a list also supports the operators that PyTorch's
+    composite kernels run.
     """
 
     def get_source() -> _sources.Source:
         return (load() if catalog is None else catalog)._source
 
     if isinstance(backend, str) or not isinstance(backend, Iterable):
-        judge, source = _sources.open_backend(backend, get_source, composites)
+        target, source = _sources.open_backend(backend, get_source, composites)
     else:
         source = get_source()
         names = list(enumerate(map(_name, backend), 1))
-        judge = _native.Backend.from_names(source.catalog, "backend", names, False, composites)
+        target = _native.Backend.from_names(source.catalog, "backend", names, False, composites)
     path = trace.path if isinstance(trace, Trace) else trace
-    result = _sources.run_coverage(path, judge, source, signatures)
+    result = _sources.run_coverage(path, target, source, signatures)
     for message in result.warnings():
         _warn(message)
     for message in result.trace_warnings():
@@ -184,6 +186,6 @@ def api(
     """The functions that a tracer must wrap, by namespace, each with the operators behind it."""
     is_snapshot = catalog is not None and catalog._source.records is None
     snapshot = catalog._native if catalog is not None and is_snapshot else None
-    functions = _sources.open_api(snapshot, _several(merge), lambda _: None, _warn)
+    functions = _sources.open_api(snapshot, _as_list(merge), lambda _: None, _warn)
     found: dict[str, dict[str, list[str]]] = json.loads(functions.json())["functions"]
     return found

@@ -1,4 +1,4 @@
-"""Trying a decomposition: it runs on meta tensors like those of a recorded call."""
+"""Tries an operator's decomposition by running it on meta tensors shaped like a recorded call's."""
 
 import json
 import warnings
@@ -13,7 +13,7 @@ Lacks = Callable[[str, str], bool]
 
 
 def _rebuild(value: Any, tensors: dict[int, Any]) -> Any:
-    """An argument, from its form in a call object."""
+    """Rebuilds an argument from its form in a JSON call object."""
     if isinstance(value, list):
         return [_rebuild(item, tensors) for item in value]
     if not isinstance(value, dict):
@@ -35,7 +35,7 @@ def _rebuild(value: Any, tensors: dict[int, Any]) -> Any:
 def _torch_constant(name: str) -> Any:
     constant = vars(torch)[name]
     if not isinstance(constant, torch.dtype | torch.layout | torch.memory_format):
-        raise TypeError(f"torch.{name} is no dtype, layout or memory format")
+        raise TypeError(f"torch.{name} is not a dtype, layout or memory format")
     return constant
 
 
@@ -45,25 +45,25 @@ def _meta_tensor(info: dict[str, Any]) -> Any:
 
 
 class _Expansion(TorchDispatchMode):  # type: ignore[misc]
-    """Decomposes what the backend lacks, until the backend has it or it has no decomposition."""
+    """Recursively decomposes the operators that a backend lacks, and collects those it cannot."""
 
     def __init__(self, lacks: Lacks) -> None:
         super().__init__()
         self._lacks = lacks
-        self._open: list[Any] = []
+        self._expanding: list[Any] = []
         self.lacking: set[str] = set()
 
     def expand(self, op: Any, args: Any, kwargs: Any) -> Any:
-        # A primitive runs as the aten operator that it stands for.
-        parts = decomposition_table.get(op) or getattr(op, "impl_aten", op.decompose)
+        # A `prims` operator is run as its aten implementation.
+        decompose = decomposition_table.get(op) or getattr(op, "impl_aten", op.decompose)
         result = NotImplemented
-        if op not in self._open:
-            self._open.append(op)
+        if op not in self._expanding:
+            self._expanding.append(op)
             try:
                 with self:
-                    result = parts(*args, **kwargs)
+                    result = decompose(*args, **kwargs)
             finally:
-                self._open.pop()
+                self._expanding.pop()
         if result is not NotImplemented:
             return result
         self.lacking.add(op.name())
@@ -76,9 +76,11 @@ class _Expansion(TorchDispatchMode):  # type: ignore[misc]
         return op(*args, **kwargs)
 
 
-def lacking_parts(calls: list[str], lacks: Lacks) -> list[str] | None:
-    """What a backend lacks of the decomposition of one operator's `calls`, or None if that does
-    not run on meta tensors."""
+def missing_in_decomposition(calls: list[str], lacks: Lacks) -> list[str] | None:
+    """The operators that a backend lacks in the decomposition of one operator's `calls`.
+
+    Returns None if the decomposition does not run on meta tensors.
+    """
     expansion = _Expansion(lacks)
     for call in map(json.loads, calls):
         try:
@@ -90,6 +92,7 @@ def lacking_parts(calls: list[str], lacks: Lacks) -> list[str] | None:
                 kwargs = {key: _rebuild(value, tensors) for key, value in call["kwargs"].items()}
                 expansion.expand(op, _rebuild(call["args"], tensors), kwargs)
         except Exception:
-            # One that reads values raises on meta tensors. What it lacked until then still holds.
+            # A decomposition that reads values raises on meta tensors. The operators found before
+            # that are still missing.
             return sorted(expansion.lacking) or None
     return sorted(expansion.lacking)

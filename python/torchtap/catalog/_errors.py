@@ -6,4 +6,4 @@ class CatalogError(Error):
 
 
 class CatalogWarning(UserWarning):
-    """Part of a list was not understood, or an answer is less sure than usual."""
+    """Part of a list was not understood, or an answer may be incomplete."""

@@ -1,4 +1,9 @@
-"""The Python functions of the installed torch, as the `function` records of a snapshot."""
+"""The Python functions of the installed torch, as the `function` records of a snapshot.
+
+A tracer must wrap the functions that `torch.overrides` lists, and a few kinds that it omits. No
+function is called to find its operators: a C function maps to the operator of the same name, and a
+Python function to the operators that its bytecode refers to, directly or through other functions.
+"""
 
 import contextlib
 import dis
@@ -27,9 +32,9 @@ _NAMESPACES = (
 )
 _VISION = "torchvision.ops"
 
-# The operators behind `__add__` and its like. `__radd__` and `__iadd__` follow from them.
+# The operators behind special methods such as `__add__`, and so `__radd__` and `__iadd__`.
 _SAME_NAME = "abs add div eq ge gt le lt matmul mul ne neg pow sub"
-_SYNTAX = {name: name for name in _SAME_NAME.split()} | {
+_DUNDER_OPS = {name: name for name in _SAME_NAME.split()} | {
     "bool": "is_nonzero",
     "float": "item",
     "floordiv": "floor_divide",
@@ -41,8 +46,8 @@ _SYNTAX = {name: name for name in _SAME_NAME.split()} | {
 }
 _CASTS = "bfloat16 bool byte cdouble cfloat char cpu cuda double float half int long short xpu"
 
-# These hand a call to `__torch_function__`, and compute nothing.
-_PLUMBING = re.compile(r"(handle|has)_torch_function\w*|_?get_\w+|_?(check|verify)\w*")
+# Helpers that forward a call to `__torch_function__`, or check or look up arguments.
+_HELPER_NAMES = re.compile(r"(handle|has)_torch_function\w*|_?get_\w+|_?(check|verify)\w*")
 
 
 def _find_scope(name: str) -> Any:
@@ -57,7 +62,7 @@ def _find_scope(name: str) -> Any:
             member = sys.modules.get(".".join(parts[:depth])) or getattr(scope, part, None)
             scope = member or importlib.import_module(".".join(parts[:depth]))
     except Exception:
-        # Its names are then reported as absent.
+        # The caller then reports the namespace's functions as absent.
         return None
     return scope if inspect.ismodule(scope) or inspect.isclass(scope) else None
 
@@ -66,7 +71,7 @@ def _routines(scope: Any) -> dict[str, Any]:
     if inspect.isclass(scope):
         members = {name: getattr(scope, name, None) for name in dir(scope)}
     else:
-        # dir() also has the deprecated names that warn or import when they are touched.
+        # dir() also has the deprecated names that warn or import when they are accessed.
         members = dict(vars(scope))
     return {name: value for name, value in members.items() if inspect.isroutine(value)}
 
@@ -84,8 +89,8 @@ def _is_builtin(routine: Any) -> bool:
     return inspect.isbuiltin(routine) or inspect.ismethoddescriptor(routine)
 
 
-def _is_retired(routine: Any) -> bool:
-    """torch keeps the name of a removed function, to say what replaces it."""
+def _is_removed(routine: Any) -> bool:
+    """Whether this is the stub of a removed function, which only says what replaces it."""
     if not inspect.isfunction(routine):
         return False
     return any(
@@ -100,39 +105,39 @@ def _overridable() -> set[Any]:
     return {f for group in functions for f in group} | set(torch.overrides.get_testing_overrides())
 
 
-def _homes(overridable: set[Any]) -> set[str]:
+def _defining_modules(overridable: set[Any]) -> set[str]:
     """The modules that define overridable functions, and their packages: callers use both."""
     functions = (f for f in overridable if inspect.isfunction(f) and f.__qualname__ == f.__name__)
     modules = {f.__module__ for f in functions} - {"torch._tensor"}
     return modules | {name.rpartition(".")[0] or name for name in modules}
 
 
-def _is_ignored_but_traced(namespace: str, name: str, routine: Any) -> bool:
-    """What `__torch_function__` does not see or list, though it computes on tensors."""
-    home = getattr(routine, "__module__", None) or ""
+def _is_unlisted_but_needed(namespace: str, name: str, routine: Any) -> bool:
+    """Whether a function computes on tensors although `torch.overrides` does not list it."""
+    module = getattr(routine, "__module__", None) or ""
     documented = not name.startswith("_") and bool(routine.__doc__)
     if namespace == "torch.Tensor":
-        return _is_operator_method(name) or _is_retired(routine)
+        return _is_operator_method(name) or _is_removed(routine)
     if namespace == "torch":
-        return (documented and name.endswith("_like")) or (name[0] != "_" and _is_retired(routine))
+        return (documented and name.endswith("_like")) or (name[0] != "_" and _is_removed(routine))
     if namespace == "torch.nn.functional":
-        is_own = home == namespace or _is_builtin(routine)
-        return documented and is_own and not _PLUMBING.fullmatch(name)
-    return namespace == _VISION and documented and home.startswith("torchvision.")
+        is_own = module == namespace or _is_builtin(routine)
+        return documented and is_own and not _HELPER_NAMES.fullmatch(name)
+    return namespace == _VISION and documented and module.startswith("torchvision.")
 
 
 def _to_wrap(namespace: str, routines: dict[str, Any], overridable: set[Any]) -> set[str]:
     names = {
         name
         for name, routine in routines.items()
-        if routine in overridable or _is_ignored_but_traced(namespace, name, routine)
+        if routine in overridable or _is_unlisted_but_needed(namespace, name, routine)
     }
-    # An alias can be an object of its own, which only its `__name__` gives away.
+    # An alias can be a separate object, recognisable only by its `__name__`.
     return names | {name for name, f in routines.items() if getattr(f, "__name__", "") in names}
 
 
 def _referenced(function: types.FunctionType) -> Iterator[Any]:
-    """What the code of a function refers to: `torch.relu`, or a method of its first argument."""
+    """The objects that a function's bytecode names, taking its first argument to be a tensor."""
     import torch
 
     code = function.__code__
@@ -158,7 +163,7 @@ def _referenced(function: types.FunctionType) -> Iterator[Any]:
             current = torch.Tensor
 
 
-class _Mapper:
+class _OperatorFinder:
     """Finds the operators behind a routine without calling it."""
 
     def __init__(self) -> None:
@@ -168,7 +173,7 @@ class _Mapper:
 
     def of(self, namespace: str, name: str, routine: Any) -> list[str]:
         if name.startswith("__") and name.endswith("__"):
-            return sorted(self._of_syntax(name[2:-2]))
+            return sorted(self._of_dunder(name[2:-2]))
         if namespace == "torch.Tensor" and name in _CASTS.split():
             return ["aten::to"]
         return sorted(self._of(routine, set()))
@@ -176,14 +181,14 @@ class _Mapper:
     def _named(self, name: str) -> set[str]:
         return {f"aten::{name}"} & self._defined
 
-    def _of_syntax(self, word: str) -> set[str]:
-        if word in _SYNTAX:
-            return self._named(_SYNTAX[word])
-        if word[:1] == "i" and word[1:] in _SYNTAX:
-            return self._named(f"{_SYNTAX[word[1:]]}_")
-        # The other reflected methods make several calls, or other ones.
+    def _of_dunder(self, word: str) -> set[str]:
+        if word in _DUNDER_OPS:
+            return self._named(_DUNDER_OPS[word])
+        if word[:1] == "i" and word[1:] in _DUNDER_OPS:
+            return self._named(f"{_DUNDER_OPS[word[1:]]}_")
+        # The other reflected methods make several calls, or call a different operator.
         if word in ("radd", "rmul", "rmatmul", "rpow", "rmod", "rfloordiv"):
-            return self._named(_SYNTAX[word[1:]])
+            return self._named(_DUNDER_OPS[word[1:]])
         return self._named("rsub" if word == "rsub" else f"__{word}__")
 
     def _of(self, routine: Any, seen: set[Any]) -> set[str]:
@@ -197,16 +202,16 @@ class _Mapper:
             return self._named(getattr(routine, "__name__", "")) if from_torch else set()
         if not inspect.isfunction(routine) or routine in seen:
             return set()
-        home = routine.__module__ or ""
-        if not home.startswith("torch") or _PLUMBING.fullmatch(routine.__name__):
+        module = routine.__module__ or ""
+        if not module.startswith("torch") or _HELPER_NAMES.fullmatch(routine.__name__):
             return set()
         seen.add(routine)
         found = set().union(*(self._of(other, seen) for other in _referenced(routine)))
-        return {name for name in found if self._computes(name)}
+        return {name for name in found if self._returns_tensors(name)}
 
     @staticmethod
-    def _computes(name: str) -> bool:
-        """False for `size` and its like, with which wrappers check their arguments."""
+    def _returns_tensors(name: str) -> bool:
+        """False for operators such as `size`, which wrappers use only to check their arguments."""
         import torch
 
         schemas = torch._C._jit_get_schemas_for_operator(name)
@@ -222,21 +227,23 @@ def function_records(more_namespaces: Iterable[str], warn: Callable[[str], None]
             names.add(_VISION)
         except Exception as error:
             cause = str(error).partition("\n")[0]
-            warn(f"{_VISION} is left out, as importing it fails ({cause}); reinstall torchvision")
+            warn(
+                f"{_VISION} is left out because its import failed ({cause}); reinstall torchvision"
+            )
             names = {name for name in names if not name.startswith("torchvision")}
 
     records = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         overridable = _overridable()
-        patched = {*_NAMESPACES, *_homes(overridable)} | (names & {_VISION})
+        patched = {*_NAMESPACES, *_defining_modules(overridable)} | (names & {_VISION})
         scopes = {name: _find_scope(name) for name in sorted(names | patched)}
-        mapper = _Mapper()
+        finder = _OperatorFinder()
         for namespace, scope in scopes.items():
             routines = _routines(scope) if scope else {}
             wrapped = _to_wrap(namespace, routines, overridable) if namespace in patched else set()
             for name, routine in sorted(routines.items()):
                 wrap = "wrap" if name in wrapped else ""
-                operators = ",".join(mapper.of(namespace, name, routine))
+                operators = ",".join(finder.of(namespace, name, routine))
                 records.append(record("function", namespace, name, wrap, operators))
     return "".join(records)

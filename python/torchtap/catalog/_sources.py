@@ -1,4 +1,4 @@
-"""Opening what the commands and the API both name: catalogs, backends, labels and API lists."""
+"""Opens catalogs, backends, labels and API lists, for both the commands and the Python API."""
 
 import os
 import re
@@ -11,8 +11,9 @@ from torchtap.catalog._errors import CatalogError
 
 Warn = Callable[[str], None]
 
-_INSTALLED = "the installed torch"
-# The members of a backend's YAML that name operators it implements.
+# Stands in for a file name in messages about the installed torch's catalog.
+_INSTALLED = "<installed torch>"
+# The sections of a backend's YAML file that list the operators it implements.
 _BACKEND_SECTIONS = ("supported", "autograd", "full_codegen")
 _BACKEND_YAML = re.compile(r"""^[ \t{]*["']?(supported|backend)["']?[ \t]*:(?!:)""", re.M | re.I)
 
@@ -20,7 +21,7 @@ _BACKEND_YAML = re.compile(r"""^[ \t{]*["']?(supported|backend)["']?[ \t]*:(?!:)
 class Source(NamedTuple):
     catalog: _native.Catalog
     records: str | None
-    """Those of the installed torch. None for a snapshot."""
+    """The snapshot records of the installed torch. None if the catalog was read from a file."""
     snapshot: bytes = b""
 
 
@@ -29,14 +30,14 @@ def _from_records(records: str) -> _native.Catalog:
 
 
 def _from_snapshot(data: bytes, path: StrPath) -> Source:
-    return Source(_native.Catalog(data, _files.shown(path)), None, data)
+    return Source(_native.Catalog(data, _files.display_path(path)), None, data)
 
 
 def open_catalog(snapshot: StrPath | None, imports: Sequence[StrPath] = ()) -> Source:
     if snapshot is not None:
         if imports:
             raise CatalogError(
-                "a snapshot cannot take imports; give --import when saving it with `ops --save`"
+                "imports cannot be added to a snapshot; give --import together with `ops --save`"
             )
         return _from_snapshot(_files.read_bytes(snapshot), snapshot)
     from torchtap.catalog import _live
@@ -59,7 +60,7 @@ def save(source: Source, path: StrPath, warn: Warn) -> None:
 
 def open_labels(catalog: _native.Catalog, path: StrPath, warn: Warn) -> _native.Labels:
     text = _files.decode(_files.read_bytes(path), path)
-    labels = _native.Labels(catalog, _files.shown(path), text)
+    labels = _native.Labels(catalog, _files.display_path(path), text)
     for message in labels.warnings():
         warn(message)
     return labels
@@ -70,33 +71,35 @@ def _listed_backend(
 ) -> _native.Backend:
     text = _files.decode(data, path)
     if not _BACKEND_YAML.search(text):
-        return _native.Backend.from_text(catalog, _files.shown(path), text, composites)
+        return _native.Backend.from_text(catalog, _files.display_path(path), text, composites)
     from torchtap.catalog import _yaml
 
     members = _yaml.members(_yaml.parse(text, path))
     sections = [node for key, node in members if key.lower() in _BACKEND_SECTIONS]
     if not sections:
         raise CatalogError(
-            f"{_files.shown(path)} has no `supported:` at its top level; list operators under it"
+            f"{_files.display_path(path)} has no `supported:` at top level; add it above the names"
         )
     names = [name for node in sections for name in _yaml.names(node, path)]
-    return _native.Backend.from_names(catalog, _files.shown(path), names, True, composites)
+    return _native.Backend.from_names(catalog, _files.display_path(path), names, True, composites)
 
 
 def open_backend(
     backend: StrPath, get_source: Callable[[], Source], composites: bool = False
 ) -> tuple[_native.Backend, Source]:
-    """A backend by its name or its file, and the catalog that it is judged by. A snapshot is its
-    own catalog, so that `get_source`, which may import torch, is then not called."""
+    """Opens a backend by name or from a file, and returns it with its catalog.
+
+    A snapshot is its own catalog. In that case `get_source`, which may import torch, is not called.
+    """
     is_file = os.path.exists(backend) and not os.path.isdir(backend)
     data = _files.read_bytes(backend) if is_file else b""
     if _native.looks_like_snapshot(data):
         source = _from_snapshot(data, backend)
         return _native.Backend.built_into(source.catalog), source
 
-    name = _files.typed(os.fspath(backend))
+    name = _files.valid_utf8(os.fspath(backend))
     if not is_file and (not isinstance(backend, str) or re.search(r"[./]", name)):
-        _files.read_bytes(backend)  # It raises, with the reason.
+        _files.read_bytes(backend)  # Raises an error that says why the path is unreadable.
     source = get_source()
     # "cuda:0" names a device of that backend.
     name = re.sub(r":\d+$", "", name)
@@ -113,9 +116,9 @@ def run_coverage(
         pass
 
     def attempt(calls: list[str]) -> list[str] | None:
-        from torchtap.catalog._decompose import lacking_parts
+        from torchtap.catalog._decompose import missing_in_decomposition
 
-        return lacking_parts(calls, backend.lacks)
+        return missing_in_decomposition(calls, backend.lacks)
 
     if source.records is not None:
         coverage.try_decompositions(attempt)
@@ -123,7 +126,7 @@ def run_coverage(
 
 
 def read_api_list(path: StrPath) -> tuple[_native.ApiList, list[str]]:
-    """The list in a snapshot, or in either form of `torchtap api`, and its namespaces."""
+    """Reads the functions in a snapshot or in the output of `torchtap api`, with its namespaces."""
     from torchtap.catalog import _yaml
 
     data = _files.read_bytes(path)
@@ -133,20 +136,20 @@ def read_api_list(path: StrPath) -> tuple[_native.ApiList, list[str]]:
     members = _yaml.members(dict(members).get("functions")) or members
     if not members:
         raise CatalogError(
-            f"{_files.shown(path)} is no list of functions; it needs namespaces with names under "
-            "them, as `torchtap api` writes"
+            f"{_files.display_path(path)} is not a list of functions; it needs namespaces with "
+            "names under them, as `torchtap api` writes"
         )
     functions = _native.ApiList()
     for namespace, node in members:
         for _, name in _yaml.names(node, path):
-            functions.add(_files.typed(namespace), name)
+            functions.add(_files.valid_utf8(namespace), name)
     return functions, [namespace for namespace, _ in members]
 
 
 def open_api(
     snapshot: _native.Catalog | None, merge: Iterable[StrPath], tell: Warn, warn: Warn
 ) -> _native.ApiList:
-    """The functions of a snapshot or else the installed torch, with those of other lists."""
+    """The functions of a snapshot or else the installed torch, merged with the lists in `merge`."""
     others = [(path, *read_api_list(path)) for path in merge]
     catalog = snapshot
     if catalog is None:
@@ -160,10 +163,10 @@ def open_api(
     functions = _native.ApiList(catalog)
     for path, other, _ in others:
         added, absent = functions.merge(other, catalog)
-        tell(f"{_files.shown(path)} adds {added:,} name{'s' * (added != 1)}")
+        tell(f"{_files.display_path(path)} adds {added:,} name{'s' * (added != 1)}")
         if absent:
             warn(
-                f"{_files.shown(path)} has {len(absent):,} that are no functions of torch "
-                f"{catalog.torch_version()} as installed: {', '.join(absent)}"
+                f"{_files.display_path(path)} has names that are not functions in torch "
+                f"{catalog.torch_version()} ({len(absent):,}): {', '.join(absent)}"
             )
     return functions

@@ -39,7 +39,7 @@ class Operator:
     registered: tuple[str, ...]
     """The dispatch keys that it has a kernel for in this build, alias keys included."""
     declared: tuple[str, ...]
-    """Those that native_functions.yaml gives it."""
+    """The dispatch keys that native_functions.yaml declares a kernel for."""
     autograd: Literal["formula", "composite", "nondifferentiable", "none", "unknown"]
     autocast: tuple[str, ...]
     meta: Literal["own", "composite", "data_dependent", "none"]
@@ -62,7 +62,7 @@ class Change:
 @dataclass(frozen=True)
 class Diff:
     old: str
-    """The version of torch."""
+    """The old catalog's version of torch."""
     new: str
     added: tuple[Change, ...]
     removed: tuple[Change, ...]
@@ -72,13 +72,15 @@ class Diff:
     keys_added: tuple[str, ...]
     keys_removed: tuple[str, ...]
     not_compared: dict[str, int]
-    """For each dispatch key, the kernels that only one side knows of."""
+    """For each dispatch key, the number of kernels that are unknown on one side."""
 
 
 @dataclass(frozen=True)
 class Gap:
-    """An overload that a program needs and a backend does not simply run. Each dictionary counts
-    calls, the most first."""
+    """An overload that a program needs, and that a backend is not known to have a kernel for.
+
+    Each dictionary counts calls, in descending order.
+    """
 
     op: str
     overload: str
@@ -97,7 +99,7 @@ class Gap:
 @dataclass(frozen=True)
 class Coverage:
     missing: tuple[Gap, ...]
-    """What the backend lacks, or runs by a slow fallback."""
+    """The overloads that the backend lacks, or runs only by a slow fallback."""
     unknown: tuple[Gap, ...]
     supported: tuple[dict[str, Any], ...]
     cpu_only: tuple[dict[str, Any], ...]

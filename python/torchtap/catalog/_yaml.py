@@ -1,4 +1,4 @@
-"""Reading YAML. PyYAML is slow to import, so only what meets YAML imports this."""
+"""Reads YAML. PyYAML is slow to import, so this module is imported only when it is needed."""
 
 from typing import Any
 
@@ -6,32 +6,32 @@ import yaml  # type: ignore[import-untyped, unused-ignore]
 
 from torchtap._trace import StrPath
 from torchtap.catalog._errors import CatalogError
-from torchtap.catalog._files import shown, typed
+from torchtap.catalog._files import display_path, valid_utf8
 
 
 def load_strings(data: bytes) -> Any:
-    """One of torch's own files, with every scalar as text."""
+    """Loads one of torch's own files, keeping every scalar as a string."""
     return yaml.load(data, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
 
 
 def parse(text: str, path: StrPath) -> yaml.Node | None:
-    """Nodes keep their lines, and every scalar stays the text that was typed."""
+    """Parses a user's file into nodes, which keep their line numbers and their text as written."""
     try:
-        # YAML forbids the tabs that people indent with.
+        # YAML forbids indenting with tabs, but users do it.
         node: yaml.Node | None = yaml.compose(text.replace("\t", "  "), Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise CatalogError(
-            f"{shown(path)} line {line}: this is not valid YAML ({error.problem}); correct it"
+            f"{display_path(path)} line {line}: this is not valid YAML ({error.problem}); fix it"
         ) from None
     except (yaml.YAMLError, RecursionError) as error:
         cause = str(error).partition("\n")[0]
-        raise CatalogError(f"{shown(path)} is not valid YAML ({cause}); correct it") from None
+        raise CatalogError(f"{display_path(path)} is not valid YAML ({cause}); fix it") from None
     return node
 
 
 def members(node: yaml.Node | None) -> list[tuple[str, yaml.Node]]:
-    """Empty unless `node` is a mapping."""
+    """The (key, value) pairs of a mapping. Empty for any other node."""
     if not isinstance(node, yaml.MappingNode):
         return []
     return [(key.value, value) for key, value in node.value if isinstance(key, yaml.ScalarNode)]
@@ -48,7 +48,7 @@ def names(node: yaml.Node, path: StrPath) -> list[tuple[int, str]]:
     for item in items:
         if not isinstance(item, yaml.ScalarNode):
             raise CatalogError(
-                f"{shown(path)} line {item.start_mark.line + 1}: a name is expected here; "
-                "write one `- name` a line"
+                f"{display_path(path)} line {item.start_mark.line + 1}: a name is expected here; "
+                "write one `- name` per line"
             )
-    return [(item.start_mark.line + 1, typed(item.value)) for item in items if item.value]
+    return [(item.start_mark.line + 1, valid_utf8(item.value)) for item in items if item.value]

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from torchtap._errors import Error
-from torchtap.cli import common
+from torchtap.cli import common, ops
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,26 +12,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format",
         choices=("yaml", "json"),
         default="yaml",
-        help="yaml: names by namespace (the default); json: with the operators behind each",
+        help="yaml: names by namespace (the default); json: also each function's operators",
     )
     parser.add_argument(
-        "--json", dest="format", action="store_const", const="json", help="--format json"
+        "--json", dest="format", action="store_const", const="json", help="short for --format json"
     )
-    parser.add_argument(
-        "--snapshot", metavar="FILE", help="read what `ops --save` wrote, not the installed torch"
-    )
+    parser.add_argument("--snapshot", metavar="FILE", help=ops.SNAPSHOT_HELP)
     parser.add_argument(
         "--merge",
         metavar="FILE",
         action="append",
         default=[],
-        help="add the names of another version's list that exist here; can be repeated",
+        help="add the functions in another version's list that this torch has; can be repeated",
     )
     parser.add_argument(
         "--diff",
         metavar=("OLD", "NEW"),
         nargs="+",
-        help="what changed between two lists or snapshots, or from one to this list",
+        help="compare two lists or snapshots, or OLD with this list",
     )
 
 
@@ -40,7 +38,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
     paths = arguments.diff or []
     if len(paths) > 2 or (len(paths) == 2 and (arguments.snapshot or arguments.merge)):
-        raise Error("--diff takes OLD and NEW; give no third list, --snapshot or --merge with both")
+        raise Error("--diff takes OLD and NEW; with both, drop --snapshot, --merge and other lists")
     lists = [_sources.read_api_list(path)[0] for path in paths]
     if len(lists) < 2:
         snapshot = None

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--composites",
         action="store_true",
-        help="give a listed backend PyTorch's composite kernels too, as the dispatcher does",
+        help="for a list of operators: also count those that PyTorch's composite kernels run",
     )
     ops.add_source_arguments(parser)
     parser.add_argument(
@@ -29,9 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const=_STDOUT,
         help="write each distinct call signature with its count, as JSON Lines; "
-        "with no FILE, in place of the report",
+        "without FILE, print them instead of the report",
     )
-    parser.add_argument("--json", action="store_true", help="one JSON object")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
     common.add_colour_argument(parser)
 
 
@@ -40,7 +40,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
     shapes = arguments.shapes
     if arguments.backend is None and shapes is None:
-        raise Error("no backend is given; add --backend with cuda, mps, meta, vmap or a file")
+        raise Error("no backend was given; add --backend with cuda, mps, meta, vmap or a file")
     load(arguments.trace)
     opened: list[_sources.Source] = []
 
@@ -71,4 +71,4 @@ def execute(arguments: argparse.Namespace) -> int:
         sys.stdout.write(coverage.text(common.wants_colour(arguments.color)))
     for message in (*coverage.warnings(), *coverage.trace_warnings()):
         common.warn(message)
-    return 1 if coverage.found() else 0
+    return 1 if coverage.has_gaps() else 0

@@ -16,12 +16,12 @@ from torchtap.cli import common
 if TYPE_CHECKING:
     from torchtap.catalog import _native, _sources
 
+SNAPSHOT_HELP = "read a snapshot from `ops --save` instead of the installed torch"
+
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
-    source.add_argument(
-        "--snapshot", metavar="FILE", help="read what `ops --save` wrote, not the installed torch"
-    )
+    source.add_argument("--snapshot", metavar="FILE", help=SNAPSHOT_HELP)
     source.add_argument(
         "--import",
         dest="imports",
@@ -34,7 +34,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
 
 @contextlib.contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """What a library prints as it loads must not get into the answer."""
+    """Keeps what a library prints while it is imported out of the command's output."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)
@@ -72,7 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="functorch: the rows of functorch's op analysis",
     )
     parser.add_argument(
-        "--json", dest="format", action="store_const", const="json", help="--format json"
+        "--json", dest="format", action="store_const", const="json", help="short for --format json"
     )
     common.add_colour_argument(parser)
 
@@ -83,7 +83,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_condition,
         action="append",
         default=[],
-        help="any column or dispatch key: vmap=fallback, mps=none, composite=false",
+        help="filter on a column or dispatch key: vmap=fallback, mps=none, composite=false",
     )
     for option, column in (("category", "category"), ("tag", "tags"), ("namespace", "namespace")):
         filters.add_argument(
@@ -92,36 +92,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             metavar="NAME",
             type=functools.partial(_condition, prefix=f"{column}="),
             action="append",
-            help=f"--where {column}=NAME",
+            help=f"short for --where {column}=NAME",
         )
     filters.add_argument(
-        "--missing", metavar="BACKEND", help="what a backend, as for `coverage`, does not run"
+        "--missing", metavar="BACKEND", help="only what BACKEND lacks; see `coverage --backend`"
     )
-    filters.add_argument("--unique", action="store_true", help="one row for each base name")
+    filters.add_argument(
+        "--unique", action="store_true", help="one row for each operator, not each overload"
+    )
 
     columns = parser.add_argument_group("more columns")
     columns.add_argument(
-        "--key", action="append", default=[], help="the kernels of a dispatch key, as SparseCUDA"
+        "--key", action="append", default=[], help="a column for a dispatch key, such as SparseCUDA"
     )
-    columns.add_argument("--labels", metavar="FILE", help="labels, from rows of `name, label`")
+    columns.add_argument(
+        "--labels", metavar="FILE", help="a label column, from rows of `name, label`"
+    )
 
-    instead = parser.add_argument_group("instead of the rows").add_mutually_exclusive_group()
+    instead = parser.add_argument_group("instead of the table").add_mutually_exclusive_group()
     instead.add_argument(
-        "--detail", action="store_true", help="a page for each, as when one overload is named"
+        "--detail", action="store_true", help="a page for each overload (the default for just one)"
     )
-    instead.add_argument("--totals", action="store_true", help="counts for each category")
+    instead.add_argument(
+        "--totals", action="store_true", help="counts of overloads for each category"
+    )
     instead.add_argument("--save", metavar="FILE", help="write a snapshot of the whole catalog")
     instead.add_argument(
         "--diff",
         metavar=("OLD", "NEW"),
         nargs="+",
-        help="what changed between two snapshots, or from one to the installed torch",
+        help="compare two snapshots, or snapshot OLD with the installed torch",
     )
 
 
 def _select(arguments: argparse.Namespace, source: _sources.Source) -> _native.Rows:
     from torchtap.catalog import _native, _sources
-    from torchtap.catalog._files import typed
+    from torchtap.catalog._files import valid_utf8
 
     labels = backend = None
     if arguments.labels is not None:
@@ -132,14 +138,14 @@ def _select(arguments: argparse.Namespace, source: _sources.Source) -> _native.R
             common.warn(message)
 
     def words(text: str) -> list[str]:
-        return [word.strip() for word in typed(text).split(",")]
+        return [word.strip() for word in valid_utf8(text).split(",")]
 
     return _native.Rows(
         source.catalog,
         labels,
         backend,
-        [typed(pattern) for pattern in arguments.patterns],
-        [(typed(column), words(values)) for column, values in arguments.where],
+        [valid_utf8(pattern) for pattern in arguments.patterns],
+        [(valid_utf8(column), words(values)) for column, values in arguments.where],
         [key for keys in arguments.key for key in words(keys)],
         arguments.unique,
         arguments.format == "functorch",
@@ -189,7 +195,7 @@ def _list(arguments: argparse.Namespace, colour: bool) -> str:
 
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.format == "functorch" and (arguments.totals or arguments.diff or arguments.detail):
-        raise Error("the functorch format has only rows; use table, json or csv for the rest")
+        raise Error("the functorch format has only rows; use --format table, json or csv")
     common.prepare_stdout(json=arguments.format != "table")
     if arguments.save is not None:
         _save(arguments)

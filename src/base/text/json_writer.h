@@ -12,7 +12,7 @@
 
 namespace torchtap::base {
 
-// Places the commas and colons.
+// Appends JSON to a string, and inserts the commas and colons. The caller balances the brackets.
 class JsonWriter {
  public:
   explicit JsonWriter(std::string& out) : out_(out) {}
@@ -40,7 +40,7 @@ class JsonWriter {
   void integer_if(bool present, std::integral auto value) { present ? integer(value) : null(); }
   void raw(std::string_view json) { next() += json; }
 
-  // {"kind": "text"}, for what JSON has no word for.
+  // {"kind": "text"}, for values that JSON cannot represent, such as NaN.
   void tagged(std::string_view kind, std::string_view text) {
     open('{');
     key(kind).string(text);

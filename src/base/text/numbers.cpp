@@ -54,8 +54,9 @@ std::string format_duration(uint64_t duration_ns) {
 
 std::string format_hash(uint64_t hash) {
   std::string digits(16, '0');
-  for (size_t place = digits.size(); hash != 0; hash >>= 4)
-    digits[--place] = "0123456789abcdef"[hash & 0xf];
+  for (size_t index = digits.size(); hash != 0; hash >>= 4) {
+    digits[--index] = "0123456789abcdef"[hash & 0xf];
+  }
   return digits;
 }
 

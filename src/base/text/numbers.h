@@ -15,11 +15,11 @@ void append_integer(std::string& out, std::integral auto value) {
   out.append(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
 }
 
-// As Python's repr: "1.0", "1e-05", "inf", "(1+2j)".
+// In the format of Python's repr: "1.0", "1e-05", "inf", "(1+2j)".
 void append_float(std::string& out, double value);
 void append_complex(std::string& out, double real, double imaginary);
 
-// Three digits and a unit: "850ns", "12.3us", "1.20s".
+// Three significant digits and a unit: "850ns", "12.3us", "1.20s".
 std::string format_duration(uint64_t duration_ns);
 
 // Sixteen hexadecimal digits.

@@ -8,7 +8,7 @@
 namespace torchtap::catalog {
 namespace {
 
-// In quotes where a YAML loader would give anything but this string.
+// Quotes `text` unless a YAML loader is sure to read it back as the same string.
 std::string yaml_scalar(const std::string& text) {
   const bool plain = !text.empty() &&
                      (std::isalpha(static_cast<uint8_t>(text[0])) || text[0] == '_') &&
@@ -29,8 +29,8 @@ ApiList::ApiList(const Catalog& catalog) : torch_version_(catalog.torch_version(
     if (function.wrap) spaces_[function.space][function.name] = function.operators;
   }
   if (spaces_.empty()) {
-    throw CatalogError(concat({"the snapshot ", catalog.source(), " holds no Python functions; ",
-                               "write it again with `torchtap ops --save FILE`"}));
+    throw CatalogError(
+        concat({"the snapshot ", catalog.source(), " holds no Python functions", kSaveAgain}));
   }
 }
 

@@ -26,14 +26,13 @@ class ApiList {
     Strings absent;  // "torch.Tensor.rename"
   };
 
-  // Adds the names of `other` that are routines of the catalog's torch.
+  // Adds the names in `other` that are functions in the catalog's torch, and reports the others.
   Merged merge(const ApiList& other, const Catalog& catalog);
 
   std::string yaml() const;
   std::string json() const;
 
-  // The names that `after` adds to this list, and those that it lacks. `format` is "yaml" or
-  // "json".
+  // The names added and removed between this list and `after`. `format` is "yaml" or "json".
   std::string diff(const ApiList& after, std::string_view format) const;
 
  private:
@@ -42,7 +41,7 @@ class ApiList {
   void write_names(JsonWriter& json) const;
 
   std::string torch_version_;
-  std::map<std::string, std::map<std::string, Strings>> spaces_;  // With each name's operators.
+  std::map<std::string, std::map<std::string, Strings>> spaces_;  // Namespace, function, operators.
 };
 
 }  // namespace torchtap::catalog

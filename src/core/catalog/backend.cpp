@@ -8,16 +8,17 @@
 namespace torchtap::catalog {
 namespace {
 
-// Such as `arange` and `frexp`: one kernel for all backends makes the result, and the out variant,
-// which each backend writes for itself, fills it.
+// True for operators such as `arange` and `frexp`, whose composite kernel only allocates the result
+// and calls the out variant, which each backend must implement.
 bool only_fills_out(const Op& op) {
   return op.out != nullptr && op.declared == Strings{"CompositeExplicitAutograd"} &&
          op.schema.kind == Kind::kFunctional && contains(op.out->declared, "CPU") &&
          !op.out->is_explicit_composite() &&
-         op.name != "aten::bernoulli";  // It fills by the in-place variant.
+         op.name != "aten::bernoulli";  // This one calls the in-place variant instead.
 }
 
-// The operator that the composite kernel of `op` hands all of its work to, if it is known to.
+// The operator to which the composite kernel of `op` forwards all its work, or null if none is
+// known. `in_tree` is for backends that torch's convolution dispatches to without `*_overrideable`.
 const Op* forwarded_to(const Catalog& catalog, const Op& op, bool in_tree) {
   if (op.delegate != nullptr) return op.delegate;
   if (op.generated_from != nullptr) return op.generated_from;
@@ -30,17 +31,18 @@ const Op* forwarded_to(const Catalog& catalog, const Op& op, bool in_tree) {
   return catalog.find("aten::convolution_backward_overrideable");
 }
 
-// Its composite kernel only raises, and tells a backend to replace it.
+// The composite kernel of such an operator only raises an error: a backend is meant to override it.
 bool is_placeholder(const Op& op) { return op.name.ends_with("_overrideable"); }
 
 Verdict explain(Kernel kernel, const Key& key) {
   switch (kernel) {
     case Kernel::kFallback:
-      return {kernel, concat({"only the fallback of ", key.name, " takes it"})};
+      return {kernel, concat({key.name, " has only its fallback kernel"})};
     case Kernel::kNone:
       return {kernel, concat({"no ", key.name, " kernel"})};
     case Kernel::kUnknown:
-      return {kernel, concat({"this build of torch cannot tell what ", key.name, " has"})};
+      return {kernel,
+              concat({"this build of torch cannot tell whether ", key.name, " has a kernel"})};
     default:
       return {kernel, {}};
   }
@@ -65,8 +67,8 @@ Backend Backend::named(const Catalog& catalog, std::string_view name) {
   if (key != nullptr && key->name == "FuncTorchBatched") return {catalog, "vmap", nullptr};
   if (key != nullptr && !key->device.empty()) return {catalog, key->name, key};
   if (key != nullptr) {
-    throw CatalogError(concat({key->name, " is a dispatch key, but no backend's; ",
-                               "give one such as cuda, mps or meta, or vmap"}));
+    throw CatalogError(concat({key->name, " is a dispatch key, but not a backend; ",
+                               "give a backend such as cuda, mps, meta or vmap"}));
   }
   Nearest nearest(name);
   nearest.offer("vmap", "vmap");
@@ -101,14 +103,14 @@ std::string Backend::describe() const {
   if (list_) return concat({"the list ", name_, composites_ ? " with composite kernels" : ""});
   const Source source = key_ != nullptr ? key_->source : Source::kLive;
   return concat({name_, " in torch ", catalog_->torch_version(),
-                 source == Source::kDeclared  ? ", by native_functions.yaml"
+                 source == Source::kDeclared  ? ", from native_functions.yaml"
                  : source == Source::kPartial ? ", which is not in that build"
                                               : ""});
 }
 
 Verdict Backend::judge(std::string_view name, std::string_view overload,
                        std::string_view layout) const {
-  if (const Op* op = catalog_->find(full_name_of(name, overload))) return judge(*op, layout);
+  if (const Op* op = catalog_->find(name, overload)) return judge(*op, layout);
   if (list_) {
     return list_->has(name, overload) ? Verdict{Kernel::kOwn, {}}
                                       : Verdict{Kernel::kNone, "not in the list"};
@@ -116,7 +118,7 @@ Verdict Backend::judge(std::string_view name, std::string_view overload,
   if (name.starts_with("aten::")) {
     return {Kernel::kNone, concat({"torch ", catalog_->torch_version(), " has no such operator"})};
   }
-  return {Kernel::kUnknown, "not in the catalog; name its library with --import MODULE"};
+  return {Kernel::kUnknown, "not in the catalog; load its library with --import MODULE"};
 }
 
 Verdict Backend::judge(const Op& op, std::string_view layout) const {
@@ -164,7 +166,7 @@ Verdict Backend::judge_key(const Op& op, const Key& key) const {
     }
     if (kernel == Kernel::kOwn) kernel = Kernel::kComposite;
   }
-  // The fallback of SparseMeta and its like only raises.
+  // The fallback of SparseMeta and the other Meta keys only raises an error.
   if (kernel == Kernel::kFallback && key.device == "Meta") kernel = Kernel::kNone;
   Verdict verdict = explain(kernel, key);
   if (!verdict.runs() && target != nullptr) verdict.reason += " for " + target->full_name;

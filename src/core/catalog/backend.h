@@ -1,4 +1,5 @@
-// Something that runs some operators and not others.
+// Decides whether a backend can run an operator. A backend is a dispatch key, vmap, or a list of
+// supported operators.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@ namespace torchtap::catalog {
 
 struct Verdict {
   Kernel kernel = Kernel::kUnknown;
-  std::string reason;  // Why it does not simply run.
+  std::string reason;  // Why the operator has no kernel. Empty if runs().
 
   bool runs() const { return kernel == Kernel::kOwn || kernel == Kernel::kComposite; }
   bool lacks() const { return kernel == Kernel::kNone || kernel == Kernel::kFallback; }
@@ -21,7 +22,8 @@ struct Verdict {
 
 class Backend {
  public:
-  // `vmap`, or a backend's dispatch key in any case. Throws CatalogError for any other name.
+  // `name` is `vmap` or a backend's dispatch key, in upper or lower case. Throws CatalogError for
+  // any other name.
   static Backend named(const Catalog& catalog, std::string_view name);
   static bool is_name(const Catalog& catalog, std::string_view name);
 
@@ -38,7 +40,7 @@ class Backend {
   bool is_vmap() const { return key_ == nullptr && !list_; }
   bool is_meta() const { return key_ != nullptr && key_->name == "Meta"; }
 
-  // "MPS in torch 2.13.0, by native_functions.yaml"
+  // "MPS in torch 2.13.0, from native_functions.yaml"
   std::string describe() const;
 
   // `layout` is the prefix of the key that the arguments select: "Sparse" for SparseCUDA.

@@ -11,8 +11,8 @@
 namespace torchtap::catalog {
 namespace {
 
-// No tensor can be made without it, so every whole backend has a kernel for it.
-constexpr const char* kFirstKernel = "aten::empty.memory_format";
+// No tensor can be allocated without this operator, so every complete backend has a kernel for it.
+constexpr const char* kEssentialOp = "aten::empty.memory_format";
 
 Kernel table_kernel(const Op& op, const Key& key) {
   switch (std::tolower(op.table[key.index])) {
@@ -28,7 +28,7 @@ Kernel table_kernel(const Op& op, const Key& key) {
   }
 }
 
-// Leaves aside what the kernel of a structured operator does.
+// Like kernel_of, but does not follow a structured operator to its out variant.
 Kernel direct_kernel(const Op& op, const Key& key) {
   const Kernel found = table_kernel(op, key);
   if (key.source == Source::kLive) return found;
@@ -92,12 +92,12 @@ Catalog::Catalog(Snapshot snapshot, std::string source)
     op.name = std::move(std::get<std::string>(order[index]));
     op.full_name = full_name_of(op.name, op.schema.overload);
     if (!op_index_.emplace(op.full_name, index).second) {
-      throw CatalogError(concat({"the snapshot ", source_, " defines ", quoted(op.full_name),
-                                 " twice; write it again with `torchtap ops --save FILE`"}));
+      throw CatalogError(concat(
+          {"the snapshot ", source_, " defines ", quoted(op.full_name), " twice", kSaveAgain}));
     }
   }
 
-  // Python also knows of operators that are TorchScript's alone, and not in the dispatcher.
+  // Some traits are of TorchScript-only operators, which are not in the dispatcher.
   for (TraitFacts& facts : snapshot.traits) {
     if (Op* op = find_mutable(facts.name)) op->traits.push_back(std::move(facts.trait));
   }
@@ -151,13 +151,14 @@ void Catalog::link_siblings() {
   }
 }
 
+// A backend that is not in the build has neither a fallback nor a kernel for kEssentialOp.
 void Catalog::find_sources() {
-  const Op* first = find(kFirstKernel);
+  const Op* essential = find(kEssentialOp);
   for (Key& key : keys_) {
     const Key* device = find_key(key.device);
     if (device == nullptr || device->has_fallback) continue;
-    if (first != nullptr && first->registration(device->name) != nullptr) continue;
-    const bool declared = first != nullptr && contains(first->declared, device->name);
+    if (essential != nullptr && essential->registration(device->name) != nullptr) continue;
+    const bool declared = essential != nullptr && contains(essential->declared, device->name);
     key.source = declared ? Source::kDeclared : Source::kPartial;
   }
 }
@@ -184,20 +185,20 @@ const Key* Catalog::find_key(const std::string& name) const {
   return found != key_index_.end() ? &keys_[found->second] : nullptr;
 }
 
-const Key* Catalog::match_key(std::string_view typed) const {
-  const std::string wanted = lower(typed);
+const Key* Catalog::match_key(std::string_view input) const {
+  const std::string wanted = lower(input);
   for (const Key& key : keys_) {
     if (lower(key.name) == wanted) return &key;
   }
   return !wanted.empty() && wanted == lower(private_backend_) ? find_key("PrivateUse1") : nullptr;
 }
 
-const Key& Catalog::key(std::string_view typed) const {
-  if (const Key* found = match_key(typed)) return *found;
-  Nearest nearest(typed);
+const Key& Catalog::key(std::string_view input) const {
+  if (const Key* found = match_key(input)) return *found;
+  Nearest nearest(input);
   for (const Key& key : keys_) nearest.offer(key.name, key.name);
   throw CatalogError(
-      concat({"torch ", torch_version_, " has no dispatch key ", quoted(typed), "; the nearest is ",
+      concat({"torch ", torch_version_, " has no dispatch key ", quoted(input), "; the nearest is ",
               nearest.best(), ", and a plugin's device needs --import MODULE"}));
 }
 
@@ -207,7 +208,7 @@ std::vector<const Key*> Catalog::main_devices() const {
     if (const Key* key = find_key(name)) devices.push_back(key);
   }
   for (const Key& key : keys_) {
-    // MkldnnCPU is a layout, though its key stands alone as a device's does.
+    // MkldnnCPU is a layout, although is_device() holds for its key.
     if (key.is_device() && key.source == Source::kLive &&
         !one_of(key.name, {"CPU", "CUDA", "MPS", "XPU", "Meta", "MkldnnCPU"})) {
       devices.push_back(&key);

@@ -1,4 +1,8 @@
 // The operators of one build of torch, and the kernel that each has for each dispatch key.
+//
+// The catalog is built from a snapshot. For a backend in that build, the dispatcher's table is the
+// answer. For any other backend, such as CUDA in a CPU-only wheel, the answer comes from the
+// declarations in native_functions.yaml, and is "unknown" where those are not enough.
 #pragma once
 
 #include <cstddef>
@@ -22,7 +26,7 @@ std::string_view name_of(Kernel kernel);
 enum class Source : uint8_t {
   kLive,      // The dispatcher: the backend is in the build.
   kDeclared,  // native_functions.yaml, which lists all of the backend's aten kernels.
-  kPartial,   // Either may know of some kernels, so the lack of one proves nothing.
+  kPartial,   // Each of those may list only some kernels, so a missing kernel proves nothing.
 };
 
 std::string_view name_of(Source source);
@@ -36,16 +40,16 @@ struct Key : KeyFacts {
 
 struct Op : OpFacts {
   std::string name;       // "aten::add"
-  std::string full_name;  // "aten::add.Tensor"; a default overload has its name alone.
+  std::string full_name;  // "aten::add.Tensor"; a default overload has no suffix.
   std::string_view category;
   Strings traits;
 
-  std::optional<size_t> entry;         // Its place in native_functions.yaml.
-  Strings declared;                    // The keys that it has a kernel for there.
+  std::optional<size_t> entry;         // Its index in native_functions.yaml.
+  Strings declared;                    // The keys that this entry declares a kernel for.
   const Op* delegate = nullptr;        // The out variant of a structured operator.
   const Op* generated_from = nullptr;  // The operator whose `autogen` made this one.
 
-  // Its siblings. None is the operator itself.
+  // The other variants of the same operation, or null. None of them is the operator itself.
   const Op* functional = nullptr;
   const Op* inplace = nullptr;
   const Op* out = nullptr;
@@ -68,7 +72,8 @@ std::string full_name_of(std::string_view name, std::string_view overload);
 // Whether native_functions.yaml gives `op` a kernel of its own for `key`.
 bool declares(const Op& op, const Key& key);
 
-// What runs `op` for `key`. A structured operator has no more than its out variant has.
+// The kind of kernel that runs `op` for `key`. A structured operator runs only where its out
+// variant does.
 Kernel kernel_of(const Op& op, const Key& key);
 
 class Catalog {
@@ -81,23 +86,27 @@ class Catalog {
   const std::string& source() const { return source_; }
   const std::string& torch_version() const { return torch_version_; }
   const std::vector<Key>& keys() const { return keys_; }
-  const std::vector<Op>& ops() const { return ops_; }  // By name, with the default overload first.
+  const std::vector<Op>& ops() const { return ops_; }  // Sorted by name, default overload first.
   const std::vector<FunctionFacts>& functions() const { return functions_; }
   bool has_native_functions() const { return has_native_functions_; }
 
+  // Null if the catalog has no such overload.
   const Op* find(const std::string& full_name) const;
+  const Op* find(std::string_view name, std::string_view overload) const {
+    return find(full_name_of(name, overload));
+  }
   std::span<const Op> overloads(std::string_view name) const;
 
-  // By its exact name. Null if there is none.
+  // Looks up a key by its exact name. Null if there is none.
   const Key* find_key(const std::string& name) const;
 
-  // In any case, or by the name that a plugin gave PrivateUse1. Null if there is none.
-  const Key* match_key(std::string_view typed) const;
+  // Like find_key, but ignores case, and accepts the name that a plugin gave to PrivateUse1.
+  const Key* match_key(std::string_view input) const;
 
-  // Like match_key, but throws CatalogError, with the nearest name.
-  const Key& key(std::string_view typed) const;
+  // Like match_key, but throws a CatalogError that suggests the nearest name.
+  const Key& key(std::string_view input) const;
 
-  // CPU, CUDA, MPS, XPU and every other device in the build but Meta.
+  // CPU, CUDA, MPS, XPU and every other device in the build except Meta.
   std::vector<const Key*> main_devices() const;
 
  private:

@@ -1,5 +1,8 @@
-// Schemas and tags decide where they can. What they leave open goes by the whole words of a name,
-// never by substrings: `convert` is not `conv`.
+// Categories are assigned in three passes:
+//   1. by schema and tags, and by the names in kFamilies;
+//   2. by a categorised overload of the same name, or else by the names in kRemainder;
+//   3. in-place and out variants take the category of their functional variant.
+// Names are matched by whole words, never by substrings, so `convert` does not count as `conv`.
 #include "core/catalog/category.h"
 
 #include <array>
@@ -11,12 +14,12 @@ namespace {
 
 struct Vocabulary {
   std::string_view category;
-  std::string_view words;  // Any word of the name or the namespace.
-  std::string_view names;  // The whole name.
+  std::string_view words;  // Matches any one word of the name or the namespace.
+  std::string_view names;  // Matches the whole name.
 };
 
-// Families that come before tags and schemas: a quantized `add` is not to be found among the
-// pointwise operators, nor attention among the random ones for its dropout.
+// These take precedence over most tags. Otherwise a quantized `add` would be `pointwise`, and
+// attention would be `random` because of its dropout.
 constexpr std::array kFamilies{
     Vocabulary{"communication", "c10d symm dtensor", ""},
     Vocabulary{"optimizer", "adam adamw adagrad sgd amp", ""},
@@ -36,7 +39,7 @@ constexpr std::array kFamilies{
     Vocabulary{"fft", "fft cufft stft istft", ""},
 };
 
-// For what has no telling tag or schema, such as the aliases of tagged operators.
+// For operators whose tags and schema give no category, such as the aliases of tagged operators.
 constexpr std::array kRemainder{
     Vocabulary{"normalization", "softmax", "renorm"},
     Vocabulary{"matmul", "mm bmm addmm addbmm baddbmm matmul linear bilinear trilinear",
@@ -82,8 +85,8 @@ struct Dictionary {
   }
 };
 
-// The words of a name, without those that mark its direction, and without dimensions: `conv` for
-// `conv2d`.
+// The words of an operator's name, without `forward`, without `backward` and what follows it, and
+// without a dimension suffix: `conv2d` gives `conv`.
 class NameWords {
  public:
   explicit NameWords(const Schema& schema)
@@ -107,7 +110,7 @@ class NameWords {
   const std::string& name() const { return name_; }
   bool has(std::string_view word) const { return contains(words_, word); }
 
-  // A whole name comes before a word, and then the order of the vocabularies decides.
+  // A match of the whole name wins over one of a word. Among words, the first vocabulary wins.
   std::string_view look_up(const Dictionary& dictionary) const {
     if (const auto name = dictionary.names.find(name_); name != dictionary.names.end()) {
       return name->second->category;
@@ -169,7 +172,7 @@ Strings category_names() {
 void assign_categories(std::span<Op> ops) {
   const Dictionary families(kFamilies);
   const Dictionary remainder(kRemainder);
-  // torch tags some overloads and not others, so the untagged follow those of the same name.
+  // torch tags only some overloads, so an untagged overload follows a tagged one of the same name.
   std::unordered_map<std::string, std::string_view> by_name;
   for (Op& op : ops) {
     const NameWords words(op.schema);
@@ -181,11 +184,13 @@ void assign_categories(std::span<Op> ops) {
   for (Op& op : ops) {
     if (op.functional != nullptr || !op.category.empty()) continue;
     const NameWords words(op.schema);
-    const auto kin = by_name.find(words.name());
-    const bool has_kin = kin != by_name.end() && one_of(op.schema.space, {"aten", "prims"});
-    op.category = has_kin && kin->second != "view" ? kin->second : words.look_up(remainder);
-    // What shares a view's name and is no view, such as its backward, moves data.
-    if (op.category.empty()) op.category = has_kin ? "rearrange" : "other";
+    const auto namesake = by_name.find(words.name());
+    const bool has_namesake =
+        namesake != by_name.end() && one_of(op.schema.space, {"aten", "prims"});
+    op.category =
+        has_namesake && namesake->second != "view" ? namesake->second : words.look_up(remainder);
+    // A non-view operator with a view's name, such as the view's backward, moves data.
+    if (op.category.empty()) op.category = has_namesake ? "rearrange" : "other";
   }
   for (Op& op : ops) {
     if (op.functional != nullptr && op.category != "view") op.category = op.functional->category;

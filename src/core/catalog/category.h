@@ -1,4 +1,5 @@
-// What an operator does. All variants of an operation and its backward share one category.
+// Sorts operators into categories such as `matmul` or `pooling`. All variants of an operation, and
+// its backward, share one category.
 #pragma once
 
 #include <span>
@@ -9,7 +10,7 @@ namespace torchtap::catalog {
 
 Strings category_names();
 
-// The siblings of `ops` must be linked.
+// Call this after the `functional` field of each operator is set.
 void assign_categories(std::span<Op> ops);
 
 }  // namespace torchtap::catalog

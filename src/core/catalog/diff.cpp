@@ -35,61 +35,62 @@ class Diff {
     for (const Op* op : before.ops()) names.insert(op->full_name);
     for (const Op* op : after.ops()) names.insert(op->full_name);
     for (const std::string& name : names) {
-      const Op* was = old_.find(name);
-      const Op* is = new_.find(name);
-      if (was != nullptr && is != nullptr) {
-        compare(*was, *is);
-      } else if (was != nullptr) {
-        removed.push_back({name, "schema", was->schema.text, {}});
-      } else if (is != nullptr) {
-        added.push_back({name, "schema", {}, is->schema.text});
+      const Op* old_op = old_.find(name);
+      const Op* new_op = new_.find(name);
+      if (old_op != nullptr && new_op != nullptr) {
+        compare(*old_op, *new_op);
+      } else if (old_op != nullptr) {
+        removed.push_back({name, "schema", old_op->schema.text, {}});
+      } else if (new_op != nullptr) {
+        added.push_back({name, "schema", {}, new_op->schema.text});
       }
     }
   }
 
   std::vector<Change> added, removed, schemas, kernels, properties;
   Strings keys_added, keys_removed;
-  std::map<std::string, uint64_t> not_compared;  // Kernels that only one side knows of, by key.
+  std::map<std::string, uint64_t> not_compared;  // By key, kernels that are unknown on one side.
 
  private:
-  void compare(const Op& was, const Op& is) {
-    if (was.schema.text != is.schema.text) {
-      schemas.push_back({is.full_name, "schema", was.schema.text, is.schema.text});
+  void compare(const Op& old_op, const Op& new_op) {
+    if (old_op.schema.text != new_op.schema.text) {
+      schemas.push_back({new_op.full_name, "schema", old_op.schema.text, new_op.schema.text});
     }
     for (const auto& [old_column, new_column] : columns_) {
-      const std::string before = join(old_column.values(was), " ");
-      const std::string after = join(new_column.values(is), " ");
-      if (before != after) properties.push_back({is.full_name, new_column.name, before, after});
+      const std::string before = join(old_column.values(old_op), " ");
+      const std::string after = join(new_column.values(new_op), " ");
+      if (before != after) properties.push_back({new_op.full_name, new_column.name, before, after});
     }
 
-    // A new composite kernel changes a hundred keys. Its alias key and the main ones tell it all.
+    // A new composite kernel changes about a hundred keys. To keep the output short, compare only
+    // the main devices and the keys that either side registers or declares a kernel for.
     Strings keys = main_keys_;
-    for (const Op* op : {&was, &is}) {
+    for (const Op* op : {&old_op, &new_op}) {
       for (const Registration& kernel : op->registered) keys.push_back(kernel.key);
       keys.insert(keys.end(), op->declared.begin(), op->declared.end());
     }
     sort_unique(keys);
-    for (const std::string& key : keys) compare_kernels(was, is, key);
+    for (const std::string& key : keys) compare_kernels(old_op, new_op, key);
   }
 
-  void compare_kernels(const Op& was, const Op& is, const std::string& name) {
+  void compare_kernels(const Op& old_op, const Op& new_op, const std::string& name) {
     const Key* old_key = old_.find_key(name);
     const Key* new_key = new_.find_key(name);
     if ((old_key == nullptr) != (new_key == nullptr)) return;
     const auto kernel = [&](const Op& op, const Key* key) {
       if (key == nullptr) return op.registration(name) != nullptr ? Kernel::kOwn : Kernel::kNone;
-      // A backend that is known in part may well have a kernel in place of the composite one.
+      // A partly known backend may override the composite kernel without the catalog showing it.
       const Kernel found = kernel_of(op, *key);
       return key->source == Source::kPartial && found != Kernel::kOwn ? Kernel::kUnknown : found;
     };
-    const Kernel before = kernel(was, old_key);
-    const Kernel after = kernel(is, new_key);
+    const Kernel before = kernel(old_op, old_key);
+    const Kernel after = kernel(new_op, new_key);
     if (before == after) return;
     if (before == Kernel::kUnknown || after == Kernel::kUnknown) {
       ++not_compared[name];
     } else {
       kernels.push_back(
-          {is.full_name, name, std::string(name_of(before)), std::string(name_of(after))});
+          {new_op.full_name, name, std::string(name_of(before)), std::string(name_of(after))});
     }
   }
 

@@ -8,7 +8,7 @@
 
 namespace torchtap::catalog {
 
-// Covers the operators that either side selects. `format` is "table", "json" or "csv".
+// Compares the operators that `before` or `after` selects. `format` is "table", "json" or "csv".
 std::string render_diff(const Rows& before, const Rows& after, std::string_view format,
                         bool colour);
 

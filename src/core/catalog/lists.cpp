@@ -1,3 +1,8 @@
+// Lists have no fixed format, so they are read in three steps:
+//   1. Each line is split into cells, at whichever separator comes first on that line.
+//   2. Until the first known operator appears, a row with a heading such as `op` is the header.
+//   3. A header with several columns says which hold the name, overload, label and support status.
+//      Without one, every cell of a list that could be a name is taken as a name.
 #include "core/catalog/lists.h"
 
 #include <cctype>
@@ -9,15 +14,15 @@
 namespace torchtap::catalog {
 namespace {
 
-// Looking for the nearest name costs a pass over the catalog.
-constexpr size_t kMostSuggestions = 500;
+// Each suggestion of a nearest name costs a pass over the catalog.
+constexpr size_t kMaxSuggestions = 500;
 
 constexpr std::string_view kNameHeadings =
     "op ops operator operators operation operations name names func function functions kernel "
     "kernels schema aten supported";
 constexpr std::string_view kLabelHeadings = "label labels category class group annotation type";
 constexpr std::string_view kSupportHeadings = "supported support implemented status";
-constexpr std::string_view kRefusals = "no n false 0 none missing unsupported todo";
+constexpr std::string_view kUnsupportedWords = "no n false 0 none missing unsupported todo";
 
 struct Row {
   size_t line = 0;
@@ -26,8 +31,8 @@ struct Row {
   std::string cell(size_t index) const { return index < cells.size() ? cells[index] : ""; }
 };
 
-// Splits a line at the first kind of separator that it holds, up to its comment. Quotes and a
-// schema's brackets protect what is in them.
+// Splits a line into cells and drops its comment. The first `,`, `;`, tab or `|` sets the separator
+// for the line. Separators inside quotes or a schema's parentheses do not count.
 Strings split_cells(std::string_view line) {
   Strings cells(1);
   char separator = 0;
@@ -64,14 +69,14 @@ Strings split_cells(std::string_view line) {
   return cells;
 }
 
-// Without a bullet, or the brackets of a list pasted from a program.
-std::string bare(std::string_view cell) {
+// Strips a bullet, backticks, and the brackets of a list pasted from a program.
+std::string strip_markup(std::string_view cell) {
   if (cell.starts_with("- ") || cell.starts_with("* ")) cell.remove_prefix(2);
   return std::string(trim(cell, " \t[]{}`"));
 }
 
 bool is_known(const Catalog& catalog, std::string_view cell) {
-  return !look_up(catalog, read_name(catalog, bare(cell))).empty();
+  return !look_up(catalog, parse_name(catalog, strip_markup(cell))).empty();
 }
 
 bool could_be_name(std::string_view text) {
@@ -81,7 +86,7 @@ bool could_be_name(std::string_view text) {
          });
 }
 
-// The first column whose heading has one of `headings` among its words.
+// The first column whose heading contains one of the space-separated words in `headings`.
 std::optional<size_t> find_column(const Row& header, std::string_view headings,
                                   std::optional<size_t> except = std::nullopt) {
   for (size_t column = 0; column < header.cells.size(); ++column) {
@@ -95,7 +100,7 @@ std::optional<size_t> find_column(const Row& header, std::string_view headings,
   return std::nullopt;
 }
 
-// The rows that hold data, and what their header says of the columns.
+// A file's data rows, and its header if it has one.
 struct Sheet {
   std::vector<Row> rows;
   Row header;
@@ -106,7 +111,7 @@ struct Sheet {
     size_t number = 0;
     for (const std::string_view line : split(text, '\n')) {
       Row row{++number, split_cells(trim(line, " "))};
-      // Spreadsheets pad with empty cells, and Markdown rules its tables.
+      // Skip a spreadsheet's empty rows, Markdown's `| --- |` rows and Excel's `sep=;` line.
       if (trim(join(row.cells, ""), " -:=[]{}").empty() || line.starts_with("sep=")) continue;
       if (!header.cells.empty() && row.cells == header.cells) continue;
       // `op, size` is a header, though `size` is an operator.
@@ -114,7 +119,7 @@ struct Sheet {
                             std::any_of(row.cells.begin(), row.cells.end(),
                                         [&](const auto& cell) { return is_known(catalog, cell); }));
       if (const auto column = in_data ? std::nullopt : find_heading(row)) {
-        // Whatever stands above a header is a title, unless it could be a misspelt name.
+        // Rows above a header are titles and are dropped, unless they could be misspelt names.
         std::erase_if(rows, [](const Row& title) { return !could_be_name(title.cell(0)); });
         name_column = column;
         header = std::move(row);
@@ -147,11 +152,11 @@ struct Sheet {
 
   // The name, joined to its overload if that has a column of its own.
   std::string name(const Row& row) const {
-    std::string typed = bare(row.cell(name_index(row)));
+    std::string input = strip_markup(row.cell(name_index(row)));
     const auto overload_column = column("overload");
     const std::string overload = overload_column ? row.cell(*overload_column) : "";
-    if (!overload.empty() && !typed.ends_with("." + overload)) typed += "." + overload;
-    return typed;
+    if (!overload.empty() && !input.ends_with("." + overload)) input += "." + overload;
+    return input;
   }
 };
 
@@ -179,11 +184,11 @@ std::vector<ListItem> read_list_items(const Catalog& catalog, std::string_view t
   const std::optional<size_t> support = sheet.column(kSupportHeadings);
   std::vector<ListItem> items;
   for (const Row& row : sheet.rows) {
-    if (support && has_word(kRefusals, lower(row.cell(*support)))) continue;
+    if (support && has_word(kUnsupportedWords, lower(row.cell(*support)))) continue;
     add_cell(catalog, row.line, sheet.name(row), items);
     if (sheet.has_columns()) continue;
     for (size_t index = sheet.name_index(row) + 1; index < row.cells.size(); ++index) {
-      const std::string cell = bare(row.cells[index]);
+      const std::string cell = strip_markup(row.cells[index]);
       if (could_be_name(cell)) items.push_back({row.line, cell, {}});
     }
   }
@@ -197,11 +202,11 @@ std::vector<ListItem> read_label_items(const Catalog& catalog, std::string_view 
   for (const Row& row : sheet.rows) {
     ListItem item{row.line, sheet.name(row),
                   row.cell(label_column.value_or(sheet.name_index(row) + 1))};
-    // `add pointwise` and `add: pointwise`.
-    if (const size_t space = item.typed.find(' ');
-        item.label.empty() && space != std::string::npos && !has_part(item.typed, "(")) {
-      item.label = trim(std::string_view(item.typed).substr(space), " :=");
-      item.typed = std::string(trim(std::string_view(item.typed).substr(0, space), ":"));
+    // The label can also share the name's cell: `add pointwise` or `add: pointwise`.
+    if (const size_t space = item.input.find(' ');
+        item.label.empty() && space != std::string::npos && !has_part(item.input, "(")) {
+      item.label = trim(std::string_view(item.input).substr(space), " :=");
+      item.input = std::string(trim(std::string_view(item.input).substr(0, space), ":"));
     }
     items.push_back(std::move(item));
   }
@@ -214,8 +219,8 @@ Strings describe_unknown(const Catalog& catalog, std::string_view source,
   for (const UnknownName& unknown : names) {
     std::string warning =
         concat({source, " line ", std::to_string(unknown.line), ": torch ", catalog.torch_version(),
-                " has no operator ", quoted(unknown.typed)});
-    if (warnings.size() < kMostSuggestions) {
+                " has no operator ", quoted(unknown.input)});
+    if (warnings.size() < kMaxSuggestions) {
       warning += "; the nearest is " + nearest_name(catalog, unknown.name);
     }
     warnings.push_back(std::move(warning));
@@ -230,50 +235,49 @@ OpList::OpList(const Catalog& catalog, std::string source, const std::vector<Lis
   std::set<std::string> with_overloads;
   bool usable = false;
   for (const ListItem& item : items) {
-    const OpName& name = names.emplace_back(read_name(catalog, item.typed));
+    const OpName& name = names.emplace_back(parse_name(catalog, item.input));
     const bool known = !look_up(catalog, name).empty();
-    if (!known) unknown_.push_back({item.line, item.typed, name});
+    if (!known) unknown_.push_back({item.line, item.input, name});
     if (known && !name.overload.empty()) with_overloads.insert(name.name);
-    usable = usable || known || (!name.name.starts_with("aten::") && could_be_name(item.typed));
+    usable = usable || known || (!name.name.starts_with("aten::") && could_be_name(item.input));
   }
   if (!usable) {
     const std::string cause = items.empty() ? source_ + " names no operator"
                                             : describe_unknown(catalog, source_, {unknown_[0]})[0] +
-                                                  ", and the file names no other";
-    throw CatalogError(cause + "; list one operator a line, such as aten::add.Tensor");
+                                                  ", and no other entry is an operator either";
+    throw CatalogError(cause + "; list one operator per line, such as aten::add.Tensor");
   }
   for (OpName& name : names) {
-    const bool narrow = exact || with_overloads.contains(name.name);
-    if (name.overload.empty() && narrow && catalog.find(name.name) != nullptr) {
+    const bool default_only = exact || with_overloads.contains(name.name);
+    if (name.overload.empty() && default_only && catalog.find(name.name) != nullptr) {
       name.overload = "default";
     }
-    spellings_.insert(name.text());
+    names_.insert(name.text());
   }
 }
 
 bool OpList::has(std::string_view name, std::string_view overload) const {
-  return spellings_.contains(std::string(name)) ||
-         spellings_.contains(concat({name, ".", overload}));
+  return names_.contains(std::string(name)) || names_.contains(concat({name, ".", overload}));
 }
 
 Labels::Labels(const Catalog& catalog, std::string_view source,
                const std::vector<ListItem>& items) {
   std::vector<UnknownName> unknown;
   for (ListItem item : items) {
-    const OpName name = read_name(catalog, item.typed);
-    const std::string place = concat({source, " line ", std::to_string(item.line), ": "});
+    const OpName name = parse_name(catalog, item.input);
+    const std::string location = concat({source, " line ", std::to_string(item.line), ": "});
     item.label = printable(item.label);
     if (look_up(catalog, name).empty()) {
-      unknown.push_back({item.line, item.typed, name});
+      unknown.push_back({item.line, item.input, name});
     } else if (item.label.empty()) {
       warnings_.push_back(
-          concat({place, quoted(item.typed), " has no label; write `name, label`"}));
+          concat({location, quoted(item.input), " has no label; write `name, label`"}));
     } else {
       ListItem& slot = items_[name.text()];
       if (slot.line != 0 && slot.label != item.label) {
-        warnings_.push_back(
-            concat({place, quoted(item.label), " replaces the label ", quoted(slot.label), " of ",
-                    name.text(), " from line ", std::to_string(slot.line), "; remove one"}));
+        warnings_.push_back(concat({location, quoted(item.label), " replaces the label ",
+                                    quoted(slot.label), " of ", name.text(), " from line ",
+                                    std::to_string(slot.line), "; remove one"}));
       }
       slot = std::move(item);
     }

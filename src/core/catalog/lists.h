@@ -1,4 +1,4 @@
-// Files of operator names, and of names with labels, as people and spreadsheets write them.
+// Reads lists of operator names, and of names with labels, written by hand or by a spreadsheet.
 #pragma once
 
 #include <cstddef>
@@ -15,42 +15,42 @@ namespace torchtap::catalog {
 
 struct ListItem {
   size_t line = 0;
-  std::string typed;
+  std::string input;  // The name as it is written in the file.
   std::string label;
 };
 
-// These take UTF-8 with '\n' between lines, and leave out comments and headings.
+// `text` is UTF-8 with '\n' between lines. Comments and headings are skipped.
 std::vector<ListItem> read_list_items(const Catalog& catalog, std::string_view text);
 std::vector<ListItem> read_label_items(const Catalog& catalog, std::string_view text);
 
 struct UnknownName {
   size_t line = 0;
-  std::string typed;
+  std::string input;
   OpName name;
 };
 
-// One warning for each, with its line and the nearest match.
+// One warning for each name, with its line and the nearest name in the catalog.
 Strings describe_unknown(const Catalog& catalog, std::string_view source,
                          const std::vector<UnknownName>& names);
 
 // The operators that a backend says it supports.
 class OpList {
  public:
-  // A name with no overload stands for all of them, unless the list is `exact` or names another
-  // overload too: then it stands for the default one, if there is one. Throws CatalogError if the
-  // list names nothing that could be an operator.
+  // A name without an overload means all overloads. But if the list is `exact`, or also names a
+  // specific overload of that operator, it means only the default overload, where one exists.
+  // Throws CatalogError if the list has nothing that could be an operator.
   OpList(const Catalog& catalog, std::string source, const std::vector<ListItem>& items,
          bool exact);
 
   const std::string& source() const { return source_; }
   bool has(std::string_view name, std::string_view overload) const;
 
-  // They count as listed, since a trace can have operators that the catalog lacks.
+  // Names that the catalog lacks. They still count as listed, since a trace can contain them.
   const std::vector<UnknownName>& unknown() const { return unknown_; }
 
  private:
   std::string source_;
-  std::set<std::string> spellings_;
+  std::set<std::string> names_;
   std::vector<UnknownName> unknown_;
 };
 
@@ -59,7 +59,7 @@ class Labels {
   // Throws CatalogError if the file labels no operator.
   Labels(const Catalog& catalog, std::string_view source, const std::vector<ListItem>& items);
 
-  // That of the overload, or else of its name. Empty if neither has one.
+  // The label of this overload, or else of the operator as a whole. Empty if neither has one.
   std::string_view of(const Op& op) const;
 
   const Strings& warnings() const { return warnings_; }

@@ -15,12 +15,12 @@ bool is_namespace(const Catalog& catalog, std::string_view word) {
 
 }  // namespace
 
-OpName read_name(const Catalog& catalog, std::string_view typed) {
-  const bool is_schema = has_part(typed, ") ->");
-  typed = trim(typed.substr(0, typed.find('(')));
-  OpName name = parse_op_name(typed, TwoWords::kNameAndOverload);
+OpName parse_name(const Catalog& catalog, std::string_view input) {
+  const bool is_schema = has_part(input, ") ->");
+  input = trim(input.substr(0, input.find('(')));
+  OpName name = parse_op_name(input, TwoWords::kNameAndOverload);
   if (look_up(catalog, name).empty()) {
-    OpName other = parse_op_name(typed, TwoWords::kNamespaceAndName);
+    OpName other = parse_op_name(input, TwoWords::kNamespaceAndName);
     if (is_namespace(catalog, other.space())) name = std::move(other);
   }
   if (is_schema && name.overload.empty()) name.overload = "default";
@@ -29,7 +29,7 @@ OpName read_name(const Catalog& catalog, std::string_view typed) {
 
 std::span<const Op> look_up(const Catalog& catalog, const OpName& name) {
   if (name.overload.empty()) return catalog.overloads(name.name);
-  const Op* op = catalog.find(full_name_of(name.name, name.overload));
+  const Op* op = catalog.find(name.name, name.overload);
   return {op, op != nullptr ? size_t{1} : size_t{0}};
 }
 
@@ -50,12 +50,12 @@ std::string nearest_name(const Catalog& catalog, const OpName& name) {
   return nearest.best();
 }
 
-const Op& resolve(const Catalog& catalog, std::string_view typed) {
-  const OpName name = read_name(catalog, typed);
+const Op& resolve(const Catalog& catalog, std::string_view input) {
+  const OpName name = parse_name(catalog, input);
   const std::span<const Op> found = look_up(catalog, name);
   if (found.empty()) {
     throw CatalogError(concat({"torch ", catalog.torch_version(), " has no operator ",
-                               quoted(typed), "; the nearest is ", nearest_name(catalog, name)}));
+                               quoted(input), "; the nearest is ", nearest_name(catalog, name)}));
   }
   if (found.size() == 1 || found[0].schema.overload == "default") return found[0];
   Strings names;

@@ -27,6 +27,12 @@ std::string paint_verdict(std::string_view word, bool colour) {
   return colour && word == "unknown" ? paint("2", word) : std::string(word);
 }
 
+std::string field_line(std::string_view name, std::string_view value) {
+  std::string out = concat({"  ", name});
+  out.resize(std::max(out.size() + 1, kFieldValueColumn), ' ');
+  return concat({out, value, "\n"});
+}
+
 std::string render_table(const std::vector<Strings>& rows, bool colour) {
   TableStyle style{.max_column_width = kMaxColumnWidth,
                    .paint = [=](const std::string& cell) { return paint_verdict(cell, colour); }};
@@ -46,7 +52,7 @@ std::string csv_row(const Strings& cells) {
   for (const std::string& cell : cells) {
     std::string text = trim(cell, " ").find_first_of("=+-@\t\r") == 0 ? "'" : "";
     for (const char c : cell) text.append(c == '"' ? 2 : 1, c);
-    // Where a semicolon separates cells, it would start a new one.
+    // Spreadsheets in some locales split cells at semicolons, so those need quotes too.
     const bool needs_quotes = cell.find_first_of(",;\"\t\r\n") != std::string::npos;
     written.push_back(needs_quotes ? concat({"\"", text, "\""}) : text);
   }

@@ -14,9 +14,9 @@ namespace {
 
 using Type = Column::Type;
 
-Strings one(std::string_view value) { return {std::string(value)}; }
-Strings flag(bool value) { return one(value ? "true" : "false"); }
-Strings sibling(const Op* op) { return op != nullptr ? one(op->full_name) : Strings(); }
+Strings single(std::string_view value) { return {std::string(value)}; }
+Strings flag(bool value) { return single(value ? "true" : "false"); }
+Strings sibling(const Op* op) { return op != nullptr ? single(op->full_name) : Strings(); }
 
 Strings argument_names(const Op& op, bool Argument::* property) {
   Strings names;
@@ -44,7 +44,7 @@ Strings declared_keys(const Catalog& catalog, const Op& op) {
 
 Column kernel_column(const Key& key) {
   return {key.name, Type::kKernel,
-          [&key](const Op& op) { return one(name_of(kernel_of(op, key))); },
+          [&key](const Op& op) { return single(name_of(kernel_of(op, key))); },
           split_copy("own composite fallback none unknown", ' ')};
 }
 
@@ -55,17 +55,17 @@ std::vector<Column> fixed_columns(const Catalog& catalog) {
     columns.push_back({name, type, std::move(values), split_copy(choices, ' ')});
   };
   const Catalog* all = &catalog;
-  add("name", Type::kText, [](const Op& op) { return one(op.full_name); });
-  add("op", Type::kText, [](const Op& op) { return one(op.name); });
-  add("overload", Type::kText, [](const Op& op) { return one(op.schema.overload); });
-  add("namespace", Type::kText, [](const Op& op) { return one(op.schema.space); });
-  add("schema", Type::kText, [](const Op& op) { return one(op.schema.text); });
+  add("name", Type::kText, [](const Op& op) { return single(op.full_name); });
+  add("op", Type::kText, [](const Op& op) { return single(op.name); });
+  add("overload", Type::kText, [](const Op& op) { return single(op.schema.overload); });
+  add("namespace", Type::kText, [](const Op& op) { return single(op.schema.space); });
+  add("schema", Type::kText, [](const Op& op) { return single(op.schema.text); });
   add("tags", Type::kList, [](const Op& op) { return op.tags; });
   add(
-      "category", Type::kText, [](const Op& op) { return one(op.category); },
+      "category", Type::kText, [](const Op& op) { return single(op.category); },
       join(category_names(), " "));
   add(
-      "kind", Type::kText, [](const Op& op) { return one(name_of(op.schema.kind)); },
+      "kind", Type::kText, [](const Op& op) { return single(name_of(op.schema.kind)); },
       "functional inplace out mutable view");
   add("mutates", Type::kList, [](const Op& op) { return argument_names(op, &Argument::written); });
   add("aliases", Type::kList, [](const Op& op) { return argument_names(op, &Argument::aliased); });
@@ -79,29 +79,30 @@ std::vector<Column> fixed_columns(const Catalog& catalog) {
   add("registered", Type::kList, registered_keys);
   add("declared", Type::kList, [all](const Op& op) { return declared_keys(*all, op); });
   add(
-      "autograd", Type::kText, [all](const Op& op) { return one(autograd_support(*all, op)); },
+      "autograd", Type::kText, [all](const Op& op) { return single(autograd_support(*all, op)); },
       "formula composite nondifferentiable none unknown");
   add("autocast", Type::kList, [all](const Op& op) { return autocast_devices(*all, op); });
   add(
-      "meta", Type::kText, [all](const Op& op) { return one(meta_support(*all, op)); },
+      "meta", Type::kText, [all](const Op& op) { return single(meta_support(*all, op)); },
       "own composite data_dependent none");
   add(
-      "decomposition", Type::kText, [](const Op& op) { return one(decomposition_support(op)); },
+      "decomposition", Type::kText, [](const Op& op) { return single(decomposition_support(op)); },
       "core python none");
   add(
-      "vmap", Type::kText, [](const Op& op) { return one(vmap_support(op)); },
+      "vmap", Type::kText, [](const Op& op) { return single(vmap_support(op)); },
       "rule decomposition fallback none unneeded");
   return columns;
 }
 
-// The first of each name, but a functional overload before any other.
-Selected one_for_each_name(const Selected& ops, bool prefer_functional) {
-  Selected kept;
+// Keeps the first overload of each name. With `avoid_out`, an out variant is kept only if the
+// operator has no other overload among `ops`.
+SelectedOps one_for_each_name(const SelectedOps& ops, bool avoid_out) {
+  SelectedOps kept;
   std::set<std::string_view> seen;
   for (const Op* op : ops) {
     if (seen.insert(op->name).second) {
       kept.push_back(op);
-    } else if (prefer_functional && kept.back()->schema.kind == Kind::kOut) {
+    } else if (avoid_out && kept.back()->schema.kind == Kind::kOut) {
       if (op->schema.kind != Kind::kOut) kept.back() = op;
     }
   }
@@ -122,7 +123,7 @@ Rows::Rows(const Catalog& catalog, const Query& query, bool native_order)
   for (const Key* key : keys_) columns_.push_back(kernel_column(*key));
   if (const Labels* labels = labels_) {
     const auto label = [labels](const Op& op) {
-      return labels->of(op).empty() ? Strings() : one(labels->of(op));
+      return labels->of(op).empty() ? Strings() : single(labels->of(op));
     };
     columns_.push_back({"label", Type::kOptional, label, {}});
   }
@@ -131,7 +132,7 @@ Rows::Rows(const Catalog& catalog, const Query& query, bool native_order)
   keep_matching(query.patterns);
   for (const auto& [name, values] : query.conditions) keep_where(name, values);
   if (query.lacking != nullptr) {
-    // By name, as the backend may come with a catalog of its own.
+    // Looked up by name, because a backend read from a snapshot has its own catalog.
     std::erase_if(ops_, [&](const Op* op) {
       return !query.lacking->judge(op->name, op->schema.overload).lacks();
     });
@@ -168,7 +169,7 @@ void Rows::keep_matching(const Strings& patterns) {
     if (matched) continue;
     std::string warning = "no operator matches " + quoted(text);
     if (!has_wildcards(text) && !ops_.empty()) {
-      warning += concat({"; the nearest is ", nearest_name(catalog_, read_name(catalog_, text)),
+      warning += concat({"; the nearest is ", nearest_name(catalog_, parse_name(catalog_, text)),
                          ", and ", quoted("*" + text + "*"), " matches parts of names"});
     }
     warnings_.push_back(std::move(warning));
@@ -188,14 +189,14 @@ void Rows::keep_where(const std::string& name, const Strings& values) {
   for (const std::string& value : values) {
     wanted.push_back(lower(value));
     if (!found.choices.empty() && !contains(found.choices, wanted.back())) {
-      throw CatalogError(concat({quoted(value), " is no value of ", found.name, "; give one of ",
+      throw CatalogError(concat({quoted(value), " is not a value of ", found.name, "; give one of ",
                                  join(found.choices, ", ")}));
     }
   }
   std::erase_if(ops_, [&](const Op* op) {
-    const Strings has = found.values(*op);
-    if (has.empty()) return !contains(wanted, "");
-    return std::none_of(has.begin(), has.end(),
+    const Strings actual = found.values(*op);
+    if (actual.empty()) return !contains(wanted, "");
+    return std::none_of(actual.begin(), actual.end(),
                         [&](const std::string& value) { return contains(wanted, lower(value)); });
   });
 }

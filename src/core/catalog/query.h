@@ -1,4 +1,4 @@
-// Choosing operators, and the columns that they are shown with.
+// Selects operators from a catalog, and defines the columns that describe them.
 #pragma once
 
 #include <cstdint>
@@ -14,34 +14,34 @@
 
 namespace torchtap::catalog {
 
-using Selected = std::vector<const Op*>;
+using SelectedOps = std::vector<const Op*>;
 
 struct Column {
   enum class Type : uint8_t { kText, kOptional, kFlag, kList, kKernel };
 
   std::string name;
   Type type = Type::kText;
-  std::function<Strings(const Op&)> values;  // One, but for a list or an absent optional.
+  std::function<Strings(const Op&)> values;  // One value, except for kList and kOptional.
   Strings choices;                           // Empty if any value can occur.
 };
 
 struct Query {
-  Strings patterns;                                         // Any of them, if there are any.
-  std::vector<std::pair<std::string, Strings>> conditions;  // Each column has one of its values.
-  const Backend* lacking = nullptr;
+  Strings patterns;  // At least one must match, if any are given.
+  std::vector<std::pair<std::string, Strings>> conditions;  // A column and its allowed values.
+  const Backend* lacking = nullptr;  // If set, keeps only the operators that this backend lacks.
   const Labels* labels = nullptr;
-  Strings keys;  // To show beside the main devices.
+  Strings keys;  // Dispatch keys to show in addition to the main devices.
   bool unique = false;
 };
 
-// A query's answer. Making it throws CatalogError if the query names what does not exist.
+// The result of a query. The constructor throws CatalogError for an unknown column, key or value.
 class Rows {
  public:
-  // With `native_order`, only entries of native_functions.yaml, in its order.
+  // With `native_order`, keeps only the entries of native_functions.yaml, in that file's order.
   Rows(const Catalog& catalog, const Query& query, bool native_order = false);
 
   const Catalog& catalog() const { return catalog_; }
-  const Selected& ops() const { return ops_; }
+  const SelectedOps& ops() const { return ops_; }
   const Labels* labels() const { return labels_; }
   const std::vector<const Key*>& keys() const { return keys_; }
   const std::vector<Column>& columns() const { return columns_; }
@@ -49,7 +49,7 @@ class Rows {
   // One of columns(), or the kernels of any dispatch key.
   Column column(std::string_view name) const;
 
-  // One for each pattern that matches nothing.
+  // One warning for each pattern that matches nothing.
   const Strings& warnings() const { return warnings_; }
 
  private:
@@ -60,7 +60,7 @@ class Rows {
   const Labels* labels_;
   std::vector<const Key*> keys_;
   std::vector<Column> columns_;
-  Selected ops_;
+  SelectedOps ops_;
   Strings warnings_;
 };
 

@@ -11,10 +11,9 @@ namespace {
 
 using Type = Column::Type;
 
-constexpr size_t kDetailIndent = 17;
 constexpr size_t kDetailWidth = 100;
 
-// The keys that are asked for, and the backends that the operator has a kernel of its own for.
+// The query's keys, Meta, and every backend for which the operator has its own kernel.
 std::vector<const Key*> keys_shown(const Rows& rows, const Op& op) {
   std::vector<const Key*> keys = rows.keys();
   for (const Key& key : rows.catalog().keys()) {
@@ -59,12 +58,12 @@ std::string footer(const Rows& rows) {
   }
   std::string out = concat(
       {"\n", counted(rows.ops().size(), "overload"), " in torch ", rows.catalog().torch_version()});
-  if (!declared.empty()) out += concat({"; by native_functions.yaml: ", join(declared, ", ")});
-  if (!partial.empty()) out += concat({"; known only in part: ", join(partial, ", ")});
+  if (!declared.empty()) out += concat({"; from native_functions.yaml: ", join(declared, ", ")});
+  if (!partial.empty()) out += concat({"; only partly known: ", join(partial, ", ")});
   return out + '\n';
 }
 
-std::vector<Strings> cells_of(const Rows& rows, const std::vector<Column>& columns) {
+std::vector<Strings> table_cells(const Rows& rows, const std::vector<Column>& columns) {
   std::vector<Strings> table(1);
   for (const Column& column : columns) table[0].push_back(column.name);
   for (const Op* op : rows.ops()) {
@@ -74,41 +73,40 @@ std::vector<Strings> cells_of(const Rows& rows, const std::vector<Column>& colum
   return table;
 }
 
-std::string csv_of(const std::vector<Strings>& table) {
+std::string render_csv(const std::vector<Strings>& table) {
   std::string out;
   for (const Strings& cells : table) out += csv_row(cells);
   return out;
 }
 
-std::string table_of(const Rows& rows, bool colour) {
+std::string overview_table(const Rows& rows, bool colour) {
   Strings names{"name", "category", "kind"};
   for (const Key* key : rows.keys()) names.push_back(key->name);
   names.insert(names.end(), {"meta", "autograd", "vmap", "decomposition"});
   if (rows.labels() != nullptr) names.emplace_back("label");
   std::vector<Column> columns;
   for (const std::string& name : names) columns.push_back(rows.column(name));
-  return render_table(cells_of(rows, columns), colour) + footer(rows);
+  return render_table(table_cells(rows, columns), colour) + footer(rows);
 }
 
-// A name, then words that wrap under themselves. Nothing if there are no words.
+// A field with a comma-separated list, wrapped at kDetailWidth. Empty if the list is empty.
 std::string detail_line(std::string_view name, const Strings& words) {
   if (words.empty()) return {};
-  std::string out = concat({"  ", name});
-  out.resize(std::max(out.size() + 1, kDetailIndent), ' ');
-  size_t width = out.size();
+  std::string out;
+  size_t width = kFieldValueColumn;
   for (const std::string& word : words) {
     if (&word != words.data()) {
       const bool wraps = width + word.size() + 3 > kDetailWidth;
-      out += wraps ? ",\n" + std::string(kDetailIndent, ' ') : ", ";
-      width = wraps ? kDetailIndent : width + 2;
+      out += wraps ? ",\n" + std::string(kFieldValueColumn, ' ') : ", ";
+      width = wraps ? kFieldValueColumn : width + 2;
     }
     out += word;
     width += word.size();
   }
-  return out + '\n';
+  return field_line(name, out);
 }
 
-std::string detail_of(const Rows& rows, const Op& op, bool colour) {
+std::string detail_page(const Rows& rows, const Op& op, bool colour) {
   std::string out = paint_heading(op.schema.text, colour) + '\n';
   for (const Column& column : rows.columns()) {
     if (column.type == Type::kKernel ||
@@ -135,6 +133,8 @@ std::string detail_of(const Rows& rows, const Op& op, bool colour) {
   return out + render_table(table, colour);
 }
 
+// The `meta` column of functorch's op analysis. It copies that script's rules, substring tests
+// included, so that the rows are the same. It is unrelated to meta tensors.
 std::string functorch_meta(const Op& op, const Labels* labels) {
   const std::string& base = op.schema.base;
   if (base.ends_with('_')) return "inplace";
@@ -159,11 +159,11 @@ std::string json_of(const Rows& rows, const Op& op) {
 }
 
 std::string render_rows(const Rows& rows, std::string_view format, bool colour) {
-  if (format == "table") return table_of(rows, colour);
-  if (format == "csv") return csv_of(cells_of(rows, rows.columns()));
+  if (format == "table") return overview_table(rows, colour);
+  if (format == "csv") return render_csv(table_cells(rows, rows.columns()));
   if (format == "detail") {
     Strings pages;
-    for (const Op* op : rows.ops()) pages.push_back(detail_of(rows, *op, colour));
+    for (const Op* op : rows.ops()) pages.push_back(detail_page(rows, *op, colour));
     return join(pages, "\n");
   }
   return json_line([&](JsonWriter& json) {
@@ -223,15 +223,15 @@ std::string render_totals(const Rows& rows, std::string_view format, bool colour
     }
   };
   for (const auto& [category, total] : totals) add(category, total);
-  if (format == "csv") return csv_of(table);
+  if (format == "csv") return render_csv(table);
   add("all", all);
   return render_table(table, colour) + footer(rows);
 }
 
 std::string render_functorch(const Rows& rows) {
   if (!rows.catalog().has_native_functions()) {
-    throw CatalogError(concat({"the functorch format needs native_functions.yaml, which ",
-                               rows.catalog().source(), " lacks; use a torch that has torchgen"}));
+    throw CatalogError(concat({"the functorch format needs native_functions.yaml, which is not in ",
+                               rows.catalog().source(), "; use a torch that ships torchgen"}));
   }
   std::string out;
   for (const Op* op : rows.ops()) {

@@ -3,14 +3,14 @@
 #include <array>
 
 #include "base/op_match.h"
-#include "core/catalog/text.h"
+#include "base/text/strings.h"
 
 namespace torchtap::catalog {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 
-// The first of `wanted` outside all brackets and strings.
+// The position of the first character of `wanted` that is outside all brackets and string literals.
 size_t find_outermost(std::string_view text, std::string_view wanted) {
   size_t depth = 0;
   char quote = 0;
@@ -19,7 +19,7 @@ size_t find_outermost(std::string_view text, std::string_view wanted) {
     if (quote != 0) {
       if (c == '\\') ++at;
       if (c == quote) quote = 0;
-    } else if (depth == 0 && wanted.find(c) != kNowhere) {
+    } else if (depth == 0 && wanted.find(c) != kNotFound) {
       return at;
     } else if (c == '"' || c == '\'') {
       quote = c;
@@ -29,21 +29,22 @@ size_t find_outermost(std::string_view text, std::string_view wanted) {
       --depth;
     }
   }
-  return kNowhere;
+  return kNotFound;
 }
 
 Argument parse_argument(std::string_view text) {
   text = trim(text.substr(0, find_outermost(text, "=")));
   const size_t space = find_outermost(text, " ");
   Argument argument;
-  if (space != kNowhere) argument.name = trim(text.substr(space));
+  if (space != kNotFound) argument.name = trim(text.substr(space));
   const std::string_view type = text.substr(0, space);
 
-  // Brackets hold an alias set, as in `Tensor(a!)`, unless they hold the items of a container.
+  // Parentheses hold an alias annotation, as in `Tensor(a!)`, which is dropped from the type. After
+  // anything but a tensor or a list they hold item types, as in `Dict(str, Tensor)`, and are kept.
   for (size_t at = 0; at < type.size(); ++at) {
-    const size_t end = type[at] == '(' ? type.find(')', at) : kNowhere;
+    const size_t end = type[at] == '(' ? type.find(')', at) : kNotFound;
     const std::string_view before = type.substr(0, at);
-    if (end == kNowhere || !(before.ends_with("Tensor") || before.ends_with(']'))) {
+    if (end == kNotFound || !(before.ends_with("Tensor") || before.ends_with(']'))) {
       argument.type += type[at];
       continue;
     }
@@ -65,7 +66,7 @@ std::vector<Argument> parse_arguments(std::string_view text) {
       arguments.push_back(parse_argument(item));
       arguments.back().keyword_only = keyword_only;
     }
-    text = comma == kNowhere ? std::string_view() : text.substr(comma + 1);
+    text = comma == kNotFound ? std::string_view() : text.substr(comma + 1);
   }
   return arguments;
 }
@@ -81,8 +82,8 @@ Kind kind_of(const Schema& schema) {
   if (any([](const Argument& a) { return a.is_out(); })) return Kind::kOut;
   if (any([](const Argument& a) { return a.written; })) {
     const std::string& base = schema.base;
-    const bool named = is_dunder(base) ? base.starts_with("__i") : base.ends_with('_');
-    return named && schema.arguments[0].written ? Kind::kInplace : Kind::kMutable;
+    const bool has_inplace_name = is_dunder(base) ? base.starts_with("__i") : base.ends_with('_');
+    return has_inplace_name && schema.arguments[0].written ? Kind::kInplace : Kind::kMutable;
   }
   return any([](const Argument& a) { return a.aliased; }) ? Kind::kView : Kind::kFunctional;
 }
@@ -94,16 +95,16 @@ std::string_view name_of(Kind kind) {
   return kNames[static_cast<size_t>(kind)];
 }
 
-// A class such as `__torch__.TensorQueue` is no tensor.
+// A class such as `__torch__.TensorQueue` is not a tensor.
 bool Argument::holds_tensors() const { return has_part(type, "Tensor") && !has_part(type, "."); }
 
 std::optional<Schema> Schema::parse(std::string_view text) {
   const size_t open = text.find('(');
   const std::string_view name = text.substr(0, open);
-  if (open == kNowhere || !has_part(name, "::") || has_part(name, " ")) return std::nullopt;
+  if (open == kNotFound || !has_part(name, "::") || has_part(name, " ")) return std::nullopt;
   const std::string_view rest = text.substr(open + 1);
   const size_t close = find_outermost(rest, ")");
-  if (close == kNowhere || !rest.substr(close).starts_with(") -> ")) return std::nullopt;
+  if (close == kNotFound || !rest.substr(close).starts_with(") -> ")) return std::nullopt;
 
   const OpName parsed = parse_op_name(name);
   Schema schema{std::string(text), parsed.space(), parsed.base_name(), parsed.overload};
@@ -152,12 +153,12 @@ std::string Schema::family() const {
   std::string out = concat({space, "::", stem()});
   const bool options = has_tensor_options();
   for (const Argument& argument : arguments) {
-    // An out variant takes these from its `out`.
+    // An out variant lacks these options, since it takes them from its `out` tensor.
     const bool option =
         options && one_of(argument.name, {"dtype", "layout", "device", "pin_memory"});
     if (argument.is_out() || option) continue;
     out.append(",").append(argument.type);
-    // An in-place variant calls its first argument `self`, whatever the others call it.
+    // An in-place variant calls its first argument `self`, whatever the other variants call it.
     if (&argument != arguments.data()) out.append(" ").append(argument.name);
   }
   return out;

@@ -14,7 +14,7 @@ namespace torchtap::catalog {
 
 enum class Kind : uint8_t {
   kFunctional,
-  kInplace,  // Writes to its first argument, and is named for it: `add_`, `__iand__`.
+  kInplace,  // Writes to its first argument, and has an in-place name: `add_`, `__iand__`.
   kOut,      // Writes to keyword-only arguments.
   kMutable,  // Writes to other arguments.
   kView,     // Returns an alias of an argument.
@@ -27,7 +27,7 @@ struct Argument {
   std::string name;  // Empty for most returns.
   bool keyword_only = false;
   bool written = false;
-  bool aliased = false;  // Annotated, and not written.
+  bool aliased = false;  // Has an alias annotation, but is not written.
 
   bool holds_tensors() const;
   bool is_out() const { return keyword_only && written; }
@@ -42,18 +42,18 @@ struct Schema {
   std::vector<Argument> returns;
   Kind kind = Kind::kFunctional;
 
-  // Nothing if `text` is no schema.
+  // Returns nullopt if `text` is not a valid schema.
   static std::optional<Schema> parse(std::string_view text);
 
   bool has_argument(std::string_view name) const;
-  bool takes_tensors() const;  // Other than `out` ones.
+  bool takes_tensors() const;  // Not counting `out` arguments.
   bool returns_tensors() const;
   bool has_tensor_options() const;  // dtype, layout, device and pin_memory, as factories have.
 
   // The base name that the variants of one operation share: `add` for `add_`.
   std::string stem() const;
 
-  // Equal for the functional, in-place, mutable and out variants of one overload.
+  // A key that is equal for the functional, in-place, mutable and out variants of one overload.
   std::string family() const;
 };
 

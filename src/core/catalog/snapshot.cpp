@@ -10,9 +10,9 @@ namespace torchtap::catalog {
 namespace {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-constexpr size_t kLongestLineBytes = size_t{64} << 10;
-constexpr size_t kMostRecords = 500'000;
-constexpr size_t kMostKeys = 1'000;
+constexpr size_t kMaxLineBytes = size_t{64} << 10;
+constexpr size_t kMaxRecords = 500'000;
+constexpr size_t kMaxKeys = 1'000;
 
 std::optional<size_t> parse_number(std::string_view text) {
   size_t number = 0;
@@ -21,9 +21,9 @@ std::optional<size_t> parse_number(std::string_view text) {
   return number;
 }
 
-class Parser {
+class SnapshotParser {
  public:
-  Parser(std::string_view text, std::string_view source) : rest_(text), source_(source) {
+  SnapshotParser(std::string_view text, std::string_view source) : rest_(text), source_(source) {
     if (rest_.starts_with(kByteOrderMark)) rest_.remove_prefix(kByteOrderMark.size());
   }
 
@@ -35,17 +35,16 @@ class Parser {
       fields_.clear();
       for (const std::string_view field : split(line, '\t')) fields_.push_back(printable(field));
       if (fields_[0] == "end") return finish(records);
-      if (++records > kMostRecords) fail("there are over " + counted(kMostRecords, "record"));
+      if (++records > kMaxRecords) fail("there are over " + counted(kMaxRecords, "record"));
       read_record();
     }
-    fail("it is cut short");
+    fail("the file is truncated");
   }
 
  private:
   [[noreturn]] void fail(std::string_view cause) const {
-    throw CatalogError(
-        concat({"the snapshot ", source_, " is damaged at line ", std::to_string(line_), ": ",
-                cause, "; write it again with `torchtap ops --save FILE`"}));
+    throw CatalogError(concat({"the snapshot ", source_, " is damaged at line ",
+                               std::to_string(line_), ": ", cause, kSaveAgain}));
   }
 
   std::string_view next_line() {
@@ -53,14 +52,14 @@ class Parser {
     std::string_view line = rest_.substr(0, end);
     rest_.remove_prefix(std::min(end + 1, rest_.size()));
     ++line_;
-    if (line.size() > kLongestLineBytes) fail("the line is over 64 KiB long");
+    if (line.size() > kMaxLineBytes) fail("the line is over 64 KiB long");
     if (line.ends_with('\r')) line.remove_suffix(1);
     return line;
   }
 
   void check_version(std::string_view line) const {
     const std::optional<size_t> version = parse_number(trim(line.substr(kSnapshotMagic.size())));
-    if (!version || *version == 0) fail("it has no version");
+    if (!version || *version == 0) fail("the header has no version");
     if (*version > kSnapshotVersion) {
       throw CatalogError(concat({"the snapshot ", source_, " has format version ",
                                  std::to_string(*version), ", and this torchtap reads up to ",
@@ -68,10 +67,10 @@ class Parser {
     }
   }
 
-  // An editor may have stripped the tabs before empty last fields.
+  // An editor may have stripped the tabs before empty trailing fields.
   std::string field(size_t index) const { return index < fields_.size() ? fields_[index] : ""; }
   Strings items(size_t index) const { return split_copy(field(index), ','); }
-  std::string needed(size_t index) const {
+  std::string required_field(size_t index) const {
     if (field(index).empty()) fail(concat({"a field of the `", fields_[0], "` record is empty"}));
     return fields_[index];
   }
@@ -81,28 +80,29 @@ class Parser {
     if (type == "op") {
       read_op();
     } else if (type == "native") {
-      snapshot_.natives.push_back({needed(1), items(2), field(3), items(4)});
+      snapshot_.natives.push_back({required_field(1), items(2), field(3), items(4)});
     } else if (type == "trait") {
-      snapshot_.traits.push_back({needed(1), needed(2)});
+      snapshot_.traits.push_back({required_field(1), required_field(2)});
     } else if (type == "function") {
-      snapshot_.functions.push_back({needed(1), needed(2), field(3) == "wrap", items(4)});
+      snapshot_.functions.push_back(
+          {required_field(1), required_field(2), field(3) == "wrap", items(4)});
     } else if (type == "key") {
-      if (!snapshot_.ops.empty()) fail("a key follows the operators");
-      if (snapshot_.keys.size() == kMostKeys) fail("there are over " + counted(kMostKeys, "key"));
-      snapshot_.keys.push_back({needed(1), field(2), field(3) == "fallback"});
+      if (!snapshot_.ops.empty()) fail("a `key` record comes after an `op` record");
+      if (snapshot_.keys.size() == kMaxKeys) fail("there are over " + counted(kMaxKeys, "key"));
+      snapshot_.keys.push_back({required_field(1), field(2), field(3) == "fallback"});
     } else if (type == "torch") {
-      snapshot_.torch_version = needed(1);
+      snapshot_.torch_version = required_field(1);
       snapshot_.private_backend = field(2);
     }
   }
 
   void read_op() {
     std::optional<Schema> schema = Schema::parse(field(1));
-    if (!schema) fail(quoted(field(1)) + " is no schema");
+    if (!schema) fail(quoted(field(1)) + " is not a valid schema");
     OpFacts op{std::move(*schema), field(2), items(3), {}};
     if (op.table.size() != snapshot_.keys.size() ||
         op.table.find_first_not_of("oeifOEIF-") != std::string::npos) {
-      fail("the dispatch table does not fit the keys");
+      fail("the dispatch table does not have one valid letter for each key");
     }
     sort_unique(op.tags);
     for (const std::string& item : items(4)) {
@@ -118,8 +118,8 @@ class Parser {
     if (parse_number(field(1)) != records) {
       fail(concat({"it has ", counted(records, "record"), ", and should have ", quoted(field(1))}));
     }
-    if (!trim(rest_, " \t\r\n").empty()) fail("there is more after its end");
-    if (snapshot_.torch_version.empty()) fail("it names no version of torch");
+    if (!trim(rest_, " \t\r\n").empty()) fail("there is text after the `end` record");
+    if (snapshot_.torch_version.empty()) fail("the `torch` record is missing");
     return std::move(snapshot_);
   }
 
@@ -139,10 +139,10 @@ bool looks_like_snapshot(std::string_view text) {
 
 Snapshot parse_snapshot(std::string_view text, std::string_view source) {
   if (!looks_like_snapshot(text)) {
-    throw CatalogError(concat(
-        {source, " is no snapshot of the catalog; write one with `torchtap ops --save FILE`"}));
+    throw CatalogError(
+        concat({source, " is not a catalog snapshot; save one with `torchtap ops --save FILE`"}));
   }
-  return Parser(text, source).parse();
+  return SnapshotParser(text, source).parse();
 }
 
 std::string frame_snapshot(std::string_view records) {

@@ -1,22 +1,23 @@
 // Note [Snapshot format]
-// A snapshot holds facts and no verdicts, so that a later release judges an old one afresh. The
-// live catalog is a snapshot too, written into memory. It is UTF-8 text, one record a line, with
-// tabs between fields and commas between the items of a field:
+// A snapshot holds raw facts and no verdicts, so that a later torchtap can apply its own rules to
+// an old snapshot. The catalog of the installed torch is read as a snapshot too, written to memory.
+// The format is UTF-8 text with one record per line, tabs between fields, and commas between the
+// items of a field:
 //
 //   torchtap-catalog VERSION
 //   torch     TORCH_VERSION  NAME_OF_PRIVATEUSE1
 //   key       NAME  DEVICE  "fallback" if it has one        each runtime key, before any `op`
 //   op        SCHEMA  TABLE  TAGS  KEY:FILE[:boxed],...     each overload
 //   native    NAME  KEYS  STRUCTURED_DELEGATE  AUTOGEN      each entry of native_functions.yaml
-//   trait     NAME  TRAIT                                   what only Python knows of an overload
-//   function  NAMESPACE  NAME  "wrap" if a tracer must  OPERATORS
+//   trait     NAME  TRAIT                                   a fact that only Python can read
+//   function  NAMESPACE  NAME  "wrap" if a tracer must wrap it  OPERATORS
 //   end       NUMBER_OF_RECORDS
 //
 // TABLE has a letter for each key: `o` own kernel, `e` explicit composite, `i` implicit composite,
 // `f` the key's fallback, `-` nothing. A capital marks a fallthrough.
 //
-// A reader passes over records, trailing fields and traits that it does not know, so VERSION rises
-// only for a change that an older reader would misread. Every version stays readable.
+// A reader skips records, trailing fields and traits that it does not know, so VERSION increases
+// only for a change that an older reader would misread. Every earlier version stays readable.
 #pragma once
 
 #include <cstddef>
@@ -24,18 +25,18 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text/strings.h"
 #include "core/catalog/schema.h"
-#include "core/catalog/text.h"
 
 namespace torchtap::catalog {
 
 inline constexpr std::string_view kSnapshotMagic = "torchtap-catalog";
 inline constexpr unsigned kSnapshotVersion = 1;
-inline constexpr size_t kLargestSnapshotBytes = size_t{64} << 20;
+inline constexpr size_t kMaxSnapshotBytes = size_t{64} << 20;
 
 struct KeyFacts {
   std::string name;
-  std::string device;  // "CUDA" for CUDA and SparseCUDA. Empty for a key above the backends.
+  std::string device;  // "CUDA" for CUDA and SparseCUDA. Empty for a non-backend key.
   bool has_fallback = false;
 };
 
@@ -83,11 +84,11 @@ struct Snapshot {
 
 bool looks_like_snapshot(std::string_view text);
 
-// `text` is untrusted: every string of the result is printable. Throws CatalogError, whose message
-// calls the text `source`.
+// `text` is untrusted, so every string in the result is escaped for printing. Throws CatalogError.
+// `source` is the snapshot's name in messages.
 Snapshot parse_snapshot(std::string_view text, std::string_view source);
 
-// Puts the first and last line around `records`, which are whole lines.
+// Adds the header line and the `end` line to `records`, which must be whole lines.
 std::string frame_snapshot(std::string_view records);
 
 }  // namespace torchtap::catalog

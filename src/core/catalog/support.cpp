@@ -3,25 +3,26 @@
 namespace torchtap::catalog {
 namespace {
 
-// What derivatives.yaml or torch.library says of the operator itself. Empty if they are silent.
-std::string_view stated_derivative(const Op& op) {
+// What derivatives.yaml or torch.library declares for this operator. Empty if neither mentions it.
+std::string_view declared_derivative(const Op& op) {
   if (op.has_trait("formula")) return "formula";
   if (op.has_trait("no_formula")) return "none";
   return op.has_trait("nondifferentiable") ? "nondifferentiable" : "";
 }
 
 // The operator whose formula torchgen uses for `op`, which has none of its own.
-const Op* formula_donor(const Catalog& catalog, const Op& op) {
+const Op* formula_source(const Catalog& catalog, const Op& op) {
   constexpr std::string_view kCopy = "_copy";
   if (op.generated_from != nullptr) return op.generated_from;
   if (op.schema.kind == Kind::kInplace) return op.functional;
   if (!op.name.ends_with(kCopy)) return nullptr;
   const std::string_view view = std::string_view(op.name).substr(0, op.name.size() - kCopy.size());
-  const Op* found = catalog.find(full_name_of(view, op.schema.overload));
+  const Op* found = catalog.find(view, op.schema.overload);
   return found != nullptr && found->schema.kind == Kind::kView ? found : nullptr;
 }
 
-// The conditions of the loop in functorch's BatchedFallback.cpp.
+// Whether vmap's fallback, a loop over the batch, accepts this schema. The conditions are those of
+// functorch's BatchedFallback.cpp.
 bool vmap_can_loop(const Schema& schema) {
   const auto is_tensor = [](const Argument& a) { return a.type == "Tensor"; };
   const auto is_list = [](const Argument& a) { return a.holds_tensors() && a.type.ends_with(']'); };
@@ -42,10 +43,10 @@ std::string_view autograd_support(const Catalog& catalog, const Op& op) {
   const Registration* kernel = op.registration("Autograd");
   if (kernel == nullptr) kernel = op.registration("AutogradCPU");
   if (kernel == nullptr && op.is_implicit_composite()) return "composite";
-  const std::string_view stated = stated_derivative(op);
-  // Such an operator has a formula only for the backends that have a kernel of their own.
-  if (op.is_implicit_composite()) return stated == "formula" ? stated : "composite";
-  if (!stated.empty()) return stated;
+  const std::string_view declared = declared_derivative(op);
+  // A composite with an autograd kernel uses it only on backends that have their own kernel.
+  if (op.is_implicit_composite()) return declared == "formula" ? declared : "composite";
+  if (!declared.empty()) return declared;
 
   const Schema& schema = op.schema;
   const bool makes_tensors = schema.returns_tensors() || schema.kind != Kind::kFunctional;
@@ -56,32 +57,34 @@ std::string_view autograd_support(const Catalog& catalog, const Op& op) {
 
   // Where torchgen finds no formula it registers one boxed kernel, whose backward raises.
   if (kernel->boxed || schema.kind == Kind::kOut) return "none";
-  if (const Op* donor = formula_donor(catalog, op)) {
-    if (const std::string_view lent = stated_derivative(*donor); !lent.empty()) return lent;
+  if (const Op* source = formula_source(catalog, op)) {
+    if (const std::string_view inherited = declared_derivative(*source); !inherited.empty())
+      return inherited;
   }
-  // These get their derivatives from the single-tensor operator, or have them written by hand.
+  // torchgen derives the formula of a foreach operator from the single-tensor operator. The three
+  // operators below have autograd kernels that are written manually in torch.
   if (op.category == "foreach") return "formula";
-  const bool by_hand = one_of(schema.stem(), {"copy", "_fw_primal", "_make_dual"});
-  return by_hand ? "formula" : "nondifferentiable";
+  const bool is_manual = one_of(schema.stem(), {"copy", "_fw_primal", "_make_dual"});
+  return is_manual ? "formula" : "nondifferentiable";
 }
 
 std::string_view vmap_support(const Op& op) {
-  // Operators that draw random numbers meet this key first. That file's kernels only refuse.
+  // Random operators reach this key first. The kernels in VmapModeRegistrations.cpp only raise.
   const Registration* random = op.registration("FuncTorchVmapMode");
   if (random != nullptr && random->file == "VmapModeRegistrations.cpp") return "none";
   if (op.has_trait("vmap_decomposition")) return "decomposition";
   if (const Registration* rule = op.registration("FuncTorchBatched")) {
-    // That file holds the kernels that refuse operators with results of data-dependent size.
+    // The kernels in BatchRulesDynamic.cpp only raise: their results' sizes depend on the data.
     return rule->file == "BatchRulesDynamic.cpp" ? "none" : "rule";
   }
   if (op.registration("FuncTorchBatchedDecomposition") != nullptr) return "decomposition";
   if (random != nullptr) {
     return random->file == "BatchRulesDecompositions.cpp" ? "decomposition" : "rule";
   }
-  // These composites are taken apart before any transform sees them.
+  // Composites with a kernel for this key are decomposed before any functorch transform sees them.
   if (op.registration("FuncTorchDynamicLayerFrontMode") != nullptr) return "decomposition";
   if (!op.schema.takes_tensors() && op.schema.kind != Kind::kOut) return "unneeded";
-  // A composite kernel does not serve this key, so other composites loop too.
+  // Composite kernels do not apply to FuncTorchBatched, so other composites use the fallback too.
   return !op.schema.arguments.empty() && vmap_can_loop(op.schema) ? "fallback" : "none";
 }
 
@@ -92,7 +95,7 @@ std::string_view meta_support(const Catalog& catalog, const Op& op) {
     return "data_dependent";
   }
   const auto works = [&](const Op& candidate) {
-    // The fallback for meta tensors only raises.
+    // The fallback for meta tensors only raises an error.
     const Kernel kernel = kernel_of(candidate, *meta);
     return kernel == Kernel::kOwn || kernel == Kernel::kComposite;
   };

@@ -1,4 +1,5 @@
-// What PyTorch's features make of an operator. docs/catalog.md explains each word.
+// How autograd, vmap, meta tensors, decompositions and autocast support an operator.
+// docs/catalog.md explains each value.
 #pragma once
 
 #include <string_view>

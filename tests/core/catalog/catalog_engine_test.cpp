@@ -1,4 +1,4 @@
-// The catalog on a small made-up torch. tests/catalog checks it against the real one.
+// The catalog on a small made-up torch. The Python tests here check it against the real torch.
 #include <gtest/gtest.h>
 
 #include <string>
@@ -16,7 +16,7 @@ namespace torchtap::catalog {
 using namespace questions::coverage;
 namespace {
 
-// The build has the CPU, the YAML declares MPS, and nothing knows of XLA.
+// The build has the CPU, the YAML declares MPS, and XLA is unknown.
 constexpr std::string_view kRecords =
     "torch\t2.13.0\tprivateuseone\n"
     "key\tCPU\tCPU\t\n"
@@ -81,7 +81,7 @@ TEST(CatalogKernels, AbsentBackendsAreDeclaredOrUnknown) {
   EXPECT_EQ(kernel("lstm", "xla"), "composite");
 }
 
-// Everything that can be asked of a catalog, for the sanitizers to watch.
+// Renders a catalog in every format, so that the sanitizers cover that code.
 size_t use(const Catalog& catalog) {
   const Rows rows(catalog, {});
   size_t bytes = render_diff(Rows(small(), {}), rows, "table", true).size();
@@ -130,15 +130,15 @@ TEST(CatalogOutput, CsvCellsStayText) {
 }
 
 // Each overload that reaches the backend, with its verdict and calls.
-Strings needs(const test::TemporaryTrace& trace, const Backend& backend) {
+Strings verdicts(const test::TemporaryTrace& trace, const Backend& backend) {
   Coverage coverage(trace.path(), backend, true);
   while (coverage.read(2)) {
   }
   EXPECT_TRUE(coverage_json(coverage, true).starts_with("{\"missing\": ["));
   Strings found;
-  for (const Need* need : coverage.needs()) {
-    found.push_back(
-        concat({need->name, " ", name_of(need->verdict.kernel), " ", with_commas(need->calls)}));
+  for (const RequiredOp* required : coverage.required_ops()) {
+    found.push_back(concat({required->name, " ", name_of(required->verdict.kernel), " ",
+                            with_commas(required->calls)}));
   }
   return found;
 }
@@ -159,10 +159,10 @@ TEST(CatalogCoverage, EachBackendStopsAtItsOwnDepth) {
   leaf("aten::mkldnn_rnn_backward");
   stream.close();
 
-  EXPECT_EQ(needs(trace, Backend::named(small(), "mps")),
+  EXPECT_EQ(verdicts(trace, Backend::named(small(), "mps")),
             (Strings{"aten::linear own 1", "aten::lstm composite 1"}));
   const OpList list(small(), "list", read_list_items(small(), "neg\n"), false);
-  EXPECT_EQ(needs(trace, Backend::listed(small(), list, false)),
+  EXPECT_EQ(verdicts(trace, Backend::listed(small(), list, false)),
             (Strings{"aten::lstm none 1", "aten::mode none 1"}));
 }
 

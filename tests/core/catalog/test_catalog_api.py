@@ -128,7 +128,11 @@ def test_diff_compares_lists_in_any_form(folder, snapshot, listed):
 
 @pytest.mark.parametrize(
     ("content", "phrase"),
-    [("- abs\n", "no list of functions"), ("torch: [abs\n", "line 2"), ("torch:\n- [a]", "line 2")],
+    [
+        ("- abs\n", "not a list of functions"),
+        ("torch: [abs\n", "line 2"),
+        ("torch:\n- [a]", "line 2"),
+    ],
 )
 def test_a_bad_list_gets_one_line(folder, snapshot, content, phrase):
     write("bad.yml", content)

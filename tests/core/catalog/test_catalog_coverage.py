@@ -112,7 +112,7 @@ def test_a_list_lacks_what_a_dispatch_mode_sees_and_it_does_not_name(live):
         step()
     supported = ["aten::relu.default", "aten::t.default"]
     found = catalog.coverage(record(step), supported, catalog=live)
-    # A mode brings about `detach` calls of its own.
+    # Running under a mode causes extra `detach` calls.
     expected = {
         n: calls for n, calls in seen.items() if n not in (*supported, "aten::detach.default")
     }
@@ -183,7 +183,7 @@ def test_sparse_arguments_select_the_sparse_key(live):
     dense = torch.eye(2)
     sparse = dense.to_sparse()
     found = catalog.coverage(record(lambda: (dense.sin(), sparse.sin())), "xla", catalog=live)
-    assert {gap.reason.split(" what ")[1].split()[0] for gap in found.unknown} == {
+    assert {gap.reason.split(" whether ")[1].split()[0] for gap in found.unknown} == {
         "XLA",
         "SparseXLA",
     }

@@ -34,12 +34,12 @@ def names(text):
 @pytest.mark.parametrize(
     "spelling", ["aten::add.Tensor", "aten.add.Tensor", "torch.ops.aten.add.Tensor", "add.Tensor"]
 )
-def test_any_spelling_names_an_overload(saved, spelling):
+def test_any_form_of_a_name_finds_an_overload(saved, spelling):
     assert saved[spelling].name == "aten::add.Tensor"
     assert saved.select(spelling) == [saved[torch.ops.aten.add.Tensor]]
 
 
-def test_a_name_that_is_no_one_overload_says_what_is(saved):
+def test_an_ambiguous_or_misspelt_name_gets_a_suggestion(saved):
     assert "add" in saved
     assert "addd" not in saved
     with pytest.raises(catalog.CatalogError, match=r"no default overload; add one of .*Tensor"):
@@ -212,7 +212,7 @@ def test_a_pattern_that_matches_nothing_says_so(snapshot):
         (["--where", "vmap"], "COLUMN=VALUE"),
         (["--key", "sparse_cuda"], "the nearest is SparseCUDA"),
         (["--missing", "mpss"], "the nearest backend is mps"),
-        (["--missing", "AutogradCPU"], "no backend's"),
+        (["--missing", "AutogradCPU"], "not a backend"),
         (["--labels", "nowhere.csv"], "cannot read nowhere.csv"),
         (["--save", "no/where"], "cannot write no/where"),
         (["--save", "x", "add"], "whole catalog"),

@@ -66,7 +66,7 @@ def test_every_command_reads_a_snapshot_without_torch(folder, snapshot):
     assert_error(cli("ops", env=env), "--snapshot FILE")
 
 
-def test_later_additions_and_windows_line_ends_are_passed_over(folder):
+def test_later_additions_and_windows_line_ends_are_skipped(folder):
     more = ["novelty\t1", "trait\taten::mm\tnovel"]
     later = edited("later", ("\tprivateuseone", "\tprivateuseone\tmore"), added=more)
     later.write_bytes(b"\xef\xbb\xbf" + later.read_bytes().replace(b"\n", b"\r\n"))
@@ -83,16 +83,16 @@ def test_control_characters_reach_no_terminal(folder):
 @pytest.mark.parametrize(
     ("change", "phrase"),
     [
-        (lambda text: b"", "is no snapshot"),
-        (lambda text: b'{"operators": []}', "is no snapshot"),
+        (lambda text: b"", "is not a catalog snapshot"),
+        (lambda text: b'{"operators": []}', "is not a catalog snapshot"),
         (lambda text: text[: len(text) // 2], "is damaged at line"),
-        (lambda text: text[: text.rindex(b"end")], "cut short"),
+        (lambda text: text[: text.rindex(b"end")], "is truncated"),
         (lambda text: text.replace(b"catalog 1", b"catalog 2"), "upgrade torchtap"),
-        (lambda text: text.replace(b"key\tCUDA\tCUDA\t\n", b""), "does not fit the keys"),
+        (lambda text: text.replace(b"key\tCUDA\tCUDA\t\n", b""), "one valid letter for each key"),
         (lambda text: text.replace(b"trait\taten::mm\tformula\n", b""), "should have"),
         (lambda text: text.replace(b"aten::relu(", b"aten::mm("), "twice"),
-        (lambda text: text.replace(b"aten::relu(", b"relu "), "is no schema"),
-        (lambda text: text + text, "more after its end"),
+        (lambda text: text.replace(b"aten::relu(", b"relu "), "is not a valid schema"),
+        (lambda text: text + text, "text after the `end` record"),
         (lambda text: text.replace(b"mat2", b"x" * 70_000), "over 64 KiB"),
         (lambda text: text.replace(b"\nend", b"\nx" * 500_000 + b"\nend"), "over 500,000 records"),
     ],

@@ -1,4 +1,4 @@
-"""The catalog beside what torch itself says and does."""
+"""Compares the catalog with what torch itself reports and does."""
 
 import re
 import warnings
@@ -51,7 +51,7 @@ def test_every_overload_has_the_dispatchers_kernels():
             k: words.get(how, "composite") for k, how in table
         }
         for key in ("CPU", "CUDA", "Meta", "MkldnnCPU"):
-            # A structured operator is worth what its out variant is.
+            # A structured operator has a kernel only where its out variant does.
             if op.delegate and key in keys and expected[key] == "composite":
                 target = found.kernel(op.delegate, key)
                 expected[key] = "composite" if target == "own" else target
@@ -71,7 +71,7 @@ def test_schemas_tags_and_mutation_are_torchs(live):
         schema = overload._schema
         annotated = [(a.name, a.alias_info.is_write) for a in schema.arguments if a.alias_info]
         assert op.schema == str(schema)
-        # Python gives the primitives tags that the dispatcher never hears of.
+        # Python gives the primitives tags that the dispatcher does not have.
         assert set(op.tags) == {tag.name for tag in overload.tags} or op.namespace == "prims"
         assert op.mutates == tuple(name for name, written in annotated if written), op.name
         assert op.aliases == tuple(name for name, written in annotated if not written), op.name
@@ -213,7 +213,7 @@ def test_autograd_verdicts_are_what_backward_does(live):
             return "none"
         return "formula"
 
-    # With no autograd kernel at all torch only warns, and a composite is as good as its parts.
+    # With no autograd kernel at all torch only warns, and a composite depends on what it calls.
     cases = [(op, args) for op, args in samples() if "Autograd" in live[op].registered]
     verdicts = {op: live[op].autograd for op, _ in cases if not live[op].composite}
     assert verdicts == {op: outcome(op, args) for op, args in cases if op in verdicts}

@@ -3,47 +3,41 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/catalog/arguments.h"
 #include "core/output/json.h"
 #include "core/reader/tensor_text.h"
 
 namespace torchtap::questions::coverage {
 namespace {
 
-using catalog::concat;
-using catalog::counted;
-using catalog::Kernel;
-using catalog::printable;
-using catalog::Strings;
-
-// Programs with dynamic shapes, or a scalar that changes each step, have no end of signatures.
-constexpr size_t kMostTexts = 1'000;
-constexpr size_t kMostSignaturesPerOp = 10'000;
-constexpr size_t kMostSignatureBytes = size_t{128} << 20;
-constexpr size_t kLargestTree = 200'000;
+// Limits on memory. Dynamic shapes, or a scalar that changes each step, keep adding signatures.
+constexpr size_t kMaxTallyEntries = 1'000;
+constexpr size_t kMaxSignaturesPerOp = 10'000;
+constexpr size_t kMaxSignatureBytes = size_t{128} << 20;
+constexpr size_t kMaxTreeCalls = 200'000;
 
 std::string full_name(const Call& call) {
   return printable(catalog::full_name_of(call.op().name, call.op().overload));
 }
 
-// "aten::mkldnn_rnn_layer" for its backward. Empty for an operator that is no backward.
+// "aten::silu" for "aten::silu_backward". Empty if `name` is not a backward operator.
 std::string_view forward_name(std::string_view name) {
   const size_t suffix = name.find("_backward");
   return suffix != std::string_view::npos ? name.substr(0, suffix) : std::string_view();
 }
 
-// A profiler's marker has no tensor, and a meta tensor is the same beside any device.
+// False for a call with no tensors, such as a profiler's marker, or with only meta tensors. Such a
+// call needs no kernel from the backend. A call with no recorded results is assumed to need one.
 bool involves_device(const Call& call) {
   bool found = !call.finished() || call.raised();
-  const auto look = [&](const Value& tensor) {
+  const auto check_device = [&](const Value& tensor) {
     found = found || call.header().device_types[tensor.tensor().device.type] != "meta";
   };
-  for_each_tensor(call.arguments->values, look);
-  if (!found) for_each_tensor(call.results->values, look);
+  for_each_tensor(call.arguments->values, check_device);
+  if (!found) for_each_tensor(call.results->values, check_device);
   return found;
 }
 
-void tally_tensors(const Call& call, Need& need) {
+void tally_tensors(const Call& call, RequiredOp& required) {
   Strings shapes;
   Strings dtypes;
   const auto add_dtype = [&](const Value& tensor) {
@@ -54,17 +48,17 @@ void tally_tensors(const Call& call, Need& need) {
     add_dtype(tensor);
   });
   if (shapes.empty() && call.finished()) for_each_tensor(call.results->values, add_dtype);
-  if (!shapes.empty()) need.shapes.add(catalog::join(shapes, ", "));
-  catalog::sort_unique(dtypes);
-  for (const std::string& dtype : dtypes) need.dtypes.add(dtype);
+  if (!shapes.empty()) required.shapes.add(join(shapes, ", "));
+  sort_unique(dtypes);
+  for (const std::string& dtype : dtypes) required.dtypes.add(dtype);
 }
 
-void tally_origin(const Call& call, Need& need) {
+void tally_origin(const Call& call, RequiredOp& required) {
   const Origin& origin = call.origin();
-  if (origin.api) need.apis.add(printable(*origin.api));
-  if (origin.module) need.modules.add(printable(*origin.module));
+  if (origin.api) required.apis.add(printable(*origin.api));
+  if (origin.module) required.modules.add(printable(*origin.module));
   if (origin.file) {
-    need.lines.add(concat({printable(*origin.file), ":", std::to_string(origin.line)}));
+    required.lines.add(concat({printable(*origin.file), ":", std::to_string(origin.line)}));
   }
 }
 
@@ -74,7 +68,7 @@ void Tally::add(const std::string& text) {
   if (const auto known = calls_.find(text); known != calls_.end()) {
     ++known->second;
   } else {
-    ++(calls_.size() < kMostTexts ? calls_[text] : others_);
+    ++(calls_.size() < kMaxTallyEntries ? calls_[text] : others_);
   }
 }
 
@@ -85,11 +79,11 @@ std::vector<std::pair<std::string, uint64_t>> Tally::sorted() const {
   return all;
 }
 
-bool Need::has_decomposition() const {
+bool RequiredOp::has_decomposition() const {
   return op != nullptr && (op->has_trait("decomposition") || op->is_implicit_composite());
 }
 
-std::vector<const CallSignature*> Need::sorted_signatures() const {
+std::vector<const CallSignature*> RequiredOp::sorted_signatures() const {
   std::vector<const CallSignature*> all;
   all.reserve(signatures.size());
   for (const auto& entry : signatures) all.push_back(&entry.second);
@@ -99,13 +93,8 @@ std::vector<const CallSignature*> Need::sorted_signatures() const {
   return all;
 }
 
-Coverage::Coverage(const std::string& path, const catalog::Backend& backend, bool all_signatures)
-    : listing_(path,
-               [] {
-                 Selection selection;
-                 selection.level = Level::kAll;
-                 return selection;
-               }()),
+Coverage::Coverage(const std::string& path, const Backend& backend, bool all_signatures)
+    : listing_(path, {.level = Level::kAll}),
       backend_(backend),
       cpu_(backend.catalog().find_key("CPU")),
       all_signatures_(all_signatures) {}
@@ -113,9 +102,9 @@ Coverage::Coverage(const std::string& path, const catalog::Backend& backend, boo
 bool Coverage::read(size_t budget) {
   while (const Entry* entry = listing_.next(budget)) {
     const Call& call = *entry->call;
-    // Ids fall only from one tree, or one part of a huge tree, to another.
+    // Ids increase within a tree. A smaller id starts a new tree, or a new part of a huge tree.
     if (!tree_.empty() &&
-        (call.depth == 0 || call.id <= tree_.back().call.id || tree_.size() == kLargestTree)) {
+        (call.depth == 0 || call.id <= tree_.back().call.id || tree_.size() == kMaxTreeCalls)) {
       walk_tree();
     }
     Node& node = tree_.emplace_back();
@@ -126,25 +115,24 @@ bool Coverage::read(size_t budget) {
   return !listing_.done();
 }
 
-Coverage::Judged& Coverage::judge(const Call& call) {
-  return judged_.get(*call.arguments, [&] {
+Coverage::CallFacts& Coverage::judge(const Call& call) {
+  return facts_.get(*call.arguments, [&] {
     const Operator& op = call.op();
     names_seen_.emplace(op.name);
-    Judged judged;
-    judged.op = backend_.catalog().find(catalog::full_name_of(op.name, op.overload));
-    judged.layout = catalog::layout_of(call);
-    judged.verdict = catalog::judge_call(backend_, call);
-    judged.cpu_only =
-        catalog::is_cpu_choice(backend_, op.name) && judged.verdict.kernel != Kernel::kOwn;
-    judged.by_subclass = catalog::is_served_by_subclass(backend_.catalog(), call);
-    judged.has_float64 = catalog::has_float64(call);
-    return judged;
+    CallFacts facts;
+    facts.op = backend_.catalog().find(op.name, op.overload);
+    facts.layout = layout_of(call);
+    facts.verdict = judge_call(backend_, call);
+    facts.cpu_only = is_cpu_only(backend_, op.name) && facts.verdict.kernel != Kernel::kOwn;
+    facts.by_subclass = is_run_by_subclass(backend_.catalog(), call);
+    facts.has_float64 = has_float64(call);
+    return facts;
   });
 }
 
 void Coverage::walk_tree() {
   for (Node& node : tree_) link(node);
-  for (Node& node : tree_) node.below = visit(node);
+  for (Node& node : tree_) node.visible_children = visit(node);
   tree_.clear();
 }
 
@@ -165,90 +153,91 @@ void Coverage::link(Node& node) {
 
   std::string judged_by;
   if (node.parent != nullptr) {
-    node.parent->chose_for_cpu = true;
+    node.parent->has_cpu_only_child = true;
     judged_by = full_name(node.parent->call);
-  } else if (const auto forward = stand_ins_.find(printable(forward_name(call.op().name)));
-             forward != stand_ins_.end()) {
-    // Autograd calls a backward with nothing above it.
+  } else if (const auto forward = cpu_only_ops_.find(printable(forward_name(call.op().name)));
+             forward != cpu_only_ops_.end()) {
+    // Autograd calls a backward without a parent call, so use the operator judged for its forward.
     judged_by = forward->second.judged_by;
   }
   node.replaced = !judged_by.empty();
   if (!node.replaced || call.inner()) return;
-  StandIn& stand_in = stand_ins_[full_name(call)];
-  stand_in.judged_by = judged_by;
-  ++stand_in.calls;
+  CpuOnlyOp& cpu_only = cpu_only_ops_[full_name(call)];
+  cpu_only.judged_by = judged_by;
+  ++cpu_only.calls;
 }
 
-Coverage::Below Coverage::visit(const Node& node) {
+Coverage::Visible Coverage::visit(const Node& node) {
   const Call& call = node.call;
-  const Below above = node.parent != nullptr ? node.parent->below : Below::kOuter;
-  if (above == Below::kNothing || (above == Below::kOuter && call.inner()) || node.replaced) {
-    return Below::kNothing;
+  const Visible visible = node.parent != nullptr ? node.parent->visible_children : Visible::kOuter;
+  if (visible == Visible::kNone || (visible == Visible::kOuter && call.inner()) || node.replaced) {
+    return Visible::kNone;
   }
   if (call.marker()) {
     ++compiled_regions_;
-    return Below::kOuter;
+    return Visible::kOuter;
   }
-  // vmap sees the outermost entry of an operator, and a backend the innermost.
-  if (node.reentered && !backend_.is_vmap()) return Below::kOuter;
+  // When an operator is re-entered, vmap sees the outermost call, and a backend sees the innermost.
+  if (node.reentered && !backend_.is_vmap()) return Visible::kOuter;
 
-  // `torch.tensor` lifts a new constant and detaches it, and no constant is batched.
+  // `torch.tensor` calls lift_fresh and detach_ on a new constant, which vmap never batches.
   const bool lifts = call.op().name == "aten::lift_fresh";
   const bool follows_lift = std::exchange(just_lifted_, lifts);
   if (backend_.is_vmap() && (lifts || (follows_lift && call.op().name == "aten::detach_"))) {
-    return Below::kNothing;
+    return Visible::kNone;
   }
 
-  Judged& judged = judge(call);
-  if (judged.by_subclass) return Below::kOuter;
-  const Kernel kernel = judged.verdict.kernel;
-  const bool implicit = judged.op != nullptr && judged.op->is_implicit_composite();
+  CallFacts& facts = judge(call);
+  if (facts.by_subclass) return Visible::kOuter;
+  const Kernel kernel = facts.verdict.kernel;
+  const bool implicit = facts.op != nullptr && facts.op->is_implicit_composite();
   const bool composite_on_cpu =
-      judged.op != nullptr && cpu_ != nullptr && kernel_of(*judged.op, *cpu_) == Kernel::kComposite;
-  const bool taken_apart = call.inner() ? implicit && composite_on_cpu : !call.at(Level::kOp);
-  const bool stops_here = kernel == Kernel::kOwn || node.chose_for_cpu ||
-                          (backend_.is_vmap() && judged.verdict.lacks());
-  if (taken_apart && !stops_here) return call.inner() ? Below::kAll : Below::kOuter;
+      facts.op != nullptr && cpu_ != nullptr && kernel_of(*facts.op, *cpu_) == Kernel::kComposite;
+  const bool decomposed = call.inner() ? implicit && composite_on_cpu : !call.at(Level::kOp);
+  const bool stops_here = kernel == Kernel::kOwn || node.has_cpu_only_child ||
+                          (backend_.is_vmap() && facts.verdict.lacks());
+  if (decomposed && !stops_here) return call.inner() ? Visible::kAll : Visible::kOuter;
 
-  if (involves_device(call)) count(node, judged);
-  if (kernel == Kernel::kComposite && composite_on_cpu) return Below::kAll;
-  // Around a kernel, autograd and the conjugate fallback make calls on any backend.
-  return taken_apart || backend_.is_vmap() ? Below::kNothing : Below::kOuter;
+  if (involves_device(call)) count(node, facts);
+  if (kernel == Kernel::kComposite && composite_on_cpu) return Visible::kAll;
+  // Autograd and the conjugate fallback make calls around the kernel, which any backend would see.
+  return decomposed || backend_.is_vmap() ? Visible::kNone : Visible::kOuter;
 }
 
-void Coverage::count(const Node& node, Judged& judged) {
+void Coverage::count(const Node& node, CallFacts& facts) {
   const Call& call = node.call;
-  if (judged.need == nullptr) {
-    catalog::Verdict verdict = judged.verdict;
+  if (facts.required == nullptr) {
+    Verdict verdict = facts.verdict;
     const std::string forward(forward_name(call.op().name));
-    if (judged.cpu_only && verdict.lacks() && !forward.empty() && !names_seen_.contains(forward)) {
-      verdict = {Kernel::kUnknown, "PyTorch picks it only on CPU; record the forward pass too"};
+    if (facts.cpu_only && verdict.lacks() && !forward.empty() && !names_seen_.contains(forward)) {
+      verdict = {Kernel::kUnknown,
+                 "PyTorch chooses this operator only on the CPU; record the forward pass too"};
     }
-    Need& need = needs_[{call.op().dotted_name, judged.layout, verdict.kernel}];
-    need.name = printable(call.op().name);
-    need.overload = printable(call.op().overload);
-    need.op = judged.op;
-    need.verdict = std::move(verdict);
-    judged.need = &need;
+    RequiredOp& required = required_ops_[{call.op().dotted_name, facts.layout, verdict.kernel}];
+    required.name = printable(call.op().name);
+    required.overload = printable(call.op().overload);
+    required.op = facts.op;
+    required.verdict = std::move(verdict);
+    facts.required = &required;
   }
-  Need& need = *judged.need;
-  ++need.calls;
-  float64_calls_ += judged.has_float64 ? 1 : 0;
-  if (!need.verdict.runs()) {
-    tally_tensors(call, need);
-    tally_origin(call, need);
+  RequiredOp& required = *facts.required;
+  ++required.calls;
+  float64_calls_ += facts.has_float64 ? 1 : 0;
+  if (!required.verdict.runs()) {
+    tally_tensors(call, required);
+    tally_origin(call, required);
   }
-  if (all_signatures_ || need.verdict.lacks()) count_signature(node, need);
+  if (all_signatures_ || required.verdict.lacks()) count_signature(node, required);
 }
 
-void Coverage::count_signature(const Node& node, Need& need) {
+void Coverage::count_signature(const Node& node, RequiredOp& required) {
   const Words words = node.call.arguments->values;
   std::string key(reinterpret_cast<const char*>(words.data()), words.size_bytes());
-  if (const auto known = need.signatures.find(key); known != need.signatures.end()) {
+  if (const auto known = required.signatures.find(key); known != required.signatures.end()) {
     ++known->second.calls;
     return;
   }
-  if (need.signatures.size() == kMostSignaturesPerOp || signature_bytes_ > kMostSignatureBytes) {
+  if (required.signatures.size() == kMaxSignaturesPerOp || signature_bytes_ > kMaxSignatureBytes) {
     ++unlisted_calls_;
     return;
   }
@@ -257,52 +246,55 @@ void Coverage::count_signature(const Node& node, Need& need) {
   entry.index = node.index;
   CallSignature signature{1, node.index, {}};
   append_json(signature.first_call, entry);
-  signature.first_call.pop_back();
+  signature.first_call.pop_back();  // The newline.
   signature_bytes_ += key.size() + signature.first_call.size();
-  need.signatures.emplace(std::move(key), std::move(signature));
+  required.signatures.emplace(std::move(key), std::move(signature));
 }
 
-std::vector<Need*> Coverage::needs() {
-  std::vector<Need*> all;
-  all.reserve(needs_.size());
-  for (auto& entry : needs_) all.push_back(&entry.second);
+std::vector<RequiredOp*> Coverage::required_ops() {
+  std::vector<RequiredOp*> all;
+  all.reserve(required_ops_.size());
+  for (auto& entry : required_ops_) all.push_back(&entry.second);
   std::stable_sort(all.begin(), all.end(),
-                   [](const Need* a, const Need* b) { return a->calls > b->calls; });
+                   [](const RequiredOp* a, const RequiredOp* b) { return a->calls > b->calls; });
   return all;
 }
 
 Strings Coverage::notes() const {
   Strings notes;
-  const catalog::Key* key = backend_.key();
+  const Key* key = backend_.key();
   if (key != nullptr && key->device == "MPS" && float64_calls_ > 0) {
-    notes.push_back(concat({"MPS has no float64, which is in ", counted(float64_calls_, "call")}));
+    notes.push_back(concat(
+        {"MPS does not support float64, which is used in ", counted(float64_calls_, "call")}));
   }
   if (compiled_regions_ > 0) {
     notes.push_back(
-        concat({"kernels that torch.compile generates are not judged, and it ran ",
+        concat({"kernels generated by torch.compile are not checked, and compiled code ran ",
                 counted(compiled_regions_, "time"), "; record with TORCHDYNAMO_DISABLE=1"}));
   }
-  uint64_t unseen = 0;
+  uint64_t unchecked = 0;
   uint64_t composites = 0;
-  for (const auto& [name, need] : needs_) {
-    if (need.op == nullptr) continue;
-    if (need.verdict.kernel == Kernel::kComposite && need.op->category != "view") ++unseen;
-    if (need.verdict.lacks() && backend_.runs_with_composites(*need.op)) ++composites;
+  for (const auto& [name, required] : required_ops_) {
+    if (required.op == nullptr) continue;
+    if (required.verdict.kernel == Kernel::kComposite && required.op->category != "view") {
+      ++unchecked;
+    }
+    if (required.verdict.lacks() && backend_.runs_with_composites(*required.op)) ++composites;
   }
-  if (unseen > 0 && !saw_inner_ && !backend_.is_vmap() && (key == nullptr || key != cpu_)) {
-    notes.push_back(concat({"composite kernels run ", counted(unseen, "operator"),
+  if (unchecked > 0 && !saw_inner_ && !backend_.is_vmap() && (key == nullptr || key != cpu_)) {
+    notes.push_back(concat({"composite kernels run ", counted(unchecked, "operator"),
                             "; to check what they call, record with `torchtap run --inner`"}));
   }
   if (composites > 0) {
-    notes.push_back(
-        concat({"PyTorch's composite kernels would run ", catalog::with_commas(composites),
-                " of the missing on a dispatcher backend; --composites counts them"}));
+    notes.push_back(concat({"PyTorch's composite kernels would run ", with_commas(composites),
+                            " of the missing operators on a backend that uses the dispatcher; ",
+                            "--composites counts them as supported"}));
   }
   return notes;
 }
 
 Strings Coverage::warnings() const {
-  const catalog::Catalog& catalog = backend_.catalog();
+  const Catalog& catalog = backend_.catalog();
   Strings warnings;
   if (const catalog::OpList* list = backend_.list()) {
     std::vector<catalog::UnknownName> unknown = list->unknown();
@@ -317,13 +309,13 @@ Strings Coverage::warnings() const {
   for (const ProcessSummary& process : reader().processes()) {
     if (process.torch_version.empty()) continue;
     if (release(process.torch_version) == release(catalog.torch_version())) continue;
-    warnings.push_back(
-        concat({"the trace is of torch ", printable(process.torch_version), " and the catalog of ",
-                catalog.torch_version(), ", which may make other calls for the same program"}));
+    warnings.push_back(concat({"the trace is of torch ", printable(process.torch_version),
+                               ", but the catalog is of torch ", catalog.torch_version(),
+                               ", which may make different calls for the same program"}));
     break;
   }
   if (all_signatures_ && unlisted_calls_ > 0) {
-    warnings.push_back(concat({"there was no room for the signatures of ",
+    warnings.push_back(concat({"the limit on signatures was reached, so the output omits ",
                                counted(unlisted_calls_, "call"), "; record a shorter run"}));
   }
   return warnings;

@@ -5,59 +5,59 @@
 namespace torchtap::questions::coverage {
 namespace {
 
-constexpr size_t kShownOfTally = 3;
-constexpr size_t kLongestShownText = 110;
+using catalog::field_line;
+using catalog::write_strings;
 
-std::string_view status_of(const Need& need) {
-  if (need.verdict.runs()) return "supported";
-  return need.verdict.kernel == Kernel::kNone ? "missing" : name_of(need.verdict.kernel);
+constexpr size_t kTallyEntriesShown = 3;
+constexpr size_t kMaxShapesLength = 110;
+
+std::string_view status_of(const RequiredOp& required) {
+  if (required.verdict.runs()) return "supported";
+  return required.verdict.kernel == Kernel::kNone ? "missing" : name_of(required.verdict.kernel);
 }
 
-std::string_view decomposition_of(const Need& need) {
-  if (!need.has_decomposition()) return "none";
-  if (!need.decomposition_lacks) return "untried";
-  return need.decomposition_lacks->empty() ? "covers" : "insufficient";
+std::string_view decomposition_of(const RequiredOp& required) {
+  if (!required.has_decomposition()) return "none";
+  if (!required.decomposition_lacks) return "untried";
+  return required.decomposition_lacks->empty() ? "covers" : "insufficient";
 }
 
-std::string text_line(std::string_view name, std::string_view text) {
-  std::string out = concat({"  ", name});
-  out.resize(17, ' ');
-  return concat({out, text, "\n"});
-}
-
-std::string text_of(std::string_view name, const Tally& tally) {
+std::string tally_lines(std::string_view name, const Tally& tally) {
   std::string out;
   const auto all = tally.sorted();
-  for (size_t index = 0; index < std::min(all.size(), kShownOfTally); ++index) {
+  for (size_t index = 0; index < std::min(all.size(), kTallyEntriesShown); ++index) {
     std::string text = all[index].first.empty() ? "(the root)" : all[index].first;
-    if (name == "shapes" && text.size() > kLongestShownText) {
-      text.replace(kLongestShownText, std::string::npos, "...");
+    if (name == "shapes" && text.size() > kMaxShapesLength) {
+      text.replace(kMaxShapesLength, std::string::npos, "...");
     }
-    out += text_line(index == 0 ? name : "", concat({text, "  x", with_commas(all[index].second)}));
+    out +=
+        field_line(index == 0 ? name : "", concat({text, "  x", with_commas(all[index].second)}));
   }
-  if (all.size() <= kShownOfTally) return out;
-  return out + text_line("", concat({"and ", tally.others() > 0 ? "over " : "",
-                                     with_commas(all.size() - kShownOfTally), " more"}));
+  if (all.size() <= kTallyEntriesShown) return out;
+  return out + field_line("", concat({"and ", tally.others() > 0 ? "over " : "",
+                                      with_commas(all.size() - kTallyEntriesShown), " more"}));
 }
 
-std::string text_of(const Need& need, bool colour) {
-  std::string out =
-      concat({paint_heading(full_name_of(need.name, need.overload), colour), ": ",
-              paint_verdict(status_of(need), colour), ", ", counted(need.calls, "call"), "\n"});
-  out += text_line("reason", need.verdict.reason);
-  if (need.verdict.lacks()) {
-    const std::string_view word = decomposition_of(need);
-    const std::string lacks = join(need.decomposition_lacks.value_or(Strings()), ", ");
-    out += text_line("decomposition", word == "none"      ? "none"
-                                      : word == "covers"  ? "would cover it"
-                                      : word == "untried" ? "there is one, which was not tried"
-                                                          : "would still need " + lacks);
+std::string gap_text(const RequiredOp& required, bool colour) {
+  std::string out = concat(
+      {catalog::paint_heading(catalog::full_name_of(required.name, required.overload), colour),
+       ": ", catalog::paint_verdict(status_of(required), colour), ", ",
+       counted(required.calls, "call"), "\n"});
+  out += field_line("reason", required.verdict.reason);
+  if (required.verdict.lacks()) {
+    const std::string_view word = decomposition_of(required);
+    const std::string lacks = join(required.decomposition_lacks.value_or(Strings()), ", ");
+    out += field_line("decomposition", word == "none"      ? "none"
+                                       : word == "covers"  ? "would cover it"
+                                       : word == "untried" ? "exists, but was not tried"
+                                                           : "would still need " + lacks);
   }
   Strings dtypes;
-  for (const auto& entry : need.dtypes.sorted()) dtypes.push_back(entry.first);
-  if (!dtypes.empty()) out += text_line("dtypes", join(dtypes, ", "));
-  return concat({out, text_of("shapes", need.shapes), text_of("api", need.apis),
-                 text_of("modules", need.modules), text_of("lines", need.lines), "\n"});
+  for (const auto& entry : required.dtypes.sorted()) dtypes.push_back(entry.first);
+  if (!dtypes.empty()) out += field_line("dtypes", join(dtypes, ", "));
+  return concat({out, tally_lines("shapes", required.shapes), tally_lines("api", required.apis),
+                 tally_lines("modules", required.modules), tally_lines("lines", required.lines),
+                 "\n"});
 }
 
 void write_tally(JsonWriter& json, const Tally& tally) {
@@ -67,45 +67,46 @@ void write_tally(JsonWriter& json, const Tally& tally) {
   json.close('}');
 }
 
-void write_need(JsonWriter& json, const Need& need) {
+void write_need(JsonWriter& json, const RequiredOp& required) {
   json.open('{');
-  json.key("op").string(need.name);
-  json.key("overload").string(need.overload);
-  json.key("calls").integer(need.calls);
-  if (need.verdict.runs()) {
-    json.key("kernel").string(name_of(need.verdict.kernel));
+  json.key("op").string(required.name);
+  json.key("overload").string(required.overload);
+  json.key("calls").integer(required.calls);
+  if (required.verdict.runs()) {
+    json.key("kernel").string(name_of(required.verdict.kernel));
   } else {
-    json.key("status").string(status_of(need));
-    json.key("reason").string(need.verdict.reason);
-    json.key("decomposition").string(decomposition_of(need));
-    write_strings(json.key("decomposition_lacks"), need.decomposition_lacks.value_or(Strings()));
-    write_tally(json.key("dtypes"), need.dtypes);
-    write_tally(json.key("shapes"), need.shapes);
-    write_tally(json.key("apis"), need.apis);
-    write_tally(json.key("modules"), need.modules);
-    write_tally(json.key("lines"), need.lines);
+    json.key("status").string(status_of(required));
+    json.key("reason").string(required.verdict.reason);
+    json.key("decomposition").string(decomposition_of(required));
+    write_strings(json.key("decomposition_lacks"),
+                  required.decomposition_lacks.value_or(Strings()));
+    write_tally(json.key("dtypes"), required.dtypes);
+    write_tally(json.key("shapes"), required.shapes);
+    write_tally(json.key("apis"), required.apis);
+    write_tally(json.key("modules"), required.modules);
+    write_tally(json.key("lines"), required.lines);
   }
   json.close('}');
 }
 
-std::string_view section_of(const Need& need) {
-  return need.verdict.runs() ? "supported" : need.verdict.lacks() ? "missing" : "unknown";
+std::string_view section_of(const RequiredOp& required) {
+  return required.verdict.runs() ? "supported" : required.verdict.lacks() ? "missing" : "unknown";
 }
 
-uint64_t calls_of(const std::vector<Need*>& needs) {
+uint64_t total_calls(const std::vector<RequiredOp*>& required_ops) {
   uint64_t calls = 0;
-  for (const Need* need : needs) calls += need->calls;
+  for (const RequiredOp* required : required_ops) calls += required->calls;
   return calls;
 }
 
-// Each call object, with two members put in front of its own.
+// The JSON call object of each signature, with `calls` and `status` added as its first members.
 Strings signature_objects(Coverage& coverage) {
   Strings objects;
-  for (const Need* need : coverage.needs()) {
-    for (const CallSignature* signature : need->sorted_signatures()) {
-      objects.push_back(
-          concat({R"({"calls": )", std::to_string(signature->calls), R"(, "status": ")",
-                  status_of(*need), R"(", )", std::string_view(signature->first_call).substr(1)}));
+  for (const RequiredOp* required : coverage.required_ops()) {
+    for (const CallSignature* signature : required->sorted_signatures()) {
+      objects.push_back(concat({R"({"calls": )", std::to_string(signature->calls),
+                                R"(, "status": ")", status_of(*required), R"(", )",
+                                std::string_view(signature->first_call).substr(1)}));
     }
   }
   return objects;
@@ -114,59 +115,61 @@ Strings signature_objects(Coverage& coverage) {
 }  // namespace
 
 std::string coverage_text(Coverage& coverage, bool colour) {
-  const std::vector<Need*> needs = coverage.needs();
+  const std::vector<RequiredOp*> required_ops = coverage.required_ops();
   std::string out;
   Strings totals;
   for (const std::string_view status : {"missing", "fallback", "unknown"}) {
     uint64_t count = 0;
-    for (const Need* need : needs) {
-      if (status_of(*need) != status) continue;
-      out += text_of(*need, colour);
+    for (const RequiredOp* required : required_ops) {
+      if (status_of(*required) != status) continue;
+      out += gap_text(*required, colour);
       ++count;
     }
     totals.push_back(concat({status, " ", with_commas(count)}));
   }
-  for (const auto& [name, stand_in] : coverage.stand_ins()) {
-    out += concat({"note: ", name, " is the CPU's choice, judged by ", stand_in.judged_by, "\n"});
+  for (const auto& [name, cpu_only] : coverage.cpu_only_ops()) {
+    out += concat({"note: ", name, " is chosen only on the CPU, so ", cpu_only.judged_by,
+                   " was checked instead\n"});
   }
   for (const std::string& note : coverage.notes()) out += concat({"note: ", note, "\n"});
 
-  return concat({out, coverage.backend().describe(), ": ", counted(needs.size(), "operator"),
-                 " in ", counted(calls_of(needs), "call"), "; ", join(totals, ", "), "\n"});
+  return concat({out, coverage.backend().describe(), ": ", counted(required_ops.size(), "operator"),
+                 " in ", counted(total_calls(required_ops), "call"), "; ", join(totals, ", "),
+                 "\n"});
 }
 
 std::string coverage_json(Coverage& coverage, bool with_signatures) {
-  const std::vector<Need*> needs = coverage.needs();
+  const std::vector<RequiredOp*> required_ops = coverage.required_ops();
   Strings warnings = coverage.warnings();
   for (std::string& warning : coverage.reader().warnings()) warnings.push_back(std::move(warning));
 
-  std::string out = json_line([&](JsonWriter& json) {
+  return catalog::json_line([&](JsonWriter& json) {
     for (const std::string_view section : {"missing", "unknown", "supported"}) {
       json.key(section).open('[');
-      for (const Need* need : needs) {
-        if (section_of(*need) == section) write_need(json, *need);
+      for (const RequiredOp* required : required_ops) {
+        if (section_of(*required) == section) write_need(json, *required);
       }
       json.close(']');
     }
     json.key("cpu_only").open('[');
-    for (const auto& [name, stand_in] : coverage.stand_ins()) {
+    for (const auto& [name, cpu_only] : coverage.cpu_only_ops()) {
       json.open('{');
       json.key("name").string(name);
-      json.key("calls").integer(stand_in.calls);
-      json.key("judged_by").string(stand_in.judged_by);
+      json.key("calls").integer(cpu_only.calls);
+      json.key("judged_by").string(cpu_only.judged_by);
       json.close('}');
     }
     json.close(']');
     json.key("backend").string(coverage.backend().name());
     json.key("torch").string(coverage.backend().catalog().torch_version());
-    json.key("calls").integer(calls_of(needs));
+    json.key("calls").integer(total_calls(required_ops));
     write_strings(json.key("notes"), coverage.notes());
     write_strings(json.key("warnings"), warnings);
-    if (with_signatures) write_strings(json.key("signatures"), {});
+    if (!with_signatures) return;
+    json.key("signatures").open('[');
+    for (const std::string& object : signature_objects(coverage)) json.raw(object);
+    json.close(']');
   });
-  // They are JSON already, and go into the array that was left empty.
-  if (with_signatures) out.insert(out.rfind(']'), join(signature_objects(coverage), ", "));
-  return out;
 }
 
 std::string coverage_signatures(Coverage& coverage) {

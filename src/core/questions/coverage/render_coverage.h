@@ -1,4 +1,4 @@
-// The forms in which `torchtap coverage` prints its findings.
+// The output formats of `torchtap coverage`.
 #pragma once
 
 #include <string>

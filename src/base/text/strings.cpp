@@ -1,18 +1,18 @@
-#include "core/catalog/text.h"
+#include "base/text/strings.h"
 
 #include <cctype>
 #include <numeric>
 
 #include "base/escape.h"
 
-namespace torchtap::catalog {
+namespace torchtap::base {
 namespace {
 
-constexpr size_t kLongestQuote = 100;
+constexpr size_t kMaxQuoteBytes = 100;
 
 char lower_char(char c) { return static_cast<char>(std::tolower(static_cast<unsigned char>(c))); }
 
-// Insertions, deletions, substitutions and swaps of neighbours.
+// The fewest insertions, deletions, substitutions and swaps of neighbours that turn `a` into `b`.
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> older(b.size() + 1);
   std::vector<size_t> previous(b.size() + 1);
@@ -78,9 +78,9 @@ std::string concat(std::initializer_list<std::string_view> parts) {
   return out;
 }
 
-std::string_view trim(std::string_view text, std::string_view junk) {
-  text.remove_prefix(std::min(text.find_first_not_of(junk), text.size()));
-  return text.substr(0, text.find_last_not_of(junk) + 1);
+std::string_view trim(std::string_view text, std::string_view characters) {
+  text.remove_prefix(std::min(text.find_first_not_of(characters), text.size()));
+  return text.substr(0, text.find_last_not_of(characters) + 1);
 }
 
 std::string lower(std::string_view text) {
@@ -104,7 +104,7 @@ std::string printable(std::string_view text) {
 }
 
 std::string quoted(std::string_view text) {
-  return in_quotes(text.substr(0, kLongestQuote)) + (text.size() > kLongestQuote ? "..." : "");
+  return in_quotes(text.substr(0, kMaxQuoteBytes)) + (text.size() > kMaxQuoteBytes ? "..." : "");
 }
 
 std::string with_commas(uint64_t number) {
@@ -117,16 +117,16 @@ std::string counted(uint64_t number, std::string_view noun) {
   return concat({with_commas(number), " ", noun, number == 1 ? "" : "s"});
 }
 
-Nearest::Nearest(std::string_view word) : word_(lower(word.substr(0, kLongestQuote))) {}
+Nearest::Nearest(std::string_view word) : word_(lower(word.substr(0, kMaxQuoteBytes))) {}
 
-void Nearest::offer(std::string_view spelling, std::string_view answer) {
-  spelling = spelling.substr(0, kLongestQuote);
-  const auto [shorter, longer] = std::minmax({spelling.size(), word_.size()});
+void Nearest::offer(std::string_view candidate, std::string_view suggestion) {
+  candidate = candidate.substr(0, kMaxQuoteBytes);
+  const auto [shorter, longer] = std::minmax({candidate.size(), word_.size()});
   if (longer - shorter >= distance_) return;
-  if (const size_t distance = edit_distance(word_, lower(spelling)); distance < distance_) {
+  if (const size_t distance = edit_distance(word_, lower(candidate)); distance < distance_) {
     distance_ = distance;
-    best_ = answer;
+    best_ = suggestion;
   }
 }
 
-}  // namespace torchtap::catalog
+}  // namespace torchtap::base

@@ -1,8 +1,8 @@
-#include "core/catalog/arguments.h"
+#include "core/questions/coverage/call_verdict.h"
 
 #include "core/reader/value_reader.h"
 
-namespace torchtap::catalog {
+namespace torchtap::questions::coverage {
 namespace {
 
 template <typename Test>
@@ -24,7 +24,8 @@ Words argument(const Call& call, std::string_view name) {
   return {};
 }
 
-// Some operators' results have a size that depends on the data only for some arguments.
+// For an operator tagged `dynamic_output_shape`: whether these arguments fix the result's shape.
+//   x[indices] and x.repeat_interleave(n, output_size=4) run on meta tensors; x[x > 0] does not.
 bool has_static_result(const Call& call) {
   const auto is_given = [](const Value& value) { return value.tag != Tag::kNone; };
   const auto is_mask = [&](const Value& value) {
@@ -37,7 +38,7 @@ bool has_static_result(const Call& call) {
          any_value(argument(call, "target_lengths"), is_list);
 }
 
-// torch.nn's Python code calls these for some devices, and other operators for the rest.
+// The Python code of torch.nn's transformer layers takes this fast path only on some devices.
 bool is_skipped_fast_path(const Key& key, std::string_view name) {
   return !one_of(key.device, {"CPU", "CUDA", "XPU", "PrivateUse1"}) &&
          one_of(name, {"aten::_transformer_encoder_layer_fwd", "aten::_native_multi_head_attention",
@@ -78,7 +79,7 @@ Verdict judge_call(const Backend& backend, const Call& call) {
             concat({"torch.nn does not take this fast path on ", backend.name(),
                     "; record after torch.backends.mha.set_fastpath_enabled(False)"})};
   }
-  const Op* known = backend.catalog().find(full_name_of(op.name, op.overload));
+  const Op* known = backend.catalog().find(op.name, op.overload);
   if (backend.is_meta() && known != nullptr && known->has_tag("dynamic_output_shape") &&
       has_static_result(call)) {
     return {Kernel::kOwn, {}};
@@ -86,8 +87,8 @@ Verdict judge_call(const Backend& backend, const Call& call) {
   return verdict;
 }
 
-bool is_cpu_choice(const Backend& backend, std::string_view name) {
-  // vmap is judged as it runs on the CPU.
+bool is_cpu_only(const Backend& backend, std::string_view name) {
+  // vmap is assumed to run on the CPU.
   if (backend.is_vmap() || (backend.key() != nullptr && backend.key()->device == "CPU")) {
     return false;
   }
@@ -98,12 +99,12 @@ bool is_cpu_choice(const Backend& backend, std::string_view name) {
   return false;
 }
 
-bool is_served_by_subclass(const Catalog& catalog, const Call& call) {
+bool is_run_by_subclass(const Catalog& catalog, const Call& call) {
   const auto is_subclass = [](const Value& value) {
     return value.tag == Tag::kTensor && (value.tensor().flags & TensorType::kSubclass) != 0;
   };
   if (!any_value(call.arguments->values, is_subclass)) return false;
-  const Op* op = catalog.find(full_name_of(call.op().name, call.op().overload));
+  const Op* op = catalog.find(call.op().name, call.op().overload);
   const Key* cpu = catalog.find_key(concat({layout_of(call), "CPU"}));
   return op != nullptr && cpu != nullptr && kernel_of(*op, *cpu) == Kernel::kNone;
 }
@@ -116,4 +117,4 @@ bool has_float64(const Call& call) {
   });
 }
 
-}  // namespace torchtap::catalog
+}  // namespace torchtap::questions::coverage

@@ -1,4 +1,4 @@
-// Small operations on strings.
+// Helpers for splitting, joining and presenting strings.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 #include "base/layers.h"
 
-namespace torchtap::catalog {
+namespace torchtap::base {
 
 using Strings = std::vector<std::string>;
 using Views = std::vector<std::string_view>;
@@ -28,35 +28,36 @@ inline bool has_part(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
-// Whether `word` is among `words`, which spaces separate.
+// Whether `word` is in the space-separated list `words`.
 bool has_word(std::string_view words, std::string_view word);
 
-// Empty text has no parts.
+// Splitting empty text gives no parts, not one empty part.
 Views split(std::string_view text, char separator);
 Strings split_copy(std::string_view text, char separator);
 std::string join(const Strings& parts, std::string_view separator);
 std::string concat(std::initializer_list<std::string_view> parts);
-std::string_view trim(std::string_view text, std::string_view junk = " \t");
+std::string_view trim(std::string_view text, std::string_view characters = " \t");
 std::string lower(std::string_view text);
 void sort_unique(Strings& words);
 
-// With whatever a terminal would act on escaped.
+// `text` with control characters and invalid UTF-8 escaped, so that it is safe to print.
 std::string printable(std::string_view text);
 
-// In quotes, escaped and cut to a length that fits a message.
+// `text` in quotes for an error message: escaped, and truncated if it is long.
 std::string quoted(std::string_view text);
 
 // "1,234", and "1,234 operators".
 std::string with_commas(uint64_t number);
 std::string counted(uint64_t number, std::string_view noun);
 
-// The candidate that the fewest edits lead to, ignoring case. The first wins a tie.
+// Suggests a correction for a misspelt word: the candidate with the smallest edit distance,
+// ignoring case. The first candidate wins a tie.
 class Nearest {
  public:
   explicit Nearest(std::string_view word);
 
-  // `answer` is what best() gives if `spelling` is the nearest.
-  void offer(std::string_view spelling, std::string_view answer);
+  // If `candidate` turns out to be the nearest, best() returns `suggestion`.
+  void offer(std::string_view candidate, std::string_view suggestion);
   const std::string& best() const { return best_; }
 
  private:
@@ -65,4 +66,4 @@ class Nearest {
   size_t distance_ = SIZE_MAX;
 };
 
-}  // namespace torchtap::catalog
+}  // namespace torchtap::base
