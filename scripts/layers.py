@@ -22,7 +22,7 @@ BUILDS_ON = {
     "format/directory": ["format"],
     "scan": ["format"],
     "core/reader": ["format/directory", "base/text"],
-    "core/catalog": ["core/reader"],
+    "core/catalog": ["base/text"],
     "core/model": ["core/reader"],
     "core/output": ["core/model"],
     "core/output/*": ["core/output"],

@@ -23,7 +23,7 @@ using namespace format;
 }
 
 namespace catalog {
-using namespace reader;
+using namespace base;
 }
 
 namespace model {

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
 from torchtap._errors import TraceWarning
-from torchtap._trace import StrPath, Trace
+from torchtap._reading.listing import StrPath
+from torchtap._trace import Trace
 from torchtap.catalog import _native, _sources
 from torchtap.catalog._errors import CatalogWarning
 from torchtap.catalog._files import valid_utf8

@@ -6,7 +6,7 @@ import re
 import stat
 from pathlib import Path
 
-from torchtap._trace import StrPath
+from torchtap._reading.listing import StrPath
 from torchtap.catalog import _native
 from torchtap.catalog._errors import CatalogError
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from torchtap._trace import StrPath
+from torchtap._reading.listing import StrPath
 from torchtap.catalog import _files, _native
 from torchtap.catalog._errors import CatalogError
 

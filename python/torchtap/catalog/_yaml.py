@@ -4,7 +4,7 @@ from typing import Any
 
 import yaml  # type: ignore[import-untyped, unused-ignore]
 
-from torchtap._trace import StrPath
+from torchtap._reading.listing import StrPath
 from torchtap.catalog._errors import CatalogError
 from torchtap.catalog._files import display_path, valid_utf8
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "base/text/strings.h"
 #include "core/reader/signature_cache.h"
 #include "core/reader/value_reader.h"
 #include "format/collectives.h"
@@ -25,58 +26,56 @@ constexpr auto kRecordedTraits = std::to_array<std::pair<Trait, uint64_t>>({
     {kPointwise, kOperatorPointwise},
 });
 
-// Base names, each followed by a space.
+// Base names, separated by spaces.
 constexpr auto kNamedTraits = std::to_array<std::pair<Trait, std::string_view>>({
     {kPerListItem,
      "_fused_adagrad _fused_adam _fused_adamw _fused_sgd "
-     "_amp_foreach_non_finite_check_and_unscale "},
+     "_amp_foreach_non_finite_check_and_unscale"},
     {kUpdatesRunningStatistics,
      "batch_norm _batch_norm_impl_index native_batch_norm cudnn_batch_norm miopen_batch_norm "
      "instance_norm batch_norm_update_stats batch_norm_gather_stats "
-     "batch_norm_gather_stats_with_counts "},
-    {kSharesStorage, "lift_fresh set resolve_neg "},
-    {kConcatenates, "cat "},
-    {kStacks, "stack "},
-    {kCopiesToNew, "_to_copy clone "},
-    {kCopiesInPlace, "copy "},
-    {kWaitsForValues, "equal nonzero masked_select _unique2 unique_dim unique_consecutive "},
-    {kIndexes, "index "},
-    {kUnpacksDual, "_fw_primal "},
-    {kSeedsBackward, "ones_like "},
-    {kStoresGradient, "detach add copy clone "},
-    {kChecksScaledGradients, "_amp_foreach_non_finite_check_and_unscale "},
-    {kUpdatesLossScale, "_amp_update_scale "},
+     "batch_norm_gather_stats_with_counts"},
+    {kSharesStorage, "lift_fresh set resolve_neg"},
+    {kConcatenates, "cat"},
+    {kStacks, "stack"},
+    {kCopiesToNew, "_to_copy clone"},
+    {kCopiesInPlace, "copy"},
+    {kWaitsForValues, "equal nonzero masked_select _unique2 unique_dim unique_consecutive"},
+    {kIndexes, "index"},
+    {kUnpacksDual, "_fw_primal"},
+    {kSeedsBackward, "ones_like"},
+    {kStoresGradient, "detach add copy clone"},
+    {kChecksScaledGradients, "_amp_foreach_non_finite_check_and_unscale"},
+    {kUpdatesLossScale, "_amp_update_scale"},
     {kCanFlipSign,
      "neg abs copysign hypot sub rsub lerp mul div floor_divide pow addcmul addcdiv prod cumprod "
      "dot vdot mv addmv mm addmm _addmm_activation _scaled_mm bmm addbmm baddbmm convolution "
      "_convolution norm linalg_vector_norm renorm native_layer_norm native_group_norm "
      "native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training "
-     "cudnn_batch_norm miopen_batch_norm _fused_rms_norm _weight_norm_interface "},
-    {kAddsBias, "addmv addmm addbmm baddbmm "},
+     "cudnn_batch_norm miopen_batch_norm _fused_rms_norm _weight_norm_interface"},
+    {kAddsBias, "addmv addmm addbmm baddbmm"},
     {kSpreadsValues,
      "cumsum cumprod cummax cummin logcumsumexp avg_pool2d avg_pool3d _adaptive_avg_pool2d "
      "_adaptive_avg_pool3d max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d "
-     "adaptive_max_pool3d mkldnn_max_pool2d mkldnn_max_pool3d "},
-    {kSelects, "where masked_fill masked_scatter masked_select "},
+     "adaptive_max_pool3d mkldnn_max_pool2d mkldnn_max_pool3d"},
+    {kSelects, "where masked_fill masked_scatter masked_select"},
     {kLoss,
      "nll_loss_forward nll_loss2d_forward mse_loss smooth_l1_loss huber_loss soft_margin_loss "
-     "multi_margin_loss multilabel_margin_loss_forward _ctc_loss _cudnn_ctc_loss "},
+     "multi_margin_loss multilabel_margin_loss_forward _ctc_loss _cudnn_ctc_loss"},
     {kSoftmax,
      "_softmax _log_softmax _safe_softmax _masked_softmax _native_multi_head_attention "
      "_transformer_encoder_layer_fwd _flash_attention_forward _efficient_attention_forward "
      "_scaled_dot_product_flash_attention _scaled_dot_product_flash_attention_for_cpu "
      "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention "
      "_scaled_dot_product_fused_attention_overrideable "
-     "_scaled_dot_product_attention_math_for_mps "},
+     "_scaled_dot_product_attention_math_for_mps"},
 });
 
 const std::map<std::string_view, Traits>& traits_by_name() {
   static const auto table = [] {
     std::map<std::string_view, Traits> traits;
-    for (auto [trait, names] : kNamedTraits) {
-      for (; !names.empty(); names.remove_prefix(names.find(' ') + 1)) {
-        traits[names.substr(0, names.find(' '))] |= bit_of(trait);
-      }
+    for (const auto& [trait, names] : kNamedTraits) {
+      for (const std::string_view name : split(names, ' ')) traits[name] |= bit_of(trait);
     }
     return traits;
   }();

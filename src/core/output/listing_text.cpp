@@ -4,6 +4,7 @@
 
 #include "base/escape.h"
 #include "base/text/numbers.h"
+#include "base/text/strings.h"
 #include "core/reader/tensor_text.h"
 
 namespace torchtap::output {
@@ -35,11 +36,7 @@ std::string ListingText::columns(const Entry& entry) const {
   append_column(out, std::to_string(entry.index), 6);
   if (style_.rank)
     append_column(out, process.rank < 0 ? "" : "rank " + std::to_string(process.rank), 7);
-  if (style_.host) {
-    std::string host;
-    append_escaped(host, process.host.view());
-    append_column(out, host, 8);
-  }
+  if (style_.host) append_column(out, printable(process.host.view()), 8);
   if (style_.pid) append_column(out, "pid " + std::to_string(process.pid), 11);
   if (style_.thread) append_column(out, "thread " + std::to_string(call.thread.number), 9);
   append_column(out, format_duration(call.duration_ns), 6);
@@ -84,8 +81,7 @@ void ListingText::append_headings(std::string& out, const Call& call, size_t mar
   auto level =
       static_cast<size_t>(std::ranges::mismatch(headings, headings_).in1 - headings.begin());
   for (; level < headings.size(); ++level) {
-    std::string text;
-    append_escaped(text, headings[level]);
+    std::string text = printable(headings[level]);
     if (level > 0 && level + 1 == headings.size()) {
       append_escaped(text.append(": "), origin.module_class.value_or(""));
     }

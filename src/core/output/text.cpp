@@ -5,6 +5,7 @@
 
 #include "base/escape.h"
 #include "base/text/numbers.h"
+#include "base/text/strings.h"
 #include "core/output/arguments.h"
 #include "core/reader/tensor_text.h"
 #include "core/reader/value_reader.h"
@@ -183,9 +184,7 @@ std::string clipped(std::string text, size_t max_bytes) {
 
 std::string shown_name(std::string_view name) {
   constexpr size_t kMaxNameBytes = 200;
-  std::string text;
-  append_escaped(text, name);
-  return clipped(std::move(text), kMaxNameBytes);
+  return clipped(printable(name), kMaxNameBytes);
 }
 
 std::string process_label(const ProcessInfo& process) {

@@ -269,7 +269,7 @@ def test_the_command_reports_with_its_exit_status():
     assert cli("diff", a.path, b.path, "--rtol", "0.5").returncode == 0
     assert_error(cli("diff", a.path), "second trace")
     assert_error(cli("diff", a.path, "--ranks", "0", "1"), "no rank 0")
-    assert_error(cli("diff", a.path, b.path, "--rtol", "nan"), "no tolerance")
+    assert_error(cli("diff", a.path, b.path, "--rtol", "nan"), "not a tolerance")
 
 
 def test_checkpointing_and_another_kind_of_optimizer_are_no_difference():

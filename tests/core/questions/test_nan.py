@@ -127,11 +127,11 @@ def masked_logits():
         (lambda: (masked_logits() * 0).sum().backward(), "mul", "0 * inf"),
         (lambda: masked_logits().add(1e5).half().sum().backward(), "_to_copy", ""),
         (lambda: masked_logits().add(100).exp().sum().backward(), "exp", ""),
-        (lambda: masked_logits().mean().backward(), "mean", "the mask excludes"),
+        (lambda: masked_logits().mean().backward(), "mean", "A masked position counts"),
         (
             lambda: nn.functional.cross_entropy(masked_logits(), torch.tensor([0])).item(),
             "nll_loss_forward",
-            "the mask excludes",
+            "A masked position counts",
         ),
         (lambda: torch.ones(1).std().item(), "std", "single value"),
         (lambda: torch.ones(0).mean().item(), "mean", "empty"),

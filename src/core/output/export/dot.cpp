@@ -3,8 +3,8 @@
 #include <set>
 #include <utility>
 
-#include "base/escape.h"
 #include "base/recent_map.h"
+#include "base/text/strings.h"
 #include "core/model/producers.h"
 #include "core/output/export/files.h"
 #include "core/output/export/groups.h"
@@ -17,9 +17,7 @@ constexpr size_t kMaxLabelBytes = 200;
 
 // Graphviz interprets backslashes and HTML entities in a label.
 void append_label_line(std::string& out, std::string_view text) {
-  std::string printable;
-  append_escaped(printable, clipped(std::string(text), kMaxLabelBytes));
-  for (const char c : printable) {
+  for (const char c : printable(clipped(std::string(text), kMaxLabelBytes))) {
     if (c == '\\' || c == '"') out += '\\';
     out += c;
     if (c == '&') out += "amp;";

@@ -16,8 +16,8 @@ uint64_t hash_of(std::string_view text) { return std::hash<std::string_view>()(t
 
 // Appends the tensors among `words`, and returns a hash of the rest. A dtype is hashed by name,
 // which is the same in all versions of torch. Devices are left out.
-uint64_t split(Words words, const Call& call, const std::vector<TensorRef>& refs, bool with_memory,
-               std::vector<DiffTensor>& tensors) {
+uint64_t split_tensors(Words words, const Call& call, const std::vector<TensorRef>& refs,
+                       bool with_memory, std::vector<DiffTensor>& tensors) {
   tensors.clear();
   uint64_t hash = 0;
   for (ValueReader reader(words); !reader.done();) {
@@ -77,8 +77,8 @@ void DiffCall::assign(const Call& from, bool values, bool with_memory) {
   time_ns = from.start_ns;
   random_state = values ? from.random_state : 0;
   reads_out = is(from, Trait::kReadsOut);
-  arguments = split(from.arguments->values, from, from.inputs, with_memory, inputs);
-  scalars = split(from.results->values, from, from.outputs, with_memory, outputs);
+  arguments = split_tensors(from.arguments->values, from, from.inputs, with_memory, inputs);
+  scalars = split_tensors(from.results->values, from, from.outputs, with_memory, outputs);
   if (reads_out && values) scalars = 0;  // The argument's summary stands for the result.
   scalars += from.raised() ? 1 : 0;
 

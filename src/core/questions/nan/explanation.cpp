@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <string_view>
 
+#include "base/text/strings.h"
 #include "core/model/call_tensors.h"
 
 namespace torchtap::questions {
@@ -96,7 +97,7 @@ class Explanation {
 
  private:
   bool is_one_of(std::initializer_list<std::string_view> names) const {
-    return std::ranges::find(names, name_) != names.end();
+    return one_of(name_, names);
   }
   bool makes_nan() const { return result_ != nullptr && result_->summary.nans != 0; }
   static bool may_be_zero(const TensorValues& values) {
