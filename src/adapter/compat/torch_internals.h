@@ -32,24 +32,16 @@ struct Expose {
   friend constexpr auto member(Name /*name*/) { return kMember; }
 };
 
-struct Callee {
-  friend constexpr auto member(Callee);
-};
-struct Definition {
-  friend constexpr auto member(Definition);
-};
-struct ComputeKernel {
-  friend constexpr auto member(ComputeKernel);
-};
-struct Device {
-  friend constexpr auto member(Device);
-};
+#define TORCHTAP_EXPOSE(Name, pointer)  \
+  struct Name {                         \
+    friend constexpr auto member(Name); \
+  };                                    \
+  template struct Expose<Name, pointer>
 
-template struct Expose<Callee, &at::RecordFunction::fn_>;
-template struct Expose<Definition, &c10::OperatorHandle::operatorDef_>;
-template struct Expose<ComputeKernel,
-                       &c10::impl::OperatorEntry::computeDispatchTableEntryWithDebug>;
-template struct Expose<Device, &c10::TensorImpl::device_opt_>;
+TORCHTAP_EXPOSE(Callee, &at::RecordFunction::fn_);
+TORCHTAP_EXPOSE(Definition, &c10::OperatorHandle::operatorDef_);
+TORCHTAP_EXPOSE(ComputeKernel, &c10::impl::OperatorEntry::computeDispatchTableEntryWithDebug);
+TORCHTAP_EXPOSE(Device, &c10::TensorImpl::device_opt_);
 
 }  // namespace exposed
 

@@ -5,8 +5,10 @@
 #include <c10/util/ThreadLocalDebugInfo.h>
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string_view>
 #include <utility>
 
@@ -15,15 +17,10 @@
 namespace torchtap::adapter {
 namespace exposed {
 
-#define TORCHTAP_EXPOSE(Name, pointer)  \
-  struct Name {                         \
-    friend constexpr auto member(Name); \
-  };                                    \
-  template struct Expose<Name, pointer>
-
 TORCHTAP_EXPOSE(Table, &c10::impl::OperatorEntry::dispatchTable_);
 TORCHTAP_EXPOSE(Registered, &c10::impl::OperatorEntry::kernels_);
 TORCHTAP_EXPOSE(Fallbacks, &c10::Dispatcher::backendFallbackKernels_);
+TORCHTAP_EXPOSE(Guard, &c10::Dispatcher::guard_);
 TORCHTAP_EXPOSE(Boxed, &c10::KernelFunction::boxed_kernel_func_);
 TORCHTAP_EXPOSE(Unboxed, &c10::KernelFunction::unboxed_kernel_func_);
 TORCHTAP_EXPOSE(SymUnboxed, &c10::KernelFunction::sym_unboxed_kernel_func_);
@@ -33,9 +30,12 @@ TORCHTAP_EXPOSE(Info, &c10::ThreadLocalDebugInfo::info_);
 TORCHTAP_EXPOSE(InfoKind, &c10::ThreadLocalDebugInfo::kind_);
 TORCHTAP_EXPOSE(InfoParent, &c10::ThreadLocalDebugInfo::parent_info_);
 
-#undef TORCHTAP_EXPOSE
-
 }  // namespace exposed
+
+// The lock under which torch registers and deregisters operators and kernels.
+inline std::mutex& registration_mutex() {
+  return (c10::Dispatcher::singleton().*member(exposed::Guard{}))->mutex;
+}
 
 // What a call with `key` as its highest runs. It may be invalid.
 inline c10::KernelFunction& slot_of(const c10::impl::OperatorEntry& entry, c10::DispatchKey key) {
@@ -45,6 +45,7 @@ inline c10::KernelFunction& slot_of(const c10::impl::OperatorEntry& entry, c10::
 
 // Whether calls stop at `key`, or skip it without a look at its slot.
 inline void set_stops_at(const c10::impl::OperatorEntry& entry, c10::DispatchKey key, bool stops) {
+  std::atomic_thread_fence(std::memory_order_release);  // The slot is written before the bit.
   const_cast<c10::DispatchKeyExtractor&>(entry.dispatchKeyExtractor())
       .setOperatorHasFallthroughForKey(key, !stops);
 }
@@ -71,6 +72,18 @@ inline std::array<uintptr_t, 3> entry_points(const c10::KernelFunction& kernel) 
   return {reinterpret_cast<uintptr_t>(boxed.*member(exposed::BoxedFunction{})),
           reinterpret_cast<uintptr_t>(kernel.*member(exposed::Unboxed{})),
           reinterpret_cast<uintptr_t>(kernel.*member(exposed::SymUnboxed{}))};
+}
+
+// Gives `target` the entry points of `source`, each with one atomic store. `target` keeps its own
+// functor, which assignment would replace.
+inline void copy_entry_points(const c10::KernelFunction& source, c10::KernelFunction& target) {
+  const auto copy = [](const auto& from, auto& to, auto field) {
+    __atomic_store_n(&(to.*field), from.*field, __ATOMIC_RELEASE);
+  };
+  constexpr auto kBoxed = member(exposed::Boxed{});
+  copy(source.*kBoxed, target.*kBoxed, member(exposed::BoxedFunction{}));
+  copy(source, target, member(exposed::Unboxed{}));
+  copy(source, target, member(exposed::SymUnboxed{}));
 }
 
 inline c10::KernelFunction boxed_kernel(c10::BoxedKernel::InternalBoxedKernelFunction* function) {

@@ -16,11 +16,11 @@ struct HookedCall {
   const Operator& op;
   c10::DispatchKeySet keys;
   ModeFrame* head;
+  const c10::KernelFunction* own_kernel;  // Null if the hook runs as the fallback.
 
   void run_kernel(c10::Stack& stack) const {
-    if (op.selects_backend && !op.own_kernel.isFallthrough() &&
-        op.entry->hasKernelForDispatchKey(c10::DispatchKey::BackendSelect)) {
-      op.own_kernel.callBoxed(handle, keys, &stack);
+    if (own_kernel != nullptr) {
+      own_kernel->callBoxed(handle, keys, &stack);
     } else {
       handle.redispatchBoxed(keys & kBelowHook, &stack);
     }
@@ -72,15 +72,25 @@ bool is_simulated(c10::DispatchKeySet keys) {
              c10::BackendComponent::MetaBit);
 }
 
+// See Note [Inner calls].
+bool is_inner_call(const c10::OperatorHandle& handle, const ModeFrame& head) {
+  const bool kernels_were_hooked = head.period != 0 && head.period == all_hooked_period();
+  return !kernels_were_hooked && is_called_by_kernel(handle);
+}
+
 void serve(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, ModeCursor cursor,
-           c10::Stack* stack) {
+           bool replaces_own_kernel, c10::Stack* stack) {
+  // Orders torch's plain load of the slot before the loads of what was published with it.
+  std::atomic_thread_fence(std::memory_order_acquire);
   Operator* op = find_operator(handle);
   if (op == nullptr) [[unlikely]] {
     handle.redispatchBoxed(keys & kBelowHook, stack);
     return;
   }
-  const HookedCall call{handle, *op, keys, cursor.head};
+  const HookedCall call{handle, *op, keys, cursor.head,
+                        replaces_own_kernel ? op->own_kernel.load() : nullptr};
   if (cursor.first == nullptr && !wrappers_exist()) {
+    release_if_lingering(handle);
     call.run_kernel(*stack);
     return;
   }
@@ -89,11 +99,15 @@ void serve(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, ModeCurs
   const auto keep_frames = cursor.first != nullptr ? cursor.first->shared_from_this() : nullptr;
   ModeFrame* frame = call.first_to_want(cursor.first);
   // The operators that torch hides from observers are the profiler's own.
-  const bool hidden = frame != nullptr &&
-                      (!op->entry->isObserved() || is_simulated(keys) || at::in_parallel_region() ||
-                       (!all_are_hooked() && is_called_by_kernel(handle)));
+  const bool hidden =
+      frame != nullptr && (!op->entry->isObserved() || is_simulated(keys) ||
+                           at::in_parallel_region() || is_inner_call(handle, *cursor.head));
   if (op->is_composite(keys & kBelowHook)) {
-    const MovedCursor moved({cursor.head, hidden ? nullptr : cursor.first});
+    // The composite's calls cannot unwind past this hook, so the check is made here on their
+    // behalf.
+    const bool hides_parts = hidden || (frame == nullptr && cursor.first != nullptr && op->aten &&
+                                        is_inner_call(handle, *cursor.head));
+    const MovedCursor moved({cursor.head, hides_parts ? nullptr : cursor.first});
     call.run_kernel(*stack);
   } else {
     call.offer(hidden ? nullptr : frame, *stack);
@@ -104,14 +118,14 @@ void serve(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, ModeCurs
 
 void on_hooked_call(c10::OperatorKernel* /*functor*/, const c10::OperatorHandle& handle,
                     c10::DispatchKeySet keys, c10::Stack* stack) {
-  serve(handle, keys, ModeCursor::current(), stack);
+  serve(handle, keys, ModeCursor::current(), /*replaces_own_kernel=*/true, stack);
 }
 
 void on_fallback_call(c10::OperatorKernel* /*functor*/, const c10::OperatorHandle& handle,
                       c10::DispatchKeySet keys, c10::Stack* stack) {
   const ModeCursor cursor = ModeCursor::current();
   if (cursor.first != nullptr || wrappers_exist()) {
-    serve(handle, keys, cursor, stack);
+    serve(handle, keys, cursor, /*replaces_own_kernel=*/false, stack);
   } else {
     release_if_lingering(handle);
     handle.redispatchBoxed(keys & kBelowHook, stack);

@@ -3,9 +3,10 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <chrono>
 #include <deque>
 #include <mutex>
-#include <string_view>
+#include <thread>
 
 #include "adapter/intercept/names.h"
 
@@ -35,7 +36,7 @@ namespace {
 constexpr c10::DispatchKey kHookKey = c10::DispatchKey::BackendSelect;
 
 constinit std::atomic<OperatorIndex*> operator_index = nullptr;
-constinit std::atomic<size_t> demands_for_all = 0;
+constinit std::atomic<uint64_t> current_period = 0;
 constinit std::atomic<bool> lingering = false;  // See Note [Lingering].
 
 }  // namespace
@@ -49,25 +50,43 @@ class Hooks {
   }
 
   void add_demand(const OperatorSet* selection) {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
+    if (selection == nullptr && demands_for_all_ > 0) {
+      ++demands_for_all_;
+      return;
+    }
+    std::unique_lock registrations(registration_mutex(), std::defer_lock);
+    while (!registrations.try_lock()) {
+      lock.unlock();
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+      lock.lock();
+    }
     if (!installed_) install();
+    const bool lingered = lingering.exchange(false);
     if (selection != nullptr) {
       demanded_.push_back(selection);
-      if (lingering.exchange(false)) update_all();
-      update_after_change(*selection);
-    } else if (demands_for_all == 0) {
+      lingered ? update_all() : update_after_change(*selection);
+    } else if (demands_for_all_++ == 0) {
       for (Operator& op : operators_) set_attached(op, true);
+      current_period = ++periods_;
     }
-    if (selection == nullptr) ++demands_for_all;
-    lingering = false;
   }
 
+  // Never waits for torch's lock, which this thread holds if a kernel's destructor ends a scope.
   void remove_demand(const OperatorSet* selection) {
     const std::scoped_lock lock(mutex_);
     if (selection != nullptr) {
       demanded_.erase(std::ranges::find(demanded_, selection));
+    } else if (--demands_for_all_ == 0) {
+      current_period = 0;
+    }
+    if (demands_for_all_ > 0) return;
+    const std::unique_lock registrations(registration_mutex(), std::try_to_lock);
+    if (!registrations) {
+      lingering = true;
+    } else if (selection != nullptr) {
       update_after_change(*selection);
-    } else if (--demands_for_all == 0) {
+    } else {
       lingering = demanded_.empty();
       update_all();
     }
@@ -75,7 +94,8 @@ class Hooks {
 
   void release(const c10::OperatorHandle& handle) {
     const std::scoped_lock lock(mutex_);
-    if (Operator* op = find_operator(handle)) update(*op);
+    const std::unique_lock registrations(registration_mutex(), std::try_to_lock);
+    if (Operator* op = find_operator(handle); op != nullptr && registrations) update(*op);
   }
 
   void add_selection(OperatorSet& selection) {
@@ -108,7 +128,8 @@ class Hooks {
   }
 
  private:
-  // It runs under the dispatcher's lock, so that lock is never taken under `mutex_`.
+  // torch calls the listener under its registration lock, and the listener takes `mutex_`. So under
+  // `mutex_` the registration lock may be tried, but never waited for.
   struct Listener final : c10::OpRegistrationListener {
     explicit Listener(Hooks& owner) : hooks(&owner) {}
     void onOperatorRegistered(const c10::OperatorHandle& op) override { hooks->define(op, true); }
@@ -129,7 +150,7 @@ class Hooks {
     TORCH_CHECK(fallback_of(kHookKey).isFallthrough(),
                 "cannot intercept: another copy of torchtap has done so in this process; link "
                 "extensions with torchtap.extension_flags(), so that there is only one");
-    fallback_of(kHookKey) = boxed_kernel(&on_fallback_call);
+    copy_entry_points(boxed_kernel(&on_fallback_call), fallback_of(kHookKey));
     installed_ = true;
     for (const Operator& op : operators_) {
       if (op.defined) take_slot(op);
@@ -141,7 +162,7 @@ class Hooks {
     if (op.entry->hasKernelForDispatchKey(kHookKey)) return;
     set_stops_at(*op.entry, kHookKey, false);
     if (c10::KernelFunction& slot = slot_of(*op.entry, kHookKey); !is_hook(slot)) {
-      slot = hook_as_fallback(op);
+      copy_entry_points(hook_as_fallback(op), slot);
     }
   }
 
@@ -189,15 +210,17 @@ class Hooks {
     }
   }
 
+  static bool enters_at(const c10::KernelFunction& kernel, decltype(&on_hooked_call) function) {
+    return entry_points(kernel)[0] == reinterpret_cast<uintptr_t>(function);
+  }
+
   static bool is_hook(const c10::KernelFunction& kernel) {
-    const uintptr_t boxed = entry_points(kernel)[0];
-    return boxed == reinterpret_cast<uintptr_t>(&on_fallback_call) ||
-           boxed == reinterpret_cast<uintptr_t>(&on_hooked_call);
+    return enters_at(kernel, &on_fallback_call) || enters_at(kernel, &on_hooked_call);
   }
 
   void update_all() {
     for (Operator& op : operators_) {
-      if (!lingering || !op.aten || op.selects_backend) update(op);
+      if (!lingering || !op.aten || op.replaces_own_kernel) update(op);
     }
   }
 
@@ -209,36 +232,51 @@ class Hooks {
   // Under any selection the hook also marks the kernels outside ATen: see Note [Inner calls].
   void update(Operator& op) {
     const auto has = [&](const OperatorSet* selection) { return selection->has(op); };
-    set_attached(op, demands_for_all > 0 || (!op.aten && !demanded_.empty()) ||
+    set_attached(op, demands_for_all_ > 0 || (!op.aten && !demanded_.empty()) ||
                          std::ranges::any_of(demanded_, has));
   }
 
+  // See Note [Changing slots while other threads dispatch].
   void set_attached(Operator& op, bool attached) {
     if (!op.defined || op.attached == attached) return;
     op.attached = attached;
-    const c10::impl::OperatorEntry& entry = *op.entry;
-    c10::KernelFunction& slot = slot_of(entry, kHookKey);
-    if (attached) {
-      const bool has_own = !is_hook(slot) && entry.hasKernelForDispatchKey(kHookKey);
-      if (has_own && identity_of(op.own_kernel) != identity_of(slot)) op.own_kernel = slot;
-      op.selects_backend = has_own;
-      if (has_own) {
-        slot = registered_kernels(entry)[kHookKey].front().kernel = hook_before_own_kernel(op);
-      }
-      set_stops_at(entry, kHookKey, true);
-      return;
+    c10::KernelFunction& slot = slot_of(*op.entry, kHookKey);
+    if (attached && !is_hook(slot) && op.entry->hasKernelForDispatchKey(kHookKey)) {
+      replace_own_kernel(op, slot);
+    } else if (!attached && std::exchange(op.replaces_own_kernel, false)) {
+      restore_own_kernel(op, slot);
     }
-    if (op.selects_backend && entry.hasKernelForDispatchKey(kHookKey)) {
-      for (auto& registered : registered_kernels(entry)[kHookKey]) {
-        if (is_hook(registered.kernel)) registered.kernel = op.own_kernel;
-      }
-      slot = kernel_for(entry, kHookKey);
+    set_stops_at(*op.entry, kHookKey, attached || (!is_hook(slot) && !slot.isFallthrough()));
+  }
+
+  // A registered fallthrough is replaced permanently, as the key's fallback is.
+  void replace_own_kernel(Operator& op, c10::KernelFunction& slot) {
+    op.replaces_own_kernel = !slot.isFallthrough();
+    const c10::KernelFunction* saved = op.own_kernel;
+    if (op.replaces_own_kernel && (saved == nullptr || identity_of(*saved) != identity_of(slot))) {
+      op.own_kernel = &own_kernels_.emplace_back(slot);
     }
-    set_stops_at(entry, kHookKey, !is_hook(slot) && !slot.isFallthrough());
+    const c10::KernelFunction hook =
+        op.replaces_own_kernel ? hook_before_own_kernel(op) : hook_as_fallback(op);
+    copy_entry_points(hook, registered_kernels(*op.entry)[kHookKey].front().kernel);
+    copy_entry_points(hook, slot);
+  }
+
+  // The program may have registered or removed kernels since the hook was attached.
+  static void restore_own_kernel(const Operator& op, c10::KernelFunction& slot) {
+    if (!op.entry->hasKernelForDispatchKey(kHookKey)) return;
+    const auto restore = [&](c10::KernelFunction& kernel) {
+      if (enters_at(kernel, &on_hooked_call)) copy_entry_points(*op.own_kernel, kernel);
+    };
+    for (auto& registered : registered_kernels(*op.entry)[kHookKey]) restore(registered.kernel);
+    restore(slot);
   }
 
   std::mutex mutex_;
   bool installed_ = false;
+  size_t demands_for_all_ = 0;
+  uint64_t periods_ = 0;
+  std::deque<c10::KernelFunction> own_kernels_;
   std::deque<Operator> operators_;
   std::deque<OperatorIndex> indexes_;  // A reader may still be in an old one.
   std::vector<Operator*> foreign_;     // Those outside ATen.
@@ -297,6 +335,6 @@ void release_if_lingering(const c10::OperatorHandle& handle) {
   }
 }
 
-bool all_are_hooked() { return demands_for_all.load(std::memory_order_relaxed) > 0; }
+uint64_t all_hooked_period() { return current_period.load(std::memory_order_relaxed); }
 
 }  // namespace torchtap::adapter

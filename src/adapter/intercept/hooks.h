@@ -1,14 +1,48 @@
 // Note [Hooks]
-// Modes and wrapper tensors are served from the BackendSelect key: every call includes it, and
-// nothing but the kernel lies below it. On first use the hook replaces that key's fallback, a
-// fallthrough, for good. Each operator's own fallthrough bit then decides whether its calls stop
-// there, so an operator that no one wants is dispatched exactly as before. An operator that has a
-// BackendSelect kernel has it swapped for the hook while it is wanted.
+// Modes and wrapper tensors run from one kernel, the *hook*, at the BackendSelect key. Every call
+// includes that key, and only the backend's kernel lies below it. On first use the hook permanently
+// replaces the key's fallback, which is a fallthrough. Each operator has a mask of the keys at
+// which its calls stop, so attaching the hook only sets a bit, and an operator that no mode wants
+// is dispatched exactly as before. An operator with its own BackendSelect kernel, such as a
+// factory, has that kernel swapped for the hook while the hook is attached.
 //
-// Registering a kernel for each operator would take milliseconds for each scope, cannot be done
-// while the dispatcher announces a new operator, and on removal leaves a fallthrough in the slot
-// that aborts another thread's call in flight. Each slot must still equal what torch computes from
-// the registrations: torch asserts that before it reports a missing kernel.
+// Registering a kernel for each operator instead would take milliseconds for each scope, cannot be
+// done while the dispatcher announces a new operator, and on removal leaves a fallthrough in the
+// slot, which fails another thread's call in flight. Each slot must still equal what torch computes
+// from the registrations, because torch asserts that before it reports a missing kernel.
+//
+// Note [Changing slots while other threads dispatch]
+// A dispatching thread takes no lock. It loads the operator's mask, and at any later time loads the
+// slot's functor and one of its three entry points (boxed, unboxed, unboxed with SymInts). So it
+// can see any mixture of old and new words. Every mixture is a correct call:
+//
+//   1. Mask and slot. The slot holds the hook before the bit is set, and is never made a
+//   fallthrough
+//      again. A call that saw the old mask either skips the hook, which is right because no scope
+//      of its own thread can be new, or enters a detached hook, which passes the call on.
+//   2. Functor and entry point. Only entry points are swapped. The operator's own kernel always
+//   gets
+//      its own functor, and the hook ignores the functor.
+//   3. Hook and saved kernel. A copy of the own kernel is published before the hook's entry points
+//      are stored, and is never changed or freed, so a call that is late still finds it.
+//   4. Inner calls. A kernel that began before the hook was attached has not turned its thread's
+//      modes off. See Note [Inner calls] for how its calls stay hidden.
+//   5. Other writers. Masks, slots and registrations are changed only under torch's registration
+//      lock, so no update is lost when another thread registers a kernel.
+//
+// torch's own loads are not atomic, so by the letter of C++ this is a data race, as is every
+// registration of a kernel for an operator that is in use. What remains assumed:
+//
+//   - An aligned word is loaded and stored whole, as on x86-64 and AArch64.
+//   - KernelFunction::call tests an unboxed entry point for null and calls it with one load.
+//     Optimised code does, such as libtorch's. There can be two loads in a caller compiled with
+//     -O0, or where SymInts are unpacked for a kernel that takes plain integers. Such a typed call,
+//     of an operator with its own unboxed BackendSelect kernel, can crash if it meets the swap.
+//   - A call that fails for lack of a kernel during a swap may report torch's assertion about slots
+//     instead of its usual error.
+//   - No thread calls an operator while its kernels are registered or removed. torch itself does
+//   not
+//     make that safe, and the hook reads those registrations too.
 #pragma once
 
 #include <atomic>
@@ -31,14 +65,14 @@ struct Operator {
   c10::OperatorHandle handle;
   const c10::impl::OperatorEntry* entry;
   std::atomic<uint64_t> last_kernel = 0;  // Its identity, plus 1 if it is a composite.
-  // It has a BackendSelect kernel, which is kept here while the hook stands in its place.
-  std::atomic<bool> selects_backend = false;
-  c10::KernelFunction own_kernel;
+  // The operator's own BackendSelect kernel, as of the last time that the hook replaced it.
+  std::atomic<const c10::KernelFunction*> own_kernel = nullptr;
+  bool aten = false;
 
-  // Under the lock of the hooks.
+  // Guarded by the mutex of the hooks.
   bool defined = false;
   bool attached = false;
-  bool aten = false;
+  bool replaces_own_kernel = false;
 };
 
 // Takes no lock. Null if the operator has no schema yet.
@@ -81,7 +115,8 @@ class Demand {
   std::shared_ptr<const OperatorSet> selection_;
 };
 
-bool all_are_hooked();
+// Numbers the periods during which the hook is attached to every operator. 0 outside them.
+uint64_t all_hooked_period();
 
 // Note [Lingering]
 // To detach thousands of operators takes as long as a small training step, all in cache misses. So

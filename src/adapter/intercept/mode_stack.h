@@ -22,6 +22,7 @@ struct ModeFrame final : c10::DebugInfoBase, std::enable_shared_from_this<ModeFr
   std::shared_ptr<const OperatorSet> selection;
   std::shared_ptr<ModeFrame> below;     // The next to be offered a call.
   std::shared_ptr<ModeFrame> previous;  // The head before this one. It differs inside a handler.
+  const uint64_t period = all_hooked_period();  // When the scope began: see Note [Inner calls].
   std::atomic<bool> ended = false;
 };
 

@@ -1,9 +1,12 @@
 // Note [Inner calls]
-// A mode must not see the calls that a kernel makes. When all operators are hooked, the hook turns
-// the modes off around each kernel. When only some are, ATen's other kernels run unmarked, which is
-// why they cost nothing. Then a call that a mode wants unwinds the C++ stack instead, as far as it
-// lies in torch's own libraries, and looks for a kernel there. Kernels outside ATen can be
-// anywhere, even in Python, so those are always hooked.
+// A mode must not see the calls that a kernel makes. When every operator is hooked, the hook turns
+// the modes off around each kernel. When only some are, ATen's other kernels run without the hook,
+// which is why they cost nothing. A call that a mode wants then unwinds the C++ stack, as far as
+// the stack lies in torch's own libraries, and looks for a kernel there. Kernels outside ATen can
+// be anywhere, even in Python, so they are always hooked.
+//
+// Another thread can hook every operator in the middle of this thread's kernel. So a call skips the
+// unwinding only if every operator has been hooked without a break since its innermost scope began.
 #pragma once
 
 #include <vector>

@@ -15,10 +15,6 @@
 namespace torchtap::adapter {
 namespace {
 
-void enter_boxed(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10::Stack* stack) {
-  on_hooked_call(nullptr, handle, keys, stack);
-}
-
 template <typename Op, bool kHasOwnKernel, typename Schema = typename Op::schema>
 class TypedHook;
 
@@ -33,8 +29,14 @@ class TypedHook<Op, kHasOwnKernel, Result(Arguments...)> {
   }
 
  private:
+  static void enter_boxed(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
+                          c10::Stack* stack) {
+    (kHasOwnKernel ? on_hooked_call : on_fallback_call)(nullptr, handle, keys, stack);
+  }
+
   static Result enter(c10::OperatorKernel* /*functor*/, c10::DispatchKeySet keys,
                       Arguments... arguments) {
+    std::atomic_thread_fence(std::memory_order_acquire);  // As in serve() of dispatch.cpp.
     const Operator& op = *target.load(std::memory_order_acquire);
     const auto run = [&](const c10::KernelFunction& kernel) {
       return kernel.call<Result, Arguments...>(op.handle, keys,
@@ -43,10 +45,10 @@ class TypedHook<Op, kHasOwnKernel, Result(Arguments...)> {
     if (ModeCursor::current().first != nullptr || wrappers_exist()) {
       return run(c10::KernelFunction::makeFromBoxedFunction<&enter_boxed>());
     }
+    release_if_lingering(op.handle);
     if constexpr (kHasOwnKernel) {
-      return run(op.own_kernel);
+      return run(*op.own_kernel);
     } else {
-      release_if_lingering(op.handle);
       return Op::redispatch(keys & kBelowHook, std::forward<Arguments>(arguments)...);
     }
   }
@@ -65,11 +67,9 @@ c10::KernelFunction hook_as_fallback(const Operator& op) {
 
 c10::KernelFunction hook_before_own_kernel(const Operator& op) {
   c10::KernelFunction hook = boxed_kernel(&on_hooked_call);
-  if (!op.own_kernel.isFallthrough()) {
-    TypedHook<at::_ops::empty_memory_format, true>::add_if_for(op, hook);
-    TypedHook<at::_ops::empty_strided, true>::add_if_for(op, hook);
-    TypedHook<at::_ops::_to_copy, true>::add_if_for(op, hook);
-  }
+  TypedHook<at::_ops::empty_memory_format, true>::add_if_for(op, hook);
+  TypedHook<at::_ops::empty_strided, true>::add_if_for(op, hook);
+  TypedHook<at::_ops::_to_copy, true>::add_if_for(op, hook);
   return hook;
 }
 
