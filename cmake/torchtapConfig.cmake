@@ -36,8 +36,8 @@ else()
                         "${TORCHTAP_TORCH_ROOT}/lib/libc10.so")
 endif()
 
-# Each argument after the name lists, with commas, the folders of one translation unit. In one unit
-# torch's headers are parsed once.
+# Each argument after the name lists, with commas, the folders of one translation unit. Large units
+# save time, because each unit parses torch's headers once.
 function(_torchtap_add_library name)
   add_library(torchtap_${name} SHARED EXCLUDE_FROM_ALL)
   add_library(torchtap::${name} ALIAS torchtap_${name})
@@ -67,8 +67,8 @@ function(_torchtap_add_library name)
 endfunction()
 
 _torchtap_add_library(intercept adapter/intercept)
-_torchtap_add_library(record adapter/record,adapter/device,adapter/libtorch,format scan
-                      base,format/directory)
+_torchtap_add_library(record adapter/record,adapter/identity,adapter/device,adapter/libtorch,format
+                      scan base,format/directory)
 
 add_library(torchtap::torchtap INTERFACE IMPORTED GLOBAL)
 target_link_libraries(torchtap::torchtap INTERFACE torchtap::intercept torchtap::record)

@@ -22,16 +22,16 @@ def include_roots() -> tuple[Path, Path]:
 
 @dataclass(frozen=True)
 class Adapter:
-    """One library. Each is built on its own first use."""
+    """A shared library that is built when it is first used."""
 
     name: str
     units: tuple[tuple[str, ...], ...]
-    """The folders of each translation unit. In one unit torch's headers are parsed once, and the
-    hot path inlines across files. Units are compiled side by side."""
+    """The folders of each translation unit. Within a unit torch's headers are parsed once, and
+    the hot path is inlined across files. Units are compiled in parallel."""
     needs_python: bool = False
     needs_torch_python: bool = False
     canaries: tuple[str, ...] = ()
-    """The suites of its self-test."""
+    """The suites of checks in the library's self-test."""
 
     def files(self) -> list[Path]:
         return [path for unit in self.units for path in unit_files(unit)]
@@ -42,7 +42,7 @@ def unit_files(folders: tuple[str, ...]) -> list[Path]:
     return sorted(path for path in paths if path.suffix in (".h", ".cpp"))
 
 
-_RECORD = ("adapter/record", "adapter/device", "adapter/compat", "format")
+_RECORD = ("adapter/record", "adapter/identity", "adapter/device", "adapter/compat", "format")
 RECORDER = Adapter(
     "recorder",
     (_RECORD, ("scan",), ("adapter/python/frames", "base")),
@@ -52,7 +52,13 @@ RECORDER = Adapter(
 INTERCEPTOR = Adapter(
     "interceptor",
     (
-        ("adapter/python/handlers", "adapter/intercept", "adapter/precision", "adapter/compat"),
+        (
+            "adapter/python/handlers",
+            "adapter/intercept",
+            "adapter/precision",
+            "adapter/origin/intercepted",
+            "adapter/compat",
+        ),
         ("adapter/python/frames", "base", "format"),
     ),
     needs_python=True,

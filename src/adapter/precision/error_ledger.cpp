@@ -6,7 +6,7 @@
 #include <limits>
 #include <optional>
 
-#include "adapter/precision/call_origin.h"
+#include "adapter/origin/intercepted/call_origin.h"
 #include "adapter/precision/rerun.h"
 
 namespace torchtap::adapter {

@@ -136,6 +136,7 @@ class Observer {
     for (const auto& recording : parent.recordings_) {
       if (recording->options().follow_forks) child->recordings_.push_back(recording->forked());
     }
+    TensorIds::after_fork();
     this_thread = nullptr;
     instance() = child;
   }

@@ -1,35 +1,20 @@
 #include "adapter/record/origin_tracker.h"
 
 #include <ATen/SequenceNumber.h>
-#include <torch/csrc/autograd/function.h>
 
 #include <algorithm>
 #include <atomic>
 
 #include "adapter/compat/torch_internals.h"
-#include "adapter/record/zero_pages.h"
 #include "base/words.h"
 #include "format/format.h"
 
 namespace torchtap::adapter {
 namespace {
 
-// A node that is older than this many loses its forward call.
-constexpr size_t kRememberedNodes = size_t{1} << 17;
+using RecordedNodes = NodeOrigins<size_t{1} << 17>;
 // Nodes built outside any call, as by a function written in C++, go to the next call.
 constexpr uint64_t kMostStrayNodes = 4;
-constexpr uint64_t kCompiledBit = uint64_t{1} << 63;
-
-struct BuiltNode {
-  std::atomic<uint64_t> key;
-  std::atomic<const Place*> place;
-  std::atomic<const Text*> op;
-};
-
-BuiltNode& built_node(uint64_t key) {
-  static const ZeroPages<BuiltNode, kRememberedNodes> ring;
-  return ring[key + (key >> 40) * 162'013];
-}
 
 // For the threads of autograd, which have no Python frames.
 constinit std::atomic<const Place*> latest_backward = nullptr;
@@ -110,7 +95,7 @@ Whereabouts OriginTracker::locate(const Text& op, const void* frame, Whereabouts
 
 Whereabouts OriginTracker::locate_in_node(const Text& op, const void* frame, bool stacks) {
   const RunningNode& node = nodes_.back();
-  const Place* base = node.place;
+  const Place* base = node.forward.place;
   if (base == nullptr && node.frame == nullptr)
     base = latest_backward.load(std::memory_order_relaxed);
   if (base == nullptr) base = locator_.locate(node.frame, {op, stacks});
@@ -142,14 +127,10 @@ void OriginTracker::announce_function(const at::RecordFunction& event, const Whe
 void OriginTracker::remember_nodes(uint64_t first, uint64_t end, const Place* place,
                                    const Text* op) const {
   const uint64_t thread = at::RecordFunction::currentThreadId();
-  const uint64_t mark = compiled() ? kCompiledBit : 0;
-  for (uint64_t sequence = end - std::min(end - first, kRememberedNodes); sequence < end;
-       ++sequence) {
-    const uint64_t key = node_key(thread, sequence);
-    BuiltNode& slot = built_node(key);
-    slot.place.store(place, std::memory_order_release);
-    slot.op.store(op, std::memory_order_release);
-    slot.key.store(key | mark, std::memory_order_release);
+  const ForwardCall call{place, op, compiled()};
+  first = end - std::min(end - first, RecordedNodes::kCapacity);
+  for (uint64_t sequence = first; sequence < end; ++sequence) {
+    RecordedNodes::remember(node_key(thread, sequence), call);
   }
 }
 
@@ -157,18 +138,10 @@ bool OriginTracker::begin_node(const at::RecordFunction& event, std::string_view
                                size_t depth) {
   RunningNode node{&event, depth, Locator::top_frame(), Text::of(name)};
   node.accumulates = is_torch_name("autograd.accumulate_node", name);
-  if (const auto running = torch::autograd::get_current_node(); running && !node.accumulates) {
-    node.key = node_key(running->thread_id(), running->sequence_nr());
-    const BuiltNode& slot = built_node(node.key);
-    if (const uint64_t key = slot.key.load(std::memory_order_acquire);
-        (key & ~kCompiledBit) == node.key) {
-      node.place = slot.place.load(std::memory_order_acquire);
-      node.op = slot.op.load(std::memory_order_acquire);
-      node.compiled = (key & kCompiledBit) != 0;
-    }
-  }
+  if (!node.accumulates) node.key = running_node();
+  if (node.key != 0) node.forward = RecordedNodes::find(node.key);
   nodes_.push_back(node);
-  return node.compiled && is_torch_name("compile.backward_node", name);
+  return node.forward.compiled && is_torch_name("compile.backward_node", name);
 }
 
 Context OriginTracker::context(const Whereabouts& at) const {
@@ -182,7 +155,7 @@ Context OriginTracker::context(const Whereabouts& at) const {
     phase = Phase::kBackward;
     context.node_name = node.name;
     context.node = node.key;
-    if (node.op != nullptr) context.forward_op = *node.op;
+    if (node.forward.op != nullptr) context.forward_op = *node.forward.op;
   } else if (place.starts_backward) {
     phase = Phase::kBackward;
   } else if (scopes_.in_optimizer() && !place.in_closure && place.site.module.key == 0) {

@@ -16,7 +16,7 @@
 #include <string_view>
 #include <vector>
 
-#include "adapter/origin/locator.h"
+#include "adapter/origin/node_origins.h"
 #include "format/context.h"
 
 namespace torchtap::adapter {
@@ -86,7 +86,9 @@ class OriginTracker {
   Context context(const Whereabouts& at) const;
 
   void count_region(int change) { regions_ += change; }
-  bool compiled() const { return regions_ > 0 || (!nodes_.empty() && nodes_.back().compiled); }
+  bool compiled() const {
+    return regions_ > 0 || (!nodes_.empty() && nodes_.back().forward.compiled);
+  }
 
   void thread_ended();
 
@@ -97,9 +99,7 @@ class OriginTracker {
     const void* frame;
     Text name;
     uint64_t key = 0;
-    const Place* place = nullptr;  // These are null unless a recorded call built it.
-    const Text* op = nullptr;
-    bool compiled = false;
+    ForwardCall forward{};  // Empty unless a recorded call built the node.
     bool accumulates = false;
   };
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 #include <limits>
 
@@ -147,6 +148,28 @@ void put_nested_sizes(WordBuffer& out, TensorType type, const at::native::Nested
 }
 
 }  // namespace
+
+const c10::TensorImpl* SeenTensor::impl() const { return tensor->unsafeGetTensorImpl(); }
+
+// A view is never asked for its grad_fn, because that could rebuild it and so call operators.
+uint64_t SeenTensor::autograd_kind() const {
+  if (impl()->autograd_meta() == nullptr) return 0;
+  return tensor->is_view() ? 1 : tensor->is_leaf() ? 0 : 2;
+}
+
+void add_weak_reference(c10::StorageImpl* storage) {
+  c10::raw::weak_intrusive_ptr::incref(storage);
+}
+
+void drop_weak_reference(c10::StorageImpl* storage) {
+  c10::raw::weak_intrusive_ptr::decref(storage);
+}
+
+bool is_expired(c10::StorageImpl* storage) {
+  const bool expired = c10::raw::weak_intrusive_ptr::use_count(storage) == 0;
+  std::atomic_thread_fence(std::memory_order_acquire);  // torch's own load may be relaxed.
+  return expired;
+}
 
 SeenTensor put_tensor(WordBuffer& out, const at::TensorBase& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();

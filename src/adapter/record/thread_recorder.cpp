@@ -5,12 +5,10 @@
 #include <torch/csrc/autograd/graph_task.h>
 
 #include <algorithm>
-#include <chrono>
 #include <exception>
 #include <mutex>
 #include <span>
 #include <stdexcept>
-#include <thread>
 #include <utility>
 
 #include "format/values.h"
@@ -45,12 +43,6 @@ bool starts_unseeded_backward(size_t open_nodes) {
 }
 
 }  // namespace
-
-[[gnu::noinline]] void OwnerLock::wait() {
-  while (held_.exchange(true, std::memory_order_acquire)) {
-    std::this_thread::sleep_for(std::chrono::microseconds(1));
-  }
-}
 
 // See Note [Levels].
 bool ThreadRecorder::made_by_kernel(const at::RecordFunction& event,

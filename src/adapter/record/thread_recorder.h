@@ -10,32 +10,16 @@
 #include <span>
 #include <vector>
 
+#include "adapter/identity/tensor_ids.h"
 #include "adapter/record/capturer.h"
 #include "adapter/record/operator_table.h"
 #include "adapter/record/origin_tracker.h"
 #include "adapter/record/recording.h"
-#include "adapter/record/tensor_ids.h"
 #include "adapter/record/value_encoder.h"
 #include "adapter/record/value_recorder.h"
+#include "base/spin_lock.h"
 
 namespace torchtap::adapter {
-
-// A lock that one thread takes for every call, and others only to start or stop a recording. Its
-// holder never waits for another lock of ours, or for the GIL.
-class OwnerLock {
- public:
-  void lock() {
-    if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
-      wait();
-    }
-  }
-  void unlock() { held_.store(false, std::memory_order_release); }
-
- private:
-  void wait();
-
-  std::atomic<bool> held_ = false;
-};
 
 // Follows the calls of one thread, and writes them to each recording that is on.
 class ThreadRecorder {
@@ -131,7 +115,9 @@ class ThreadRecorder {
   std::vector<Word> capture_note_;
   uint64_t steps_seen_ = 0;
 
-  OwnerLock lock_;
+  // Guards the members below. The owning thread takes it for every call, and other threads rarely.
+  // Its holder never waits for the GIL or for a lock of the Observer.
+  SpinLock lock_;
   std::vector<Attachment> attachments_;
   TensorIds ids_;
   std::shared_ptr<Capturer> capturer_;

@@ -13,10 +13,10 @@
 #include <span>
 #include <vector>
 
+#include "adapter/identity/storage_table.h"
 #include "adapter/record/device_queue.h"
 #include "adapter/record/generators.h"
 #include "adapter/record/operator_traits.h"
-#include "adapter/record/storage_table.h"
 #include "adapter/record/tensor_memory.h"
 #include "format/tensor_values.h"
 

@@ -9,7 +9,7 @@
 
 #include "adapter/compat/torch_names.h"
 #include "adapter/intercept/native_stack.h"
-#include "adapter/precision/call_origin.h"
+#include "adapter/origin/intercepted/call_origin.h"
 
 namespace torchtap::adapter {
 namespace {

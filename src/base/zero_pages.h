@@ -9,7 +9,7 @@
 
 #include "base/layers.h"
 
-namespace torchtap::adapter {
+namespace torchtap::base {
 
 // A table of atomics that all start as zero, and that costs only the pages which are touched. It
 // lasts as long as the process.
@@ -34,4 +34,4 @@ class ZeroPages {
   T* items_;
 };
 
-}  // namespace torchtap::adapter
+}  // namespace torchtap::base

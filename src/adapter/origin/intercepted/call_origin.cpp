@@ -1,31 +1,19 @@
-#include "adapter/precision/call_origin.h"
+#include "adapter/origin/intercepted/call_origin.h"
 
 #include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
-#include <torch/csrc/autograd/function.h>
 
 #include <algorithm>
-#include <array>
-#include <atomic>
 #include <mutex>
 #include <vector>
 
-#include "format/format.h"
+#include "adapter/origin/node_origins.h"
 #include "torchtap/tree.h"
 
 namespace torchtap::adapter {
 namespace {
 
-struct ForwardCall {
-  std::atomic<uint64_t> node;
-  std::atomic<const Place*> place;
-};
-
-// A node that is older than the ring is long loses its forward call.
-ForwardCall& forward_call_of(uint64_t node) {
-  static constinit std::array<ForwardCall, size_t{1} << 18> ring{};
-  return ring[(node + (node >> 40) * 162'013) % ring.size()];
-}
+using InterceptedNodes = NodeOrigins<size_t{1} << 18>;
 
 // A Locator cannot be destroyed, so that of a thread that ends goes to the next.
 class BorrowedLocator {
@@ -75,18 +63,11 @@ const Place* place_of_call(std::string_view op, const void* top, uint64_t built_
   thread_local const BorrowedLocator locator;
   const Place* place = locator->locate(top, {Text::of(op)});
   // A module that runs in backward is being recomputed, which is forward code.
-  if (const auto running = torch::autograd::get_current_node();
-      running && !(c10::GradMode::is_enabled() && place->site.module.key != 0)) {
-    const uint64_t node = node_key(running->thread_id(), running->sequence_nr());
-    if (const ForwardCall& forward = forward_call_of(node); forward.node == node) {
-      place = forward.place;
-    }
+  if (const uint64_t node = running_node();
+      node != 0 && !(c10::GradMode::is_enabled() && place->site.module.key != 0)) {
+    if (const Place* forward = InterceptedNodes::find(node).place) place = forward;
   }
-  if (built_node != 0) {
-    ForwardCall& forward = forward_call_of(built_node);
-    forward.place.store(place, std::memory_order_release);
-    forward.node.store(built_node, std::memory_order_release);
-  }
+  if (built_node != 0) InterceptedNodes::remember(built_node, {place});
   return place;
 }
 

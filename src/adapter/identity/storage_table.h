@@ -5,14 +5,12 @@
 // an entry is removed only once its storage is dead, so the two never race.
 #pragma once
 
-#include <c10/core/StorageImpl.h>
-
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
 
-#include "base/layers.h"
+#include "adapter/identity/seen_tensor.h"
 
 namespace torchtap::adapter {
 
@@ -52,7 +50,8 @@ class DroppedStorages {
 // The entries that one thread has added, and sweeps.
 class StoragePins {
  public:
-  // Adds `storage`, unless another thread just has, and returns its entry.
+  // Gives `storage` an entry. Two threads must not add the same storage at once: if an entry of the
+  // bucket is freed in between, each could take a different one.
   StorageEntry& add(c10::StorageImpl* storage, DroppedStorages& dropped);
 
   // Removes all of them. No thread may be using the table.

@@ -1,8 +1,11 @@
-#include "adapter/record/tensor_ids.h"
+#include "adapter/identity/tensor_ids.h"
 
 #include <atomic>
+#include <mutex>
 
-#include "adapter/record/view_table.h"
+#include "adapter/identity/view_table.h"
+#include "base/spin_lock.h"
+#include "base/words.h"
 
 namespace torchtap::adapter {
 namespace {
@@ -12,6 +15,8 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 constinit std::atomic<uint64_t> id_counter = 1;
 // Stands in for the storage id of tensors that have none.
 constinit std::atomic<uint64_t> no_storage_id = 0;
+// Held to give an unknown argument its id, so that threads that meet it at once agree on the id.
+constinit SpinLock new_argument_lock;
 
 uint64_t new_id() { return id_counter.fetch_add(1, kRelaxed); }
 
@@ -24,13 +29,6 @@ bool is_base(const StorageEntry* entry, const SeenTensor& tensor) {
          entry->base_geometry.load(kRelaxed) == tensor.geometry;
 }
 
-// Tells a saved output from a dead view of the same geometry whose address it has taken over.
-// Asking a view for its grad_fn could rebuild it, and so call operators.
-uint64_t autograd_kind(const at::TensorBase& tensor) {
-  if (tensor.unsafeGetTensorImpl()->autograd_meta() == nullptr) return 0;
-  return tensor.is_view() ? 1 : tensor.is_leaf() ? 0 : 2;
-}
-
 uint64_t view_key(const SeenTensor& tensor, uint64_t storage_id, uint64_t kind) {
   return mix(storage_id, tensor.geometry + kind) ^ reinterpret_cast<uintptr_t>(tensor.impl());
 }
@@ -40,10 +38,28 @@ TensorRef reference(const SeenTensor& tensor, const StorageEntry* entry, uint64_
   return {id, entry->id.load(kRelaxed), tensor.offset};
 }
 
-// Sets `field` unless another thread has, and returns what it holds.
-uint64_t set_once(std::atomic<uint64_t>& field, uint64_t value) {
-  uint64_t held = 0;
-  return field.compare_exchange_strong(held, value) ? value : held;
+// Null unless the storage has an entry whose fields are all set.
+StorageEntry* complete_entry(const c10::StorageImpl* storage) {
+  StorageEntry* entry = storage != nullptr ? find_storage(storage) : nullptr;
+  return entry != nullptr && entry->id.load(std::memory_order_acquire) != 0 ? entry : nullptr;
+}
+
+// The id is 0 if the tensor is unknown.
+TensorRef find_argument(const SeenTensor& tensor) {
+  const StorageEntry* entry = complete_entry(tensor.storage);
+  if (entry == nullptr && tensor.storage != nullptr) return {};
+  if (is_base(entry, tensor)) return reference(tensor, entry, entry->base_id.load(kRelaxed));
+
+  const uint64_t storage_id = storage_id_of(entry);
+  const uint64_t key = view_key(tensor, storage_id, tensor.autograd_kind());
+  uint64_t id = find_view(tensor.impl(), key, TensorIds::next_id());
+  if (id == 0 && entry != nullptr) {
+    id = entry->base_geometry.load(kRelaxed) == tensor.geometry
+             ? entry->base_id.load(kRelaxed)
+             : find_geometry(storage_id, tensor.geometry);
+    if (id != 0) remember_view(tensor.impl(), key, id, TensorIds::next_id());
+  }
+  return reference(tensor, entry, id);
 }
 
 }  // namespace
@@ -52,46 +68,22 @@ uint64_t TensorIds::next_id() { return id_counter.load(kRelaxed); }
 
 void TensorIds::forget_storageless() { no_storage_id.store(new_id(), kRelaxed); }
 
+void TensorIds::after_fork() { new_argument_lock.unlock(); }
+
 void TensorIds::prefetch(const SeenTensor& tensor) {
   prefetch_storage(tensor.storage);
   prefetch_view(tensor.impl());
 }
 
 TensorRef TensorIds::argument(const SeenTensor& tensor) {
-  StorageEntry* entry = nullptr;
-  if (tensor.storage != nullptr) {
-    entry = find_storage(tensor.storage);
-    if (entry == nullptr || entry->id.load(std::memory_order_acquire) == 0) [[unlikely]] {
-      entry = &add_argument_storage(tensor);
-    }
-    if (is_base(entry, tensor)) return reference(tensor, entry, entry->base_id.load(kRelaxed));
-  }
-
-  const uint64_t storage_id = storage_id_of(entry);
-  const uint64_t key = view_key(tensor, storage_id, autograd_kind(*tensor.tensor));
-  uint64_t id = find_view(tensor.impl(), key, next_id());
-  if (id != 0) return reference(tensor, entry, id);
-
-  if (entry != nullptr) {
-    id = entry->base_geometry.load(kRelaxed) == tensor.geometry
-             ? entry->base_id.load(kRelaxed)
-             : find_geometry(storage_id, tensor.geometry);
-  }
-  if (id == 0) return assign(tensor, entry, new_id(), true);
-  remember_view(tensor.impl(), key, id, next_id());
-  return reference(tensor, entry, id);
+  const TensorRef known = find_argument(tensor);
+  return known.id != 0 ? known : add_argument(tensor);
 }
 
-// Several threads can meet a storage at once. They agree on each field, and `id` comes last.
-[[gnu::noinline]] StorageEntry& TensorIds::add_argument_storage(const SeenTensor& tensor) {
-  StorageEntry* found = find_storage(tensor.storage);
-  StorageEntry& entry = found != nullptr ? *found : pins_.add(tensor.storage, dropped_);
-  const uint64_t id = set_once(entry.base_id, new_id());
-  if (set_once(entry.base_geometry, tensor.geometry) == tensor.geometry) {
-    entry.base_impl.store(tensor.impl(), kRelaxed);
-  }
-  set_once(entry.id, id);
-  return entry;
+[[gnu::noinline]] TensorRef TensorIds::add_argument(const SeenTensor& tensor) {
+  const std::scoped_lock lock(new_argument_lock);
+  const TensorRef known = find_argument(tensor);
+  return known.id != 0 ? known : assign(tensor, complete_entry(tensor.storage), new_id(), true);
 }
 
 TensorRef TensorIds::result(const SeenTensor& tensor, std::span<const KnownTensor> arguments,
@@ -112,7 +104,7 @@ TensorRef TensorIds::result(const SeenTensor& tensor, std::span<const KnownTenso
       id = entry->base_id.load(kRelaxed);
     } else {
       // A nested call saw the tensor as it is now, or before autograd did.
-      for (const uint64_t kind : {autograd_kind(*tensor.tensor), uint64_t{0}}) {
+      for (const uint64_t kind : {tensor.autograd_kind(), uint64_t{0}}) {
         id = find_view(tensor.impl(), view_key(tensor, storage_id_of(entry), kind), next_id());
         if (id != 0) break;
       }
@@ -122,7 +114,8 @@ TensorRef TensorIds::result(const SeenTensor& tensor, std::span<const KnownTenso
   return assign(tensor, entry, new_id(), true);
 }
 
-// A storage that is not in the table is this thread's alone: the call has only just made it.
+// If the storage has no entry, no other thread is adding it: either the call has just allocated it,
+// or this thread holds `new_argument_lock`. The entry's `id` is stored last, to publish the rest.
 TensorRef TensorIds::assign(const SeenTensor& tensor, StorageEntry* entry, uint64_t id,
                             bool id_is_new) {
   if (tensor.storage != nullptr && entry == nullptr) {
@@ -136,7 +129,7 @@ TensorRef TensorIds::assign(const SeenTensor& tensor, StorageEntry* entry, uint6
     entry->base_impl.store(tensor.impl(), kRelaxed);
   } else {
     const uint64_t storage_id = storage_id_of(entry);
-    const uint64_t key = view_key(tensor, storage_id, autograd_kind(*tensor.tensor));
+    const uint64_t key = view_key(tensor, storage_id, tensor.autograd_kind());
     remember_view(tensor.impl(), key, id, next_id());
     if (entry != nullptr) {
       remember_geometry(storage_id, tensor.geometry, id);

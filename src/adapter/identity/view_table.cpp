@@ -1,11 +1,11 @@
-#include "adapter/record/view_table.h"
+#include "adapter/identity/view_table.h"
 
 #include <array>
 #include <atomic>
 #include <cstddef>
 
-#include "adapter/record/zero_pages.h"
 #include "base/words.h"
+#include "base/zero_pages.h"
 
 namespace torchtap::adapter {
 namespace {

@@ -1,8 +1,8 @@
-#include "adapter/record/storage_table.h"
+#include "adapter/identity/storage_table.h"
 
 #include <memory>
 
-#include "adapter/record/zero_pages.h"
+#include "base/zero_pages.h"
 
 namespace torchtap::adapter {
 namespace {
@@ -38,9 +38,7 @@ void remove_entry(StorageEntry& entry, DroppedStorages& dropped) {
 }
 
 bool remove_if_dead(StorageEntry& entry, DroppedStorages& dropped) {
-  if (c10::raw::weak_intrusive_ptr::use_count(entry.storage.load(std::memory_order_relaxed)) != 0) {
-    return false;
-  }
+  if (!is_expired(entry.storage.load(std::memory_order_relaxed))) return false;
   remove_entry(entry, dropped);
   return true;
 }
@@ -62,18 +60,17 @@ StorageEntry* find_storage(const c10::StorageImpl* storage) {
   while (!storages_.empty()) {
     c10::StorageImpl* storage = storages_.back();
     storages_.pop_back();
-    c10::raw::weak_intrusive_ptr::decref(storage);
+    drop_weak_reference(storage);
   }
 }
 
 StorageEntry& StoragePins::add(c10::StorageImpl* storage, DroppedStorages& dropped) {
   sweep(dropped);
   young_.reserve(kYoungStorages);
-  // Threads that add the same storage meet at the first free entry.
   for (StorageEntry* entry = &bucket_of(storage);; entry = &next_entry(*entry)) {
     c10::StorageImpl* held = entry->storage.load(std::memory_order_acquire);
     if (held == nullptr && entry->storage.compare_exchange_strong(held, storage)) {
-      c10::raw::weak_intrusive_ptr::incref(storage);
+      add_weak_reference(storage);
       young_.push_back(entry);
       return *entry;
     }

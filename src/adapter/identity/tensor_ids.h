@@ -10,8 +10,7 @@
 #include <cstdint>
 #include <span>
 
-#include "adapter/record/storage_table.h"
-#include "adapter/record/tensor_facts.h"
+#include "adapter/identity/storage_table.h"
 #include "format/format.h"
 
 namespace torchtap::adapter {
@@ -32,6 +31,9 @@ class TensorIds {
   // Forgets the tensors that have no storage. The others are forgotten with their pins.
   static void forget_storageless();
 
+  // Call it in a forked child, whose other threads may have been adding arguments.
+  static void after_fork();
+
   // Starts fetching what argument() or result() will read.
   static void prefetch(const SeenTensor& tensor);
 
@@ -50,7 +52,7 @@ class TensorIds {
 
  private:
   TensorRef assign(const SeenTensor& tensor, StorageEntry* entry, uint64_t id, bool id_is_new);
-  StorageEntry& add_argument_storage(const SeenTensor& tensor);
+  TensorRef add_argument(const SeenTensor& tensor);
 
   StoragePins pins_;
   DroppedStorages dropped_;
