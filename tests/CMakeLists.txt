@@ -12,16 +12,17 @@ list(FILTER sources EXCLUDE REGEX "/allocation_test.cpp$")
 file(GLOB identity CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/adapter/identity/*.cpp)
 
 add_executable(torchtap_tests scan/scan_reference.cpp support/trace_builder.cpp ${identity})
-target_link_libraries(torchtap_tests PRIVATE torchtap_model torchtap_scan GTest::gtest_main)
+target_link_libraries(torchtap_tests PRIVATE torchtap_output torchtap_scan GTest::gtest_main)
 gtest_discover_tests(torchtap_tests DISCOVERY_MODE PRE_TEST)
 if(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
   target_sources(torchtap_tests PRIVATE ${threaded})
   return()
 endif()
 target_sources(torchtap_tests PRIVATE ${sources})
-target_link_libraries(torchtap_tests PRIVATE torchtap_fuzz_targets)
+target_link_libraries(torchtap_tests PRIVATE torchtap_questions torchtap_coverage
+                                             torchtap_fuzz_targets)
 
 # A separate program, because it replaces operator new.
 add_executable(torchtap_allocation_test format/allocation_test.cpp support/trace_builder.cpp)
-target_link_libraries(torchtap_allocation_test PRIVATE torchtap_model GTest::gtest_main)
+target_link_libraries(torchtap_allocation_test PRIVATE torchtap_output GTest::gtest_main)
 gtest_discover_tests(torchtap_allocation_test DISCOVERY_MODE PRE_TEST)

@@ -1,4 +1,4 @@
-// A wrapper of two tensors that runs each operator on both, and throws once they drift apart.
+// A wrapper of two tensors that runs each operator on both, and throws once they diverge.
 #pragma once
 
 #include <torchtap/tree.h>
@@ -14,7 +14,8 @@ class ComparingTensor : public torchtap::Wrapper {
       : Wrapper({std::move(first), std::move(second)}), tolerance_(tolerance) {}
 
   void handle(torchtap::Call& call) override {
-    // The second side goes first, on copies of the plain tensors if the call writes to any.
+    // The second side runs first, on clones of the plain tensors if the operator mutates any, so
+    // that a plain tensor is mutated only once.
     const auto run_side = [&call](size_t side) {
       return call.run(torchtap::map_tensors(call.arguments(), [&](const at::Tensor& tensor) {
         const auto* pair = torchtap::wrapper_of<ComparingTensor>(tensor);

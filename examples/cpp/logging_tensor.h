@@ -1,4 +1,4 @@
-// A wrapper tensor that notes each operator that it meets.
+// A wrapper tensor that logs the name of each operator that is called on it.
 #pragma once
 
 #include <torchtap/tree.h>

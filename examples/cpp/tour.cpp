@@ -1,4 +1,4 @@
-// torchtap in a program that has no Python. It leaves tour.ttap, for `torchtap show`.
+// torchtap in a program without Python. It writes tour.ttap, which `torchtap show` reads.
 #include <ATen/ops/full.h>
 #include <torchtap/torchtap.h>
 

@@ -1,4 +1,4 @@
-// One operator call, as a mode, an override, a fallback or a wrapper tensor is handed it.
+// An operator call, as it is passed to a mode, an override, a fallback or a wrapper tensor.
 #pragma once
 
 #include <ATen/core/function_schema.h>
@@ -21,8 +21,9 @@ namespace torchtap {
 
 using Values = std::vector<c10::IValue>;
 
-// A handler answers with proceed() or set_results(). One that returns without either declines, and
-// the call goes on with the arguments as they then are. A Call lives as long as its handler runs.
+// A handler answers the call with proceed() or set_results(). A handler that returns without either
+// declines, and the call continues with its current arguments. A Call is valid only while its
+// handler runs.
 class TORCHTAP_API Call {
  public:
   Call(const Call&) = delete;
@@ -33,15 +34,16 @@ class TORCHTAP_API Call {
   // "aten::add.Tensor", or "aten::mm" for a default overload.
   std::string name() const;
 
-  // All of them, defaults too, in the schema's order. Answering the call uses them up.
+  // All arguments, including defaults, in the schema's order. Answering the call consumes them.
   std::span<const c10::IValue> arguments() const;
   std::span<c10::IValue> mutable_arguments();
   const c10::IValue& argument(std::string_view name) const;
   void set_argument(std::string_view name, c10::IValue value);
 
-  // Answers with what comes next: outer modes and the kernel, or the kernel that is overridden.
+  // Answers the call by passing it on to the outer modes and the kernel, or to the overridden
+  // kernel.
   void proceed();
-  // Gives what comes next these arguments, and returns its results. The call stays unanswered.
+  // Passes the call on with these arguments and returns the results, but leaves it unanswered.
   Values run(Values arguments) const;
 
   bool answered() const { return answered_; }
@@ -53,8 +55,8 @@ class TORCHTAP_API Call {
   Call(const c10::OperatorHandle& op, Values& stack) : op_(&op), stack_(&stack) {}
   ~Call() = default;
 
-  // Replaces the arguments at the top of `stack` with the results. If they are `changed` they may
-  // need other dispatch keys than the call came with.
+  // Replaces the arguments at the top of `stack` with the results. If the arguments were `changed`,
+  // their dispatch keys may differ from those that the call came with.
   virtual void pass_on(Values& stack, bool changed) const = 0;
 
  private:
@@ -63,7 +65,7 @@ class TORCHTAP_API Call {
   const c10::OperatorHandle* op_;
   Values* stack_;
   bool changed_ = false;
-  bool spent_ = false;
+  bool arguments_consumed_ = false;
   bool answered_ = false;
 };
 

@@ -9,10 +9,10 @@
 
 namespace torchtap {
 
-// For "mylib::step_" it defines "mylib::step_functional", which takes the same arguments, changes
+// For "mylib::step_", defines "mylib::step_functional", which takes the same arguments, mutates
 // none, and returns the results followed by the new value of each mutable argument.
-// Functionalization then calls that. Throws c10::ValueError for an operator that mutates nothing or
-// a list, returns a view, or can be functionalized already.
+// Functionalization then calls the variant. Throws c10::ValueError for an operator that mutates
+// nothing, mutates a list, returns a view, or already has a Functionalize kernel.
 class TORCHTAP_API FunctionalVariant {
  public:
   explicit FunctionalVariant(std::string_view op);

@@ -1,4 +1,4 @@
-// Scoped changes to the dispatcher's tables. They hold for all threads, and may end in any order.
+// Scoped changes to the dispatcher's tables. They apply to all threads, and may end in any order.
 // An operator is named as "aten::mm" or, with its overload, "aten::add.Tensor".
 #pragma once
 
@@ -32,16 +32,16 @@ class TORCHTAP_API Fallback {
   std::shared_ptr<void> registration_;
 };
 
-// Defines an operator, in a new namespace or one that exists: "mylib::twice(Tensor x) -> Tensor".
+// Defines an operator in a new or existing namespace: "mylib::twice(Tensor x) -> Tensor".
 class TORCHTAP_API Definition {
  public:
-  // With no kernel: give it some with Override.
+  // Defines the operator without a kernel. Add kernels with Override.
   explicit Definition(std::string_view schema);
   Definition(std::string_view schema, Handler kernel,
              c10::DispatchKey key = c10::DispatchKey::CompositeExplicitAutograd);
 
   const c10::OperatorHandle& op() const;
-  // Calls it through the dispatcher. Trailing arguments that have defaults may be left out.
+  // Calls the operator through the dispatcher. Trailing arguments with defaults may be omitted.
   Values operator()(Values arguments) const;
 
  private:

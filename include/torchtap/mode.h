@@ -1,4 +1,4 @@
-// Modes: handlers of the calls that reach a kernel, on a stack of each thread's own.
+// Modes handle the calls that reach a kernel. Each thread has its own stack of modes.
 #pragma once
 
 #include <memory>
@@ -13,7 +13,7 @@ namespace torchtap {
 struct ModeOptions {
   // Names or shell patterns: "aten::mm", "aten::add.Tensor", "mylib::*".
   std::vector<std::string> ops = {"*"};
-  // For the modes of a tool, which active_modes() leaves out unless it is asked for them.
+  // Marks a tool's own mode, which active_modes() lists only on request.
   bool infrastructure = false;
 };
 
@@ -29,7 +29,8 @@ class TORCHTAP_API Mode {
   Mode& operator=(const Mode&) = delete;
   virtual ~Mode();
 
-  // This mode, and those entered after it, are off while it runs. Autograd's threads may call it.
+  // This mode and the modes entered after it are off while handle() runs. Autograd's threads may
+  // call it.
   virtual void handle(Call& call) = 0;
 
   bool is_infrastructure() const { return infrastructure_; }
@@ -61,7 +62,7 @@ class TORCHTAP_API ModeScope {
 
 enum class Infrastructure : bool { kExclude, kInclude };
 
-// The modes that a call made here would meet, the innermost first.
+// The modes that would be offered a call made at this point, innermost first.
 TORCHTAP_API std::vector<Mode*> active_modes(Infrastructure which = Infrastructure::kExclude);
 
 }  // namespace torchtap

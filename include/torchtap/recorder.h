@@ -9,14 +9,14 @@
 namespace torchtap {
 
 struct RecorderOptions {
-  bool force = false;      // Replace a trace that exists.
+  bool force = false;      // Replace an existing trace.
   bool values = false;     // Also store summaries of tensors.
   bool inner = false;      // Also store the calls that kernels make.
-  uint64_t max_bytes = 0;  // Keep only the newest calls within this much disk. No limit if 0.
+  uint64_t max_bytes = 0;  // Keep only the newest calls that fit in this size. 0 is no limit.
 };
 
-// Records the calls of all threads while it lives. Throws std::runtime_error if the trace cannot be
-// created.
+// Records the calls of all threads for the lifetime of this object. Throws std::runtime_error if
+// the trace cannot be created.
 class TORCHTAP_API Recorder {
  public:
   explicit Recorder(const std::string& path, RecorderOptions options = {});

@@ -34,18 +34,18 @@ class TORCHTAP_API TreeSpec {
   void add(const c10::IValue& tree, std::vector<c10::IValue>& leaves, size_t depth);
   c10::IValue build(const Node*& node, const c10::IValue*& leaf) const;
 
-  std::vector<Node> nodes_;  // Each before its children.
+  std::vector<Node> nodes_;  // In pre-order.
   size_t leaf_count_ = 0;
 };
 
 // The leaves, from left to right, and the shape.
 TORCHTAP_API std::pair<std::vector<c10::IValue>, TreeSpec> flatten(const c10::IValue& tree);
 
-// A new tree of the same shape. `tree` stays as it is.
+// A new tree of the same shape, with `function` applied to each leaf. `tree` is unchanged.
 TORCHTAP_API c10::IValue map_leaves(const c10::IValue& tree,
                                     const std::function<c10::IValue(const c10::IValue&)>& function);
 
-// These two take a call's arguments or results, and pass over undefined tensors.
+// These two take a call's arguments or results, and skip undefined tensors.
 TORCHTAP_API std::vector<c10::IValue> map_tensors(
     std::span<const c10::IValue> trees,
     const std::function<at::Tensor(const at::Tensor&)>& function);

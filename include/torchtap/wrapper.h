@@ -13,8 +13,8 @@
 
 namespace torchtap {
 
-// Derive from it, and make the tensor with wrap(). Autograd records the wrapper tensor's history,
-// so the inner tensors must not require gradients.
+// Derive from this class, and create the tensor with wrap(). Autograd records the wrapper tensor's
+// history, so the inner tensors must not require gradients.
 class TORCHTAP_API Wrapper {
  public:
   // The first inner tensor gives the dtype and the dispatch backend.
@@ -25,19 +25,19 @@ class TORCHTAP_API Wrapper {
 
   const std::vector<at::Tensor>& inner() const { return inner_; }
 
-  // Is offered each call that has this wrapper as its first argument of this type. Unwrap the
+  // Handles each call in which this wrapper is the first argument of its type. Unwrap the
   // arguments, Call::run() them, and wrap the results. To decline, return without answering.
   virtual void handle(Call& call) = 0;
 
   // Another wrapper like this one around `inner`, for the copies that autograd makes.
   virtual std::unique_ptr<Wrapper> rewrap(std::vector<at::Tensor> inner) const = 0;
 
-  // These four are the first inner tensor's unless they are overridden.
+  // By default these four return the values of the first inner tensor.
   virtual c10::IntArrayRef sizes() const;
   virtual c10::IntArrayRef strides() const;
   virtual c10::Device device() const;
   virtual c10::Layout layout() const;
-  // These three follow from sizes() and strides() unless they are overridden.
+  // By default these three are computed from sizes() and strides().
   virtual int64_t dim() const;
   virtual int64_t numel() const;
   virtual bool is_contiguous(c10::MemoryFormat format) const;
@@ -53,7 +53,7 @@ at::Tensor wrap(Arguments&&... arguments) {
   return wrap(std::make_unique<Derived>(std::forward<Arguments>(arguments)...));
 }
 
-// Null for any other tensor.
+// Null unless `tensor` is a wrapper tensor.
 TORCHTAP_API Wrapper* wrapper_of(const at::Tensor& tensor);
 
 template <typename Derived>

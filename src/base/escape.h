@@ -9,14 +9,14 @@
 
 namespace torchtap::base {
 
-// Appends `text` with whatever a terminal would act on escaped as Python's repr does. A `quote`
-// other than 0 is escaped too, and with it the backslash.
+// Appends `text`, escaping control and invisible characters as Python's repr does. If `quote` is
+// not 0, that character and the backslash are escaped too.
 void append_escaped(std::string& out, std::string_view text, char quote = 0);
 
 // `text` in quotes, as Python's repr gives it.
 std::string in_quotes(std::string_view text);
 
-// Appends `text` as it is, but that bytes which are not UTF-8 become U+FFFD.
+// Appends `text` unescaped. Bytes that are not UTF-8 become U+FFFD.
 void append_utf8(std::string& out, std::string_view text);
 
 // Appends `text` as a JSON string. Bytes that are not UTF-8 become U+FFFD.

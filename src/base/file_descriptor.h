@@ -20,7 +20,7 @@ namespace torchtap::base {
 // An open file. Failures throw std::system_error.
 class FileDescriptor {
  public:
-  // Opening never blocks, whatever kind of file stands at `path`.
+  // Opening never blocks, even if `path` is a FIFO.
   FileDescriptor(const std::string& path, int flags)
       : fd_(::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666)) {
     if (fd_ < 0) fail(errno);
@@ -31,7 +31,8 @@ class FileDescriptor {
 
   int get() const { return fd_; }
 
-  // Fills `buffer` from `offset` on, and returns how much there was.
+  // Fills `buffer` from `offset` on. Returns the number of bytes read, which is less at the file's
+  // end.
   size_t read_at(size_t offset, std::span<uint8_t> buffer) const {
     size_t filled = 0;
     while (filled < buffer.size()) {
@@ -45,7 +46,7 @@ class FileDescriptor {
   }
 
   void write_at(size_t offset, std::span<const uint8_t> bytes) const {
-    // Passing the limit would raise SIGXFSZ.
+    // Fail early, because exceeding the file size limit would raise SIGXFSZ.
     rlimit limit{};
     if (::getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes.size() > limit.rlim_cur)
       fail(EFBIG);

@@ -47,7 +47,7 @@ std::string host_name() {
 
 ProcessId ProcessId::current() {
   ProcessId id{.pid = ::getpid(), .host = host_name()};
-  // A container can have the /proc of another pid namespace, whose numbers mean other processes.
+  // A container can mount the /proc of another pid namespace, where pids mean other processes.
   const std::string stat = read_small_file("/proc/self/stat").value_or("");
   if (stat.starts_with(std::to_string(id.pid) + " ")) {
     id.start_ticks = read_proc_stat(stat).start_ticks;

@@ -1,4 +1,4 @@
-// Names a process so that another, on any host, can ask whether it still runs.
+// Identifies a process so that another process, on any host, can check whether it is still running.
 #pragma once
 
 #include <cstdint>
@@ -29,7 +29,7 @@ struct ProcessId {
 
   bool shares_kernel_with(const ProcessId& other) const;
 
-  // As `observer`, the current process, sees it. Unknown on another host or in another container.
+  // `observer` is the current process. The result is kUnknown for another host or container.
   Liveness liveness(const ProcessId& observer) const;
 };
 

@@ -11,12 +11,12 @@
 
 namespace torchtap::base {
 
-// A table of atomics that all start as zero, and that costs only the pages which are touched. It
-// lasts as long as the process.
+// A zero-initialised table of atomics that uses memory only for the pages that are touched. Indices
+// wrap around. It is never freed.
 template <typename T, size_t kSize>
 class ZeroPages {
  public:
-  // The first `busy` items are touched all over. Huge pages spare each touch a miss in the TLB.
+  // The first `busy` items are accessed at random, so they get huge pages to avoid TLB misses.
   explicit ZeroPages(size_t busy = 0) {
     constexpr size_t kHugePage = size_t{2} << 20;
     void* mapped = ::mmap(nullptr, sizeof(T) * kSize + 2 * kHugePage, PROT_READ | PROT_WRITE,

@@ -31,8 +31,8 @@ T read_struct(const FileDescriptor& file, size_t offset) {
   return std::bit_cast<T>(bytes);
 }
 
-// The program waits for the ledger, so a holder that seems stuck is not given long.
-constexpr std::chrono::seconds kLedgerPatience(2);
+// Short, because the recorded program is blocked while a writer waits for the lock.
+constexpr std::chrono::seconds kLedgerLockTimeout(2);
 
 struct SegmentFile {
   std::string path;
@@ -53,7 +53,7 @@ Contents list_contents(const std::string& directory) {
     struct stat status{};
     const std::string& path = entry.path().native();
     if (path.ends_with(kWriterSuffix) || path.ends_with(kLauncherSuffix)) {
-      contents.bytes += WriterMark::kMostBytes;
+      contents.bytes += WriterMark::kMaxBytes;
     }
     if (!path.ends_with(kSegmentSuffix) || ::stat(path.c_str(), &status) != 0) continue;
     const size_t dot = path.rfind('.', path.size() - kSegmentSuffix.size() - 1);
@@ -65,14 +65,14 @@ Contents list_contents(const std::string& directory) {
                                  {status.st_mtim.tv_sec, status.st_mtim.tv_nsec}});
     contents.bytes += bytes;
   }
-  // File times are coarse, so the segments of a stream can have the same.
+  // File times are coarse, so the sequence number breaks ties.
   std::ranges::sort(contents.segments, {}, [](const SegmentFile& file) {
     return std::tie(file.modified, file.sequence, file.path);
   });
   return contents;
 }
 
-// Removes the stream's mark if its writer has ended.
+// Also removes the stream's mark if its writer has ended.
 bool may_be_open(const std::string& stream, const ProcessId& self) {
   const std::optional<Mark> mark = Mark::read(stream + std::string(kWriterSuffix));
   if (!mark) return false;
@@ -96,13 +96,14 @@ size_t Budget::share_among(uint64_t writers) const {
 }
 
 void Budget::claim(size_t bytes) {
-  // In this order: NFS shows other hosts' changes to a file that is opened after they closed it.
-  const LockFile lock(directory_, kLedgerPatience);
+  // Open the ledger after locking: NFS shows another host's changes only to those who open the file
+  // after that host has closed it.
+  const LockFile lock(directory_, kLedgerLockTimeout);
   const FileDescriptor file(directory_ + "/" + kLedgerName.data(), O_RDWR | O_CREAT);
   auto ledger = read_struct<Ledger>(file, 0);
   if (!std::exchange(counted_, true)) {
     ++ledger.writers;
-    bytes += 2 * WriterMark::kMostBytes;  // Its own mark, and perhaps its launcher's.
+    bytes += 2 * WriterMark::kMaxBytes;  // Its own mark, and perhaps its launcher's.
   }
   const auto fits = [&] { return ledger.used_bytes + bytes + kSpareBytes <= max_bytes_; };
   if (!fits()) make_room(ledger, bytes);

@@ -1,9 +1,9 @@
 // `run --max-size`: all the writers of a trace, in any process, share one budget of disk space.
 //
-// A ledger file, changed under the trace's LockFile, holds the space taken. A writer that needs
-// more than is left deletes the oldest segments that no one is writing, and adds their calls to the
-// ledger. A segment is being written if it is the last of a stream whose writer, by its mark, may
-// still run.
+// A *ledger* file, changed under the trace's LockFile, counts the space in use. A writer that needs
+// more than is left deletes the oldest segments that are not being written, and counts their calls
+// in the ledger as dropped. A segment counts as being written if it is the last of its stream and
+// the stream's writer may still be running: see marks.h.
 #pragma once
 
 #include <cstddef>
@@ -16,12 +16,12 @@
 namespace torchtap::format {
 
 struct Ledger {
-  uint64_t used_bytes = 0;  // At least what the segments take.
-  uint64_t writers = 0;     // At least the streams that are open.
+  uint64_t used_bytes = 0;  // An upper bound on the size of the segments.
+  uint64_t writers = 0;     // An upper bound on the number of open streams.
   uint64_t dropped_segments = 0;
   uint64_t dropped_calls = 0;
 
-  // All zeros if the trace has none.
+  // All zeros if the trace has no ledger.
   static Ledger read(const std::string& directory);
 };
 
@@ -33,7 +33,7 @@ class Budget {
   // Makes room for `bytes` more. Throws if open segments alone fill the budget.
   void claim(size_t bytes);
 
-  // How large a segment should grow, so that those of all writers leave room for older ones.
+  // The size at which a segment should end, so that the open segments leave room for older ones.
   size_t share_bytes() const { return share_bytes_; }
 
  private:

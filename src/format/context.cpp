@@ -37,13 +37,14 @@ const Text& Text::intern(std::string_view text) {
   return added->text;
 }
 
-void Site::seal() {
+void OriginRecord::compute_key() {
   key = hash_words(std::array{api.key, module.key, module_class.key, root_class.key});
-  const auto add = [this](const SourceLine& at) {
-    key = hash_words(std::array<Word, 3>{at.file.key, at.line, at.function.key}, key);
+  const auto add = [this](const LocationRecord& location) {
+    key = hash_words(std::array<Word, 3>{location.file.key, location.line, location.function.key},
+                     key);
   };
   add(source);
-  for (const SourceLine& frame : stack) add(frame);
+  for (const LocationRecord& frame : stack) add(frame);
   key |= 1;
 }
 

@@ -1,4 +1,5 @@
-// Where a call comes from, as the recorder hands it to the writer. origin.h is the reader's side.
+// The context of a call, as the recorder passes it to the writer. core/reader/origin.h has the
+// reader's counterparts.
 #pragma once
 
 #include <cstdint>
@@ -10,38 +11,39 @@
 
 namespace torchtap::format {
 
-// A string that is known by its hash, so that the hot path compares no bytes. It owns nothing.
+// A string identified by its hash, so that the hot path compares no bytes. It owns nothing.
 struct Text {
-  uint64_t key = 0;  // 0 for no text at all, which differs from the empty one.
+  uint64_t key = 0;  // 0 for no text, which differs from the empty string.
   std::string_view view;
 
   static Text of(std::string_view text);
 
-  // An equal text that lives as long as the process. It takes no lock, so a fork cannot strand one.
+  // An equal text that lives as long as the process. It takes no lock, so it is safe across a fork.
   static const Text& intern(std::string_view text);
 };
 
-struct SourceLine {
+// A source location.
+struct LocationRecord {
   Text file;
   uint32_t line = 0;
   Text function;
 };
 
-// A place in the program.
-struct Site {
-  uint64_t key = 0;  // A hash of the rest: see seal().
+// The origin of a call, in the form in which it is written to a trace.
+struct OriginRecord {
+  uint64_t key = 0;  // A hash of the other fields, set by compute_key().
   Text api;
   Text module;
   Text module_class;
   Text root_class;
-  SourceLine source;
-  std::vector<SourceLine> stack;  // The outermost frame first. Empty unless it was asked for.
+  LocationRecord source;
+  std::vector<LocationRecord> stack;  // The outermost frame first. Empty unless it was asked for.
 
-  void seal();
+  void compute_key();
 };
 
 struct Context {
-  const Site* site = nullptr;
+  const OriginRecord* origin = nullptr;
   std::span<const Text> scopes;
   uint64_t scopes_key = 0;  // 0 if there are none.
   uint64_t flags = 0;       // A Phase, and the kContext flags.

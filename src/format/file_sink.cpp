@@ -17,11 +17,11 @@
 namespace torchtap::format {
 namespace {
 
-// A cut file loses at most the block that the cut falls in.
+// Blocks are small, because a truncated file loses the whole block in which it ends.
 constexpr size_t kBlockBytes = 4096;
 // Mapped pages count as the program's memory, so only this much is mapped at a time.
 constexpr size_t kFirstGrowthBytes = size_t{32} << 10;
-constexpr size_t kLargestGrowthBytes = size_t{1} << 20;
+constexpr size_t kMaxGrowthBytes = size_t{1} << 20;
 
 // Makes the file system reserve room: a store to a hole on a full disk would raise SIGBUS. Writing
 // zeros does so anywhere, and unlike fallocate leaves a tail that is quick to cut off again.
@@ -162,7 +162,7 @@ FileWindow FileSink::map(const FileDescriptor& file, size_t start, size_t end) {
   window_data_ = window_.emplace(std::move(next)).data();
   window_start_ = start;
   window_end_ = end;
-  growth_bytes_ = std::min(2 * growth_bytes_, kLargestGrowthBytes);
+  growth_bytes_ = std::min(2 * growth_bytes_, kMaxGrowthBytes);
 }
 
 void FileSink::finish_segment() {

@@ -13,10 +13,14 @@
 
 namespace torchtap::format {
 
-// Writes a stream as segment files through a shared mapping, so that the kernel holds each record
-// from the moment it is committed. Where the file system has no such mappings, it writes each block
-// as it is sealed. It keeps no descriptor open, which the program could close or notice, and its
-// memory does not pass to a forked child: there a FileSink must be leaked.
+// Writes a stream as segment files, through a shared mapping, so that the kernel has each record
+// from the moment it is committed. Only a *window* at the end of the file is mapped, and it moves
+// as the file grows. On a file system without shared mappings, the window is ordinary memory and
+// each block is written out when it is sealed.
+//
+// The sink keeps no file descriptor open, because the program could close or notice it. A forked
+// child does not inherit the mapping, and must leak its copy of the FileSink rather than destroy
+// it.
 class FileSink final : public Sink {
  public:
   // A `max_bytes` other than 0 is the budget of the whole directory.
@@ -46,7 +50,7 @@ class FileSink final : public Sink {
   WriterMark mark_;
   std::optional<Budget> budget_;
   std::string path_;
-  std::optional<FileWindow::Kind> kind_;  // The first mapping decides it.
+  std::optional<FileWindow::Kind> kind_;  // Decided by the first mapping.
   std::optional<FileWindow> header_;      // Holds the call count, if there is a budget.
   std::optional<FileWindow> window_;
   uint8_t* window_data_ = nullptr;
@@ -55,7 +59,7 @@ class FileSink final : public Sink {
   size_t window_end_ = 0;
   size_t block_ = 0;
   size_t end_ = 0;
-  size_t written_ = 0;  // If buffered, the bytes before it are in the file and will not change.
+  size_t written_ = 0;  // If buffered, the bytes before this offset are in the file and final.
   uint32_t crc_ = 0;
   size_t growth_bytes_;
 };

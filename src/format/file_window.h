@@ -13,8 +13,8 @@ namespace torchtap::format {
 class FileWindow {
  public:
   enum class Kind : uint8_t {
-    kShared,  // A store is in the file at once.
-    kCopy,    // Its owner writes it back. For file systems that have no shared mappings.
+    kShared,  // Stores reach the file immediately.
+    kCopy,    // The owner must write it to the file. For file systems without shared mappings.
   };
 
   // `start` is a multiple of the page size. Throws std::system_error.
@@ -24,7 +24,7 @@ class FileWindow {
 
   uint8_t* data() const { return data_; }
 
-  // Whether a store has found the file cut short.
+  // Whether a store has found the file truncated, so that stores no longer reach it.
   bool detached() const { return guard_ && guard_->tripped(); }
 
  private:

@@ -9,7 +9,8 @@
 //     ledger                       what --max-size has dropped
 //     job                          which launchers may join: see creation.h
 //     PID-TOKEN.STREAM.writer, PID-TOKEN.launcher, torchtap.lock
-//                                  who is writing it now: see marks.h and lock_file.h
+//                                  which processes are writing the trace: see marks.h and
+//                                  lock_file.h
 //
 //   segment   | "TTAPSEG\n" | u64 version | u64 call count | block | block | ...
 //   block     | u64 commit: length:31, sealed:1, crc32c:32 | records | zeros to 8 bytes |
@@ -50,13 +51,14 @@ inline constexpr std::string_view kSegmentMagic = "TTAPSEG\n";
 inline constexpr size_t kCallCountOffset = 16;
 inline constexpr size_t kSegmentHeaderBytes = 24;
 
-// The calls that begin in a segment, for whoever deletes it. Zero unless there is a size budget.
+// How many calls begin in a segment, so that they can be counted as dropped when the size budget
+// deletes it. Zero unless there is a budget.
 struct CallCount {
   uint32_t calls;
-  uint32_t copy;  // The same again, as no checksum covers the header.
+  uint32_t copy;  // A second copy, because no checksum covers the header.
 };
 
-// Limits that a writer keeps and a reader enforces.
+// Limits that a writer respects and a reader enforces.
 inline constexpr size_t kMaxBlockBytes = size_t{1} << 27;
 inline constexpr size_t kMaxSignatureWords = size_t{1} << 22;
 inline constexpr size_t kMaxSegmentWords = size_t{1} << 23;
@@ -64,7 +66,7 @@ inline constexpr size_t kMaxSegmentDefinitions = size_t{1} << 17;
 inline constexpr size_t kMaxValueDepth = 32;
 inline constexpr size_t kMaxCallDepth = size_t{1} << 16;
 inline constexpr size_t kMaxCallValues = size_t{1} << 19;
-// A writer cuts names, stacks and nests of scopes that are longer.
+// A writer truncates longer names, stacks and lists of scopes.
 inline constexpr size_t kMaxTextBytes = 4096;
 inline constexpr size_t kMaxStackFrames = 2048;
 inline constexpr size_t kMaxScopes = 256;
@@ -100,7 +102,7 @@ enum class NoteType : uint8_t {
 inline constexpr uint64_t kFirstOptionalNote = 16;
 
 enum class ContextType : uint8_t {
-  // These hold for the calls that begin from here on in the segment.
+  // These apply to the calls that begin later in the segment.
   kSite,
   kScopes,
   kFlags,
@@ -108,16 +110,17 @@ enum class ContextType : uint8_t {
   kNodeName,
   kForwardOp,
   kNode,
-  // These tell of the innermost open call.
+  // These describe the innermost open call.
   kBuilt,   // Body: how many autograd nodes.
   kValues,  // Body: that many summaries.
   kRandom,
 };
 inline constexpr unsigned kContextTypeBits = 4;
-// What fits into a head.
+// The bits of a number that fit into the head of a context record.
 inline constexpr uint64_t kContextNumberMask = ~uint64_t{0} >> (kRecordKindBits + kContextTypeBits);
 
-// An autograd node is known by its thread and its sequence number there. 0 is no node.
+// An autograd node is identified by its thread and its sequence number in that thread. 0 is no
+// node.
 constexpr uint64_t node_key(uint64_t thread, uint64_t sequence) {
   return (thread % 0xffff + 1) << 40 | (sequence & ((uint64_t{1} << 40) - 1));
 }
@@ -128,12 +131,13 @@ inline constexpr uint64_t kContextCompiled = 4;     // In a region of torch.comp
 inline constexpr uint64_t kContextCompiling = 8;    // Made by the compiler.
 inline constexpr uint64_t kContextRecomputed = 16;  // Forward code that checkpointing runs again.
 
-// Stands for the entry into a compiled region, whose kernels bypass the dispatcher.
+// A marker for the entry into a compiled region, whose kernels bypass the dispatcher.
 inline constexpr std::string_view kCompiledRegionName = "torchtap::compiled_region";
-// With values, stands for the first node of a backward pass whose root was handed its gradient.
+// With --values, a marker for the first node of a backward pass whose initial gradient came from
+// the caller.
 inline constexpr std::string_view kBackwardRootName = "torchtap::backward_root";
 
-// The options that a segment note tells of.
+// The options that a segment note records.
 inline constexpr uint64_t kRecordedValues = 1;
 inline constexpr uint64_t kRecordedStacks = 2;
 inline constexpr uint64_t kRecordedInner = 4;
@@ -145,9 +149,9 @@ enum class CloseReason : uint8_t { kContinues, kStopped, kFault, kException };
 // What is known of a call when it begins.
 enum class Role : uint8_t {
   kKernel,    // On its way to a kernel.
-  kPassesOn,  // Taken by a composite, autocast, a transform, a mode or a subclass.
+  kPassesOn,  // Handled by a composite, autocast, a transform, a mode or a subclass.
   kInner,     // Made by a kernel.
-  kMarker,    // No call of torch's: see kCompiledRegionName and kBackwardRootName.
+  kMarker,    // Not a real call: see kCompiledRegionName and kBackwardRootName.
 };
 
 // The first word of a results signature.
@@ -161,10 +165,13 @@ inline constexpr uint64_t kParameterMutated = 4;
 inline constexpr uint64_t kParameterAliased = 8;
 
 // What an operator does with values, in the last word of its note.
-inline constexpr uint64_t kOperatorKeepsValues = 1;  // A view, an allocation, or the like.
+// Computes nothing, like a view or an allocation.
+inline constexpr uint64_t kOperatorKeepsValues = 1;
 inline constexpr uint64_t kOperatorCollective = 2;
-inline constexpr uint64_t kOperatorReadsOut = 4;  // Hands its argument's values to Python.
-inline constexpr uint64_t kOperatorTakesIn = 8;   // Its argument has just been made from data.
+// Passes its argument's values to Python, as item() does.
+inline constexpr uint64_t kOperatorReadsOut = 4;
+// Its argument was just filled from outside, as by torch.tensor().
+inline constexpr uint64_t kOperatorTakesIn = 8;
 inline constexpr uint64_t kOperatorPointwise = 16;
 
 // The low bits of a tensor reference.

@@ -8,13 +8,13 @@
 
 namespace torchtap::format {
 
-// Numbers hashes from 1 in order of insertion, and keeps its memory when cleared. What they stand
-// for is not compared, which would cost each call a cache miss: among the 2^15 definitions of a
-// segment, two hashes of 64 bits are equal less than once in 10^10 segments.
+// A hash table that numbers 64-bit hashes from 1 in order of insertion, and keeps its memory when
+// cleared. The hashed values themselves are not compared, which would cost each call a cache miss.
+// Among the 2^15 definitions of a segment, two hashes collide less than once in 10^10 segments.
 class KeyTable {
  public:
-  // 0 if it is not there.
-  uint32_t find(uint64_t key) const { return slots_[place_of(key)].number; }
+  // 0 if the key is absent.
+  uint32_t find(uint64_t key) const { return slots_[index_of(key)].number; }
   void prefetch(uint64_t key) const {
     __builtin_prefetch(&slots_[key >> 32 & (slots_.size() - 1)]);
   }
@@ -27,10 +27,10 @@ class KeyTable {
     uint32_t number = 0;
   };
 
-  size_t place_of(uint64_t key) const {
-    for (size_t index = key >> 32;; ++index) {
-      const size_t place = index & (slots_.size() - 1);
-      if (slots_[place].key == key || slots_[place].number == 0) return place;
+  size_t index_of(uint64_t key) const {
+    for (size_t probe = key >> 32;; ++probe) {
+      const size_t index = probe & (slots_.size() - 1);
+      if (slots_[index].key == key || slots_[index].number == 0) return index;
     }
   }
 

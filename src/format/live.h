@@ -7,8 +7,8 @@
 
 namespace torchtap::format {
 
-// Takes the records of a recording as they are made, in place of files. The adapter and the core
-// are compiled apart, perhaps by different compilers, so this is plain C.
+// Receives the records of a recording as they are made, instead of files. The adapter and the core
+// are compiled separately, perhaps by different compilers, so this interface is plain C.
 struct LiveConsumer {
   void* context;
   // Called with the recorder's lock for `stream` held: must not wait for the GIL or run Python.

@@ -10,7 +10,7 @@
 
 namespace torchtap::format {
 
-LockFile::LockFile(const std::string& directory, std::chrono::milliseconds patience)
+LockFile::LockFile(const std::string& directory, std::chrono::milliseconds timeout)
     : path_(directory + "/" + std::string(kLockName)) {
   using Clock = std::chrono::steady_clock;
   const ProcessId self = ProcessId::current();
@@ -25,8 +25,9 @@ LockFile::LockFile(const std::string& directory, std::chrono::milliseconds patie
     held_by = content;
     const std::optional<ProcessId> holder = ProcessId::parse(content.value_or(""));
     const bool abandoned = (holder && holder->liveness(self) == Liveness::kEnded) ||
-                           Clock::now() - held_since > patience;
-    // The holder may have let go just before it ended, and another process have taken the lock.
+                           Clock::now() - held_since > timeout;
+    // Read the file again: the holder may have unlocked just before it ended, and another process
+    // may hold the lock now.
     if (!abandoned || read_small_file(path_) != content) {
       std::this_thread::sleep_for(pause);
     } else if (::unlink(path_.c_str()) != 0 && errno != ENOENT) {

@@ -49,12 +49,12 @@ WriterMark::WriterMark(std::string path) : path_(std::move(path)) {
     lock_holder_ = hold_lock(file);
     if (lock_holder_ != nullptr) file.write_at(line.size(), kLockedLine);
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
-    // A mark without a lock is still a mark.
+    // The mark is still useful without a lock: see rules 1 and 3.
   }
 }
 
 WriterMark::~WriterMark() {
-  // First, since NFS keeps a file that is open under another name rather than remove it.
+  // Unmap first, because NFS renames a file that is still open instead of removing it.
   if (lock_holder_ != nullptr) ::munmap(lock_holder_, 1);
   ::unlink(path_.c_str());
 }
@@ -71,7 +71,7 @@ void beat_launcher_mark(const std::string& path, uint64_t beat) {
   try {
     FileDescriptor(path, O_WRONLY).write_at(content.find('\n') + 1, std::to_string(beat) + "\n");
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
-    // The trace has been moved or deleted, or its file system fails for now.
+    // The trace has been moved or deleted, or its file system is temporarily failing.
   }
 }
 
@@ -116,7 +116,7 @@ std::vector<Mark> read_marks(const std::string& directory) {
 
 std::vector<std::string> wait_for_silent_launchers(const std::string& directory) {
   const ProcessId self = ProcessId::current();
-  const auto deadline = std::chrono::steady_clock::now() + kLongestSilence;
+  const auto deadline = std::chrono::steady_clock::now() + kHeartbeatTimeout;
   std::vector<std::string> first;
   for (bool again = false;; again = true) {
     std::vector<std::string> unjudged;

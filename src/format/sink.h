@@ -10,7 +10,8 @@ namespace torchtap::format {
 // Where the records of one stream go. One thread uses it at a time.
 class Sink {
  public:
-  // This much can be reserved without failing after any other record: room for a close note.
+  // This much space is always available after any record, so that a close note can always be
+  // written.
   static constexpr size_t kGuaranteedBytes = 64;
 
   Sink() = default;
@@ -21,22 +22,23 @@ class Sink {
   // Ends the current segment, if there is one, and starts segment number `sequence`.
   virtual void open_segment(uint64_t sequence) = 0;
 
-  // Room for one record of at most `bytes`. Throws if there is none to be had.
+  // Space for one record of at most `bytes`. Throws if it cannot be allocated.
   virtual uint8_t* reserve(size_t bytes) = 0;
 
-  // The room of kGuaranteedBytes.
+  // The guaranteed space, for the close note. It never throws.
   virtual uint8_t* reserve_last() = 0;
 
   // Publishes the record that was written from the reserved address up to `end`.
   virtual void commit(const uint8_t* end) = 0;
 
-  // Whether committed records wait in the process's memory, where a crash loses them.
+  // Whether committed records are buffered in the process's memory, where a crash loses them.
   virtual bool buffered() const { return false; }
 
-  // Hands what waits to the OS. Throws if the records no longer reach their destination.
+  // Writes buffered records to the OS. Throws if records no longer reach their destination.
   virtual void flush() {}
 
-  // A quick look at the destination, before a record and at most once a millisecond. May throw.
+  // A cheap check that records still reach their destination, made at most once a millisecond.
+  // Throws if they do not.
   virtual void check() {}
 
   // Whether the sink asks for a new segment.

@@ -11,7 +11,8 @@
 namespace torchtap::format {
 namespace {
 
-// Scalars that change at every step would grow the dictionaries for ever.
+// A segment ends when its dictionaries reach these sizes. Otherwise scalar arguments that change at
+// every step would grow them without limit.
 constexpr size_t kDictionaryEntries = size_t{1} << 15;
 constexpr size_t kDictionaryWords = size_t{1} << 19;
 static_assert(kDictionaryEntries + 2 * kMaxStackFrames + kMaxScopes + 64 <= kMaxSegmentDefinitions);
@@ -38,7 +39,8 @@ uint8_t* put_note(uint8_t* out, NoteType type, Words words) {
   return out;
 }
 
-// Activations lie close to the newest id and parameters close to zero: take the shorter spelling.
+// Activations have ids near the newest, and parameters have ids near zero, so the shorter of the
+// relative and absolute encodings is used.
 uint8_t* put_reference(uint8_t* out, const TensorRef& tensor, uint64_t newest_id) {
   const uint64_t distance = zigzag(tensor.id - newest_id);
   const uint64_t head =
@@ -69,7 +71,7 @@ void StreamWriter::begin(Words definition, const Event& arguments, const Context
   const uint32_t signature =
       (known != 0 ? known : define_arguments(definition, arguments.signature, key)) - 1;
 
-  // Apart, since it may have to write notes first.
+  // Encoded into a separate buffer, because put_context() may have to write notes first.
   std::array<uint8_t, kContextSlots * kMaxVarintBytes> changes;
   uint8_t* const changes_end = put_context(changes.data(), context);
 
@@ -129,8 +131,8 @@ uint8_t* StreamWriter::put_context(uint8_t* out, const Context& context) {
   const auto put = [&](ContextType type, uint64_t key, const auto& number) {
     if (changed(type, key)) out = put_context_head(out, type, key == 0 ? 0 : number());
   };
-  put(ContextType::kSite, context.site != nullptr ? context.site->key : 0,
-      [&] { return number_of(*context.site); });
+  put(ContextType::kSite, context.origin != nullptr ? context.origin->key : 0,
+      [&] { return number_of(*context.origin); });
   put(ContextType::kScopes, context.scopes_key, [&] { return number_of_scopes(context); });
   put(ContextType::kFlags, context.flags, [&] { return context.flags; });
   put(ContextType::kStep, context.step, [&] { return context.step; });
@@ -188,9 +190,9 @@ uint32_t StreamWriter::number_of(const Text& text) {
   return known != 0 ? known : define_text(text);
 }
 
-uint32_t StreamWriter::number_of(const Site& site) {
-  const uint32_t known = sites_.find(site.key);
-  return known != 0 ? known : define_site(site);
+uint32_t StreamWriter::number_of(const OriginRecord& origin) {
+  const uint32_t known = origins_.find(origin.key);
+  return known != 0 ? known : define_origin(origin);
 }
 
 [[gnu::noinline]] uint32_t StreamWriter::define_text(const Text& text) {
@@ -199,18 +201,19 @@ uint32_t StreamWriter::number_of(const Site& site) {
   return define(NoteType::kText, texts_, text_note_.words(), text.key);
 }
 
-[[gnu::noinline]] uint32_t StreamWriter::define_site(const Site& site) {
+[[gnu::noinline]] uint32_t StreamWriter::define_origin(const OriginRecord& origin) {
   note_.clear();
-  const auto add = [&](const SourceLine& at) {
-    note_.append(std::array<Word, 3>{number_of(at.file), at.line, number_of(at.function)});
+  const auto add = [&](const LocationRecord& location) {
+    note_.append(
+        std::array<Word, 3>{number_of(location.file), location.line, number_of(location.function)});
   };
-  for (const Text* text : {&site.api, &site.module, &site.module_class, &site.root_class}) {
+  for (const Text* text : {&origin.api, &origin.module, &origin.module_class, &origin.root_class}) {
     note_.push(number_of(*text));
   }
-  add(site.source);
-  note_.push(site.stack.size());
-  for (const SourceLine& frame : site.stack) add(frame);
-  return define(NoteType::kSite, sites_, note_.words(), site.key);
+  add(origin.source);
+  note_.push(origin.stack.size());
+  for (const LocationRecord& frame : origin.stack) add(frame);
+  return define(NoteType::kSite, origins_, note_.words(), origin.key);
 }
 
 [[gnu::noinline]] uint32_t StreamWriter::number_of_scopes(const Context& context) {
@@ -256,7 +259,7 @@ void StreamWriter::write_thread() {
 [[gnu::noinline]] void StreamWriter::next_segment(uint64_t time_ns) {
   if (segment_open_) write_close(CloseReason::kContinues, 0, 0);
   sink_->open_segment(next_sequence_);
-  for (KeyTable* table : {&operators_, &arguments_, &results_, &texts_, &sites_, &scopes_})
+  for (KeyTable* table : {&operators_, &arguments_, &results_, &texts_, &origins_, &scopes_})
     table->clear();
   definitions_ = defined_words_ = 0;
   context_ = {};

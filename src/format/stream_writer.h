@@ -1,3 +1,7 @@
+// Encodes calls in the format of docs/format.md. Programs repeat themselves, so each distinct
+// operator, signature, text and origin is written once per segment, as a numbered *note*. A call
+// then takes a few bytes: those numbers, a time delta, its tensors' ids, and the parts of its
+// context that have changed.
 #pragma once
 
 #include <array>
@@ -37,7 +41,7 @@ struct Event {
 
 // What is known of a call at its end, besides its results.
 struct Findings {
-  uint64_t first_node = 0;  // The autograd nodes that it built, some perhaps by nested calls.
+  uint64_t first_node = 0;  // The autograd nodes that the call or its nested calls built.
   uint64_t nodes = 0;
   std::span<const TensorValues> values;
   uint64_t random_state = 0;  // A hash of the generator before the call, if the call drew from it.
@@ -56,10 +60,11 @@ class StreamWriter {
   // Names the thread that makes the calls from here on.
   void set_thread(const ThreadInfo& thread);
 
-  // These start fetching what begin() and end() will look up, which kernels evict from the caches.
-  void prefetch_begin(uint64_t key, const Site& site) const {
+  // These prefetch the table entries that begin() and end() will read, which kernels evict from the
+  // CPU's caches.
+  void prefetch_begin(uint64_t key, const OriginRecord& origin) const {
     arguments_.prefetch(key);
-    sites_.prefetch(site.key);
+    origins_.prefetch(origin.key);
   }
   void prefetch_end(uint64_t key) const { results_.prefetch(key); }
 
@@ -67,7 +72,7 @@ class StreamWriter {
   void begin(Words definition, const Event& arguments, const Context& context = {});
   void end(const Event& results, const Findings& findings = {});
 
-  // The summaries of the tickets from `first_ticket` on.
+  // Writes the deferred summaries of consecutive tickets, starting at `first_ticket`.
   void resolve(uint64_t first_ticket, std::span<const Summary> summaries);
 
   void flush() { sink_->flush(); }
@@ -88,7 +93,7 @@ class StreamWriter {
   uint8_t* put_event(uint8_t* out, RecordKind kind, uint32_t signature, const Event& event);
   void commit(const uint8_t* start, const uint8_t* end);
   uint32_t number_of(const Text& text);
-  uint32_t number_of(const Site& site);
+  uint32_t number_of(const OriginRecord& origin);
   uint32_t number_of_scopes(const Context& context);
   void write_note(NoteType type, Words words);
   void write_close(CloseReason reason, uint64_t streams, uint64_t lost_calls);
@@ -96,7 +101,7 @@ class StreamWriter {
   uint32_t define_arguments(Words definition, Words signature, uint64_t key);
   uint32_t define(NoteType type, KeyTable& table, Words note, uint64_t key);
   uint32_t define_text(const Text& text);
-  uint32_t define_site(const Site& site);
+  uint32_t define_origin(const OriginRecord& origin);
   void next_segment(uint64_t time_ns);
 
   std::unique_ptr<Sink> sink_;
@@ -112,11 +117,11 @@ class StreamWriter {
   KeyTable arguments_;
   KeyTable results_;
   KeyTable texts_;
-  KeyTable sites_;
+  KeyTable origins_;
   KeyTable scopes_;
   size_t definitions_ = 0;
   size_t defined_words_ = 0;
-  std::array<uint64_t, kContextSlots> context_{};  // What was last said, by ContextType.
+  std::array<uint64_t, kContextSlots> context_{};  // The last values written, by ContextType.
   uint64_t last_node_ = 0;
   ValuesCodec values_;
   bool segment_open_ = false;

@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kRecentSummaries = 1024;
 
-// The bits of a form, above the three of the flags.
+// A summary's head byte holds three flags, then its form, then these two bits.
 enum Form : uint8_t { kNoValues, kTicket, kRepeated, kWhole };
 constexpr unsigned kFormShift = 3;
 constexpr uint8_t kHasNonFinite = 32;
@@ -76,10 +76,10 @@ ValuesCodec::Recent& ValuesCodec::recent(uint64_t slot) {
 
 TensorValues ValuesCodec::read(ByteReader& bytes) {
   TensorValues values;
-  const uint64_t place = bytes.varint();
-  if ((place & 3) == 3 || place >> 34 != 0) throw Damage("a summary belongs to no tensor");
-  values.tensor = static_cast<uint32_t>(place >> 2);
-  values.access = static_cast<Access>(place & 3);
+  const uint64_t owner = bytes.varint();
+  if ((owner & 3) == 3 || owner >> 34 != 0) throw Damage("a summary belongs to no tensor");
+  values.tensor = static_cast<uint32_t>(owner >> 2);
+  values.access = static_cast<Access>(owner & 3);
   const auto head = bytes.fixed<uint8_t>();
   values.flags = head & ((1U << kFormShift) - 1);
 

@@ -1,4 +1,4 @@
-// What `run --values` stores of the tensors of a call, and how it is spelled in bytes.
+// What `run --values` stores about the tensors of a call, and how it is encoded.
 #pragma once
 
 #include <cmath>
@@ -29,7 +29,8 @@ struct TensorValues {
     kProduced = 4,       // A recorded call has written its storage.
   };
 
-  uint32_t tensor = 0;  // Its place among the call's results, or else among its arguments.
+  // Its index among the call's result tensors if `access` is kResult, else among its arguments.
+  uint32_t tensor = 0;
   Access access = Access::kRead;
   State state = State::kUnchecked;
   uint8_t flags = 0;
@@ -46,11 +47,12 @@ struct TensorValues {
   double norm() const { return std::sqrt(summary.sum_of_squares); }
 };
 
-// A ticket is named by calls only while fewer than half this many have been issued since.
+// A call refers to a ticket only while fewer than half this many newer tickets have been issued.
 inline constexpr uint64_t kLiveTickets = uint64_t{1} << 16;
 
-// One per segment on each side. An argument has mostly just been a result, so the two sides keep
-// the same table of recent summaries, and a repeated one is stored as its slot.
+// The writer and the reader each have one per segment. An argument is usually a recent result, so
+// both keep the same table of recent summaries, and a repeated summary is stored as its slot
+// number.
 class ValuesCodec {
  public:
   static constexpr size_t kMaxBytes = 128;

@@ -14,7 +14,7 @@
 
 namespace torchtap::format {
 
-// A signal handler can take no lock, so these form a list that only grows, and are reused.
+// A signal handler cannot take a lock, so ranges form a list that only grows, and are reused.
 struct TruncationGuard::Range {
   std::atomic<bool> taken = false;
   std::atomic<void*> start = nullptr;
@@ -28,7 +28,7 @@ namespace {
 
 constinit std::atomic<TruncationGuard::Range*> guarded_ranges = nullptr;
 
-// They are added in batches, so that a writer that moves its window allocates nothing.
+// Ranges are allocated in batches, so that a writer that moves its window allocates nothing.
 TruncationGuard::Range* take_range() {
   while (true) {
     for (TruncationGuard::Range* range = guarded_ranges; range != nullptr; range = range->next) {
@@ -58,11 +58,11 @@ bool replace_mapping_at(const void* address) {
   return false;
 }
 
-// A handler that the program installs may pass a signal back to the one it displaced, which is
-// ours. Had we only one handler, the two would pass it to each other for ever. So each displaced
-// action gets a handler of its own, and the chain runs in the order of installation.
-constexpr size_t kMostHandlers = 16;
-constinit std::array<struct sigaction, kMostHandlers> displaced_actions{};
+// A handler that the program installs may pass a signal on to the handler that it displaced, which
+// is ours. If ours were a single function, the two would pass the signal back and forth forever. So
+// each displaced action gets its own handler, and the chain runs from the newest to the oldest.
+constexpr size_t kMaxHandlers = 16;
+constinit std::array<struct sigaction, kMaxHandlers> displaced_actions{};
 
 void on_bus_error(const struct sigaction& displaced, const siginfo_t& info) {
   const int saved_errno = errno;
@@ -76,9 +76,9 @@ void on_bus_error(const struct sigaction& displaced, const siginfo_t& info) {
 }
 
 constexpr auto kBusHandlers = []<size_t... kIndex>(std::index_sequence<kIndex...>) {
-  return std::array<void (*)(int, siginfo_t*, void*), kMostHandlers>{
+  return std::array<void (*)(int, siginfo_t*, void*), kMaxHandlers>{
       [](int, siginfo_t* info, void*) { on_bus_error(displaced_actions[kIndex], *info); }...};
-}(std::make_index_sequence<kMostHandlers>());
+}(std::make_index_sequence<kMaxHandlers>());
 
 }  // namespace
 
@@ -97,7 +97,7 @@ void TruncationGuard::renew_handler() {
   const bool is_done = is_in_front();  // By the thread that held the lock before.
   size_t index = 0;
   while (index < used && displaced_actions[index].sa_sigaction != current.sa_sigaction) ++index;
-  if (!is_done && index < kMostHandlers) {
+  if (!is_done && index < kMaxHandlers) {
     if (index == used) displaced_actions[used++] = current;
     struct sigaction ours{};
     ours.sa_sigaction = kBusHandlers[index];

@@ -1,9 +1,9 @@
-// Keeps the program alive when a file that the recorder has mapped is emptied, as by `: > FILE` or
-// logrotate's copytruncate. The next store to the mapping then raises SIGBUS.
+// Keeps the program alive when a file that the recorder has mapped is truncated, as by `: > FILE`
+// or logrotate's copytruncate. The next store to the mapping then raises SIGBUS.
 //
-// A handler for that signal looks the address up among the guarded mappings. If it is in one, the
-// handler puts anonymous memory in the mapping's place and returns, so that the store succeeds.
-// Any other SIGBUS goes to the handler that was there before, as though this one were not.
+// A signal handler looks the faulting address up among the guarded mappings. If it finds one, it
+// replaces that mapping with anonymous memory and returns, so that the store succeeds. Any other
+// SIGBUS goes to the previously installed handler.
 #pragma once
 
 #include <cstddef>
@@ -24,8 +24,8 @@ class TruncationGuard {
   // Whether the mapping has been replaced, so that what is stored there no longer reaches the file.
   bool tripped() const;
 
-  // Puts the handler back in front if the program has installed its own since, as faulthandler and
-  // DataLoader's workers do. It takes one system call if not.
+  // Reinstalls the handler if the program has installed its own since, as faulthandler and
+  // DataLoader workers do. Otherwise it costs one system call.
   static void renew_handler();
 
   struct Range;

@@ -1,4 +1,4 @@
-// How arguments and results are spelled in words.
+// How arguments and results are encoded as 64-bit words.
 #pragma once
 
 #include <bit>
@@ -14,7 +14,7 @@ namespace torchtap::format {
 // A value starts with a word that holds its tag and, above it, an operand.
 enum class Tag : uint8_t {
   kNone,
-  kUndefined,     // A tensor that is not there. Python shows it as None.
+  kUndefined,     // An undefined tensor. Python shows it as None.
   kBool,          // Operand: 0 or 1.
   kInt,           // Then one word.
   kUnsigned,      // Then one word.

@@ -6,7 +6,7 @@
 
 namespace torchtap::scan {
 
-// How the bits of a real stand for a number.
+// How the bits of a real encode its value.
 struct Encoding {
   enum Kind : uint8_t {
     kBoolean,
@@ -27,7 +27,7 @@ struct Encoding {
   constexpr uint64_t top_bit() const { return uint64_t{1} << (8 * bytes - 1); }
   constexpr uint64_t all_bits() const { return top_bit() | (top_bit() - 1); }
 
-  // The bits of the opposite number, or the same bits where the encoding has none.
+  // The bits of the negated number, or the same bits if the encoding cannot represent it.
   constexpr uint64_t negate(uint64_t bits) const {
     if (kind == kUnsigned || kind == kSigned) return (0 - bits) & all_bits();
     if (kind == kBoolean || kind == kPowerOfTwo) return bits;
@@ -36,7 +36,7 @@ struct Encoding {
   }
 };
 
-// The type of both parts of a complex element. Any other is its own.
+// The type of a complex element's two parts. Any other type is returned unchanged.
 constexpr Element real_of(Element element) {
   if (element == Element::kC32) return Element::kF16;
   if (element == Element::kC64) return Element::kF32;

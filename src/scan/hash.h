@@ -1,15 +1,15 @@
-#pragma once
-
-#include <cstdint>
-
 // A tensor's hash is the wrapping sum, over its reals, of
 //
 //   stir(stir(bits ^ key)),  where key = (row-major position + 1) * kKeyStep.
 //
 // A sum can be taken in any order, and a key is linear in each index. So a scan follows memory
-// whatever the strides, and splits over lanes, threads or a device's chunks at any place.
+// whatever the strides, and splits over lanes, threads or a device's chunks at any index.
 //
 // Traces hold these hashes: the definition cannot change.
+#pragma once
+
+#include <cstdint>
+
 #include "base/layers.h"
 
 namespace torchtap::scan {

@@ -15,7 +15,8 @@ inline constexpr size_t kLanes = sizeof(Words) / sizeof(uint64_t);
 // Reals that are gathered, and checked for being finite, at once.
 inline constexpr size_t kBlock = 256;
 
-// Wide types outrun the CPU's own prefetcher. A prefetch past the end of the data is harmless.
+// Wide types are read faster than the CPU prefetches. A prefetch past the end of the data is
+// harmless.
 inline constexpr size_t kPrefetchBytes = 2048;
 
 inline double as_double(uint64_t bits) { return __builtin_bit_cast(double, bits); }
@@ -54,7 +55,7 @@ template <Element kReal, typename Bits>
     constexpr uint64_t kMagnitude = kEncoding.top_bit() - 1;
     constexpr auto kSmallestNormal = std::bit_cast<double>(kRebias + (uint64_t{1} << 52U));
     const auto normal = as_double(((bits & kMagnitude) << kShift) + kRebias);
-    // This takes away the leading 1, and is the smaller just where the exponent is 0.
+    // This removes the implicit leading 1. It is less than `normal` exactly when the exponent is 0.
     const auto subnormal = normal + normal - kSmallestNormal;
     Bits value = as_bits(subnormal < normal ? subnormal : normal) & ~(uint64_t{1} << 63U);
     if constexpr (kEncoding.kind == Encoding::kUnsignedZero) {
@@ -216,8 +217,8 @@ void scan_walk(const Walk& walk, Totals& totals) {
         block = gathered.data();
       }
 
-      // A value that is not finite leaves a sum that is not, so the first loop need not look. Once
-      // it has met one, the second does its block again, and all that follow.
+      // A NaN or Inf makes the sum non-finite, so the fast loop need not test each value. Once the
+      // sum is non-finite, the careful loop repeats that block and handles all later ones.
       if (all_finite) {
         const LaneTotals before = lanes;
         Words keys = lane_keys + key;

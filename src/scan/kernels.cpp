@@ -1,4 +1,5 @@
-// What each instruction set does in its own way. The rest is kernel_body.h, compiled once for each.
+// The primitives that differ between instruction sets. The rest is in kernel_body.h, which is
+// compiled once for each set.
 #include "scan/kernels.h"
 
 #include <algorithm>
@@ -148,7 +149,7 @@ using Doubles = double __attribute__((vector_size(64)));
 
 constexpr bool kConvertsHalves = true;
 
-// A full mask costs nothing, and the forms without one draw a false warning from GCC 12.
+// A full mask costs nothing, and the unmasked intrinsics cause a false warning in GCC 12.
 constexpr __mmask8 kAll = 0xff;
 
 inline __m256i load_32_bytes(const std::byte* from) {
@@ -194,7 +195,7 @@ TORCHTAP_END_TARGET
 
 InstructionSet best_instruction_set() {
 #ifdef __x86_64__
-  // Every CPU with these two has F16C, for which older compilers cannot ask.
+  // Every CPU with these two also has F16C, which older compilers cannot test for.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     const bool wide = __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     return wide ? InstructionSet::kAvx512 : InstructionSet::kAvx2;

@@ -8,7 +8,7 @@
 
 namespace torchtap::scan {
 
-// A CPU that has one of these has those before it.
+// A CPU that supports one of these also supports the earlier ones.
 enum class InstructionSet : uint8_t { kBaseline, kAvx2, kAvx512 };
 
 InstructionSet best_instruction_set();

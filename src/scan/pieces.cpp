@@ -14,7 +14,7 @@ namespace {
 
 constexpr uint64_t kMaxPieces = 64;
 
-// The outermost axis that gives pieces of much the same size, or else the longest.
+// The outermost axis that gives pieces of similar size, or else the longest axis.
 size_t axis_to_cut(const Walk& walk, uint64_t pieces) {
   size_t longest = 0;
   for (size_t axis = walk.rank; axis-- > 0;) {
@@ -24,8 +24,8 @@ size_t axis_to_cut(const Walk& walk, uint64_t pieces) {
   return longest;
 }
 
-// A thread inherits its signal mask, so one started in this scope never takes the program's
-// signals. Faults stay open: blocking them would bypass the program's crash handler.
+// A thread inherits its signal mask, so a thread started in this scope never receives the program's
+// signals. Faults stay unblocked, because blocking them would bypass the program's crash handler.
 class SignalsBlocked {
  public:
   SignalsBlocked() {
@@ -42,7 +42,7 @@ class SignalsBlocked {
   sigset_t previous_{};
 };
 
-// Runs `work` here and on up to `others` more threads. No pool: the program may fork.
+// Runs `work` on this thread and up to `others` new ones. A pool would not survive a fork.
 template <typename Work>
 void run_together(uint64_t others, const Work& work) {
   std::array<std::thread, kMaxPieces - 1> threads;
@@ -52,7 +52,7 @@ void run_together(uint64_t others, const Work& work) {
     try {
       for (; started < others; ++started) threads[started] = std::thread(work);
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-      // The threads that there are take the work of those that cannot start.
+      // The threads that did start take over the remaining work.
     }
   }
   work();
@@ -76,7 +76,7 @@ void scan_in_pieces(Kernel kernel, const Walk& walk, unsigned threads, Totals& t
     for (uint64_t index = next++; index < pieces; index = next++) {
       Walk piece = walk;
       piece.narrow(axis, cut(index), cut(index + 1));
-      Totals result;  // Apart from `results`, whose cache lines the threads share.
+      Totals result;  // A local, because the threads share the cache lines of `results`.
       kernel(piece, result);
       results[index] = result;
     }

@@ -1,3 +1,9 @@
+// Computes the Summary of a tensor's memory in one pass. A *real* is one real number: an element,
+// or half of a complex element.
+//
+// The scan plans a *walk* that visits the reals in memory order (walk.h), splits a large walk among
+// threads (pieces.h), and runs a SIMD kernel over each row of the walk (kernel_body.h). The hash
+// does not depend on the order of visiting (hash.h).
 #pragma once
 
 #include <cstdint>
@@ -35,14 +41,14 @@ enum class Element : uint8_t {
 struct StridedView {
   const void* data;  // The element whose indices are all 0. It need not be aligned.
   Element element;
-  std::span<const int64_t> sizes;    // None for a single element.
+  std::span<const int64_t> sizes;    // Empty for a scalar.
   std::span<const int64_t> strides;  // In elements. They may be 0 or negative.
   bool negative = false;
   bool conjugate = false;
 };
 
-// Summarises `view` on at most `threads` threads, the caller's among them. Their number has no
-// effect on the result. It allocates only to start threads, and does not throw.
+// Summarises `view` on at most `threads` threads, including the caller's. The number of threads
+// does not affect the result. It allocates only to start threads, and does not throw.
 Summary summarise(const StridedView& view, unsigned threads);
 
 }  // namespace torchtap::scan

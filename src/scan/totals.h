@@ -9,7 +9,7 @@ namespace torchtap::scan {
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-// A summary in the making: until it has seen a finite value, its min lies above its max.
+// A summary being accumulated. Until it has seen a finite value, its min is above its max.
 struct Totals : Summary {
   Totals() : Summary{.min = kInfinity, .max = -kInfinity} {}
 

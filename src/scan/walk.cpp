@@ -12,7 +12,7 @@ namespace {
 // Gathering a long row costs less than starting many that are shorter than this.
 constexpr uint64_t kShortRow = 8;
 
-// Adds the axis that comes next in row-major order, from the innermost.
+// Adds the next axis, going from the innermost outwards. Contiguous axes are merged.
 void add_axis(Walk& walk, const Axis& axis) {
   walk.count *= axis.size;
   if (walk.rank > 0) {
@@ -25,6 +25,7 @@ void add_axis(Walk& walk, const Axis& axis) {
   walk.axes[walk.rank++] = axis;
 }
 
+// Makes all strides non-negative, sorts the axes by stride, and picks the best axis for the rows.
 void follow_memory(Walk& walk) {
   const std::span axes(walk.axes.data(), walk.rank);
   for (Axis& axis : axes) {

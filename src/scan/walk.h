@@ -14,13 +14,14 @@ struct Axis {
   uint64_t key_step;
 };
 
-// Reals to visit, in an order that suits memory. A row runs along the first axis.
+// The reals to visit, with the axes ordered for sequential memory access. A row runs along the
+// first axis.
 struct Walk {
-  // Every axis but a lone one has at least two steps, so more would make 2^64 reals.
+  // Axes of size 1 are dropped, so more axes than this would mean over 2^64 reals.
   static constexpr size_t kMaxRank = 64;
 
   const std::byte* start;
-  uint64_t key;  // Of the real at `start`.
+  uint64_t key;  // The hash key of the real at `start`: see hash.h.
   uint64_t count;
   Element real;
   bool negate;
@@ -33,8 +34,8 @@ struct Walk {
 
 enum class Parts : uint8_t { kAll, kReal, kImaginary };
 
-// Plans a walk over the given parts of the elements of `view`, which must have some. The parts of
-// a conjugate view differ in sign, so each needs a walk of its own.
+// Plans a walk over the given parts of the elements of `view`, which must not be empty. In a
+// conjugate view only the imaginary parts are negated, so each part needs its own walk.
 void plan_walk(const StridedView& view, Parts parts, Walk& walk);
 
 // Steps through the rows of a walk.
@@ -45,7 +46,7 @@ class RowCursor {
   const std::byte* start() const { return start_; }
   uint64_t key() const { return key_; }
 
-  // Moves on, and says whether there was another row.
+  // Advances to the next row. Returns false if there is none.
   bool next() {
     for (size_t dim = 1; dim < walk_.rank; ++dim) {
       const Axis& axis = walk_.axes[dim];

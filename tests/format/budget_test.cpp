@@ -30,11 +30,11 @@ TEST(Budget, ThreadsKeepWithinItAndEveryDroppedCallIsCounted) {
     for (uint64_t number = 0; number < kThreads; ++number) {
       threads.emplace_back([&trace, number] {
         Stream stream(trace, size_t{8} << 20, number, kProcess, kBudget);
-        Site site;
+        OriginRecord origin;
         for (uint64_t call = 0; call < kCalls; ++call) {
-          site.module = Text::intern("layers." + std::to_string(call % 50));
-          site.seal();
-          stream.context.site = &site;
+          origin.module = Text::intern("layers." + std::to_string(call % 50));
+          origin.compute_key();
+          stream.context.origin = &origin;
           stream.chain(call, 1);
         }
         stream.close(kThreads);

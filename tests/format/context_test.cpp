@@ -25,12 +25,13 @@ void write_rich_calls(const TemporaryTrace& trace, uint64_t calls, size_t segmen
   Stream stream(trace, segment_bytes);
   const std::array scopes{Text::of("outer"), Text::of("")};
   for (uint64_t call = 0; call < calls; ++call) {
-    Site site{.api = Text::of("torch.add"),
-              .module = call % 3 == 0 ? Text() : Text::of(""),
-              .source = {Text::of("train.py"), static_cast<uint32_t>(call % 7), Text::of("main")},
-              .stack = {{Text::of("outer.py"), 1, Text::of("<module>")}}};
-    site.seal();
-    stream.context = {&site,
+    OriginRecord origin{
+        .api = Text::of("torch.add"),
+        .module = call % 3 == 0 ? Text() : Text::of(""),
+        .source = {Text::of("train.py"), static_cast<uint32_t>(call % 7), Text::of("main")},
+        .stack = {{Text::of("outer.py"), 1, Text::of("<module>")}}};
+    origin.compute_key();
+    stream.context = {&origin,
                       scopes,
                       call % 2,
                       call % 3,

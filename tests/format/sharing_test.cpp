@@ -64,9 +64,9 @@ TEST(LockFile, LetsOneHolderInAtATime) {
 
 TEST(LockFile, IsTakenOverFromAHolderThatHasEndedOrStaysSilent) {
   const TemporaryTrace trace;
-  const auto take_from = [&](const ProcessId& holder, std::chrono::milliseconds patience) {
+  const auto take_from = [&](const ProcessId& holder, std::chrono::milliseconds timeout) {
     write_file(lock_path(trace), holder.line());
-    const LockFile lock(trace.path(), patience);
+    const LockFile lock(trace.path(), timeout);
     EXPECT_TRUE(read_file(lock_path(trace)).starts_with(ProcessId::current().line()));
   };
   take_from(ended_process(), kEndlessPatience);

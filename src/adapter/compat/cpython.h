@@ -1,5 +1,6 @@
-// Everything that origins take from CPython beyond its stable API, and the place for differences
-// between its versions.
+// Everything that the adapter uses from CPython's internals, with the differences between versions.
+// position_of() identifies a frame's code and current instruction, and offset_of() gives the
+// instruction's offset in bytes.
 #pragma once
 
 #include <Python.h>
@@ -55,7 +56,7 @@ inline uint64_t position_of(const RawFrame* frame) {
 }
 #else
 inline RawFrame* top_of(PyThreadState* thread) { return thread->current_frame; }
-// None for the frames that mark an entry from C.
+// Python's None for the frames that mark an entry from C.
 inline PyCodeObject* code_of(const RawFrame* frame) {
   return reinterpret_cast<PyCodeObject*>(object_in(frame->f_executable));
 }
@@ -79,20 +80,28 @@ inline bool is_finalizing() {
 #endif
 }
 
-// For a frame whose code has a parameter. May be null.
+inline PyObject* globals_of(const RawFrame* frame) { return frame->f_globals; }
+
+// Whether a tool such as Dynamo has replaced the interpreter's frame evaluation function.
+inline bool has_frame_evaluator() {
+  return _PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()) !=
+         &_PyEval_EvalFrameDefault;
+}
+
+// The frame's code must have a parameter. The result may be null.
 inline PyObject* first_argument(const RawFrame* frame) {
   PyObject* value = first_slot(frame);
   return value != nullptr && PyCell_Check(value) ? PyCell_GET(value) : value;
 }
 
-// Needs no GIL. None once the target has died.
+// Needs no GIL. Returns Python's None once the target has been freed.
 inline PyObject* target_of(PyObject* weak_ref) {
   return __atomic_load_n(&reinterpret_cast<PyWeakReference*>(weak_ref)->wr_object,
                          __ATOMIC_RELAXED);
 }
 
-// Holds the GIL, keeps the collector from running the program's finalizers, and leaves the error
-// indicator as it was.
+// Holds the GIL, keeps the garbage collector from running the program's finalizers, and restores
+// any pending Python exception at the end.
 class QuietGil {
  public:
   QuietGil() : state_(PyGILState_Ensure()), collecting_(PyGC_Disable() != 0) {

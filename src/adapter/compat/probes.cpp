@@ -1,6 +1,6 @@
-// What the self-test asks of an adapter: the table of names, and what the real torch shows where
-// torchtap relies on its private parts. It defines operators and runs autograd, so it is only for a
-// process that is thrown away afterwards.
+// The adapter's side of the self-test. It exports the table of names, and probes the real torch
+// wherever torchtap relies on its private parts. Probing defines operators and runs autograd, so it
+// must run in a throwaway process.
 #include <ATen/ops/ones.h>
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 
@@ -44,7 +44,8 @@ std::string describe_slot(std::initializer_list<c10::DispatchKey> keys, c10::Dis
         std::nullopt, nullptr, "probe"));
   }
   const c10::OperatorHandle handle = dispatcher.findSchemaOrThrow("torchtap::probe", "");
-  require_layout(!is_built_in(handle), "an operator that a library defines passes for built in");
+  require_layout(!is_built_in(handle),
+                 "an operator that a library defines is mistaken for a built-in one");
   return std::string(computed_slot(entry_of(handle), asked).second);
 }
 
@@ -109,7 +110,7 @@ extern "C" [[gnu::visibility("default")]] const char* torchtap_torch_names() {
   return table.c_str();
 }
 
-// Lines of "SUBJECT\tTEXT". The subject "broken" tells of a failure. Call it without the GIL.
+// Lines of "SUBJECT\tTEXT". The subject "broken" reports a failure. Call it without the GIL.
 extern "C" [[gnu::visibility("default")]] const char* torchtap_probe_torch() {
   using namespace torchtap::adapter;
   probe_output().clear();

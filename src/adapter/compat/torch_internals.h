@@ -1,6 +1,6 @@
-// The members and layouts that the recorder takes from torch beyond its public C++ API, and the
-// place for differences between torch versions. If torch changes any of it, the adapter fails to
-// compile or fails its self-test: see probes.cpp. Names are in torch_names.h.
+// The private members and layouts that the recorder uses from torch, with the differences between
+// torch versions. If torch changes any of them, the adapter fails to compile or fails its
+// self-test: see probes.cpp. Private names are in torch_names.h.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -26,7 +26,8 @@
 namespace torchtap::adapter {
 namespace exposed {
 
-// Access checks do not apply to the arguments of an explicit instantiation.
+// Gives access to a private member: C++ does not check access in the arguments of an explicit
+// instantiation. `object.*member(Name{})` then reads the member.
 template <typename Name, auto kMember>
 struct Expose {
   friend constexpr auto member(Name /*name*/) { return kMember; }
@@ -39,26 +40,26 @@ struct Expose {
   template struct Expose<Name, pointer>
 
 TORCHTAP_EXPOSE(Callee, &at::RecordFunction::fn_);
-TORCHTAP_EXPOSE(Definition, &c10::OperatorHandle::operatorDef_);
+TORCHTAP_EXPOSE(OperatorDef, &c10::OperatorHandle::operatorDef_);
 TORCHTAP_EXPOSE(ComputeKernel, &c10::impl::OperatorEntry::computeDispatchTableEntryWithDebug);
 TORCHTAP_EXPOSE(Device, &c10::TensorImpl::device_opt_);
 
 }  // namespace exposed
 
-// Null for an event that is no operator call. The public accessors copy strings.
+// Null unless the event is an operator call. The public accessors would copy strings.
 inline const c10::FunctionSchema* schema_of(const at::RecordFunction& event) {
   const auto* schema =
       std::get_if<at::RecordFunction::schema_ref_t>(&(event.*member(exposed::Callee{})));
   return schema != nullptr ? &schema->get() : nullptr;
 }
 
-// For an event that is no operator call.
+// The name of an event that is not an operator call.
 inline std::string_view name_of(const at::RecordFunction& event) {
   const auto* name = std::get_if<std::string>(&(event.*member(exposed::Callee{})));
   return name != nullptr ? std::string_view(*name) : std::string_view();
 }
 
-// Before torch could be asked this, the answer is no.
+// Always false on versions of torch that lack Stream::is_capturing.
 inline bool is_capturing_graph(c10::Device device) {
   if (device.is_cpu()) return false;
   return [](const auto& stream) {
@@ -68,21 +69,26 @@ inline bool is_capturing_graph(c10::Device device) {
 }
 
 inline const c10::impl::OperatorEntry& entry_of(const c10::OperatorHandle& handle) {
-  return (handle.*member(exposed::Definition{}))->op;
+  return (handle.*member(exposed::OperatorDef{}))->op;
 }
 
-// Whether it is one of native_functions.yaml, and so is never deregistered.
+// Whether the operator is from native_functions.yaml, and so is never deregistered.
 inline bool is_built_in(const c10::OperatorHandle& handle) {
   return is_torch_name("dispatcher.built_in", handle.debug());
 }
 
-// TensorImpl::device() can call into Python.
+// Reads the field directly, because TensorImpl::device() can call into Python.
 inline std::optional<c10::Device> device_of(const c10::TensorImpl& tensor) {
   return tensor.*member(exposed::Device{});
 }
 
-// What a wrapper of torch.func.grad wraps, or null for another tensor. The class's header needs a
-// JSON library that torch's wheels lack, so its layout is repeated here.
+// The public accessors throw for some storages, and materialise copy-on-write ones.
+inline const uint8_t* raw_data_of(c10::StorageImpl& storage) {
+  return static_cast<const uint8_t*>(storage._mutable_data_ptr_no_checks().get());
+}
+
+// The tensor inside a torch.func.grad wrapper, or null for any other tensor. The wrapper's header
+// needs a JSON library that torch's wheels lack, so its layout is repeated here.
 inline const c10::TensorImpl* unwrap_grad_wrapper(const c10::TensorImpl& tensor) {
   struct Layout : c10::TensorImpl {
     at::Tensor value;
@@ -91,8 +97,8 @@ inline const c10::TensorImpl* unwrap_grad_wrapper(const c10::TensorImpl& tensor)
   return static_cast<const Layout&>(tensor).value.unsafeGetTensorImpl();
 }
 
-// What the dispatcher runs for one key, and how it describes that: a row of dumpComputedTable(),
-// without formatting the rest.
+// The kernel that the dispatcher runs for one key, and torch's description of its kind. This is one
+// row of dumpComputedTable().
 inline std::pair<const c10::impl::AnnotatedKernel&, std::string_view> computed_slot(
     const c10::impl::OperatorEntry& entry, c10::DispatchKey key) {
   return (entry.*member(exposed::ComputeKernel{}))(c10::Dispatcher::singleton(), key);
@@ -113,7 +119,7 @@ inline ComputedKernel computed_kernel(const c10::impl::OperatorEntry& entry, c10
           is_torch_name("dispatcher.fallback", kind)};
 }
 
-// Python's names for them, in the order of their codes.
+// The Python names of layouts and memory formats, in the order of their codes.
 inline constexpr std::array<std::pair<c10::Layout, std::string_view>, 8> kLayoutNames{{
     {c10::kStrided, "strided"},
     {c10::kSparse, "sparse_coo"},
@@ -145,8 +151,8 @@ inline bool is_handler_key(c10::DispatchKey key) {
          key == c10::DispatchKey::PreDispatch;
 }
 
-// Keys above the backends whose kernels redispatch, so that the same call goes on. The kernels of
-// the other keys there make new calls instead.
+// Keys above the backends whose kernels redispatch the same call. The kernels of the other keys
+// above the backends make new calls instead.
 inline bool is_redispatching_key(c10::DispatchKey key) {
   const auto is_named = []<typename Key>(Key candidate) {
     if constexpr (requires { Key::Named; })

@@ -1,10 +1,10 @@
-// Every name that torchtap takes from torch's private parts: ranges, files, functions, attributes,
-// operators and the dispatcher's own wording.
+// The names that the adapter uses from torch's private parts: profiler ranges, files, functions,
+// attributes, operators and the dispatcher's own wording. Code looks a name up by its *role*.
 //
 // No compiler notices when torch renames one of these, and the trace would silently lose a fact. So
-// each has a canary, which looks for the name in the real torch before an adapter is first used.
-// The canaries are in python/torchtap/_adapter/canaries, and a role without one fails the
-// self-test. Python reads its own few names from this table too.
+// each role has a *canary*, a check that looks for the name in the real torch before an adapter is
+// first used. The canaries are in python/torchtap/_adapter/canaries, and a role without one fails
+// the self-test. The Python code reads the few names that it needs from this table too.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,7 @@
 namespace torchtap::adapter {
 
 struct TorchName {
-  std::string_view role;  // Several names may share one.
+  std::string_view role;  // Several names may share a role.
   std::string_view text;  // A `*` at either end stands for any text.
 
   constexpr std::string_view literal() const {
@@ -90,7 +90,8 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     {"op.overwrites_self", "aten::log_normal_"},
     {"op.overwrites_self", "aten::_foreach_copy_"},
     {"op.overwrites_self", "aten::_foreach_zero_"},
-    // Their later results are workspaces, or are filled only for some arguments.
+    // Operators whose results after the first are workspaces, or are filled only for some
+    // arguments.
     {"op.returns_scratch", "aten::_embedding_bag*"},
     {"op.returns_scratch", "aten::_scaled_dot_product*"},
     {"op.returns_scratch", "aten::mkldnn_rnn_layer"},
@@ -110,22 +111,23 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     {"op.returns_scratch", "aten::_linalg_det"},
     {"op.returns_scratch", "aten::_linalg_slogdet"},
     {"op.returns_scratch", "aten::linalg_lstsq"},
-    // They take no more than the shape and type of their first argument.
+    // Operators that use only the shape and dtype of their first argument.
     {"op.takes_type_only", "*_like"},
     {"op.takes_type_only", "aten::new_*"},
     {"op.takes_type_only", "aten::_new_zeros_with_same_feature_meta"},
-    // item() calls the first. tolist() and numpy() call no more than resolve_conj and resolve_neg.
+    // Operators that show values leaving torch. item() calls _local_scalar_dense. tolist() and
+    // numpy() call only resolve_conj and resolve_neg.
     {"op.reads_out", "aten::_local_scalar_dense"},
     {"op.reads_out", "aten::resolve_neg"},
-    // torch.tensor() hands its new tensor to it.
+    // torch.tensor() passes its newly filled tensor to this operator.
     {"op.takes_in", "aten::lift_fresh"},
-    // backward() makes the gradient of its root with it.
+    // backward() creates the initial gradient of the loss with this operator.
     {"op.seeds_backward", "aten::ones_like"},
     // Batch norm updates its statistics, although its schemas do not mark them as written.
     {"op.batch_norm", "*batch_norm*"},
     {"op.backward", "*backward*"},
     {"argument.batch_norm_statistic", "running_*"},
-    // Operators that no public function is named for, and that indexing calls.
+    // Operators that indexing calls, and that have no public function of the same name.
     {"op.indexes", "aten::slice"},
     {"op.indexes", "aten::index"},
 
@@ -140,7 +142,7 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     // Python frames, with files relative to torch's folder.
     {"python.module_call", "_wrapped_call_impl"},
     {"python.module_children", "_modules"},
-    // Pooling and `unique` choose between two bodies, which these closure cells hold.
+    // Pooling and `unique` dispatch to one of two functions, which these closure cells hold.
     {"python.dispatched_body", "if_false"},
     {"python.dispatched_body", "if_true"},
     {"python.backward_file", "autograd/__init__.py"},
@@ -160,7 +162,7 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     {"compile.compiler_file", "_dynamo/backends/common.py"},
     {"compile.compiler_file", "_functorch/_aot_autograd/graph_compile.py"},
     {"compile.inductor_file", "_inductor/compile_fx.py"},
-    // Code that torch generates: FX's has such a file name, and Inductor's such a global.
+    // Generated code is recognised by its file name for FX, and by one of its globals for Inductor.
     {"compile.graph_file", "<eval_with_key>*"},
     {"compile.inductor_global", "empty_strided_cpu"},
 
@@ -196,7 +198,7 @@ constexpr bool is_torch_name(TorchRole role, std::string_view name) {
 // The name of a role that has only one, without any `*`.
 constexpr std::string_view torch_name(TorchRole role) { return role.begin()->literal(); }
 
-// The same for C functions, of a name that has no `*`.
+// As torch_name(), but null-terminated. The name must have no `*`.
 constexpr const char* torch_name_c_str(TorchRole role) { return role.begin()->text.data(); }
 
 }  // namespace torchtap::adapter

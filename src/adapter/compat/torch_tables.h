@@ -1,5 +1,5 @@
-// Everything that interception takes from torch beyond its public C++ API. If torch changes any of
-// it the library fails to compile, or fails its self-test.
+// The private parts of torch's dispatcher that interception uses. If torch changes any of them, the
+// library fails to compile or fails its self-test.
 #pragma once
 
 #include <c10/util/ThreadLocalDebugInfo.h>
@@ -37,13 +37,13 @@ inline std::mutex& registration_mutex() {
   return (c10::Dispatcher::singleton().*member(exposed::Guard{}))->mutex;
 }
 
-// What a call with `key` as its highest runs. It may be invalid.
+// The kernel that runs when `key` is a call's highest key. It may be invalid.
 inline c10::KernelFunction& slot_of(const c10::impl::OperatorEntry& entry, c10::DispatchKey key) {
   auto& table = const_cast<c10::impl::OperatorEntry&>(entry).*member(exposed::Table{});
   return table[c10::getDispatchTableIndexForDispatchKey(key)];
 }
 
-// Whether calls stop at `key`, or skip it without a look at its slot.
+// Sets whether the operator's calls stop at `key`, or skip it without reading its slot.
 inline void set_stops_at(const c10::impl::OperatorEntry& entry, c10::DispatchKey key, bool stops) {
   std::atomic_thread_fence(std::memory_order_release);  // The slot is written before the bit.
   const_cast<c10::DispatchKeyExtractor&>(entry.dispatchKeyExtractor())
@@ -55,13 +55,13 @@ inline c10::KernelFunction& fallback_of(c10::DispatchKey key) {
   return fallbacks[c10::getDispatchTableIndexForDispatchKey(key)].kernel;
 }
 
-// What the registrations of `entry` and the fallbacks put into the slot of `key`.
+// The kernel that torch would compute for the slot of `key`, from registrations and fallbacks.
 inline const c10::KernelFunction& kernel_for(const c10::impl::OperatorEntry& entry,
                                              c10::DispatchKey key) {
   return computed_slot(entry, key).first.kernel;
 }
 
-// Each key with the list of its kernels.
+// Maps each key to its registered kernels, newest first.
 inline auto& registered_kernels(const c10::impl::OperatorEntry& entry) {
   return const_cast<c10::impl::OperatorEntry&>(entry).*member(exposed::Registered{});
 }
@@ -100,15 +100,15 @@ void set_unboxed(c10::KernelFunction& kernel,
       reinterpret_cast<void*>(function);
 }
 
-// An even number that tells kernels apart.
+// A hash that distinguishes kernels. It is even, so that callers can use the lowest bit.
 inline uint64_t identity_of(const c10::KernelFunction& kernel) {
   const c10::BoxedKernel& boxed = kernel.*member(exposed::Boxed{});
   const auto functor = reinterpret_cast<uintptr_t>((boxed.*member(exposed::Functor{})).get());
   return (entry_points(kernel)[0] * 0x9e3779b97f4a7c15 + functor) << 1;
 }
 
-// Removes this thread's entries of `kind`, and puts `info`, unless it is null, below all the
-// others: the profiler pops its own entry, and throws unless that is at the top.
+// Removes this thread's debug info of `kind`, and adds `info` unless it is null. It goes below all
+// other entries, because the profiler throws unless its own entry is on top when it pops it.
 inline void replace_debug_info(c10::DebugInfoKind kind, std::shared_ptr<c10::DebugInfoBase> info) {
   using c10::ThreadLocalDebugInfo;
   const auto push_others = [&](const auto& self, const ThreadLocalDebugInfo* link) -> void {
@@ -132,7 +132,7 @@ inline bool is_backend_key(c10::DispatchKey key) {
          c10::toFunctionalityKey(key) < c10::DispatchKey::BackendSelect;
 }
 
-// Keys whose kernels compute, where the others' hand the call on or decompose it.
+// Keys whose kernels compute results. Kernels of other keys pass the call on or decompose it.
 inline bool is_kernel_key(c10::DispatchKey key) {
   return is_backend_key(key) || key == c10::DispatchKey::CompositeExplicitAutograd ||
          key == c10::DispatchKey::CompositeExplicitAutogradNonFunctional;

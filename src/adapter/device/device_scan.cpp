@@ -20,10 +20,10 @@ namespace {
 
 using scan::Encoding;
 
-// A temporary takes up to 8 bytes for each of these, and at most five are alive at once.
+// Reals per chunk. A temporary takes up to 8 bytes per real, and at most five exist at once.
 constexpr int64_t kChunkReals = 1U << 21U;
 
-// The fields of Summary in order. The doubles travel as their bits.
+// The fields of Summary in order. The doubles are stored as their bits.
 enum Field : uint8_t { kHash, kNans, kPositiveInfs, kNegativeInfs, kMin, kMax, kSum, kSquares };
 static_assert(kSquares + 1 == kPackedSummaryWords);
 
@@ -33,8 +33,8 @@ c10::ScalarType integer_of_width(unsigned bytes) {
   return bytes == 4 ? c10::kInt : c10::kLong;
 }
 
-// The tensor's memory as signed integers, one for each real. Operators on that view do not depend
-// on what a backend implements for the dtype, and do not resolve lazy bits into a full copy.
+// Views the tensor's memory as signed integers, one per real. Operators on this view work whichever
+// dtypes a backend supports, and do not copy the tensor to resolve a conjugate or negative bit.
 at::Tensor view_bits(const at::Tensor& tensor, const Encoding& encoding) {
   const int64_t parts = tensor.is_complex() ? 2 : 1;
   c10::SmallVector<int64_t, 8> sizes;

@@ -13,13 +13,13 @@ namespace torchtap::adapter {
 
 inline constexpr size_t kPackedSummaryWords = 8;
 
-// A quantized type gives its integers. Packed and opaque types give nothing.
+// A quantized dtype maps to its underlying integer. Packed and opaque dtypes map to nothing.
 std::optional<Element> element_of(c10::ScalarType type);
 
-// The scan of scan/scan.h as ATen operators, for a plain strided tensor on a device that has
-// float64. It returns `kPackedSummaryWords` int64 on that device, and does not wait for them.
-// Observers, autograd, autocast and modes must be off. It throws what the operators throw, as when
-// memory runs out, and if `element_of` gives nothing or the tensor exceeds its storage.
+// The scan of scan/scan.h, written with ATen operators, for a plain strided tensor on a device that
+// supports float64. Returns `kPackedSummaryWords` int64 values on that device, without
+// synchronising. Observers, autograd, autocast and modes must be off. Throws if an operator does,
+// as when memory runs out, if the dtype is not supported, or if the tensor exceeds its storage.
 at::Tensor summarise_on_device(const at::Tensor& tensor);
 
 // Reads a host copy of what `summarise_on_device` returned.

@@ -8,12 +8,12 @@ namespace torchtap::adapter {
 namespace {
 
 constexpr size_t kStorageBuckets = size_t{1} << 15;
-// Swept at each addition. Freed one by one, a dead StorageImpl goes to malloc's cache and is handed
-// out again while it, and its entry here, are still in the processor's.
+// This many recent storages are swept at each addition. A StorageImpl that is freed so promptly is
+// reused by malloc while both it and its entry are still in the CPU's cache.
 constexpr size_t kYoungStorages = 8;
-constexpr size_t kLeastOldStorages = 16;
+constexpr size_t kMinOldStorages = 16;
 
-// Neighbours on the heap are neighbours here, so a small program touches few pages.
+// Nearby addresses get nearby buckets, so a small program touches few pages.
 StorageEntry& bucket_of(const c10::StorageImpl* storage) {
   static const ZeroPages<StorageEntry, kStorageBuckets> buckets(kStorageBuckets);
   return buckets[reinterpret_cast<uintptr_t>(storage) / 64];
@@ -56,7 +56,7 @@ StorageEntry* find_storage(const c10::StorageImpl* storage) {
 }
 
 [[gnu::noinline]] void DroppedStorages::release() {
-  // One at a time: Python that runs meanwhile may call operators, which add more.
+  // One at a time, because Python code that runs meanwhile may call operators, which add more.
   while (!storages_.empty()) {
     c10::StorageImpl* storage = storages_.back();
     storages_.pop_back();
@@ -89,7 +89,7 @@ StorageEntry& StoragePins::add(c10::StorageImpl* storage, DroppedStorages& dropp
     old_[index] = old_.back();
     old_.pop_back();
   }
-  old_limit_ = 2 * old_.size() + kLeastOldStorages;
+  old_limit_ = 2 * old_.size() + kMinOldStorages;
 }
 
 void StoragePins::clear(DroppedStorages& dropped) {

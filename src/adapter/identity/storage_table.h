@@ -1,8 +1,10 @@
-// The storages that the recorder has seen, shared by all threads without a lock.
+// A hash table of the storages that the recorder has seen, which all threads use without a lock.
 //
-// A storage is known by its address, which a weak reference keeps from being reused. That holds the
-// small StorageImpl in memory, never the data. Only a thread that holds a storage looks it up, and
-// an entry is removed only once its storage is dead, so the two never race.
+// A storage is identified by its address, and a weak reference keeps that address from being
+// reused. The reference holds only the small StorageImpl in memory, never the data. Each bucket is
+// a linked list whose entries are claimed by compare-and-swap. The thread that added an entry
+// removes it once the storage has expired. A thread looks up only storages that are alive, so a
+// lookup never races with the removal of the same storage.
 #pragma once
 
 #include <atomic>
@@ -17,14 +19,14 @@ namespace torchtap::adapter {
 struct alignas(64) StorageEntry {
   std::atomic<c10::StorageImpl*> storage;  // Null while the entry is free.
   std::atomic<StorageEntry*> next;         // Entries are reused, never unlinked.
-  std::atomic<uint64_t> id;                // 0 until the finder of the storage sets it.
+  std::atomic<uint64_t> id;  // 0 until the thread that added the storage has set the other fields.
 
-  // The first tensor seen on the storage. Most storages never have another.
+  // The *base* is the first tensor seen on the storage. Most storages never have another tensor.
   std::atomic<uint64_t> base_id;
   std::atomic<uint64_t> base_geometry;
   std::atomic<const void*> base_impl;
 
-  // What the ValueRecorder knows of its bytes.
+  // For the ValueRecorder: flags and a count of writes, and a hash of a few sampled words.
   std::atomic<uint64_t> contents;
   std::atomic<uint64_t> sample;
 };
@@ -32,11 +34,11 @@ struct alignas(64) StorageEntry {
 StorageEntry* find_storage(const c10::StorageImpl* storage);
 void prefetch_storage(const c10::StorageImpl* storage);
 
-// Weak references whose storages are out of the table.
+// Weak references to storages that have been removed from the table.
 //
 // Note [Dropping weak references]
-// The last weak reference destroys the StorageImpl, which can take the GIL and run Python. So
-// references are dropped only when no lock is held.
+// Dropping the last weak reference destroys the StorageImpl, which can take the GIL and run Python.
+// So references are dropped only when no lock is held.
 class DroppedStorages {
  public:
   void add(c10::StorageImpl* storage) { storages_.push_back(storage); }
@@ -47,20 +49,20 @@ class DroppedStorages {
   std::vector<c10::StorageImpl*> storages_;
 };
 
-// The entries that one thread has added, and sweeps.
+// The entries that one thread has added. That thread sweeps them, removing the expired ones.
 class StoragePins {
  public:
   // Gives `storage` an entry. Two threads must not add the same storage at once: if an entry of the
   // bucket is freed in between, each could take a different one.
   StorageEntry& add(c10::StorageImpl* storage, DroppedStorages& dropped);
 
-  // Removes all of them. No thread may be using the table.
+  // Removes all of this thread's entries. No thread may be using the table.
   void clear(DroppedStorages& dropped);
 
  private:
   void sweep(DroppedStorages& dropped);
 
-  // Most storages die young. The old are swept when they have doubled.
+  // Most storages are short-lived. The older ones are swept only when their number has doubled.
   std::vector<StorageEntry*> young_;
   std::vector<StorageEntry*> old_;
   size_t old_limit_ = 0;

@@ -103,7 +103,7 @@ TensorRef TensorIds::result(const SeenTensor& tensor, std::span<const KnownTenso
     if (is_base(entry, tensor)) {
       id = entry->base_id.load(kRelaxed);
     } else {
-      // A nested call saw the tensor as it is now, or before autograd did.
+      // A nested call may have produced the tensor, possibly before autograd gave it a grad_fn.
       for (const uint64_t kind : {tensor.autograd_kind(), uint64_t{0}}) {
         id = find_view(tensor.impl(), view_key(tensor, storage_id_of(entry), kind), next_id());
         if (id != 0) break;
@@ -133,7 +133,7 @@ TensorRef TensorIds::assign(const SeenTensor& tensor, StorageEntry* entry, uint6
     remember_view(tensor.impl(), key, id, next_id());
     if (entry != nullptr) {
       remember_geometry(storage_id, tensor.geometry, id);
-      // The base is dead, and this tensor has its address.
+      // The base has been freed, and this tensor has reused its address.
       if (entry->base_impl.load(kRelaxed) == tensor.impl())
         entry->base_impl.store(nullptr, kRelaxed);
     }

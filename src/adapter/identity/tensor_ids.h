@@ -1,10 +1,14 @@
 // Note [Tensor identity]
-// The recorder may hold no reference to a TensorImpl: a strong one keeps data alive, and a weak one
-// makes swap_tensors raise. An address alone is no identity either, since addresses are reused. So
-// a tensor is recognised by its address together with its storage, which is tracked exactly, and
-// its geometry. A result gets a new id unless it is an argument or a nested call made it. An
-// argument at an unknown address takes the id of the tensor that has its storage and geometry:
-// that is how autograd hands back a saved output.
+// The recorder must hold no reference to a TensorImpl: a strong one keeps the data alive, and a
+// weak one makes swap_tensors raise. An address alone is not enough, because addresses are reused.
+// So a tensor is recognised by its address, its storage (which storage_table.h tracks exactly) and
+// its geometry. The first tensor on a storage is kept in the storage's entry, and all others in
+// view_table.h.
+//
+//   - A result gets a new id, unless it is one of the arguments or a nested call produced it.
+//   - An argument at an unknown address takes the id of the tensor with the same storage and
+//     geometry, because autograd returns a saved output as a new TensorImpl.
+//   - Any other unknown argument gets a new id. Only this case takes a lock.
 #pragma once
 
 #include <cstdint>
@@ -28,13 +32,13 @@ class TensorIds {
   // Every id given out later is at least this.
   static uint64_t next_id();
 
-  // Forgets the tensors that have no storage. The others are forgotten with their pins.
+  // Forgets the tensors that have no storage. clear() forgets the others.
   static void forget_storageless();
 
   // Call it in a forked child, whose other threads may have been adding arguments.
   static void after_fork();
 
-  // Starts fetching what argument() or result() will read.
+  // Prefetches what argument() or result() will read.
   static void prefetch(const SeenTensor& tensor);
 
   TensorRef argument(const SeenTensor& tensor);

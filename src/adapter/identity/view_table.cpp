@@ -38,7 +38,8 @@ struct ViewSlot {
 constexpr size_t kViewSets = size_t{1} << 16;
 constexpr size_t kViewWays = 8;
 
-// Way by way, so that the later ways stay untouched pages until a program needs them.
+// The table is laid out way by way, so the pages of later ways stay untouched until they are
+// needed.
 ViewSlot& view_slot(const void* impl, size_t way) {
   static const ZeroPages<ViewSlot, kViewWays * kViewSets> slots(kViewSets);
   return slots[way * kViewSets + reinterpret_cast<uintptr_t>(impl) / 128 % kViewSets];
@@ -48,7 +49,7 @@ struct alignas(64) GeometrySet {
   std::array<KeyedId, 4> ways;
 };
 
-// Storage ids rise, so the table is overwritten like a ring.
+// Storage ids only increase, so the table is overwritten like a ring.
 GeometrySet& geometry_set(uint64_t storage_id, uint64_t geometry) {
   constexpr size_t kSets = size_t{1} << 14;
   static const ZeroPages<GeometrySet, kSets> sets(kSets);

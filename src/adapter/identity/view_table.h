@@ -1,8 +1,9 @@
 // The ids of tensors that are not the first on their storage, shared by all threads without a lock.
 //
-// Nothing tells when such a tensor dies, so both tables are bounded caches. A `key` is a hash of
-// all that must match. It is stored XORed with the id, so a read that races with a write misses.
-// A miss is 0.
+// The recorder is not told when such a tensor is freed, so both tables are bounded, set-associative
+// caches. A `key` is a hash of everything that must match. It is stored XORed with the id, so a
+// read that races with a write misses, and never returns a wrong id. Of two writes that race for
+// one slot, one may be lost. A miss returns 0.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +12,8 @@
 
 namespace torchtap::adapter {
 
-// By the address of the TensorImpl. The least recently used goes first; `now` is the newest id.
+// Looks up by the TensorImpl's address. The least recently used entry is evicted, with the newest
+// id, `now`, serving as the clock.
 uint64_t find_view(const void* impl, uint64_t key, uint64_t now);
 void remember_view(const void* impl, uint64_t key, uint64_t id, uint64_t now);
 void prefetch_view(const void* impl);

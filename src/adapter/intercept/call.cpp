@@ -12,9 +12,10 @@ using namespace adapter;
 
 namespace {
 
-// An autograd kernel above overwrites the history of what it gets back. If that is the argument of
-// an operator that is made the identity, or a parameter, it gets an alias instead.
-void shield_history(const c10::FunctionSchema& schema, Values& results) {
+// The autograd kernel above the handler overwrites the grad_fn of each result. If the handler
+// returns a tensor that already requires grad, such as its argument or a parameter, autograd gets
+// an alias instead, so that the tensor keeps its own history.
+void protect_autograd_history(const c10::FunctionSchema& schema, Values& results) {
   for (size_t index = 0; index < results.size(); ++index) {
     c10::IValue& result = results[index];
     if (result.isTensor() && result.toTensor().requires_grad() &&
@@ -32,8 +33,8 @@ const c10::FunctionSchema& Call::schema() const { return op_->schema(); }
 std::string Call::name() const { return c10::toString(op_->operator_name()); }
 
 std::span<const c10::IValue> Call::arguments() const {
-  TORCH_CHECK(!spent_, name(), ": the call has used up its arguments; copy them before proceed(), ",
-              "or use run()");
+  TORCH_CHECK(!arguments_consumed_, name(),
+              ": the call has used up its arguments; copy them before proceed(), ", "or use run()");
   return std::span(*stack_).last(schema().arguments().size());
 }
 
@@ -45,8 +46,8 @@ std::span<c10::IValue> Call::mutable_arguments() {
 
 size_t Call::index_of(std::string_view name) const {
   const std::optional<int> index = schema().argumentIndexWithName(name);
-  TORCH_CHECK_VALUE(index.has_value(), this->name(), " has no argument '", name, "'; follow ",
-                    schema());
+  TORCH_CHECK_VALUE(index.has_value(), this->name(), " has no argument '", name,
+                    "'; the schema is ", schema());
   return *index;
 }
 
@@ -59,14 +60,15 @@ void Call::set_argument(std::string_view name, c10::IValue value) {
 }
 
 void Call::proceed() {
-  TORCH_CHECK(!spent_, name(), ": the call has used up its arguments, so it cannot go on again; ",
+  TORCH_CHECK(!arguments_consumed_, name(),
+              ": the call has used up its arguments, so it cannot proceed again; ",
               "use run() for a call that may fail or be repeated");
-  spent_ = true;
+  arguments_consumed_ = true;
   const size_t base = stack_->size() - schema().arguments().size();
   try {
     pass_on(*stack_, changed_);
   } catch (...) {
-    // A handler that catches this may still give results.
+    // Restore the stack's size, because a handler that catches this may still set results.
     stack_->resize(base + schema().arguments().size());
     throw;
   }
@@ -81,10 +83,10 @@ Values Call::run(Values arguments) const {
 
 void Call::set_results(Values results) {
   check_results(schema(), results);
-  shield_history(schema(), results);
+  protect_autograd_history(schema(), results);
   stack_->resize(stack_->size() - (answered_ ? results.size() : schema().arguments().size()));
   std::ranges::move(results, std::back_inserter(*stack_));
-  spent_ = answered_ = true;
+  arguments_consumed_ = answered_ = true;
 }
 
 std::span<const c10::IValue> Call::results() const {

@@ -1,4 +1,6 @@
-// The way of a hooked call: through the modes, to the wrapper tensors or the kernel.
+// The hook. It offers a call to each mode that wants it, innermost first, then to the wrapper
+// tensors among its arguments, and then runs the kernel. A composite is offered to no one, because
+// the calls that it decomposes into are. Modes are off while a kernel runs.
 #include <ATen/Parallel.h>
 
 #include "adapter/intercept/hooks.h"
@@ -13,7 +15,7 @@ namespace {
 
 struct HookedCall {
   const c10::OperatorHandle& handle;
-  const Operator& op;
+  const HookedOperator& op;
   c10::DispatchKeySet keys;
   ModeFrame* head;
   const c10::KernelFunction* own_kernel;  // Null if the hook runs as the fallback.
@@ -64,8 +66,8 @@ void HookedCall::offer(ModeFrame* frame, c10::Stack& stack) const {
   }
 }
 
-// Fake tensors work out shapes by running kernels on the meta device, and a compiler that traces
-// runs under the Python dispatcher. Neither is a call of the program.
+// Fake tensors compute shapes by running kernels on the meta device, and a tracing compiler runs
+// under the Python dispatcher. Neither makes calls of the program.
 bool is_simulated(c10::DispatchKeySet keys) {
   return keys.has(c10::DispatchKey::PythonDispatcher) ||
          c10::impl::tls_local_dispatch_key_set().included_.has_backend(
@@ -82,7 +84,7 @@ void serve(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, ModeCurs
            bool replaces_own_kernel, c10::Stack* stack) {
   // Orders torch's plain load of the slot before the loads of what was published with it.
   std::atomic_thread_fence(std::memory_order_acquire);
-  Operator* op = find_operator(handle);
+  HookedOperator* op = find_operator(handle);
   if (op == nullptr) [[unlikely]] {
     handle.redispatchBoxed(keys & kBelowHook, stack);
     return;
@@ -95,7 +97,7 @@ void serve(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, ModeCurs
     return;
   }
 
-  // A handler may end its own scope.
+  // Keeps the frames alive, because a handler may end its own scope.
   const auto keep_frames = cursor.first != nullptr ? cursor.first->shared_from_this() : nullptr;
   ModeFrame* frame = call.first_to_want(cursor.first);
   // The operators that torch hides from observers are the profiler's own.

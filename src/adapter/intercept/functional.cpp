@@ -32,7 +32,7 @@ void require_supported(const c10::OperatorHandle& op) {
   };
   require(schema.is_mutable(), "mutates nothing; mark what it writes to as Tensor(a!)");
   require(!op.hasKernelForDispatchKey(c10::DispatchKey::Functionalize),
-          "can be functionalized already; use it as it is");
+          "can be functionalized already; it needs no variant");
   for (const c10::Argument& argument : schema.arguments()) {
     require(!is_written(argument) || argument.type()->isSubtypeOf(*c10::OptionalType::ofTensor()),
             "mutates a list, which is not supported; take Tensor(a!) or Tensor(a!)? arguments");
@@ -71,7 +71,7 @@ void run_on_copies(const std::string& mutating, Call& call) {
     copies.push_back(stack[index]);
   }
   op.callBoxed(stack);
-  // A pure operator's results are distinct tensors.
+  // A pure operator must not return the same tensor twice, and the copies are returned below.
   for (size_t index = 0; index < stack.size(); ++index) {
     if (is_written(op.schema().returns()[index]) && stack[index].isTensor()) {
       stack[index] = stack[index].toTensor().clone();
@@ -105,9 +105,9 @@ void functionalize(const Definition& pure, Call& call) {
     return functional::from_functional_tensor(tensor);
   }));
   const size_t count = schema.returns().size();
-  for (size_t at = 0; at < written.size(); ++at) {
-    for (const at::Tensor& target : tensors_in(arguments.subspan(written[at], 1))) {
-      functional::replace_(target, results[count + at].toTensor());
+  for (size_t position = 0; position < written.size(); ++position) {
+    for (const at::Tensor& target : tensors_in(arguments.subspan(written[position], 1))) {
+      functional::replace_(target, results[count + position].toTensor());
       functional::commit_update(target);
       functional::sync(target);
     }

@@ -12,23 +12,24 @@
 
 namespace torchtap::adapter {
 
-// An open table from dispatcher entries to operators, which only grows.
+// A hash table from dispatcher entries to operators. It only grows, and is read without a lock.
 class OperatorIndex {
  public:
   explicit OperatorIndex(size_t size) : slots_(size) {}
 
   size_t size() const { return slots_.size(); }
 
-  std::atomic<Operator*>& slot_for(const c10::impl::OperatorEntry* entry) {
-    for (size_t at = reinterpret_cast<uintptr_t>(entry) * 0x9e3779b97f4a7c15 >> 40;; ++at) {
-      std::atomic<Operator*>& slot = slots_[at & (slots_.size() - 1)];
-      const Operator* op = slot.load(std::memory_order_acquire);
+  std::atomic<HookedOperator*>& slot_for(const c10::impl::OperatorEntry* entry) {
+    for (size_t position = reinterpret_cast<uintptr_t>(entry) * 0x9e3779b97f4a7c15 >> 40;;
+         ++position) {
+      std::atomic<HookedOperator*>& slot = slots_[position & (slots_.size() - 1)];
+      const HookedOperator* op = slot.load(std::memory_order_acquire);
       if (op == nullptr || op->entry == entry) return slot;
     }
   }
 
  private:
-  std::vector<std::atomic<Operator*>> slots_;
+  std::vector<std::atomic<HookedOperator*>> slots_;
 };
 
 namespace {
@@ -49,10 +50,10 @@ class Hooks {
     return *hooks;
   }
 
-  void add_demand(const OperatorSet* selection) {
+  void add_request(const OperatorSet* selection) {
     std::unique_lock lock(mutex_);
-    if (selection == nullptr && demands_for_all_ > 0) {
-      ++demands_for_all_;
+    if (selection == nullptr && requests_for_all_ > 0) {
+      ++requests_for_all_;
       return;
     }
     std::unique_lock registrations(registration_mutex(), std::defer_lock);
@@ -64,30 +65,30 @@ class Hooks {
     if (!installed_) install();
     const bool lingered = lingering.exchange(false);
     if (selection != nullptr) {
-      demanded_.push_back(selection);
+      requested_.push_back(selection);
       lingered ? update_all() : update_after_change(*selection);
-    } else if (demands_for_all_++ == 0) {
-      for (Operator& op : operators_) set_attached(op, true);
+    } else if (requests_for_all_++ == 0) {
+      for (HookedOperator& op : operators_) set_attached(op, true);
       current_period = ++periods_;
     }
   }
 
   // Never waits for torch's lock, which this thread holds if a kernel's destructor ends a scope.
-  void remove_demand(const OperatorSet* selection) {
+  void remove_request(const OperatorSet* selection) {
     const std::scoped_lock lock(mutex_);
     if (selection != nullptr) {
-      demanded_.erase(std::ranges::find(demanded_, selection));
-    } else if (--demands_for_all_ == 0) {
+      requested_.erase(std::ranges::find(requested_, selection));
+    } else if (--requests_for_all_ == 0) {
       current_period = 0;
     }
-    if (demands_for_all_ > 0) return;
+    if (requests_for_all_ > 0) return;
     const std::unique_lock registrations(registration_mutex(), std::try_to_lock);
     if (!registrations) {
       lingering = true;
     } else if (selection != nullptr) {
       update_after_change(*selection);
     } else {
-      lingering = demanded_.empty();
+      lingering = requested_.empty();
       update_all();
     }
   }
@@ -95,7 +96,7 @@ class Hooks {
   void release(const c10::OperatorHandle& handle) {
     const std::scoped_lock lock(mutex_);
     const std::unique_lock registrations(registration_mutex(), std::try_to_lock);
-    if (Operator* op = find_operator(handle); op != nullptr && registrations) update(*op);
+    if (HookedOperator* op = find_operator(handle); op != nullptr && registrations) update(*op);
   }
 
   void add_selection(OperatorSet& selection) {
@@ -104,7 +105,7 @@ class Hooks {
     for (const std::string& text : selection.patterns_) {
       const OperatorPattern pattern(text);
       const size_t before = members.size();
-      for (Operator& op : operators_) {
+      for (HookedOperator& op : operators_) {
         if (op.defined && pattern.matches(op.handle.operator_name())) members.push_back(&op);
       }
       if (members.size() == before && !pattern.is_open_ended()) refuse_unknown_operator(text);
@@ -121,7 +122,7 @@ class Hooks {
   std::vector<c10::OperatorHandle> defined() {
     const std::scoped_lock lock(mutex_);
     std::vector<c10::OperatorHandle> handles;
-    for (const Operator& op : operators_) {
+    for (const HookedOperator& op : operators_) {
       if (op.defined) handles.push_back(op.handle);
     }
     return handles;
@@ -148,17 +149,17 @@ class Hooks {
 
   void install() {
     TORCH_CHECK(fallback_of(kHookKey).isFallthrough(),
-                "cannot intercept: another copy of torchtap has done so in this process; link "
+                "cannot intercept: another copy of torchtap is intercepting in this process; link "
                 "extensions with torchtap.extension_flags(), so that there is only one");
     copy_entry_points(boxed_kernel(&on_fallback_call), fallback_of(kHookKey));
     installed_ = true;
-    for (const Operator& op : operators_) {
+    for (const HookedOperator& op : operators_) {
       if (op.defined) take_slot(op);
     }
   }
 
-  // Gives an operator the fallback, and has its calls skip it.
-  static void take_slot(const Operator& op) {
+  // Puts the fallback hook into an operator's slot, and makes the operator's calls skip it.
+  static void take_slot(const HookedOperator& op) {
     if (op.entry->hasKernelForDispatchKey(kHookKey)) return;
     set_stops_at(*op.entry, kHookKey, false);
     if (c10::KernelFunction& slot = slot_of(*op.entry, kHookKey); !is_hook(slot)) {
@@ -166,13 +167,13 @@ class Hooks {
     }
   }
 
-  Operator& operator_for(const c10::OperatorHandle& handle) {
-    if (Operator* known = find_operator(handle)) return *known;
-    Operator& added = operators_.emplace_back(handle);
+  HookedOperator& operator_for(const c10::OperatorHandle& handle) {
+    if (HookedOperator* known = find_operator(handle)) return *known;
+    HookedOperator& added = operators_.emplace_back(handle);
     if (indexes_.empty() || 2 * operators_.size() > indexes_.back().size()) {
       OperatorIndex& index =
           indexes_.emplace_back(indexes_.empty() ? 8192 : 2 * indexes_.back().size());
-      for (Operator& op : operators_) index.slot_for(op.entry) = &op;
+      for (HookedOperator& op : operators_) index.slot_for(op.entry) = &op;
       operator_index = &index;
     } else {
       indexes_.back().slot_for(added.entry) = &added;
@@ -182,13 +183,13 @@ class Hooks {
 
   void define(const c10::OperatorHandle& handle, bool defined) {
     const std::scoped_lock lock(mutex_);
-    Operator& op = operator_for(handle);
+    HookedOperator& op = operator_for(handle);
     if (defined) {
       op.handle = handle;
       op.defined = true;
       op.aten = handle.operator_name().name.starts_with("aten::");
       op.last_kernel = 0;
-      if (!op.aten) foreign_.push_back(&op);
+      if (!op.aten) non_aten_.push_back(&op);
     }
     for (OperatorSet* selection : selections_) {
       const auto matches = [&](const std::string& pattern) {
@@ -203,7 +204,7 @@ class Hooks {
     if (!defined) {
       set_attached(op, false);
       op.defined = false;
-      std::erase(foreign_, &op);
+      std::erase(non_aten_, &op);
     } else if (installed_) {
       take_slot(op);
       update(op);
@@ -219,25 +220,25 @@ class Hooks {
   }
 
   void update_all() {
-    for (Operator& op : operators_) {
+    for (HookedOperator& op : operators_) {
       if (!lingering || !op.aten || op.replaces_own_kernel) update(op);
     }
   }
 
   void update_after_change(const OperatorSet& selection) {
-    for (Operator* op : *selection.members_) update(*op);
-    for (Operator* op : foreign_) update(*op);
+    for (HookedOperator* op : *selection.members_) update(*op);
+    for (HookedOperator* op : non_aten_) update(*op);
   }
 
-  // Under any selection the hook also marks the kernels outside ATen: see Note [Inner calls].
-  void update(Operator& op) {
+  // Under any selection, operators outside ATen are hooked too: see Note [Inner calls].
+  void update(HookedOperator& op) {
     const auto has = [&](const OperatorSet* selection) { return selection->has(op); };
-    set_attached(op, demands_for_all_ > 0 || (!op.aten && !demanded_.empty()) ||
-                         std::ranges::any_of(demanded_, has));
+    set_attached(op, requests_for_all_ > 0 || (!op.aten && !requested_.empty()) ||
+                         std::ranges::any_of(requested_, has));
   }
 
   // See Note [Changing slots while other threads dispatch].
-  void set_attached(Operator& op, bool attached) {
+  void set_attached(HookedOperator& op, bool attached) {
     if (!op.defined || op.attached == attached) return;
     op.attached = attached;
     c10::KernelFunction& slot = slot_of(*op.entry, kHookKey);
@@ -250,7 +251,7 @@ class Hooks {
   }
 
   // A registered fallthrough is replaced permanently, as the key's fallback is.
-  void replace_own_kernel(Operator& op, c10::KernelFunction& slot) {
+  void replace_own_kernel(HookedOperator& op, c10::KernelFunction& slot) {
     op.replaces_own_kernel = !slot.isFallthrough();
     const c10::KernelFunction* saved = op.own_kernel;
     if (op.replaces_own_kernel && (saved == nullptr || identity_of(*saved) != identity_of(slot))) {
@@ -263,7 +264,7 @@ class Hooks {
   }
 
   // The program may have registered or removed kernels since the hook was attached.
-  static void restore_own_kernel(const Operator& op, c10::KernelFunction& slot) {
+  static void restore_own_kernel(const HookedOperator& op, c10::KernelFunction& slot) {
     if (!op.entry->hasKernelForDispatchKey(kHookKey)) return;
     const auto restore = [&](c10::KernelFunction& kernel) {
       if (enters_at(kernel, &on_hooked_call)) copy_entry_points(*op.own_kernel, kernel);
@@ -274,18 +275,19 @@ class Hooks {
 
   std::mutex mutex_;
   bool installed_ = false;
-  size_t demands_for_all_ = 0;
+  size_t requests_for_all_ = 0;
   uint64_t periods_ = 0;
   std::deque<c10::KernelFunction> own_kernels_;
-  std::deque<Operator> operators_;
-  std::deque<OperatorIndex> indexes_;  // A reader may still be in an old one.
-  std::vector<Operator*> foreign_;     // Those outside ATen.
+  std::deque<HookedOperator> operators_;
+  std::deque<OperatorIndex> indexes_;  // Old ones are kept, as threads may still be reading them.
+  std::vector<HookedOperator*> non_aten_;
   std::vector<OperatorSet*> selections_;
-  std::vector<const OperatorSet*> demanded_;
-  c10::RegistrationHandleRAII listener_;  // Last: it reports the operators that exist at once.
+  std::vector<const OperatorSet*> requested_;
+  // Declared last, because registering it reports all existing operators at once.
+  c10::RegistrationHandleRAII listener_;
 };
 
-bool Operator::is_composite(c10::DispatchKeySet keys) {
+bool HookedOperator::is_composite(c10::DispatchKeySet keys) {
   c10::DispatchKey key = keys.remove(c10::DispatchKey::PythonDispatcher).highestPriorityTypeId();
   // A factory has no backend until BackendSelect picks one. The CPU stands for them all.
   if (key == c10::DispatchKey::Undefined) key = c10::DispatchKey::CPU;
@@ -298,11 +300,11 @@ bool Operator::is_composite(c10::DispatchKeySet keys) {
   return (last & 1) != 0;
 }
 
-Operator* find_operator(const c10::OperatorHandle& handle) {
+HookedOperator* find_operator(const c10::OperatorHandle& handle) {
   OperatorIndex* index = operator_index.load(std::memory_order_acquire);
   if (index == nullptr) return nullptr;
   const c10::impl::OperatorEntry* entry = &entry_of(handle);
-  Operator* op = index->slot_for(entry).load(std::memory_order_acquire);
+  HookedOperator* op = index->slot_for(entry).load(std::memory_order_acquire);
   return op != nullptr && op->entry == entry ? op : nullptr;
 }
 
@@ -314,7 +316,7 @@ OperatorSet::OperatorSet(std::vector<std::string> patterns) : patterns_(std::mov
 
 OperatorSet::~OperatorSet() { Hooks::get().remove_selection(*this); }
 
-bool OperatorSet::has(const Operator& op) const {
+bool OperatorSet::has(const HookedOperator& op) const {
   return std::ranges::binary_search(*members_.load(std::memory_order_acquire), &op, std::less<>());
 }
 
@@ -323,11 +325,12 @@ void OperatorSet::publish(Members members) {
   members_ = versions_.emplace_back(std::make_unique<Members>(std::move(members))).get();
 }
 
-Demand::Demand(std::shared_ptr<const OperatorSet> selection) : selection_(std::move(selection)) {
-  Hooks::get().add_demand(selection_.get());
+HookRequest::HookRequest(std::shared_ptr<const OperatorSet> selection)
+    : selection_(std::move(selection)) {
+  Hooks::get().add_request(selection_.get());
 }
 
-Demand::~Demand() { Hooks::get().remove_demand(selection_.get()); }
+HookRequest::~HookRequest() { Hooks::get().remove_request(selection_.get()); }
 
 void release_if_lingering(const c10::OperatorHandle& handle) {
   if (lingering.load(std::memory_order_relaxed)) [[unlikely]] {

@@ -55,16 +55,18 @@
 
 namespace torchtap::adapter {
 
-// What is known of one operator. It is never freed, and serves the next operator at its address.
-struct Operator {
-  explicit Operator(const c10::OperatorHandle& op) : handle(op), entry(&entry_of(op)) {}
+// The hook's state for one operator. It is never freed, and is reused if another operator is later
+// defined at the same address.
+struct HookedOperator {
+  explicit HookedOperator(const c10::OperatorHandle& op) : handle(op), entry(&entry_of(op)) {}
 
-  // Whether a call with these keys is decomposed, and so is not at level `op`.
+  // Whether a call with these keys decomposes into other calls, and so is not at level `op`.
   bool is_composite(c10::DispatchKeySet keys);
 
   c10::OperatorHandle handle;
   const c10::impl::OperatorEntry* entry;
-  std::atomic<uint64_t> last_kernel = 0;  // Its identity, plus 1 if it is a composite.
+  // The cache of is_composite(): the last kernel's identity_of(), plus 1 if it is a composite.
+  std::atomic<uint64_t> last_kernel = 0;
   // The operator's own BackendSelect kernel, as of the last time that the hook replaced it.
   std::atomic<const c10::KernelFunction*> own_kernel = nullptr;
   bool aten = false;
@@ -76,40 +78,41 @@ struct Operator {
 };
 
 // Takes no lock. Null if the operator has no schema yet.
-Operator* find_operator(const c10::OperatorHandle& handle);
+HookedOperator* find_operator(const c10::OperatorHandle& handle);
 
 std::vector<c10::OperatorHandle> defined_operators();
 
-// The operators that match some patterns, those defined later too.
+// The operators that match some patterns, including operators that are defined later.
 class OperatorSet {
  public:
-  // Throws c10::ValueError for a pattern that nothing matches or is likely to.
+  // Throws c10::ValueError if a pattern matches nothing, unless it is a wildcard outside ATen.
   explicit OperatorSet(std::vector<std::string> patterns);
   OperatorSet(const OperatorSet&) = delete;
   OperatorSet& operator=(const OperatorSet&) = delete;
   ~OperatorSet();
 
   // Takes no lock.
-  bool has(const Operator& op) const;
+  bool has(const HookedOperator& op) const;
 
  private:
   friend class Hooks;
-  using Members = std::vector<Operator*>;
+  using Members = std::vector<HookedOperator*>;
 
   void publish(Members members);
 
   std::vector<std::string> patterns_;
-  std::atomic<const Members*> members_ = nullptr;   // Sorted.
-  std::vector<std::unique_ptr<Members>> versions_;  // A reader may still be in an old one.
+  std::atomic<const Members*> members_ = nullptr;  // Sorted.
+  // Old versions are kept, as threads may still be reading them.
+  std::vector<std::unique_ptr<Members>> versions_;
 };
 
-// Keeps the hook attached to a selection, or to all operators if that is null.
-class Demand {
+// Keeps the hook attached to the selected operators, or to all operators if `selection` is null.
+class HookRequest {
  public:
-  explicit Demand(std::shared_ptr<const OperatorSet> selection);
-  Demand(const Demand&) = delete;
-  Demand& operator=(const Demand&) = delete;
-  ~Demand();
+  explicit HookRequest(std::shared_ptr<const OperatorSet> selection);
+  HookRequest(const HookRequest&) = delete;
+  HookRequest& operator=(const HookRequest&) = delete;
+  ~HookRequest();
 
  private:
   std::shared_ptr<const OperatorSet> selection_;
@@ -119,22 +122,24 @@ class Demand {
 uint64_t all_hooked_period();
 
 // Note [Lingering]
-// To detach thousands of operators takes as long as a small training step, all in cache misses. So
-// when the last demand of any kind ends, ATen's operators that use the fallback stay attached, and
-// each detaches itself at its next call. A selection needs them exact, and detaches the rest.
+// Detaching thousands of operators takes as long as a small training step, all in cache misses. So
+// when the last request ends, the ATen operators that use the fallback stay attached, and each
+// detaches itself at its next call. A request for a selection detaches them at once. Operators also
+// linger if torch's registration lock is busy when a request ends.
 void release_if_lingering(const c10::OperatorHandle& handle);
 
 inline constexpr c10::DispatchKeySet kBelowHook(c10::DispatchKeySet::FULL_AFTER,
                                                 c10::DispatchKey::BackendSelect);
 
-// The hook, from dispatch.cpp. The second is a shortcut for operators with no BackendSelect kernel.
+// The hook, defined in dispatch.cpp. The first entry point replaces an operator's own BackendSelect
+// kernel, and the second replaces the key's fallback.
 void on_hooked_call(c10::OperatorKernel* functor, const c10::OperatorHandle& handle,
                     c10::DispatchKeySet keys, c10::Stack* stack);
 void on_fallback_call(c10::OperatorKernel* functor, const c10::OperatorHandle& handle,
                       c10::DispatchKeySet keys, c10::Stack* stack);
 
-// What goes into an operator's slot, from typed_hooks.cpp.
-c10::KernelFunction hook_as_fallback(const Operator& op);
-c10::KernelFunction hook_before_own_kernel(const Operator& op);
+// The kernels for an operator's slot, defined in typed_hooks.cpp.
+c10::KernelFunction hook_as_fallback(const HookedOperator& op);
+c10::KernelFunction hook_before_own_kernel(const HookedOperator& op);
 
 }  // namespace torchtap::adapter

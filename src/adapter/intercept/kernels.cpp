@@ -1,3 +1,7 @@
+// Overrides, fallbacks and definitions. For each operator and key that has handlers, one kernel is
+// registered with torch in the ordinary way. That kernel looks up the current handlers (the
+// *layers*), offers the call to them, newest first, and then runs the kernel that it replaced. So
+// handlers can be added and removed in any order under one registration.
 #include "torchtap/kernels.h"
 
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
@@ -24,7 +28,7 @@ namespace {
 using c10::DispatchKey;
 using Layer = std::shared_ptr<const Handler>;
 
-// The handlers of one operator and key, or of a key's fallback. A change makes a new one.
+// The handlers of one operator and key, or of a key's fallback. It is immutable once published.
 struct Layers {
   DispatchKey key = DispatchKey::Undefined;
   c10::KernelFunction original;  // A fallthrough if the call goes on to the keys below.
@@ -32,7 +36,7 @@ struct Layers {
   bool composite = false;
 };
 
-// The handlers that this thread is in.
+// The handlers that are running on this thread, innermost first. Each is off inside itself.
 struct RunningLayer {
   const Handler* handler;
   const RunningLayer* outer;
@@ -40,8 +44,8 @@ struct RunningLayer {
 constinit thread_local const RunningLayer* running_layer = nullptr;
 
 bool is_running(const Layer& handler) {
-  for (const RunningLayer* at = running_layer; at != nullptr; at = at->outer) {
-    if (at->handler == handler.get()) return true;
+  for (const RunningLayer* running = running_layer; running != nullptr; running = running->outer) {
+    if (running->handler == handler.get()) return true;
   }
   return false;
 }
@@ -83,14 +87,14 @@ class LayerCall final : public Call {
       const DispatchKey backend =
           (now & keys_below(DispatchKey::BackendSelect)).highestPriorityTypeId();
       if (is_backend_key(key) && backend != DispatchKey::Undefined && backend != key) {
-        op.callBoxed(stack);  // The arguments are now another backend's.
+        op.callBoxed(stack);  // The changed arguments belong to another backend.
         return;
       }
       if (!is_backend_key(key) && layers.original.isFallthrough()) keys = now;
     }
     TORCH_CHECK_NOT_IMPLEMENTED(layers.original.isValid(), op.operator_name(),
                                 " has no other kernel for ", key,
-                                " to go on to; give its results in the handler");
+                                "; set its results in the handler");
     if (layers.original.isFallthrough()) {
       op.redispatchBoxed(keys & keys_below(key), &stack);
     } else {
@@ -109,7 +113,7 @@ class LayerCall final : public Call {
   RunningLayer running_;
 };
 
-// Never destroyed: a scope may end while the process does.
+// Never destroyed, because a scope may end while the process is exiting.
 class LayerTable {
  public:
   using Slot = std::pair<const c10::impl::OperatorEntry*, DispatchKey>;  // No entry for a fallback.
@@ -119,7 +123,7 @@ class LayerTable {
     return *table;
   }
 
-  // A fallback if there is no `op`. The result removes the handler.
+  // Adds a fallback if there is no `op`. Destroying the result removes the handler.
   std::shared_ptr<void> add(const std::optional<c10::OperatorHandle>& op, DispatchKey key,
                             const Layer& handler) {
     const Slot slot{op ? &entry_of(*op) : nullptr, key};
@@ -139,7 +143,7 @@ class LayerTable {
     return {nullptr, [this, slot, handler](void*) { remove(slot, handler); }};
   }
 
-  // Whether it is a composite that the slot would run without the handlers.
+  // Whether the slot would run a composite if it had no handlers.
   bool original_is_composite(const c10::impl::OperatorEntry& entry, DispatchKey key) {
     const std::shared_ptr<const Layers> layers = find({&entry, key});
     return layers != nullptr ? layers->composite : computed_kernel(entry, key).composite;
@@ -179,8 +183,8 @@ class LayerTable {
                                         : c10::KernelFunction();
   }
 
-  // torch writes a slot word by word while other threads read it. These kernels have no functor, so
-  // a reader cannot pair one with another kernel's.
+  // torch writes a slot word by word while other threads may read it. These entry points ignore the
+  // functor and take the key as a template argument, so they work with whatever functor is read.
   template <size_t kKey, bool kFallback>
   static void enter(c10::OperatorKernel* /*functor*/, const c10::OperatorHandle& op,
                     c10::DispatchKeySet keys, c10::Stack* stack) {
@@ -192,7 +196,7 @@ class LayerTable {
                                          c10::Stack& stack) {
     const auto layers = get().find({fallback ? nullptr : &entry_of(op), key});
     if (layers == nullptr) {
-      op.callBoxed(stack);  // The scope ended while the call was on its way.
+      op.callBoxed(stack);  // The scope ended after the dispatcher chose this kernel.
       return;
     }
     ModeCursor cursor = ModeCursor::current();
@@ -238,7 +242,7 @@ void check_key(const char* subject, DispatchKey key) {
 }
 
 Layer make_layer(const char* subject, Handler handler) {
-  TORCH_CHECK_VALUE(handler != nullptr, subject, ": the handler is empty; give a function");
+  TORCH_CHECK_VALUE(handler != nullptr, subject, ": the handler is empty; pass a function");
   return std::make_shared<const Handler>(std::move(handler));
 }
 
@@ -254,12 +258,12 @@ Override::Override(std::string_view op, DispatchKey key, Handler handler) {
   const c10::OperatorHandle handle = operator_named(op);
   check_key("override", key);
   TORCH_CHECK_VALUE(key != DispatchKey::BackendSelect,
-                    "override: modes are served from BackendSelect; use a mode for this operator");
+                    "override: BackendSelect is reserved for modes; use a mode for this operator");
   const Layer layer = make_layer("override", std::move(handler));
   auto registrations = std::make_shared<std::vector<std::shared_ptr<void>>>();
   LayerTable& table = LayerTable::get();
-  // A composite is its own autograd kernel only while the backend has no kernel. Replacing it there
-  // too keeps the operator differentiable.
+  // A composite serves as its own autograd kernel only while the backend has no kernel. Overriding
+  // the autograd key too keeps the operator differentiable.
   if (is_backend_key(key) && c10::toFunctionalityKey(key) == DispatchKey::Dense) {
     const DispatchKey autograd = c10::getAutogradKeyFromBackend(c10::toBackendComponent(key));
     if (table.original_is_composite(entry_of(handle), autograd)) {
@@ -273,7 +277,7 @@ Override::Override(std::string_view op, DispatchKey key, Handler handler) {
 Fallback::Fallback(DispatchKey key, Handler handler) {
   check_key("fallback", key);
   TORCH_CHECK_VALUE(!c10::isAliasDispatchKey(key), "fallback: ", key,
-                    " stands for several keys; choose one of them");
+                    " is an alias for several keys; choose one of them");
   TORCH_CHECK_VALUE(!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(key),
                     "fallback: the key ", key,
                     " has one already; use a mode, or override single operators");
@@ -293,7 +297,7 @@ Definition::Definition(std::string_view schema) {
       return torch::jit::parseSchema(std::string(schema));
     } catch (const std::exception&) {
       TORCH_CHECK_VALUE(false, "definition: '", schema,
-                        "' is no schema; write one as 'mylib::twice(Tensor x) -> Tensor'");
+                        "' is not a schema; write it like 'mylib::twice(Tensor x) -> Tensor'");
     }
   }();
   const c10::OperatorName name = parsed.operator_name();

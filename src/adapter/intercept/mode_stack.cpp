@@ -9,7 +9,7 @@ namespace {
 constinit thread_local ModeCursor moved_cursor;
 constinit std::atomic<ModeFrame*> process_head = nullptr;
 
-// torch 2.9 lets no one add a kind. This one is unused outside torch's own tests.
+// torch 2.9 has no way to add a kind of debug info. This kind is unused outside torch's own tests.
 c10::DebugInfoKind stack_kind() { return c10::DebugInfoKind::TEST_INFO_2; }
 
 ModeFrame* thread_head() {
@@ -50,15 +50,15 @@ MovedCursor::MovedCursor(ModeCursor cursor) : saved_(std::exchange(moved_cursor,
 MovedCursor::~MovedCursor() { moved_cursor = saved_; }
 
 void enter_for_process(std::shared_ptr<Mode> mode) {
-  struct Forever {
-    Demand demand{nullptr};
+  struct PermanentScope {
+    HookRequest request{nullptr};
     std::shared_ptr<ModeFrame> frame = std::make_shared<ModeFrame>();
   };
-  static auto* const all = new std::list<Forever>();
-  const Forever* forever = &all->emplace_back();
-  forever->frame->mode = std::move(mode);
-  forever->frame->below = share(process_head);
-  process_head = forever->frame.get();
+  static auto* const all = new std::list<PermanentScope>();
+  const PermanentScope* scope = &all->emplace_back();
+  scope->frame->mode = std::move(mode);
+  scope->frame->below = share(process_head);
+  process_head = scope->frame.get();
 }
 
 }  // namespace torchtap::adapter
@@ -73,14 +73,14 @@ Mode::Mode(ModeOptions options)
 Mode::~Mode() = default;
 
 std::shared_ptr<Mode> make_mode(Handler handler, ModeOptions options) {
-  TORCH_CHECK_VALUE(handler != nullptr, "make_mode: the handler is empty; give a function");
+  TORCH_CHECK_VALUE(handler != nullptr, "make_mode: the handler is empty; pass a function");
   return std::make_shared<HandlerMode>(std::move(handler), std::move(options));
 }
 
 struct ModeScope::State {
-  explicit State(std::shared_ptr<const OperatorSet> selection) : demand(std::move(selection)) {}
+  explicit State(std::shared_ptr<const OperatorSet> selection) : request(std::move(selection)) {}
 
-  Demand demand;
+  HookRequest request;
   std::shared_ptr<ModeFrame> frame = std::make_shared<ModeFrame>();
 };
 
@@ -88,14 +88,14 @@ ModeScope::ModeScope(Mode& mode)
     : ModeScope(std::shared_ptr<Mode>(std::shared_ptr<void>(), &mode)) {}
 
 ModeScope::ModeScope(std::shared_ptr<Mode> mode) {
-  TORCH_CHECK_VALUE(mode != nullptr, "ModeScope: the mode is null; give one");
+  TORCH_CHECK_VALUE(mode != nullptr, "ModeScope: the mode is null; pass a mode");
   state_ = std::make_unique<State>(mode->selection_);
   ModeFrame& frame = *state_->frame;
   frame.selection = mode->selection_;
   frame.mode = std::move(mode);
   frame.below = share(ModeCursor::current().first);
   frame.previous = share(thread_head());
-  // Scopes that overlap without nesting would otherwise grow the list for ever.
+  // Skip ended frames, or scopes that overlap without nesting would grow the list without limit.
   while (frame.below != nullptr && frame.below->ended) frame.below = frame.below->below;
   replace_debug_info(stack_kind(), state_->frame);
 }
@@ -109,9 +109,10 @@ ModeScope::~ModeScope() {
 
 std::vector<Mode*> active_modes(Infrastructure which) {
   std::vector<Mode*> modes;
-  for (const ModeFrame* at = ModeCursor::current().first; at != nullptr; at = at->below.get()) {
-    if (!at->ended && (which == Infrastructure::kInclude || !at->mode->is_infrastructure())) {
-      modes.push_back(at->mode.get());
+  for (const ModeFrame* frame = ModeCursor::current().first; frame != nullptr;
+       frame = frame->below.get()) {
+    if (!frame->ended && (which == Infrastructure::kInclude || !frame->mode->is_infrastructure())) {
+      modes.push_back(frame->mode.get());
     }
   }
   return modes;

@@ -1,8 +1,9 @@
 // Note [The mode stack]
-// A thread's stack is a list of frames that never changes. Its head is kept in torch's
-// ThreadLocalDebugInfo, which autograd and at::launch copy to the threads that work for this one. A
-// scope that ends only marks its frame, so scopes can end in any order and on any thread. How far
-// down the list the current call has come is a plain thread-local, which costs nothing to move.
+// A thread's stack of modes is an immutable linked list of frames. Its head is kept in torch's
+// ThreadLocalDebugInfo, which autograd and at::launch copy to their worker threads. A scope that
+// ends only marks its frame as ended, so scopes can end in any order and on any thread. The
+// *cursor* says how far down the list the current call has come. It is a plain thread-local, which
+// is cheap to move.
 #pragma once
 
 #include <atomic>
@@ -14,14 +15,15 @@
 namespace torchtap::adapter {
 
 struct ModeFrame final : c10::DebugInfoBase, std::enable_shared_from_this<ModeFrame> {
-  bool wants(const Operator& op) const {
+  bool wants(const HookedOperator& op) const {
     return !ended.load(std::memory_order_relaxed) && (selection == nullptr || selection->has(op));
   }
 
   std::shared_ptr<Mode> mode;
   std::shared_ptr<const OperatorSet> selection;
-  std::shared_ptr<ModeFrame> below;     // The next to be offered a call.
-  std::shared_ptr<ModeFrame> previous;  // The head before this one. It differs inside a handler.
+  std::shared_ptr<ModeFrame> below;  // The next frame to be offered a call.
+  // The head before this frame was pushed. It differs from `below` for a scope inside a handler.
+  std::shared_ptr<ModeFrame> previous;
   const uint64_t period = all_hooked_period();  // When the scope began: see Note [Inner calls].
   std::atomic<bool> ended = false;
 };
@@ -33,7 +35,8 @@ struct ModeCursor {
   static ModeCursor current();
 };
 
-// While it lives, and the head stays, calls begin at `cursor.first`.
+// While this object lives, calls are first offered to `cursor.first`, unless a new scope has
+// changed the head.
 class MovedCursor {
  public:
   explicit MovedCursor(ModeCursor cursor);
@@ -45,7 +48,7 @@ class MovedCursor {
   ModeCursor saved_;
 };
 
-// Puts a mode of all operators below the stack of every thread, for good.
+// Permanently puts a mode for all operators below the stack of every thread.
 void enter_for_process(std::shared_ptr<Mode> mode);
 
 }  // namespace torchtap::adapter

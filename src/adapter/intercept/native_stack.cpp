@@ -19,8 +19,8 @@ namespace {
 struct NativeFunction {
   bool in_torch = false;
   bool kernel = false;
-  std::optional<c10::OperatorHandle> enters;  // If it is at::_ops::NAME::call.
-  // A kernel that returns no new tensor can be entered by a jump, and then leaves no frame.
+  std::optional<c10::OperatorHandle> enters;  // Set if the function is at::_ops::NAME::call.
+  // A kernel that returns no new tensor can be tail-called, and then leaves no frame of its own.
   bool hides_kernel = false;
 };
 
@@ -36,7 +36,7 @@ std::string_view entered_operator(std::string_view symbol) {
              : "";
 }
 
-// Never destroyed.
+// Classifies the functions that unwinding meets, and caches the results. Never destroyed.
 class NativeFunctions {
  public:
   static NativeFunctions& get() {
@@ -49,7 +49,8 @@ class NativeFunctions {
       const std::scoped_lock lock(mutex_);
       if (const auto known = known_.find(address); known != known_.end()) return known->second;
     }
-    NativeFunction function = describe(address);  // It takes the loader's lock.
+    // Outside `mutex_`, because dladdr takes the dynamic loader's lock.
+    NativeFunction function = describe(address);
     const std::scoped_lock lock(mutex_);
     return known_.try_emplace(address, std::move(function)).first->second;
   }
@@ -121,9 +122,9 @@ bool is_called_by_kernel(const c10::OperatorHandle& op) {
   bool found = false;
   size_t frames_outside = 0;
   walk_native_stack([&](const NativeFunction& function, uintptr_t /*frame*/) {
-    // The hook's own frames come first. A call through a boxed interface may have none in torch.
-    constexpr size_t kMostOwnFrames = 16;
-    if (!function.in_torch) return !reached_torch && ++frames_outside < kMostOwnFrames;
+    // The hook's own frames come first. A boxed call may have no frame in torch at all.
+    constexpr size_t kMaxOwnFrames = 16;
+    if (!function.in_torch) return !reached_torch && ++frames_outside < kMaxOwnFrames;
     reached_torch = true;
     if (function.enters == op && !std::exchange(past_own_entry, true)) return true;
     found = function.kernel || function.hides_kernel;

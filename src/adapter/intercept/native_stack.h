@@ -15,11 +15,11 @@
 
 namespace torchtap::adapter {
 
-// For the hook of `op` to call.
+// Whether the call of `op` that the hook is handling was made by an ATen kernel.
 bool is_called_by_kernel(const c10::OperatorHandle& op);
 
-// The ATen operators around the frame that holds the object `local`, the innermost first. One that
-// was called boxed leaves no frame, and is missing.
+// The ATen operators whose calls enclose the stack frame of the object `local`, innermost first. An
+// operator that was called boxed leaves no frame, and is missing.
 std::vector<c10::OperatorHandle> enclosing_operators(const void* local);
 
 }  // namespace torchtap::adapter

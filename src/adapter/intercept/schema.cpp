@@ -7,7 +7,7 @@
 namespace torchtap::adapter {
 namespace {
 
-// Looser than subtyping where torch's own unboxing is.
+// Whether `value` can be passed as `type`. As lenient as torch's own unboxing, unlike subtyping.
 bool fits(const c10::IValue& value, const c10::Type& type) {
   switch (type.kind()) {
     case c10::TypeKind::TensorType:
@@ -55,18 +55,19 @@ std::optional<size_t> aliased_argument(const c10::FunctionSchema& schema, size_t
 void complete_arguments(const c10::FunctionSchema& schema, Values& arguments) {
   const std::vector<c10::Argument>& formals = schema.arguments();
   TORCH_CHECK_TYPE(arguments.size() <= formals.size(), schema.operator_name(), " takes ",
-                   formals.size(), " arguments, not ", arguments.size(), "; follow ", schema);
+                   formals.size(), " arguments, not ", arguments.size(), "; the schema is ",
+                   schema);
   for (size_t index = 0; index < formals.size(); ++index) {
     const c10::Argument& formal = formals[index];
     if (index < arguments.size()) {
       TORCH_CHECK_TYPE(fits(arguments[index], *formal.type()), schema.operator_name(),
                        ": the argument '", formal.name(), "' must be ", formal.type()->str(),
-                       ", not ", arguments[index].tagKind(), "; follow ", schema);
+                       ", not ", arguments[index].tagKind(), "; the schema is ", schema);
       continue;
     }
     const std::optional<c10::IValue>& fallback = formal.default_value();
     TORCH_CHECK_TYPE(fallback.has_value(), schema.operator_name(), ": the argument '",
-                     formal.name(), "' is missing; follow ", schema);
+                     formal.name(), "' is missing; the schema is ", schema);
     arguments.push_back(*fallback);
   }
 }
@@ -74,11 +75,11 @@ void complete_arguments(const c10::FunctionSchema& schema, Values& arguments) {
 void check_results(const c10::FunctionSchema& schema, std::span<const c10::IValue> results) {
   const std::vector<c10::Argument>& returns = schema.returns();
   TORCH_CHECK(results.size() == returns.size(), schema.operator_name(), ": the handler gave ",
-              results.size(), " results, not ", returns.size(), "; follow ", schema);
+              results.size(), " results, not ", returns.size(), "; the schema is ", schema);
   for (size_t index = 0; index < returns.size(); ++index) {
     TORCH_CHECK(fits(results[index], *returns[index].type()), schema.operator_name(),
                 ": the handler's result ", index, " must be ", returns[index].type()->str(),
-                ", not ", results[index].tagKind(), "; follow ", schema);
+                ", not ", results[index].tagKind(), "; the schema is ", schema);
   }
 }
 

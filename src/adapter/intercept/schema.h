@@ -1,4 +1,4 @@
-// What an operator's schema promises of its arguments and results.
+// Checks of arguments and results against an operator's schema.
 #pragma once
 
 #include <ATen/core/function_schema.h>
@@ -17,13 +17,14 @@ inline bool is_written(const c10::Argument& argument) {
   return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
 }
 
-// The argument that a return is, or is a view of.
+// The index of the argument that a result is, or is a view of.
 std::optional<size_t> aliased_argument(const c10::FunctionSchema& schema, size_t result);
 
-// Adds the defaults of missing arguments. Throws c10::TypeError unless they then fit the schema.
+// Appends the defaults of missing arguments. Throws c10::TypeError unless all then fit the schema.
 void complete_arguments(const c10::FunctionSchema& schema, Values& arguments);
 
-// Throws c10::Error unless they fit the schema. Python's `x + y` would swallow a TypeError.
+// Throws c10::Error unless the results fit the schema. It is not a TypeError, which Python's `x +
+// y` would replace with its own message.
 void check_results(const c10::FunctionSchema& schema, std::span<const c10::IValue> results);
 
 }  // namespace torchtap::adapter

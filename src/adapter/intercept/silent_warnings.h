@@ -6,7 +6,7 @@
 
 namespace torchtap::adapter {
 
-// Drops the warnings that torch gives on this thread while it lives.
+// Suppresses torch's warnings on this thread for the lifetime of this object.
 class SilentWarnings final : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 

@@ -12,15 +12,15 @@ using namespace adapter;
 
 namespace {
 
-// A list can hold itself.
-constexpr size_t kDeepestTree = 1000;
+// A list can contain itself, so recursion needs a limit.
+constexpr size_t kMaxTreeDepth = 1000;
 
 void check_depth(size_t depth) {
-  TORCH_CHECK_VALUE(depth < kDeepestTree, "flatten: the value is nested over ", kDeepestTree,
+  TORCH_CHECK_VALUE(depth < kMaxTreeDepth, "flatten: the value is nested over ", kMaxTreeDepth,
                     " deep; check that it does not contain itself");
 }
 
-// `declared` if all `values` fit it, or else the narrowest type that they do.
+// `declared` if all `values` fit it, else the first value's type if they fit that, else Any.
 c10::TypePtr element_type(const c10::TypePtr& declared, const std::vector<c10::IValue>& values) {
   const auto all_fit = [&](const c10::TypePtr& type) {
     return std::ranges::all_of(values, [&](const c10::IValue& value) {
@@ -53,10 +53,10 @@ TreeSpec::TreeSpec(const c10::IValue& tree, std::vector<c10::IValue>& leaves) {
 
 void TreeSpec::add(const c10::IValue& tree, std::vector<c10::IValue>& leaves, size_t depth) {
   check_depth(depth);
-  const size_t at = nodes_.size();
+  const size_t position = nodes_.size();
   nodes_.emplace_back();
   const auto add_child = [&](const c10::IValue& child) {
-    ++nodes_[at].children;
+    ++nodes_[position].children;
     add(child, leaves, depth + 1);
   };
   if (tree.isList()) {
@@ -65,7 +65,7 @@ void TreeSpec::add(const c10::IValue& tree, std::vector<c10::IValue>& leaves, si
     for (const c10::IValue& child : tree.toTupleRef().elements()) add_child(child);
   } else if (tree.isGenericDict()) {
     for (const auto& item : tree.toGenericDict()) {
-      nodes_[at].keys.push_back(item.key());
+      nodes_[position].keys.push_back(item.key());
       add_child(item.value());
     }
   } else {
@@ -73,7 +73,7 @@ void TreeSpec::add(const c10::IValue& tree, std::vector<c10::IValue>& leaves, si
     ++leaf_count_;
     return;
   }
-  nodes_[at].type = tree.type();
+  nodes_[position].type = tree.type();
 }
 
 c10::IValue TreeSpec::unflatten(std::span<const c10::IValue> leaves) const {
@@ -97,7 +97,8 @@ c10::IValue TreeSpec::build(const Node*& node, const c10::IValue*& leaf) const {
   }
   if (const auto type = here.type->cast<c10::DictType>()) {
     c10::impl::GenericDict dict(type->getKeyType(), element_type(type->getValueType(), children));
-    for (size_t at = 0; at < children.size(); ++at) dict.insert(here.keys[at], children[at]);
+    for (size_t position = 0; position < children.size(); ++position)
+      dict.insert(here.keys[position], children[position]);
     return dict;
   }
   c10::impl::GenericList list(element_type(here.type->containedType(0), children));

@@ -21,8 +21,8 @@ namespace {
 
 constinit std::atomic<size_t> live_wrappers = 0;
 
-// It holds no memory. Views share it, which is how torch tells that they alias.
-c10::Storage hollow_storage(const at::Tensor& inner) {
+// A storage with a size but no data. Views share it, which is how torch knows that they alias.
+c10::Storage storage_without_data(const at::Tensor& inner) {
   c10::Storage storage(c10::Storage::use_byte_size_t(),
                        inner.has_storage() ? inner.storage().nbytes() : 0,
                        c10::DataPtr(nullptr, inner.device()));
@@ -39,19 +39,20 @@ c10::DispatchKeySet dense_keys(const at::Tensor& inner) {
 class WrapperImpl final : public c10::TensorImpl {
  public:
   explicit WrapperImpl(std::unique_ptr<Wrapper> wrapper)
-      : TensorImpl(hollow_storage(wrapper->inner().front()), dense_keys(wrapper->inner().front()),
-                   wrapper->inner().front().dtype()),
+      : TensorImpl(storage_without_data(wrapper->inner().front()),
+                   dense_keys(wrapper->inner().front()), wrapper->inner().front().dtype()),
         wrapper_(std::move(wrapper)) {
-    numel_ = first().numel();  // torch refuses to read a null pointer unless this is 0.
+    // With a non-zero numel, torch throws on a null data pointer rather than read through it.
+    numel_ = first().numel();
     _set_conj(first().is_conj());
     _set_neg(first().is_neg());
-    answer_all_queries();
-    demand_.emplace(nullptr);
+    enable_custom_metadata();
+    request_.emplace(nullptr);
     ++live_wrappers;
   }
   WrapperImpl(const WrapperImpl&) = delete;
   WrapperImpl& operator=(const WrapperImpl&) = delete;
-  ~WrapperImpl() override { let_go(); }
+  ~WrapperImpl() override { release_wrapper(); }
 
   static WrapperImpl* of(c10::TensorImpl* impl) {
     return typeid(*impl) == typeid(WrapperImpl) ? static_cast<WrapperImpl*>(impl) : nullptr;
@@ -62,7 +63,7 @@ class WrapperImpl final : public c10::TensorImpl {
 
   void release_resources() override {
     TensorImpl::release_resources();
-    let_go();
+    release_wrapper();
   }
 
   c10::intrusive_ptr<TensorImpl> shallow_copy_and_detach(const c10::VariableVersion& version,
@@ -74,7 +75,7 @@ class WrapperImpl final : public c10::TensorImpl {
                                                          bool allow_change) const override {
     auto copy = c10::make_intrusive<WrapperImpl>(copy_of_wrapper());
     copy_tensor_metadata(this, copy.get(), std::move(version), allow_change);
-    copy->answer_all_queries();
+    copy->enable_custom_metadata();
     return copy;
   }
 
@@ -84,22 +85,22 @@ class WrapperImpl final : public c10::TensorImpl {
                      "data; use copy_() instead");
     wrapper_ = source->copy_of_wrapper();
     copy_tensor_metadata(source, this, version_counter(), allow_tensor_metadata_change());
-    answer_all_queries();
+    enable_custom_metadata();
   }
 
  private:
   const at::Tensor& first() const { return wrapper_->inner().front(); }
 
-  void answer_all_queries() {
+  void enable_custom_metadata() {
     set_custom_sizes_strides(SizesStridesPolicy::CustomSizes);
     set_custom_device(true);
     set_custom_layout(true);
   }
 
-  void let_go() {
+  void release_wrapper() {
     wrapper_.reset();
-    if (demand_) --live_wrappers;
-    demand_.reset();
+    if (request_) --live_wrappers;
+    request_.reset();
   }
 
   std::unique_ptr<Wrapper> copy_of_wrapper() const {
@@ -140,7 +141,7 @@ class WrapperImpl final : public c10::TensorImpl {
   }
 
   std::unique_ptr<Wrapper> wrapper_;
-  std::optional<Demand> demand_;
+  std::optional<HookRequest> request_;
 };
 
 class WrapperCall final : public Call {
@@ -177,9 +178,10 @@ void keep_aliasing(const c10::FunctionSchema& schema, std::span<const c10::IValu
 }  // namespace
 
 Wrapper::Wrapper(std::vector<at::Tensor> inner) : inner_(std::move(inner)) {
-  TORCH_CHECK_VALUE(!inner_.empty(), "Wrapper: there is no inner tensor; give at least one");
+  TORCH_CHECK_VALUE(!inner_.empty(), "Wrapper: there is no inner tensor; pass at least one");
   for (const at::Tensor& tensor : inner_) {
-    TORCH_CHECK_VALUE(tensor.defined(), "Wrapper: an inner tensor is undefined; give a real one");
+    TORCH_CHECK_VALUE(tensor.defined(),
+                      "Wrapper: an inner tensor is undefined; pass a defined tensor");
     TORCH_CHECK_VALUE(!tensor.requires_grad(), "Wrapper: an inner tensor requires gradients; ",
                       "detach it, and set requires_grad on the wrapper tensor");
   }
@@ -205,7 +207,7 @@ bool Wrapper::is_contiguous(c10::MemoryFormat format) const {
 }
 
 at::Tensor wrap(std::unique_ptr<Wrapper> wrapper) {
-  TORCH_CHECK_VALUE(wrapper != nullptr, "wrap: the wrapper is null; give one");
+  TORCH_CHECK_VALUE(wrapper != nullptr, "wrap: the wrapper is null; pass a wrapper");
   return at::Tensor(c10::make_intrusive<WrapperImpl>(std::move(wrapper)));
 }
 

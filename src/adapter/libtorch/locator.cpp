@@ -1,4 +1,4 @@
-// Origins in a program that has no Python: a call is known by its outermost operator alone.
+// Origins in a program without Python. A call's origin is only the name of its outermost operator.
 #include "adapter/origin/locator.h"
 
 #include <unordered_map>
@@ -6,7 +6,7 @@
 namespace torchtap::adapter {
 
 struct Locator::Cache {
-  std::unordered_map<uint64_t, Place> places;
+  std::unordered_map<uint64_t, CallOrigin> origins;
 };
 
 Locator::Locator() : cache_(std::make_unique<Cache>()) {}
@@ -15,20 +15,20 @@ Locator::~Locator() = default;
 
 const void* Locator::top_frame() { return nullptr; }
 
-const Place* Locator::locate(const void* /*top*/, const Question& question) {
-  if (question.base != nullptr) return question.base;
-  const auto [found, added] = cache_->places.try_emplace(question.op.key);
-  Place& place = found->second;
+const CallOrigin* Locator::locate(const void* /*top*/, const OriginQuery& query) {
+  if (query.base != nullptr) return query.base;
+  const auto [found, added] = cache_->origins.try_emplace(query.op.key);
+  CallOrigin& origin = found->second;
   if (added) {
-    place.site.api = Text::intern(question.op.view);
-    place.site.seal();
-    place.without_stack = &place.site;
+    origin.record.api = Text::intern(query.op.view);
+    origin.record.compute_key();
+    origin.without_stack = &origin.record;
   }
-  return &place;
+  return &origin;
 }
 
 int64_t distributed_rank() { return -1; }
 
-bool sound_alarm() { return false; }
+bool run_alarm_handler() { return false; }
 
 }  // namespace torchtap::adapter

@@ -15,8 +15,8 @@ using namespace adapter;
 
 Recorder::Recorder(const std::string& path, RecorderOptions options)
     : exceptions_(std::uncaught_exceptions()) {
-  constexpr uint64_t kSmallestBudget = 1'000'000;
-  TORCH_CHECK_VALUE(options.max_bytes == 0 || options.max_bytes >= kSmallestBudget,
+  constexpr uint64_t kMinBudgetBytes = 1'000'000;
+  TORCH_CHECK_VALUE(options.max_bytes == 0 || options.max_bytes >= kMinBudgetBytes,
                     "Recorder: ", options.max_bytes,
                     " bytes are too small a budget; give at least 1 MB");
   create_trace(path, options.force, "RecorderOptions::force");

@@ -1,11 +1,13 @@
-// Finds where in a Python program a call comes from. This header needs none of CPython's.
+// Finds the *origin* of a call: the API function, module, file and line that it comes from.
+// python/frames/ implements this header for Python programs, and libtorch/ for the others.
 //
 // Note [Frames without the GIL]
-// Callbacks mostly run without the GIL, yet a thread's own frames cannot change while it is in one.
-// So the locator hashes their positions, and the modules being called, and looks the hash up in a
-// cache of its own. Only a stack that is new to it is described, under the GIL. Addresses can be
-// reused, so an entry keeps weak references to the code and modules that it names. It looks at
-// them again, which needs no GIL either, whenever any object that is watched has died.
+// Callbacks mostly run without the GIL, but a thread's own Python frames cannot change while it is
+// in a callback. So the locator hashes the frames' instruction pointers and the modules being
+// called, and looks the hash up in a per-thread cache. Only on a miss does it take the GIL to
+// describe the stack. Addresses can be reused, so a cache entry keeps weak references to its code
+// objects and modules. Whenever any watched object has been freed, the entry checks its references
+// again, which needs no GIL either.
 #pragma once
 
 #include <cstdint>
@@ -15,30 +17,31 @@
 
 namespace torchtap::adapter {
 
-// Lives as long as the process.
-struct alignas(64) Place {
-  const Site* without_stack = nullptr;
-  const Place* checkpoint = nullptr;  // Of the innermost call of checkpoint() around it.
+// An origin, with the other facts that the Python stack shows. Lives as long as the process.
+struct alignas(64) CallOrigin {
+  const OriginRecord* without_stack = nullptr;
+  // The origin of the innermost enclosing call of checkpoint().
+  const CallOrigin* checkpoint = nullptr;
   bool compiling = false;
-  bool starts_backward = false;  // In torch.autograd's own code, on the way to the engine.
-  bool in_closure = false;       // In the closure that an optimizer was handed.
+  bool starts_backward = false;  // In backward() or grad(), before they enter the autograd engine.
+  bool in_closure = false;       // In the closure that was passed to an optimizer's step().
   bool recomputed = false;
-  Site site;
+  OriginRecord record;
 };
 
-struct Question {
+struct OriginQuery {
   enum class Within : uint8_t { kProgram, kCall, kNode };
 
   Text op;  // "aten::conv2d"
   bool stacks = false;
-  // Within a call or an autograd node only the frames after `since` are new. Unless they say
-  // otherwise, the answer is `base`.
+  // Within another call or an autograd node, only the frames entered after `since` are examined.
+  // Whatever they do not determine is taken from `base`.
   Within within = Within::kProgram;
   const void* since = nullptr;
-  const Place* base = nullptr;
+  const CallOrigin* base = nullptr;
 };
 
-// One for each thread. It is never destroyed, which would take the GIL.
+// One per thread. Do not destroy it: releasing its weak references would need the GIL.
 class Locator {
  public:
   Locator();
@@ -49,8 +52,8 @@ class Locator {
   // The innermost Python frame of this thread, or null.
   static const void* top_frame();
 
-  // It may wait for the GIL, so no lock may be held. It runs no Python code.
-  const Place* locate(const void* top, const Question& question);
+  // May wait for the GIL, so the caller must hold no lock. It runs no Python code.
+  const CallOrigin* locate(const void* top, const OriginQuery& query);
 
  private:
   struct Cache;
@@ -61,8 +64,9 @@ class Locator {
 // The rank in torch.distributed's default group as of the first collective, or -1.
 int64_t distributed_rank();
 
-// Runs the handler of `run --stop-on-nan`, if this is a Python thread, and has the exception that
-// it returns raised at the thread's next bytecode. No lock may be held.
-bool sound_alarm();
+// Runs the handler of `run --stop-on-nan`, and schedules the exception that the handler returns for
+// the thread's next bytecode. Returns false if this is not a Python thread. The caller must hold no
+// lock.
+bool run_alarm_handler();
 
 }  // namespace torchtap::adapter

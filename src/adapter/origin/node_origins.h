@@ -20,7 +20,7 @@ inline uint64_t running_node() {
 }
 
 struct ForwardCall {
-  const Place* place = nullptr;
+  const CallOrigin* origin = nullptr;
   const Text* op = nullptr;  // May be null.
   bool compiled = false;
 };
@@ -34,17 +34,17 @@ class NodeOrigins {
 
   static void remember(uint64_t node, const ForwardCall& call) {
     Slot& slot = slot_of(node);
-    slot.place.store(call.place, std::memory_order_release);
+    slot.origin.store(call.origin, std::memory_order_release);
     slot.op.store(call.op, std::memory_order_release);
     slot.key.store(node | (call.compiled ? kCompiledBit : 0), std::memory_order_release);
   }
 
-  // Its `place` is null if the node is unknown.
+  // Its `origin` is null if the node is unknown.
   static ForwardCall find(uint64_t node) {
     const Slot& slot = slot_of(node);
     const uint64_t key = slot.key.load(std::memory_order_acquire);
     if ((key & ~kCompiledBit) != node) return {};
-    return {slot.place.load(std::memory_order_acquire), slot.op.load(std::memory_order_acquire),
+    return {slot.origin.load(std::memory_order_acquire), slot.op.load(std::memory_order_acquire),
             (key & kCompiledBit) != 0};
   }
 
@@ -53,7 +53,7 @@ class NodeOrigins {
 
   struct Slot {
     std::atomic<uint64_t> key;
-    std::atomic<const Place*> place;
+    std::atomic<const CallOrigin*> origin;
     std::atomic<const Text*> op;
   };
 

@@ -12,7 +12,7 @@
 namespace torchtap::adapter {
 namespace {
 
-// Values that are not finite in float64 either are no matter of precision.
+// Elements that are not finite in float64 either are ignored: precision is not their cause.
 double relative_error(const Outcome& outcome) {
   const at::Tensor unusable = outcome.wide.isfinite().logical_not();
   const at::Tensor wide = outcome.wide.masked_fill(unusable, 0);
@@ -24,7 +24,7 @@ double relative_error(const Outcome& outcome) {
   return scale > 0 ? difference / scale : 1;
 }
 
-// Nothing if no result is floating.
+// Empty if no result is floating-point or complex.
 std::optional<double> worst_error(const std::vector<Outcome>& outcomes) {
   const OwnCalls own;
   std::optional<double> worst;
@@ -65,9 +65,9 @@ double ErrorLedger::Row::mean() const {
 ErrorLedger::ErrorLedger() : Mode({.infrastructure = true}) {}
 
 void ErrorLedger::handle(Call& call) {
-  const Place* place =
-      place_of_call(call.schema().name(), Locator::top_frame(), node_built_by(call));
-  if (place->compiling || !can_rerun(call) || narrowest_float(call) == c10::kDouble) return;
+  const CallOrigin* origin =
+      origin_of_call(call.schema().name(), Locator::top_frame(), node_built_by(call));
+  if (origin->compiling || !can_rerun(call) || narrowest_float(call) == c10::kDouble) return;
   const auto outcomes =
       answer_and_rerun(call, c10::kDouble, [](const at::Tensor& tensor, c10::ScalarType dtype) {
         return tensor.to(dtype, /*non_blocking=*/false, /*copy=*/true);
@@ -79,14 +79,14 @@ void ErrorLedger::handle(Call& call) {
   if (!error) return;
   ++checked_;
   const std::string op = call.name();
-  const Site& site = place->site;
+  const OriginRecord& record = origin->record;
   add_error(ops_[op], *error, op);
-  if (site.module.key != 0) {
-    const std::string_view path = site.module.view.empty() ? "<root>" : site.module.view;
-    add_error(modules_[c10::str(path, " (", site.module_class.view, ")")], *error, op);
+  if (record.module.key != 0) {
+    const std::string_view path = record.module.view.empty() ? "<root>" : record.module.view;
+    add_error(modules_[c10::str(path, " (", record.module_class.view, ")")], *error, op);
   }
-  if (site.source.file.key != 0) {
-    add_error(lines_[c10::str(site.source.file.view, ":", site.source.line)], *error, op);
+  if (record.source.file.key != 0) {
+    add_error(lines_[c10::str(record.source.file.view, ":", record.source.line)], *error, op);
   }
 }
 

@@ -15,8 +15,8 @@ namespace torchtap::adapter {
 
 class ErrorLedger final : public Mode {
  public:
-  // The error of a call is its results' largest difference over their largest magnitude. It is
-  // infinite if a value is finite in float64 alone.
+  // A call's error is its largest difference from the float64 result, divided by the largest
+  // magnitude in that result. The error is infinite if an element is finite only in float64.
   struct Row {
     double mean() const;
 
@@ -30,7 +30,7 @@ class ErrorLedger final : public Mode {
 
   struct Report {
     uint64_t checked = 0;
-    uint64_t skipped = 0;  // They fail in float64.
+    uint64_t skipped = 0;  // Calls that fail in float64.
     std::vector<Row> ops;  // The worst first.
     std::vector<Row> modules;
     std::vector<Row> lines;

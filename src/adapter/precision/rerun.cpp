@@ -32,7 +32,7 @@ bool is_plain(const at::Tensor& tensor) {
          !tensor._is_zerotensor() && !tensor.key_set().has(c10::DispatchKey::Python);
 }
 
-// Attention is tagged as random for its dropout, which is mostly off.
+// Attention is tagged as random because of its dropout, which is usually off.
 bool is_random(const Call& call) {
   if (call.op().hasTag(at::Tag::nondeterministic_bitwise)) return true;
   if (!call.op().hasTag(at::Tag::nondeterministic_seeded)) return false;
@@ -41,7 +41,7 @@ bool is_random(const Call& call) {
   return !rate.isDouble() || rate.toDouble() != 0;
 }
 
-// These leave their results unset, or depend on where in memory their arguments lie.
+// Operators that leave their results uninitialised, or depend on their arguments' memory layout.
 bool is_about_memory(std::string_view name) {
   constexpr std::string_view kParts[] = {"empty", "resize",        "as_strided",
                                          "view",  "record_stream", "pin_memory"};
@@ -62,7 +62,7 @@ std::vector<at::Tensor> written_tensors(const c10::FunctionSchema& schema,
 
 Values widen_arguments(const Call& call, c10::ScalarType wide, const Widen& widen) {
   Values arguments = map_tensors(call.arguments(), [&](const at::Tensor& tensor) {
-    // Copies even of float64: batch norm writes to arguments that its schema does not mark.
+    // Even float64 is copied, because batch norm writes to arguments that its schema does not mark.
     return is_number(tensor) ? tensor : widen(tensor, widened(tensor.scalar_type(), wide));
   });
   for (size_t index = 0; index < arguments.size(); ++index) {
@@ -124,7 +124,7 @@ std::optional<std::vector<Outcome>> answer_and_rerun(Call& call, c10::ScalarType
     const SilentWarnings silent;
     wide_arguments = widen_arguments(call, wide, widen);
   } catch (const c10::Error&) {
-    wide_arguments.reset();  // The device lacks the type, or the memory.
+    wide_arguments.reset();  // The device does not support the dtype, or is out of memory.
   }
   std::vector<at::Tensor> actual = written_tensors(schema, call.arguments());
   call.proceed();
@@ -134,7 +134,7 @@ std::optional<std::vector<Outcome>> answer_and_rerun(Call& call, c10::ScalarType
   Values wide_results;
   try {
     const OwnCalls own;
-    const SilentWarnings silent;  // The program has had them from the first run.
+    const SilentWarnings silent;  // The first run has already given any warnings.
     wide_results = call.run(std::move(*wide_arguments));
   } catch (const c10::Error&) {
     return std::nullopt;

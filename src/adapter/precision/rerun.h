@@ -15,7 +15,7 @@
 
 namespace torchtap::adapter {
 
-// While it lives, calls are the tool's own: no autograd, autocast, mode or observer acts on them.
+// Hides the tool's own calls from autograd, autocast, modes and observers, within a scope.
 class OwnCalls {
   at::AutoDispatchBelowADInplaceOrView no_autograd_;
   c10::impl::ExcludeDispatchKeyGuard no_autocast_{c10::autocast_dispatch_keyset};
@@ -23,14 +23,16 @@ class OwnCalls {
   MovedCursor no_modes_{{ModeCursor::current().head, nullptr}};
 };
 
-// Whether a second run computes the same floating-point function and disturbs nothing: an ATen
-// operator on dense tensors that is no view, draws no random numbers and fills its results.
+// Whether a second run computes the same floating-point function without side effects: the call is
+// to an ATen operator on dense tensors that is not a view, draws no random numbers and fills its
+// results.
 bool can_rerun(const Call& call);
 
 // The narrowest floating-point type among the call's tensors and its dtype arguments.
 c10::ScalarType narrowest_float(const Call& call);
 
-// `dtype` with parts as wide as `wide`, if it is floating or complex and narrower.
+// `wide`, or its complex counterpart, if `dtype` is a narrower floating or complex type. Else
+// `dtype`.
 c10::ScalarType widened(c10::ScalarType dtype, c10::ScalarType wide);
 
 // A tensor that a call returned or wrote to, and the same from the wide run.
@@ -39,10 +41,10 @@ struct Outcome {
   at::Tensor wide;
 };
 
-// Gives a copy of a tensor with the dtype that it is told.
+// Returns a copy of a tensor in the given dtype.
 using Widen = std::function<at::Tensor(const at::Tensor&, c10::ScalarType)>;
 
-// Answers the call as it is, then runs it in `wide`. Nothing if the operator fails in that type.
+// Answers the call unchanged, then reruns it in `wide`. Empty if the operator fails in that dtype.
 std::optional<std::vector<Outcome>> answer_and_rerun(Call& call, c10::ScalarType wide,
                                                      const Widen& widen);
 

@@ -1,10 +1,11 @@
 // `run --upcast`: computes chosen operators and modules in a wider float type.
 //
 // Note [Shadows]
-// Autograd and the program rely on each result's dtype, so that stays. But rounding after every
-// call would leave an overflow in the middle of a module where it was. So the wide values are kept
-// beside each result's storage, and a later chosen call reads those wherever they still round to
-// what the storage holds. That one test covers views, and writes by anyone else.
+// Autograd and the program rely on each result's dtype, so results keep it. But rounding after
+// every call would not remove an overflow in the middle of a module. So the wide values are kept in
+// a *shadow* of each result's storage. A later chosen call reads an element from the shadow if the
+// shadow's value still rounds to the storage's. That one test handles views, and writes by other
+// code.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -25,7 +26,7 @@ class Shadows {
  public:
   at::Tensor widen(const at::Tensor& tensor, c10::ScalarType dtype);
   void keep(const at::Tensor& tensor, const at::Tensor& wide);
-  // Frees those whose storage is gone.
+  // Frees the shadows of storages that have been freed.
   void sweep();
 
  private:
@@ -49,14 +50,14 @@ class Upcast final : public Mode {
     uint64_t widened = 0;
   };
 
-  // Each pattern stands for operators, for modules by path with all inside them, or for a class.
+  // A pattern matches operator names, module paths (with all their submodules), or module classes.
   explicit Upcast(std::vector<std::string> patterns);
 
   void handle(Call& call) override;
   std::vector<Count> counts();
 
  private:
-  std::vector<size_t> matching_patterns(const Call& call, const Site& site) const;
+  std::vector<size_t> matching_patterns(const Call& call, const OriginRecord& record) const;
 
   const std::vector<std::string> patterns_;
   Shadows shadows_;

@@ -1,3 +1,6 @@
+// Whether a call is wanted is known only at its end, when its index and any NaN are known. So
+// begin() makes a draft for each call that might be wanted. A draft points to the arguments'
+// memory, and copies only what the call will mutate. end() then saves the draft or drops it.
 #include "adapter/record/capturer.h"
 
 #include <algorithm>
@@ -12,13 +15,14 @@
 namespace torchtap::adapter {
 namespace {
 
-// A call is counted at its end, after the calls of autograd or other threads that end within it.
+// A call gets its index when it ends, and calls of autograd or of other threads may end first. So
+// drafts are made for this many calls before a wanted index.
 constexpr uint64_t kIndexSlack = 64;
-// A line that makes a harmless NaN at every step would use up the room: it keeps its first capture
-// and its latest ones.
-constexpr size_t kCapturesPerSite = 4;
+// A line that makes a harmless NaN at every step would fill --capture-size. So each origin keeps
+// only its first capture and its latest ones.
+constexpr size_t kMaxCapturesPerOrigin = 4;
 // What even a tiny file takes on disk.
-constexpr uint64_t kSmallestFileBytes = 4096;
+constexpr uint64_t kMinFileBytes = 4096;
 
 std::vector<uint8_t> bytes_of_tensor(const at::Tensor& bytes) {
   const auto* data = static_cast<const uint8_t*>(bytes.const_data_ptr());
@@ -79,18 +83,18 @@ std::optional<CaptureDraft> Capturer::begin(const c10::FunctionSchema& schema,
       copy = copy_of(*memory);
     }
   }
-  if (const auto generator = op.draws ? generator_of(arguments) : std::nullopt) {
+  if (const auto generator = op.uses_generator ? generator_of(arguments) : std::nullopt) {
     const QuietOperators quiet;
     draft.random_state = bytes_of_tensor(generator->get_state());
   }
   return draft;
 }
 
-std::vector<Word> Capturer::end(const std::optional<CaptureDraft>& draft, uint64_t site,
+std::vector<Word> Capturer::end(const std::optional<CaptureDraft>& draft, uint64_t origin_key,
                                 bool nested, bool made_non_finite) {
   const uint64_t index = calls_.fetch_add(1, std::memory_order_relaxed);
   if (!draft) return {};
-  // A listing can put it anywhere among the calls that it nests, or after the one around it.
+  // In a listing, the call can appear anywhere among its nested calls, or after its enclosing call.
   const bool chosen = draft->matches || std::ranges::any_of(options_.indices, [&](uint64_t wanted) {
                         return wanted >= draft->first_index && wanted <= index + (nested ? 1 : 0);
                       });
@@ -107,9 +111,9 @@ std::vector<Word> Capturer::end(const std::optional<CaptureDraft>& draft, uint64
   }
   try {
     const std::scoped_lock lock(mutex_);
-    return save(on_host, chosen ? nullptr : &non_finite_[site]);
+    return save(on_host, chosen ? nullptr : &non_finite_[origin_key]);
   } catch (const std::system_error& error) {
-    give_up(error.what());
+    warn_once(error.what());
     return {};
   }
 }
@@ -125,17 +129,18 @@ std::vector<Word> Capturer::save(const CaptureDraft& draft, std::deque<Saved>* s
     parts.push_back(part);
     bytes += part.size();
   }
-  bytes = std::max(bytes, kSmallestFileBytes);
+  bytes = std::max(bytes, kMinFileBytes);
 
   const auto fits = [&] { return used_bytes_ + bytes <= options_.max_bytes; };
-  while (series != nullptr && !series->empty() && (series->size() >= kCapturesPerSite || !fits())) {
+  while (series != nullptr && !series->empty() &&
+         (series->size() >= kMaxCapturesPerOrigin || !fits())) {
     const auto old = series->begin() + (series->size() > 1 ? 1 : 0);
     ::unlink(old->path.c_str());
     used_bytes_ -= old->bytes;
     series->erase(old);
   }
   if (!fits()) {
-    give_up("they pass --capture-size");
+    warn_once("they would exceed --capture-size");
     return {};
   }
 
@@ -151,7 +156,7 @@ std::vector<Word> Capturer::save(const CaptureDraft& draft, std::deque<Saved>* s
   return note;
 }
 
-void Capturer::give_up(const std::string& reason) {
+void Capturer::warn_once(const std::string& reason) {
   if (warned_.exchange(true)) return;
   ::dprintf(STDERR_FILENO, "torchtap: warning: the inputs of some calls are not captured: %s\n",
             reason.c_str());

@@ -26,16 +26,16 @@ struct CaptureOptions {
   std::vector<std::string> patterns;
   uint64_t max_bytes = 0;
 
-  // Takes the lines "nan", "INDEX" and "PATTERN".
+  // Each line is "nan", an index, or an operator pattern.
   static CaptureOptions parse(std::string_view lines, uint64_t max_bytes);
   bool any() const { return non_finite || !indices.empty() || !patterns.empty(); }
 };
 
-// What a call in progress was given. Most are dropped at its end.
+// The inputs of a call in progress. Most drafts are dropped when the call ends.
 struct CaptureDraft {
   struct Input {
     std::optional<TensorMemory> memory;
-    std::optional<std::vector<uint8_t>> copy;  // If the call changes it.
+    std::optional<std::vector<uint8_t>> copy;  // Set if the call mutates the tensor.
   };
 
   std::vector<Input> inputs;
@@ -44,21 +44,21 @@ struct CaptureDraft {
   uint64_t first_index = 0;
 };
 
-// One for a process, shared by its threads. Use it with no lock held.
+// One per process, shared by its threads. Callers must hold no lock.
 class Capturer {
  public:
   Capturer(CaptureOptions options, std::string path_prefix)
       : options_(std::move(options)), path_prefix_(std::move(path_prefix)) {}
 
-  // Nothing if the call is sure not to be wanted.
+  // Empty if the call is certainly not wanted.
   std::optional<CaptureDraft> begin(const c10::FunctionSchema& schema, const OperatorTraits& op,
                                     std::span<const c10::IValue> arguments,
                                     std::span<const SeenTensor> tensors,
                                     std::span<const Use> uses) const;
 
-  // For every call of level `op`, which `site` tells from others of its operator. Returns its
-  // capture note, or nothing.
-  std::vector<Word> end(const std::optional<CaptureDraft>& draft, uint64_t site, bool nested,
+  // Must be called for every call of level `op`, to count it. `origin_key` identifies the call's
+  // operator and origin. Returns the capture note, which is empty if nothing was saved.
+  std::vector<Word> end(const std::optional<CaptureDraft>& draft, uint64_t origin_key, bool nested,
                         bool made_non_finite);
 
  private:
@@ -68,7 +68,7 @@ class Capturer {
   };
 
   std::vector<Word> save(const CaptureDraft& draft, std::deque<Saved>* series);
-  void give_up(const std::string& reason);
+  void warn_once(const std::string& reason);
 
   const CaptureOptions options_;
   const std::string path_prefix_;
@@ -78,7 +78,7 @@ class Capturer {
   std::mutex mutex_;
   uint64_t files_ = 0;
   uint64_t used_bytes_ = 0;
-  std::unordered_map<uint64_t, std::deque<Saved>> non_finite_;  // By site.
+  std::unordered_map<uint64_t, std::deque<Saved>> non_finite_;  // By origin key.
 };
 
 }  // namespace torchtap::adapter

@@ -11,43 +11,43 @@
 
 namespace torchtap::adapter {
 
-uint64_t DeviceQueue::add(const TensorMemory& memory, bool guarded) {
+uint64_t DeviceQueue::add(const TensorMemory& memory, bool checks_alarm) {
   at::Tensor packed;
   try {
     if (is_capturing_graph(memory.device())) return 0;
     const QuietOperators quiet;
     packed = summarise_on_device(memory.alias());
   } catch (const c10::Error&) {
-    return 0;  // The device lacks an operator, or memory.
+    return 0;  // The device does not support an operator, or is out of memory.
   }
   const std::scoped_lock lock(mutex_);
-  waiting_.push_back({std::move(packed), guarded});
-  size_ = waiting_.size();
+  pending_.push_back({std::move(packed), checks_alarm});
+  size_ = pending_.size();
   return ++last_ticket_;
 }
 
 void DeviceQueue::flush(const Deliver& deliver) {
   const std::scoped_lock lock(mutex_);
   std::vector<c10::Device> devices;
-  for (const Waiting& one : waiting_) {
-    const c10::Device device = one.packed.device();
+  for (const Pending& pending : pending_) {
+    const c10::Device device = pending.packed.device();
     if (std::ranges::find(devices, device) == devices.end()) devices.push_back(device);
   }
   if (devices.empty() || std::ranges::any_of(devices, is_capturing_graph)) return;
-  const std::vector<Waiting> batch = std::exchange(waiting_, {});
+  const std::vector<Pending> batch = std::exchange(pending_, {});
   size_ = 0;
 
   const QuietOperators quiet;
   std::vector<Summary> summaries(batch.size());
   bool alarm = false;
   for (const c10::Device device : devices) {
-    // They were computed on whichever streams the program was using.
+    // The summaries were computed on whichever streams the program was using.
     if (!device.is_cpu()) {
       c10::impl::getDeviceGuardImpl(device.type())->synchronizeDevice(device.index());
     }
     std::vector<at::Tensor> rows;
-    for (const Waiting& one : batch) {
-      if (one.packed.device() == device) rows.push_back(one.packed);
+    for (const Pending& pending : batch) {
+      if (pending.packed.device() == device) rows.push_back(pending.packed);
     }
     const at::Tensor table = at::stack(rows).cpu();
     const int64_t* words = table.const_data_ptr<int64_t>();
@@ -55,8 +55,8 @@ void DeviceQueue::flush(const Deliver& deliver) {
       if (batch[index].packed.device() != device) continue;
       const Summary& summary = summaries[index] = unpack_summary(words);
       words += kPackedSummaryWords;
-      alarm |=
-          batch[index].guarded && summary.nans + summary.positive_infs + summary.negative_infs != 0;
+      alarm |= batch[index].checks_alarm &&
+               summary.nans + summary.positive_infs + summary.negative_infs != 0;
     }
   }
   deliver(last_ticket_ + 1 - batch.size(), summaries, alarm);

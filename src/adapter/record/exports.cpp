@@ -26,10 +26,10 @@ const char* report_errors(const Action& action) {
 
 // python/torchtap/_adapter/recorder.py repeats this layout.
 struct TorchtapOptions {
-  const char* directory;  // If it is null the records go to `consumer`.
+  const char* directory;  // If null, the records go to `consumer`.
   const torchtap::adapter::LiveConsumer* consumer;
   const char* torch_version;
-  const char* capture;  // One choice a line.
+  const char* capture;  // The values of --capture, one per line.
   uint64_t capture_bytes;
   uint64_t max_bytes;
   bool values;

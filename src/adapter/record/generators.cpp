@@ -31,7 +31,7 @@ uint64_t hash_of_state(const at::Generator& generator) {
     auto* impl = dynamic_cast<at::CPUGeneratorImpl*>(generator.unsafeGetGeneratorImpl());
     if (impl == nullptr) return 0;
     const at::mt19937_data_pod state = impl->engine().data();
-    // A normal sample is drawn in pairs, and the second is kept for the next draw.
+    // Normal samples are drawn in pairs, and the second is cached for the next draw.
     return hash_words(std::array<Word, 6>{state.state_[0], state.state_[1], state.state_[2],
                                           static_cast<Word>(state.left_),
                                           impl->next_float_normal_sample().has_value(),

@@ -14,7 +14,7 @@ namespace torchtap::adapter {
 // The generator that a random operator with these arguments draws from, if it has one.
 std::optional<at::Generator> generator_of(std::span<const c10::IValue> arguments);
 
-// Changes with every draw. 0 if it cannot be read.
+// A hash that changes with every draw, or 0 if the generator's state cannot be read.
 uint64_t hash_of_state(const at::Generator& generator);
 
 }  // namespace torchtap::adapter

@@ -22,10 +22,10 @@ void on_end(const at::RecordFunction& event, at::ObserverContext* context);
 std::unique_ptr<at::ObserverContext> on_scope_begin(const at::RecordFunction& event);
 void on_scope_end(const at::RecordFunction& event, at::ObserverContext* context);
 
-// What torch holds of ours. An end callback can still arrive after it is gone.
-class Hooks {
+// The registration of the RecordFunction callbacks. End callbacks can still arrive after it ends.
+class Callbacks {
  public:
-  Hooks()
+  Callbacks()
       : callback_(at::addGlobalCallback(at::RecordFunctionCallback(&on_begin, &on_end)
                                             .needsInputs(true)
                                             .needsOutputs(true)
@@ -33,9 +33,9 @@ class Hooks {
         scope_callback_(
             at::addGlobalCallback(at::RecordFunctionCallback(&on_scope_begin, &on_scope_end)
                                       .scopes({at::RecordScope::USER_SCOPE}))) {}
-  Hooks(const Hooks&) = delete;
-  Hooks& operator=(const Hooks&) = delete;
-  ~Hooks() {
+  Callbacks(const Callbacks&) = delete;
+  Callbacks& operator=(const Callbacks&) = delete;
+  ~Callbacks() {
     at::removeCallback(callback_);
     at::removeCallback(scope_callback_);
   }
@@ -54,9 +54,9 @@ class Observer {
     const std::scoped_lock control(control_);
     const auto recording = std::make_shared<Recording>(++last_id_, std::move(options));
     forget_summaries();
-    if (!hooks_) {
+    if (!callbacks_) {
       TensorIds::forget_storageless();
-      hooks_ = std::make_unique<Hooks>();
+      callbacks_ = std::make_unique<Callbacks>();
     }
     const std::scoped_lock lock(mutex_);
     recordings_.push_back(recording);
@@ -70,7 +70,7 @@ class Observer {
     {
       const std::scoped_lock control(control_);
       for (Attachment& attachment : detach(id, dropped)) attachment.close(reason);
-      if (recordings_.empty()) hooks_.reset();
+      if (recordings_.empty()) callbacks_.reset();
     }
     dropped.release();
   }
@@ -80,7 +80,7 @@ class Observer {
     for (const auto& recording : recordings_) recording->mark_step();
   }
 
-  // They are never destroyed.
+  // The pointers stay valid, because ThreadRecorders are never destroyed.
   std::vector<ThreadRecorder*> threads() {
     const std::scoped_lock lock(mutex_);
     std::vector<ThreadRecorder*> all;
@@ -108,7 +108,8 @@ class Observer {
 
   static Observer*& instance() {
     static Observer* observer = [] {
-      // A key's destructor runs after those of thread_local objects, which may call operators.
+      // A pthread key's destructor runs after those of thread_local objects, which may call
+      // operators.
       pthread_key_t key{};
       if (const int code = ::pthread_key_create(&key, &on_thread_exit)) {
         throw std::system_error(code, std::generic_category());
@@ -127,12 +128,13 @@ class Observer {
     get().idle_.push_back(thread);
   }
 
-  // The child leaks the parent's state: its locks may be held, and its files are the parent's.
+  // The child leaks the parent's Observer, whose locks may be held and whose files are the
+  // parent's.
   static void on_fork() {
     Observer& parent = get();
     auto* child = new Observer(parent.exit_key_);
     child->last_id_ = parent.last_id_;
-    child->hooks_ = std::move(parent.hooks_);
+    child->callbacks_ = std::move(parent.callbacks_);
     for (const auto& recording : parent.recordings_) {
       if (recording->options().follow_forks) child->recordings_.push_back(recording->forked());
     }
@@ -158,16 +160,17 @@ class Observer {
 
   pthread_key_t exit_key_;
 
-  // Taken first, to start or stop. torch's locks are taken under it, but never under `mutex_`.
+  // Held to start or stop a recording, and taken before `mutex_`. torch's locks may be taken under
+  // it, but never under `mutex_`.
   std::mutex control_;
   uint64_t last_id_ = 0;
-  std::unique_ptr<Hooks> hooks_;
+  std::unique_ptr<Callbacks> callbacks_;
 
   // Also taken by a thread at its first call and at its exit.
   std::mutex mutex_;
   std::vector<std::shared_ptr<Recording>> recordings_;  // Changed under both locks.
   std::vector<std::unique_ptr<ThreadRecorder>> threads_;
-  std::vector<ThreadRecorder*> idle_;  // Those whose thread has ended.
+  std::vector<ThreadRecorder*> idle_;  // Recorders whose thread has ended, for reuse.
 };
 
 ThreadRecorder& recorder_of_this_thread() {
@@ -193,7 +196,7 @@ void on_end(const at::RecordFunction& event, at::ObserverContext* /*context*/) {
   schema_of(event) != nullptr ? thread->end(event) : thread->end_range(event);
 }
 
-// An asynchronous range, as of a collective, is no scope of the thread that begins it.
+// An asynchronous range, such as a collective's, is not a scope of the thread that begins it.
 std::unique_ptr<at::ObserverContext> on_scope_begin(const at::RecordFunction& event) {
   if (!event.isAsync()) recorder_of_this_thread().begin_scope(event);
   return nullptr;
@@ -211,7 +214,8 @@ void on_scope_end(const at::RecordFunction& event, at::ObserverContext* /*contex
 }  // namespace
 
 uint64_t start_recording(RecordingOptions options) {
-  // Of a whole program, many processes never call an operator. Those are to leave no file.
+  // When a whole program is recorded, many of its processes never call an operator. Files are then
+  // opened on first use, so that those processes leave none.
   const bool prepares = !options.follow_forks;
   const uint64_t id = Observer::get().start(std::move(options));
   if (prepares) recorder_of_this_thread().prepare(id);

@@ -1,4 +1,5 @@
-// The process's one observer of the dispatcher. It is attached only while a recording is on.
+// The process's single observer of the dispatcher. It is registered only while a recording is
+// active, and passes each event to the ThreadRecorder of the calling thread.
 #pragma once
 
 #include <cstdint>
@@ -7,14 +8,14 @@
 
 namespace torchtap::adapter {
 
-// Records the calls of all threads from now on. Recordings may overlap. Call both functions without
-// the GIL.
+// Records the calls of all threads from now on, and returns the recording's id. Recordings may
+// overlap. Call this and stop_recording() without the GIL.
 uint64_t start_recording(RecordingOptions options);
 
-// Does nothing if the recording is not on.
+// Does nothing if the recording is not active.
 void stop_recording(uint64_t id, CloseReason reason);
 
-// Puts the calls that wait in memory into their files: see FileSink.
+// Writes buffered calls to their files: see FileSink.
 void flush_recordings();
 
 // Ends a step in all recordings.

@@ -83,7 +83,7 @@ OperatorInfo::OperatorInfo(const c10::OperatorHandle& handle, const c10::Functio
 [[gnu::noinline]] OperatorInfo& OperatorTable::check(const c10::FunctionSchema& schema) {
   const auto found = operators_.find(&schema);
   if (found != operators_.end()) {
-    // Schemas compare equal although an int of one is a dtype or a layout in the other.
+    // Schemas compare equal even if one has an int where the other has a dtype or layout.
     const OperatorInfo& known = *found->second;
     if (*known.removable == schema &&
         std::ranges::equal(known.parameters, schema.arguments(), {}, {}, meaning_of) &&

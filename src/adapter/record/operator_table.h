@@ -15,12 +15,14 @@
 
 namespace torchtap::adapter {
 
-// What the recorder needs to know of an operator, worked out on its first call. What every call
-// reads comes first and lies inline: between calls the program evicts it from the caches.
+// What the recorder needs to know about an operator, computed at its first call. The fields that
+// every call reads come first and are stored inline, because kernels evict them from the CPU's
+// caches between calls.
 struct OperatorInfo {
   OperatorInfo(const c10::OperatorHandle& handle, const c10::FunctionSchema& schema);
 
-  // Any but torch's own operators can be deregistered, and another take their address.
+  // A copy of the schema, unless the operator is built in. Other operators can be deregistered, and
+  // a new one can then reuse the address.
   std::unique_ptr<c10::FunctionSchema> removable;
   Word number;
   const Text& name;
@@ -29,7 +31,7 @@ struct OperatorInfo {
   bool is_aten = false;
   c10::SmallVector<IntMeaning, 16> parameters;
   c10::SmallVector<IntMeaning, 8> results;
-  std::vector<Word> definition;  // Its operator note.
+  std::vector<Word> definition;  // The words of its operator note in the trace.
   OperatorTraits traits;
   Routes routes;
 };

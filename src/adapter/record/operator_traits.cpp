@@ -15,20 +15,21 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
   const auto is = [&](TorchRole role) { return space == "aten" && is_torch_name(role, name); };
 
   allocates = is("op.allocates");
-  completes = is("op.takes_in") || is_torch_name("distributed.wait", name);
+  delivers_values = is("op.takes_in") || is_torch_name("distributed.wait", name);
   has_scratch = is("op.returns_scratch");
   seeds_backward = is("op.seeds_backward");
-  draws = handle.hasTag(at::Tag::nondeterministic_seeded);
+  uses_generator = handle.hasTag(at::Tag::nondeterministic_seeded);
   if (is("op.takes_in")) flags |= kOperatorTakesIn;
   if (is("op.reads_out")) flags |= kOperatorReadsOut;
-  if (!completes && is_torch_name("distributed.namespace", space)) flags |= kOperatorCollective;
+  if (!delivers_values && is_torch_name("distributed.namespace", space))
+    flags |= kOperatorCollective;
 
   const auto aliases = [](const c10::Argument& value) {
     return value.alias_info() != nullptr && !value.alias_info()->isWrite();
   };
   const bool view = std::ranges::any_of(schema.returns(), aliases) && !schema.is_mutable();
   if (allocates || is("op.keeps_values") || handle.hasTag(at::Tag::inplace_view) ||
-      (view && !completes && flags == 0)) {
+      (view && !delivers_values && flags == 0)) {
     flags |= kOperatorKeepsValues;
   }
 
@@ -39,7 +40,7 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
     const bool first = uses.empty();
     const bool written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
     Use use = Use::kRead;
-    if (has(kOperatorKeepsValues) || completes || (first && is("op.takes_type_only"))) {
+    if (has(kOperatorKeepsValues) || delivers_values || (first && is("op.takes_type_only"))) {
       use = Use::kIgnored;
     } else if (written && (argument.kwarg_only() || (first && is("op.overwrites_self")))) {
       use = Use::kOverwritten;

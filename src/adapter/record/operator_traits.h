@@ -21,10 +21,11 @@ struct OperatorTraits {
   std::vector<Use> uses;  // By parameter.
   uint64_t flags = 0;     // The kOperator flags.
   bool allocates = false;
-  bool completes = false;    // It returns its argument, whose values have only now arrived.
+  // It returns its argument, which was filled outside the dispatcher, as wait_tensor does.
+  bool delivers_values = false;
   bool has_scratch = false;  // Results after the first may hold uninitialised memory.
   bool seeds_backward = false;
-  bool draws = false;
+  bool uses_generator = false;
 
   bool has(uint64_t flag) const { return (flags & flag) != 0; }
 };

@@ -13,11 +13,12 @@ namespace torchtap::adapter {
 namespace {
 
 using RecordedNodes = NodeOrigins<size_t{1} << 17>;
-// Nodes built outside any call, as by a function written in C++, go to the next call.
-constexpr uint64_t kMostStrayNodes = 4;
+// Up to this many nodes built outside any call, as by a custom function in C++, get the origin of
+// the next call.
+constexpr uint64_t kMaxStrayNodes = 4;
 
-// For the threads of autograd, which have no Python frames.
-constinit std::atomic<const Place*> latest_backward = nullptr;
+// The origin of the latest backward(), for autograd's worker threads, which have no Python frames.
+constinit std::atomic<const CallOrigin*> latest_backward = nullptr;
 
 }  // namespace
 
@@ -63,71 +64,73 @@ void ScopeStack::changed() {
   }
 }
 
-Whereabouts OriginTracker::locate(const Text& op, const void* frame, Whereabouts* parent,
+TrackedCall OriginTracker::locate(const Text& op, const void* frame, TrackedCall* parent,
                                   size_t depth, bool stacks) {
   const bool node_is_nearer = !nodes_.empty() && nodes_.back().depth == depth;
-  if (parent != nullptr && parent->place != nullptr && !node_is_nearer) {
+  if (parent != nullptr && parent->origin != nullptr && !node_is_nearer) {
     claim_nodes(*parent);
-    Whereabouts at{parent->place, frame, &op, parent->in_node, parent->recomputed};
-    // A mode that passes a call on makes the same call again.
-    if (frame != parent->frame && !at.in_node && !at.place->compiling &&
+    TrackedCall tracked{parent->origin, frame, &op, parent->in_node, parent->recomputed};
+    // A Python mode passes a call on by calling the same operator again, which keeps its origin.
+    if (frame != parent->frame && !tracked.in_node && !tracked.origin->compiling &&
         op.key != parent->op->key) {
-      at.place =
-          locator_.locate(frame, {op, stacks, Question::Within::kCall, parent->frame, at.place});
+      tracked.origin = locator_.locate(
+          frame, {op, stacks, OriginQuery::Within::kCall, parent->frame, tracked.origin});
     }
-    return at;
+    return tracked;
   }
 
-  Whereabouts at;
+  TrackedCall tracked;
   if (node_is_nearer) {
-    at = locate_in_node(op, frame, stacks);
+    tracked = locate_in_node(op, frame, stacks);
   } else {
-    at = {locator_.locate(frame, {op, stacks}), frame, &op};
-    if (at.place->starts_backward) latest_backward.store(at.place, std::memory_order_relaxed);
+    tracked = {locator_.locate(frame, {op, stacks}), frame, &op};
+    if (tracked.origin->starts_backward)
+      latest_backward.store(tracked.origin, std::memory_order_relaxed);
   }
   if (const uint64_t now = at::sequence_number::peek(); now > next_sequence_) [[unlikely]] {
-    if (now - next_sequence_ <= kMostStrayNodes)
-      remember_nodes(next_sequence_, now, at.place, nullptr);
+    if (now - next_sequence_ <= kMaxStrayNodes)
+      remember_nodes(next_sequence_, now, tracked.origin, nullptr);
     next_sequence_ = now;
   }
-  return at;
+  return tracked;
 }
 
-Whereabouts OriginTracker::locate_in_node(const Text& op, const void* frame, bool stacks) {
+TrackedCall OriginTracker::locate_in_node(const Text& op, const void* frame, bool stacks) {
   const RunningNode& node = nodes_.back();
-  const Place* base = node.forward.place;
+  const CallOrigin* base = node.forward.origin;
   if (base == nullptr && node.frame == nullptr)
     base = latest_backward.load(std::memory_order_relaxed);
   if (base == nullptr) base = locator_.locate(node.frame, {op, stacks});
-  Whereabouts at{base, frame, &op, true};
+  TrackedCall tracked{base, frame, &op, true};
   if (frame != node.frame) {
-    at.place = locator_.locate(frame, {op, stacks, Question::Within::kNode, node.frame, base});
-    at.recomputed = at.place != base && at.place->recomputed;
-    at.in_node = !at.recomputed;
+    tracked.origin =
+        locator_.locate(frame, {op, stacks, OriginQuery::Within::kNode, node.frame, base});
+    tracked.recomputed = tracked.origin != base && tracked.origin->recomputed;
+    tracked.in_node = !tracked.recomputed;
   }
-  return at;
+  return tracked;
 }
 
-void OriginTracker::claim_nodes(Whereabouts& call) {
+void OriginTracker::claim_nodes(TrackedCall& call) {
   const uint64_t now = at::sequence_number::peek();
   if (now <= next_sequence_) return;
-  remember_nodes(next_sequence_, now, call.place, call.op);
+  remember_nodes(next_sequence_, now, call.origin, call.op);
   const uint64_t thread = at::RecordFunction::currentThreadId();
   if (call.nodes == 0) call.first_node = node_key(thread, next_sequence_);
   call.nodes = node_key(thread, now) - call.first_node;
   next_sequence_ = now;
 }
 
-void OriginTracker::announce_function(const at::RecordFunction& event, const Whereabouts& at) {
+void OriginTracker::announce_function(const at::RecordFunction& event, const TrackedCall& tracked) {
   const auto sequence = static_cast<uint64_t>(event.seqNr());
   next_sequence_ = sequence + 1;
-  remember_nodes(sequence, next_sequence_, at.place, at.op);
+  remember_nodes(sequence, next_sequence_, tracked.origin, tracked.op);
 }
 
-void OriginTracker::remember_nodes(uint64_t first, uint64_t end, const Place* place,
+void OriginTracker::remember_nodes(uint64_t first, uint64_t end, const CallOrigin* origin,
                                    const Text* op) const {
   const uint64_t thread = at::RecordFunction::currentThreadId();
-  const ForwardCall call{place, op, compiled()};
+  const ForwardCall call{origin, op, compiled()};
   first = end - std::min(end - first, RecordedNodes::kCapacity);
   for (uint64_t sequence = first; sequence < end; ++sequence) {
     RecordedNodes::remember(node_key(thread, sequence), call);
@@ -144,8 +147,8 @@ bool OriginTracker::begin_node(const at::RecordFunction& event, std::string_view
   return node.forward.compiled && is_torch_name("compile.backward_node", name);
 }
 
-Context OriginTracker::context(const Whereabouts& at) const {
-  const Place& place = *at.place;
+Context OriginTracker::context(const TrackedCall& tracked) const {
+  const CallOrigin& origin = *tracked.origin;
   Context context;
   context.scopes = scopes_.names();
   context.scopes_key = scopes_.key();
@@ -156,14 +159,14 @@ Context OriginTracker::context(const Whereabouts& at) const {
     context.node_name = node.name;
     context.node = node.key;
     if (node.forward.op != nullptr) context.forward_op = *node.forward.op;
-  } else if (place.starts_backward) {
+  } else if (origin.starts_backward) {
     phase = Phase::kBackward;
-  } else if (scopes_.in_optimizer() && !place.in_closure && place.site.module.key == 0) {
+  } else if (scopes_.in_optimizer() && !origin.in_closure && origin.record.module.key == 0) {
     phase = Phase::kOptimizer;
   }
   context.flags = static_cast<uint64_t>(phase) | (compiled() ? kContextCompiled : 0) |
-                  (place.compiling ? kContextCompiling : 0) |
-                  (at.recomputed ? kContextRecomputed : 0);
+                  (origin.compiling ? kContextCompiling : 0) |
+                  (tracked.recomputed ? kContextRecomputed : 0);
   return context;
 }
 

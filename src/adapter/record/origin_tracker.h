@@ -1,10 +1,9 @@
-// Gives each call of one thread its context: place, scopes, phase and autograd node.
+// Gives each call of one thread its context: origin, scopes, phase and autograd node.
 //
 // Note [Autograd nodes]
-// A node takes the next sequence number of its thread when it is built. So it belongs to the
-// innermost call that is open when the counter passes it, or to the autograd.Function that
-// announces its number. A ring that all threads share keeps that call's place until backward runs
-// the node.
+// A node takes its thread's next sequence number when it is built. So the node belongs to the
+// innermost call that is open when the counter advances, or to the autograd.Function whose profiler
+// range carries that number. NodeOrigins keeps that call's origin until backward runs the node.
 #pragma once
 
 #include <ATen/record_function.h>
@@ -21,12 +20,12 @@
 
 namespace torchtap::adapter {
 
-// Where a call in progress is.
-struct Whereabouts {
-  const Place* place = nullptr;
+// What the tracker knows about a call in progress.
+struct TrackedCall {
+  const CallOrigin* origin = nullptr;
   const void* frame = nullptr;  // The innermost Python frame when it began.
   const Text* op = nullptr;
-  bool in_node = false;  // `place` is that of the forward call.
+  bool in_node = false;  // `origin` is that of the forward call.
   bool recomputed = false;
   uint64_t first_node = 0;  // The autograd nodes that it has built.
   uint64_t nodes = 0;
@@ -36,7 +35,7 @@ struct Whereabouts {
 class ScopeStack {
  public:
   void push(const at::RecordFunction& event);
-  // Says whether that ended a whole step of an optimizer.
+  // Returns whether the scope was the outermost step() of an optimizer.
   bool remove(const at::RecordFunction& event);
   void clear();
 
@@ -52,7 +51,7 @@ class ScopeStack {
 
   void changed();
 
-  std::vector<Scope> scopes_;  // The first `size_` are open. The rest keep their memory.
+  std::vector<Scope> scopes_;  // The first `size_` are open. The rest are kept for their memory.
   size_t size_ = 0;
   std::vector<Text> names_;
   uint64_t key_ = 0;
@@ -61,17 +60,17 @@ class ScopeStack {
 
 class OriginTracker {
  public:
-  // For a call that begins at `depth`, within `parent` unless that is null. It may wait for the
-  // GIL.
-  Whereabouts locate(const Text& op, const void* frame, Whereabouts* parent, size_t depth,
+  // Finds the origin of a call that begins at `depth`. `parent` is the enclosing call, or null. May
+  // wait for the GIL.
+  TrackedCall locate(const Text& op, const void* frame, TrackedCall* parent, size_t depth,
                      bool stacks);
 
-  // Gives the nodes built since the last event to `call`.
-  void claim_nodes(Whereabouts& call);
+  // Attributes the nodes built since the last event to `call`.
+  void claim_nodes(TrackedCall& call);
 
-  void announce_function(const at::RecordFunction& event, const Whereabouts& at);
+  void announce_function(const at::RecordFunction& event, const TrackedCall& tracked);
 
-  // Says whether the node is the backward of a compiled region.
+  // Returns whether the node is the backward of a compiled region.
   bool begin_node(const at::RecordFunction& event, std::string_view name, size_t depth);
   bool end_node(const at::RecordFunction& event) {
     if (nodes_.empty() || nodes_.back().event != &event) return false;
@@ -81,9 +80,9 @@ class OriginTracker {
   size_t open_nodes() const { return nodes_.size(); }
   bool accumulates_gradient() const { return !nodes_.empty() && nodes_.back().accumulates; }
 
-  // Unlike the rest, these need the lock of the thread's recorder: a scope can end on any thread.
+  // Only these two need the ThreadRecorder's lock, because a scope can end on any thread.
   ScopeStack& scopes() { return scopes_; }
-  Context context(const Whereabouts& at) const;
+  Context context(const TrackedCall& tracked) const;
 
   void count_region(int change) { regions_ += change; }
   bool compiled() const {
@@ -103,8 +102,8 @@ class OriginTracker {
     bool accumulates = false;
   };
 
-  Whereabouts locate_in_node(const Text& op, const void* frame, bool stacks);
-  void remember_nodes(uint64_t first, uint64_t end, const Place* place, const Text* op) const;
+  TrackedCall locate_in_node(const Text& op, const void* frame, bool stacks);
+  void remember_nodes(uint64_t first, uint64_t end, const CallOrigin* origin, const Text* op) const;
 
   Locator locator_;
   ScopeStack scopes_;

@@ -27,8 +27,8 @@ uint64_t read_clock(clockid_t clock) {
   return static_cast<uint64_t>(now.tv_sec) * 1'000'000'000 + static_cast<uint64_t>(now.tv_nsec);
 }
 
-// The innermost launcher comes first: under `srun torchrun` or `srun mpirun`, SLURM's number is
-// only that of the node.
+// The innermost launcher comes first: under `srun torchrun` or `srun mpirun`, SLURM's variable is
+// only the index of the node.
 constexpr std::array kRankVariables{
     "RANK",                  // torchrun, and the launchers that follow it
     "OMPI_COMM_WORLD_RANK",  // Open MPI
@@ -95,7 +95,7 @@ std::shared_ptr<Recording> Recording::forked() const {
   auto child = std::make_shared<Recording>(id_, options_);
   child->optimizer_steps_ = optimizer_steps_.load();
   child->marked_steps_ = marked_steps_.load();
-  // What the parent has learned from its process group beats the variables that both have.
+  // The rank that the parent got from its process group takes precedence over inherited variables.
   if (child->process_.rank < 0 || child->process_.rank == environment_rank_) {
     child->rank_ = child->process_.rank = rank_;
   }
@@ -143,7 +143,7 @@ void Recording::warn_of_buffering() {
             options_.directory.c_str(), ::getpid());
 }
 
-ThreadInfo Recording::name_this_thread() {
+ThreadInfo Recording::number_this_thread() {
   const int64_t tid = ::syscall(SYS_gettid);
   return {tid == process_.pid ? 0 : ++threads_, tid};
 }
@@ -160,14 +160,15 @@ void Recording::close_stream(StreamWriter& writer, CloseReason reason) const {
   writer.close(failed() ? CloseReason::kFault : reason, streams_, lost_calls_);
 }
 
-void Attachment::begin(Words definition, Event arguments, const Place& place, Context& context) {
+void Attachment::begin(Words definition, Event arguments, const CallOrigin& origin,
+                       Context& context) {
   try {
     if (!recording_->failed()) [[likely]] {
-      if (!thread_named_) [[unlikely]] {
-        introduce_thread(arguments.time_ns);
+      if (!thread_recorded_) [[unlikely]] {
+        record_thread(arguments.time_ns);
       }
       arguments.time_ns = recording_->since_start(arguments.time_ns);
-      context.site = wants(kRecordedStacks) ? &place.site : place.without_stack;
+      context.origin = wants(kRecordedStacks) ? &origin.record : origin.without_stack;
       context.step = recording_->step();
       return writer_->begin(definition, arguments, context);
     }
@@ -177,56 +178,49 @@ void Attachment::begin(Words definition, Event arguments, const Place& place, Co
   recording_->count_lost_call();
 }
 
-void Attachment::end(Event results, Findings findings) {
-  // Calls nest, so when none is open this one began before the recording did.
-  if (!writer_ || writer_->open_calls() == 0 || recording_->failed()) return;
+// A failure stops the recording, never the program.
+template <typename Write>
+void Attachment::attempt(const Write& write) {
   try {
-    results.time_ns = recording_->since_start(results.time_ns);
-    if (!wants(kRecordedValues)) {
-      findings.values = {};
-      findings.random_state = 0;
-    }
-    if (!recording_->capturer()) findings.capture = {};
-    writer_->end(results, findings);
+    write();
   } catch (const std::exception& error) {
     recording_->fail(error);
   }
+}
+
+void Attachment::end(Event results, Findings findings) {
+  // Calls nest, so when none is open this one began before the recording did.
+  if (!writer_ || writer_->open_calls() == 0 || recording_->failed()) return;
+  results.time_ns = recording_->since_start(results.time_ns);
+  if (!wants(kRecordedValues)) {
+    findings.values = {};
+    findings.random_state = 0;
+  }
+  if (!recording_->capturer()) findings.capture = {};
+  attempt([&] { writer_->end(results, findings); });
 }
 
 void Attachment::resolve(uint64_t first_ticket, std::span<const Summary> summaries) {
   if (!writer_ || !wants(kRecordedValues) || recording_->failed()) return;
-  try {
-    writer_->resolve(first_ticket, summaries);
-  } catch (const std::exception& error) {
-    recording_->fail(error);
-  }
+  attempt([&] { writer_->resolve(first_ticket, summaries); });
 }
 
 void Attachment::flush() {
-  if (!writer_ || recording_->failed()) return;
-  try {
-    writer_->flush();
-  } catch (const std::exception& error) {
-    recording_->fail(error);
-  }
+  if (writer_ && !recording_->failed()) attempt([&] { writer_->flush(); });
 }
 
-[[gnu::noinline]] void Attachment::introduce_thread(uint64_t time_ns) {
+[[gnu::noinline]] void Attachment::record_thread(uint64_t time_ns) {
   const bool opens = !writer_;
   if (opens) writer_ = recording_->open_stream();
-  writer_->set_thread(recording_->name_this_thread());
-  thread_named_ = true;
+  writer_->set_thread(recording_->number_this_thread());
+  thread_recorded_ = true;
   if (!opens) return;
   writer_->open(recording_->since_start(time_ns));
   if (writer_->buffered()) recording_->warn_of_buffering();
 }
 
 void Attachment::prepare() {
-  try {
-    if (!writer_) introduce_thread(monotonic_ns());
-  } catch (const std::exception& error) {
-    recording_->fail(error);
-  }
+  if (!writer_) attempt([&] { record_thread(monotonic_ns()); });
 }
 
 void Attachment::close(CloseReason reason) {

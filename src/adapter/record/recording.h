@@ -20,7 +20,7 @@ uint64_t monotonic_ns();
 
 struct RecordingOptions {
   std::string directory;                 // An absolute path, unless there is a consumer.
-  std::optional<LiveConsumer> consumer;  // Takes the records in place of files.
+  std::optional<LiveConsumer> consumer;  // Receives the records instead of files.
   std::vector<Word> vocabulary;
   uint64_t recorded = 0;   // The kRecorded flags.
   uint64_t max_bytes = 0;  // No limit if 0.
@@ -29,7 +29,7 @@ struct RecordingOptions {
   bool follow_forks = false;
 };
 
-// What the threads of one process share of one recording.
+// The state of one recording that the threads of a process share.
 class Recording {
  public:
   Recording(uint64_t id, RecordingOptions options);
@@ -43,7 +43,7 @@ class Recording {
 
   const std::shared_ptr<Capturer>& capturer() const { return capturer_; }
 
-  // Optimizers count the steps until the program does so itself.
+  // Optimizer steps are counted until the program first marks a step itself.
   uint64_t step() const {
     const uint64_t marked = marked_steps_.load(std::memory_order_relaxed);
     return marked != 0 ? marked : optimizer_steps_.load(std::memory_order_relaxed);
@@ -53,19 +53,19 @@ class Recording {
   // Changes with each step of any recording.
   static uint64_t steps_of_all();
 
-  // Notes the rank beside the segments, if it is not negative and not what they say.
+  // Writes a .rank file, unless `rank` is negative or already recorded.
   void set_rank(int64_t rank);
 
   std::unique_ptr<StreamWriter> open_stream();
-  void warn_of_buffering();  // Once.
-  ThreadInfo name_this_thread();
+  void warn_of_buffering();  // Warns only once.
+  ThreadInfo number_this_thread();
 
-  // Stops the recording on every thread and warns, once. The program goes on.
+  // Stops the recording on every thread and warns once. The program continues.
   void fail(const std::exception& error);
   bool failed() const { return failed_.load(std::memory_order_relaxed); }
   void count_lost_call() { lost_calls_.fetch_add(1, std::memory_order_relaxed); }
 
-  // For when no thread writes any more.
+  // Call it only once no thread is writing.
   void close_stream(StreamWriter& writer, CloseReason reason) const;
 
  private:
@@ -85,8 +85,8 @@ class Recording {
   std::atomic<uint64_t> lost_calls_ = 0;
 };
 
-// One thread's part in a recording. It passes to another thread when its own has ended, so that
-// short-lived threads do not each leave a file.
+// Connects one thread to one recording. When the thread ends, another thread reuses its stream, so
+// that short-lived threads do not each leave a file.
 class Attachment {
  public:
   explicit Attachment(std::shared_ptr<Recording> recording)
@@ -98,24 +98,27 @@ class Attachment {
   const StreamWriter* writer() const { return writer_.get(); }  // Null before the first call.
 
   // The times in the events are those of monotonic_ns().
-  void begin(Words definition, Event arguments, const Place& place, Context& context);
+  void begin(Words definition, Event arguments, const CallOrigin& origin, Context& context);
   void end(Event results, Findings findings);
   void resolve(uint64_t first_ticket, std::span<const Summary> summaries);
 
-  // Opens its file, on the thread itself, so that the first call does not wait for that.
+  // Opens the file early, so that the first call does not wait for it. Call it on the owning
+  // thread.
   void prepare();
 
   void flush();
-  void change_thread() { thread_named_ = false; }
+  void change_thread() { thread_recorded_ = false; }
   void close(CloseReason reason);
 
  private:
-  void introduce_thread(uint64_t time_ns);
+  template <typename Write>
+  void attempt(const Write& write);
+  void record_thread(uint64_t time_ns);
 
   std::shared_ptr<Recording> recording_;
   std::unique_ptr<StreamWriter> writer_;
   uint64_t recorded_;
-  bool thread_named_ = false;
+  bool thread_recorded_ = false;
 };
 
 }  // namespace torchtap::adapter

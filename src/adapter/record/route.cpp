@@ -2,10 +2,10 @@
 
 namespace torchtap::adapter {
 
-[[gnu::noinline]] Routes::Known Routes::work_out(c10::DispatchKeySet keys) const {
+[[gnu::noinline]] Routes::CachedRoute Routes::compute(c10::DispatchKeySet keys) const {
   using c10::DispatchKey;
-  Known known{keys, {}, {}, {}};
-  Route& route = known.route;
+  CachedRoute cached{keys, {}, {}, {}};
+  Route& route = cached.route;
   for (bool more = true; more;) {
     // A factory has no backend until BackendSelect picks one. The CPU stands for them all.
     if (keys.highestFunctionalityKey() == DispatchKey::Undefined) {
@@ -16,8 +16,8 @@ namespace torchtap::adapter {
     const DispatchKey functionality = keys.highestFunctionalityKey();
     const ComputedKernel kernel = computed_kernel(*entry_, key);
     if (kernel.valid && !kernel.fallthrough) {
-      known.last = Watch(entry_->lookup(keys));
-      if (known.first.empty()) known.first = known.last;
+      cached.last = SlotSnapshot(entry_->lookup(keys));
+      if (cached.first.empty()) cached.first = cached.last;
     }
     keys = keys.remove(functionality);
 
@@ -27,7 +27,7 @@ namespace torchtap::adapter {
       break;
     }
     if (functionality < DispatchKey::BackendSelect) {
-      // With no backend kernel, one registered for autograd is all there is: a composite.
+      // An operator with an autograd kernel but no backend kernel is in effect a composite.
       if (!kernel.valid && route.autograd && !route.handler) route.reaches_kernel = false;
       break;
     }
@@ -44,7 +44,7 @@ namespace torchtap::adapter {
       break;
     }
   }
-  return known;
+  return cached;
 }
 
 }  // namespace torchtap::adapter

@@ -1,9 +1,9 @@
 // Note [Levels]
-// A call is at level `op` if it reaches a kernel, and `inner` if a kernel made it. The observer
-// hears of a call before dispatch and nothing of redispatch, so it works out the call's route
-// through the dispatch keys from torch's own table. The route tells whether the call ends in a
-// kernel, and which layers on the way make calls of their own. Those nest in the call but are not
-// inner: autograd's `clone` in `mul_`, the conjugate fallback's `clone`, a mode's re-entry.
+// A call is at level `op` if it reaches a kernel, and is *inner* if a kernel made it. The observer
+// is notified of a call before dispatch, and is not notified of redispatches. So it predicts the
+// call's *route* through the dispatch keys from torch's own table. The route says whether the call
+// ends in a kernel, and which layers on the way make calls of their own. Such calls are nested but
+// not inner: autograd's `clone` in `mul_`, the conjugate fallback's `clone`, or a mode's re-entry.
 #pragma once
 
 #include <c10/util/SmallVector.h>
@@ -18,10 +18,10 @@ namespace torchtap::adapter {
 
 struct Route {
   bool reaches_kernel = true;
-  bool autograd = false;       // An autograd kernel runs, and excludes autograd for what is below.
-  bool handler = false;        // A mode or subclass stands in for the kernel.
+  bool autograd = false;       // An autograd kernel runs, and turns autograd off below it.
+  bool handler = false;        // A Python mode or subclass runs instead of the kernel.
   bool resolves_bits = false;  // A fallback clones conjugate or negative arguments.
-  bool fills_zeros = false;    // A fallback makes real tensors of ZeroTensor arguments.
+  bool fills_zeros = false;    // A fallback materialises ZeroTensor arguments.
 };
 
 // The routes of one operator, for each set of dispatch keys that it has been called with.
@@ -30,20 +30,20 @@ class Routes {
   explicit Routes(const c10::impl::OperatorEntry& entry) : entry_(&entry) {}
 
   Route get(c10::DispatchKeySet keys) {
-    for (Known& known : known_) {
-      if (known.keys != keys) continue;
-      if (known.first.changed() || known.last.changed()) known = work_out(keys);
-      return known.route;
+    for (CachedRoute& cached : cache_) {
+      if (cached.keys != keys) continue;
+      if (cached.first.changed() || cached.last.changed()) cached = compute(keys);
+      return cached.route;
     }
-    return known_.emplace_back(work_out(keys)).route;
+    return cache_.emplace_back(compute(keys)).route;
   }
 
  private:
-  // Notices that a slot of the dispatch table got another kernel, of which torch tells no one.
-  class Watch {
+  // Detects that a slot of the dispatch table has a new kernel, which torch does not announce.
+  class SlotSnapshot {
    public:
-    Watch() = default;
-    explicit Watch(const c10::KernelFunction& slot) : slot_(&slot) {
+    SlotSnapshot() = default;
+    explicit SlotSnapshot(const c10::KernelFunction& slot) : slot_(&slot) {
       std::memcpy(bytes_.data(), slot_, bytes_.size());
     }
     bool empty() const { return slot_ == nullptr; }
@@ -56,17 +56,17 @@ class Routes {
     std::array<uint8_t, sizeof(c10::BoxedKernel)> bytes_{};
   };
 
-  struct Known {
+  struct CachedRoute {
     c10::DispatchKeySet keys;
     Route route;
-    Watch first;
-    Watch last;
+    SlotSnapshot first;
+    SlotSnapshot last;
   };
 
-  Known work_out(c10::DispatchKeySet keys) const;
+  CachedRoute compute(c10::DispatchKeySet keys) const;
 
   const c10::impl::OperatorEntry* entry_;
-  c10::SmallVector<Known, 2> known_;
+  c10::SmallVector<CachedRoute, 2> cache_;
 };
 
 }  // namespace torchtap::adapter

@@ -34,7 +34,7 @@ constexpr c10::DispatchKeySet kUnusualKeys{DispatchKey::Sparse,
                                            DispatchKey::FuncTorchGradWrapper,
                                            DispatchKey::BatchedNestedTensor};
 
-constexpr size_t kLargestRank = std::numeric_limits<uint16_t>::max();
+constexpr size_t kMaxTensorRank = std::numeric_limits<uint16_t>::max();
 
 TensorType basic_type(const c10::TensorImpl& impl) {
   TensorType type;
@@ -103,7 +103,7 @@ c10::SymIntArrayRef strides_of(const c10::TensorImpl& impl) {
 }
 
 void put_nested_sizes(WordBuffer& out, TensorType type, const at::native::NestedTensorImpl& impl) {
-  // One row of sizes for each part. A dimension in which the parts differ has no size.
+  // The table has a row of sizes for each component. A ragged dimension gets kUnknownSize.
   const at::Tensor& table = impl.get_nested_sizes();
   const c10::IntArrayRef extent = table.unsafeGetTensorImpl()->sizes_default();
   const int64_t parts = extent.size() == 2 ? extent[0] : 0;
@@ -137,7 +137,7 @@ void put_nested_sizes(WordBuffer& out, TensorType type, const at::native::Nested
     put_nested_sizes(out, type, *nested);
   } else {
     const c10::SymIntArrayRef sizes = impl.sym_sizes_default();
-    type.rank = static_cast<uint16_t>(std::min(sizes.size(), kLargestRank));
+    type.rank = static_cast<uint16_t>(std::min(sizes.size(), kMaxTensorRank));
     if (layout == c10::kStrided) type.flags |= TensorType::kHasStrides;
     out.push(value_head(Tag::kTensor, type.pack()));
     put_sizes(out, sizes, type.rank);
@@ -175,7 +175,7 @@ SeenTensor put_tensor(WordBuffer& out, const at::TensorBase& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
   if (storage == nullptr || impl.key_set().has_any(kUnusualKeys) ||
-      impl.has_symbolic_sizes_strides() || impl.sizes_default().size() > kLargestRank)
+      impl.has_symbolic_sizes_strides() || impl.sizes_default().size() > kMaxTensorRank)
       [[unlikely]] {
     return put_unusual_tensor(out, tensor);
   }

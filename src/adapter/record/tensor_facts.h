@@ -11,7 +11,7 @@ namespace torchtap::adapter {
 // the dispatcher or Python, add guards to symbolic sizes, or throw.
 SeenTensor put_tensor(WordBuffer& out, const at::TensorBase& tensor);
 
-// Appends the number that Python or C++ wrapped in `tensor`, and says whether there was one.
+// Appends the scalar that torch has wrapped in `tensor`. Returns false if it cannot be read.
 bool put_wrapped_number(WordBuffer& out, const c10::TensorImpl& tensor);
 
 }  // namespace torchtap::adapter

@@ -7,14 +7,16 @@
 
 #include <algorithm>
 
+#include "adapter/compat/torch_internals.h"
 #include "adapter/device/device_scan.h"
 #include "base/words.h"
 
 namespace torchtap::adapter {
 namespace {
 
-// A broadcast can have more elements than could be read in a day.
-constexpr size_t kMostElementsPerStored = size_t{1} << 12;
+// A broadcast can have more elements than could be read in a day. Such a tensor is skipped if it
+// exceeds both of these limits.
+constexpr size_t kMaxElementsPerStored = size_t{1} << 12;
 constexpr size_t kAlwaysReadElements = size_t{1} << 28;
 constexpr size_t kThreadedBytes = size_t{4} << 20;
 
@@ -87,15 +89,14 @@ std::optional<TensorMemory> TensorMemory::of(const c10::TensorImpl& tensor) {
   }
   if (memory.numel_ == 0) memory.extent_ = 0;
   if (!memory.readable() || (memory.numel_ > kAlwaysReadElements &&
-                             memory.numel_ / kMostElementsPerStored > memory.extent_)) {
+                             memory.numel_ / kMaxElementsPerStored > memory.extent_)) {
     return std::nullopt;
   }
   return result;
 }
 
-// The usual accessors throw for some storages, and copy others.
 const uint8_t* TensorMemory::data() const {
-  const auto* start = static_cast<const uint8_t*>(storage()._mutable_data_ptr_no_checks().get());
+  const uint8_t* start = raw_data_of(storage());
   return start != nullptr ? start + offset_ * item_bytes_ : nullptr;
 }
 

@@ -14,15 +14,15 @@
 
 namespace torchtap::adapter {
 
-// Where the elements of a tensor lie. It can outlive the tensor, and keeps no data alive. Destroy
-// it with no lock held: see Note [Dropping weak references].
+// The location and layout of a tensor's elements. It can outlive the tensor, and keeps no data
+// alive. Destroy it with no lock held: see Note [Dropping weak references].
 class TensorMemory {
  public:
-  // For a sparse or nested tensor, that of its values. Nothing if there is no memory to read, as
-  // for a meta tensor or a wrapper, whose parts are seen by the calls that it makes.
+  // For a sparse or nested tensor, the memory of its values. Empty if there is no memory to read,
+  // as for a meta tensor, or for a wrapper, whose inner tensors appear in the calls that it makes.
   static std::optional<TensorMemory> of(const c10::TensorImpl& tensor);
 
-  // Whether the storage lives and is large enough. All that reads memory requires it.
+  // Whether the storage is alive and large enough. Every method that reads memory requires this.
   bool readable() const;
 
   c10::StorageImpl& storage() const { return *storage_._unsafe_get_target(); }
@@ -36,7 +36,7 @@ class TensorMemory {
   const uint8_t* data() const;
   Summary scan() const;
 
-  // Plain tensors on the same storage. Use them with a QuietOperators.
+  // Plain tensors on the same storage. Use them only within the scope of a QuietOperators.
   at::Tensor alias() const;
   at::Tensor alias_of_bytes() const;
 
@@ -59,7 +59,7 @@ class TensorMemory {
   bool plain_ = true;
 };
 
-// While it lives, this thread's operators go straight to their kernels, unseen by observers, modes,
+// Within its scope, this thread's calls go straight to their kernels, unseen by observers, modes,
 // autocast and autograd.
 class QuietOperators {
  private:

@@ -23,17 +23,18 @@ void put_top(ValueEncoder& encoder, std::span<const c10::IValue> stack,
   for (const IntMeaning meaning : meanings) encoder.put(*value++, meaning);
 }
 
-// Summaries are fetched from a device when this many wait, however long the step.
-constexpr size_t kMostWaitingSummaries = 4096;
-static_assert(kMostWaitingSummaries <= kLiveTickets / 4);
+// Pending summaries are fetched from their devices when there are this many, even within a step.
+constexpr size_t kMaxPendingSummaries = 4096;
+static_assert(kMaxPendingSummaries <= kLiveTickets / 4);
 
-// Set by any thread, and answered by the next Python thread that ends a call.
+// For --stop-on-nan. Any thread sets it, and the next Python thread that ends a call handles it.
 constinit std::atomic<bool> alarm_is_due = false;
 
-// Set when torch makes the gradient of a root, which shows the root.
+// Set when backward() creates the initial gradient itself. That call shows the loss in the trace.
 constinit std::atomic<bool> backward_is_seeded = false;
 
-// For each node as it begins. The first of a pass is that of a root.
+// Called as each node begins. True for the first node of a backward pass whose initial gradient
+// came from the caller.
 bool starts_unseeded_backward(size_t open_nodes) {
   static constinit std::atomic<int> latest_pass = -1;
   const int pass = torch::autograd::get_current_graph_task_id();
@@ -51,7 +52,7 @@ bool ThreadRecorder::made_by_kernel(const at::RecordFunction& event,
   if (parent.role != Role::kKernel) return parent.role == Role::kInner;
 
   const bool same_operator = parent.schema == &schema;
-  // The autograd kernels of custom operators often go on by calling the operator again.
+  // The autograd kernel of a custom operator often continues by calling the same operator again.
   if (parent.route.handler || (same_operator && parent.route.autograd && !parent.op->is_aten)) {
     parent.reentered |= same_operator;
     return false;
@@ -66,7 +67,8 @@ bool ThreadRecorder::made_by_kernel(const at::RecordFunction& event,
   return false;
 }
 
-// The kernel gets clones of conjugate and negative arguments, so a call on one is the fallback's.
+// The kernel gets clones of conjugate and negative arguments, so a call on the original argument
+// must come from the fallback that clones it.
 bool ThreadRecorder::resolves_argument(const Frame& parent, const at::RecordFunction& event) const {
   if (parent.op->is_view || event.inputs().empty() || !event.inputs()[0].isTensor()) return false;
   const c10::TensorImpl* impl = event.inputs()[0].unsafeToTensorImpl();
@@ -75,7 +77,7 @@ bool ThreadRecorder::resolves_argument(const Frame& parent, const at::RecordFunc
                              [impl](const KnownTensor& known) { return known.impl == impl; });
 }
 
-// Operators that `action` causes are not the program's. If it throws, the recordings stop.
+// Runs `action` without recording the calls that it makes. If it throws, the recordings stop.
 template <typename Action>
 void ThreadRecorder::guarded(const Action& action) {
   skipped_depth_ = 1;
@@ -93,7 +95,8 @@ void ThreadRecorder::guarded(const Action& action) {
   bool inner = !frames_.empty() && made_by_kernel(event, schema);
   const void* python_frame = nullptr;
   if (!inner || (wants() & kRecordedInner) != 0) python_frame = Locator::top_frame();
-  // The workers of a parallel kernel run no Python, and have no open call to show for it.
+  // A worker thread of a parallel kernel has no Python frames and no open call, but its calls are
+  // inner.
   if (frames_.empty() && python_frame == nullptr) inner = at::in_parallel_region();
   if (inner && (wants() & kRecordedInner) == 0) {
     skipped_depth_ = 1;
@@ -104,15 +107,15 @@ void ThreadRecorder::guarded(const Action& action) {
     Frame& frame = frames_.emplace_back();
     frame.schema = &schema;
     frame.first_argument = arguments_.size();
-    frame.at.frame = python_frame;
+    frame.tracked.frame = python_frame;
     if (inner) frame.role = Role::kInner;
     if (wants() != 0) write_begin(event, frame);
   });
   if (frames_.size() == depth) skipped_depth_ = 1;
 }
 
-Whereabouts ThreadRecorder::locate(const Text& op, const void* python_frame, size_t depth) {
-  return origins_.locate(op, python_frame, depth > 0 ? &frames_[depth - 1].at : nullptr, depth,
+TrackedCall ThreadRecorder::locate(const Text& op, const void* python_frame, size_t depth) {
+  return origins_.locate(op, python_frame, depth > 0 ? &frames_[depth - 1].tracked : nullptr, depth,
                          (wants() & kRecordedStacks) != 0);
 }
 
@@ -135,7 +138,7 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
     if (looks_at_values) uses_.resize(encoder_.tensors().size(), op.traits.uses[index]);
   }
   for (const SeenTensor& tensor : encoder_.tensors()) TensorIds::prefetch(tensor);
-  frame.at = locate(op.name, frame.at.frame, frames_.size() - 1);
+  frame.tracked = locate(op.name, frame.tracked.frame, frames_.size() - 1);
   frame.op = &op;
   if (frame.role != Role::kInner) {
     const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
@@ -149,20 +152,20 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
   std::unique_lock lock(lock_);
   if (attachments_.empty()) return;
   if (const StreamWriter* writer = attachments_[0].writer()) {
-    writer->prefetch_begin(key, *frame.at.place->without_stack);
+    writer->prefetch_begin(key, *frame.tracked.origin->without_stack);
   }
   references_.clear();
   for (const SeenTensor& tensor : encoder_.tensors()) {
     const TensorRef& reference = references_.emplace_back(ids_.argument(tensor));
     arguments_.push_back({tensor.impl(), tensor.storage, reference.id});
-    // `zeros`, then `expand`.
+    // The ZeroTensor fallback materialises each such argument with two calls: zeros and expand.
     if (frame.route.fills_zeros && !op.is_view && tensor.impl()->_is_zerotensor()) {
       frame.zero_fills += 2;
     }
   }
   frame.first_id = TensorIds::next_id();
 
-  if (looks_at_values && !frame.at.place->compiling) {
+  if (looks_at_values && !frame.tracked.origin->compiling) {
     frame.has_draft = capturer_ && frame.role == Role::kKernel;
     if (frame.has_draft) drafts_.push_back({capturer_, {}});
     lock.unlock();
@@ -170,12 +173,12 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
     lock.lock();
   }
 
-  Context context = origins_.context(frame.at);
+  Context context = origins_.context(frame.tracked);
   const Event begun{words.words(), references_, monotonic_ns(), key};
   for (Attachment& attachment : attachments_) {
     if (op.traits.has(kOperatorCollective)) attachment.recording().set_rank(distributed_rank());
     if (frame.role != Role::kInner || attachment.wants(kRecordedInner)) {
-      attachment.begin(op.definition, begun, *frame.at.place, context);
+      attachment.begin(op.definition, begun, *frame.tracked.origin, context);
     }
   }
 }
@@ -189,7 +192,8 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
   }
   const bool reads_out = op.has(kOperatorReadsOut) && frames_.size() == 1;
   if ((wants() & kRecordedValues) == 0 || (frame.role != Role::kKernel && !reads_out)) return;
-  const bool root = op.seeds_backward && frame.at.place->starts_backward && !frame.at.in_node;
+  const bool root =
+      op.seeds_backward && frame.tracked.origin->starts_backward && !frame.tracked.in_node;
   if (root) backward_is_seeded = true;
   frame.has_values = true;
   values_.begin(op, arguments, encoder_.tensors(), uses_,
@@ -212,19 +216,19 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
   if (!inner || frames_.empty()) after_call();
 }
 
-// All this can run Python, so it comes last, and not where a kernel may hold locks.
+// These steps can run Python, so they come last, and never inside a kernel, which may hold locks.
 void ThreadRecorder::after_call() {
   ids_.release_dropped();
   if (const auto flush = flush_.load(std::memory_order_relaxed)) guarded(flush);
   if (const size_t waiting = values_.queue().size()) [[unlikely]] {
     const uint64_t steps = Recording::steps_of_all();
-    if (std::exchange(steps_seen_, steps) != steps || waiting >= kMostWaitingSummaries) {
+    if (std::exchange(steps_seen_, steps) != steps || waiting >= kMaxPendingSummaries) {
       fetch_summaries();
     }
   }
   if (alarm_is_due.load(std::memory_order_relaxed) && frames_.empty()) [[unlikely]] {
     guarded([] {
-      if (alarm_is_due.exchange(false) && !sound_alarm()) alarm_is_due = true;
+      if (alarm_is_due.exchange(false) && !run_alarm_handler()) alarm_is_due = true;
     });
   }
 }
@@ -239,7 +243,7 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
   if (!raised) put_top(encoder_, stack, {op.results.data(), op.results.size()});
   for (const SeenTensor& tensor : encoder_.tensors()) TensorIds::prefetch(tensor);
   const uint64_t key = signature_key(encoder_.words().words());
-  origins_.claim_nodes(frame.at);
+  origins_.claim_nodes(frame.tracked);
 
   std::unique_lock lock(lock_);
   if (attachments_.empty()) return;
@@ -250,7 +254,7 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
     references_.push_back(ids_.result(tensor, arguments, op.mutates, frame.first_id));
   }
 
-  Findings findings{frame.at.first_node, frame.at.nodes, {}, 0, {}};
+  Findings findings{frame.tracked.first_node, frame.tracked.nodes, {}, 0, {}};
   if (frame.has_values || frame.has_draft) {
     lock.unlock();
     end_values(frame, findings);
@@ -265,7 +269,7 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
 }
 
 [[gnu::noinline]] void ThreadRecorder::end_values(Frame& frame, Findings& findings) {
-  // The call that a mode or subclass has made in its place has the values.
+  // A mode or subclass has called the operator again, and that nested call has the summaries.
   if (frame.reentered) return;
   if (frame.has_values) {
     values_.end(frame.op->traits, encoder_.tensors());
@@ -276,7 +280,7 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
   if (frame.has_draft) {
     const Draft& last = drafts_.back();
     capture_note_ =
-        last.capturer->end(last.draft, frame.at.place->site.key ^ frame.op->name.key,
+        last.capturer->end(last.draft, frame.tracked.origin->record.key ^ frame.op->name.key,
                            frames_.size() > 1 && frames_[frames_.size() - 2].role == Role::kKernel,
                            frame.has_values && values_.made_non_finite());
     findings.capture = capture_note_;
@@ -291,7 +295,7 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
       for (Attachment& attachment : attachments_) attachment.resolve(ticket, summaries);
     });
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // The device has failed, as the program will learn. These tensors read back as unchecked.
+    // The device has failed, which torch will report to the program. These tensors stay unchecked.
   }
 }
 
@@ -323,7 +327,7 @@ void ThreadRecorder::end_range(const at::RecordFunction& event) {
 }
 
 void ThreadRecorder::write_marker(std::string_view kind, std::string_view name) {
-  // No operator has such a number.
+  // A marker is written as a call of a made-up operator, whose number no real operator can have.
   const Word number = (Word{1} << 40) + (kind == kBackwardRootName ? 1 : 0);
   WordBuffer definition;
   definition.push(number);
@@ -336,13 +340,14 @@ void ThreadRecorder::write_marker(std::string_view kind, std::string_view name) 
   signature.append(std::array{number, static_cast<Word>(Role::kMarker)});
   put_text(signature, name);
 
-  const Whereabouts at = locate(Text::intern(kind), Locator::top_frame(), frames_.size());
+  const TrackedCall tracked = locate(Text::intern(kind), Locator::top_frame(), frames_.size());
   const uint64_t time_ns = monotonic_ns();
   const std::scoped_lock lock(lock_);
-  Context context = origins_.context(at);
+  Context context = origins_.context(tracked);
   for (Attachment& attachment : attachments_) {
     if (kind == kBackwardRootName && !attachment.wants(kRecordedValues)) continue;
-    attachment.begin(definition.words(), {signature.words(), {}, time_ns}, *at.place, context);
+    attachment.begin(definition.words(), {signature.words(), {}, time_ns}, *tracked.origin,
+                     context);
     attachment.end({std::array<Word, 1>{}, {}, time_ns}, {});
   }
 }

@@ -1,3 +1,13 @@
+// The recorder's hot path. A ThreadRecorder keeps a stack of its thread's calls in progress. When a
+// call begins, it
+//
+//   1. decides whether the call is inner, and skips it unless inner calls are wanted (route.h);
+//   2. encodes the arguments as a signature (value_encoder.h);
+//   3. finds the origin (origin_tracker.h) and the tensors' ids (identity/tensor_ids.h);
+//   4. summarises or captures the arguments, if asked to (value_recorder.h, capturer.h);
+//   5. appends a record to each active recording (recording.h).
+//
+// The end of the call does the same for the results.
 #pragma once
 
 #include <ATen/record_function.h>
@@ -21,10 +31,9 @@
 
 namespace torchtap::adapter {
 
-// Follows the calls of one thread, and writes them to each recording that is on.
 class ThreadRecorder {
  public:
-  // For the thread itself. None of these throws.
+  // For the owning thread only. None of these throws.
   void begin(const at::RecordFunction& event, const c10::FunctionSchema& schema) {
     if (skipped_depth_ > 0) {
       ++skipped_depth_;
@@ -39,7 +48,7 @@ class ThreadRecorder {
       end_call(event);
     }
   }
-  // Events that are no calls: autograd's nodes and functions, and compiled regions.
+  // Events that are not operator calls: autograd's nodes and functions, and compiled regions.
   void begin_range(const at::RecordFunction& event);
   void end_range(const at::RecordFunction& event);
   void begin_scope(const at::RecordFunction& event);
@@ -55,7 +64,7 @@ class ThreadRecorder {
   void forget_tensors(DroppedStorages& dropped);
 
  private:
-  // What any of the recordings wants, beside the kRecorded flags.
+  // Bits of `wants_`, which also holds the kRecorded flags of all active recordings.
   static constexpr uint64_t kWantsCalls = uint64_t{1} << 32;
   static constexpr uint64_t kWantsCaptures = uint64_t{1} << 33;
   static constexpr uint64_t kWantsAlarms = uint64_t{1} << 34;
@@ -63,17 +72,19 @@ class ThreadRecorder {
   // A call in progress.
   struct Frame {
     const c10::FunctionSchema* schema = nullptr;
-    const OperatorInfo* op = nullptr;  // Null if no recording was on when the call began.
+    const OperatorInfo* op = nullptr;  // Null if no recording was active when the call began.
     Route route;
     Role role = Role::kPassesOn;
     bool reentered = false;
     bool has_values = false;
     bool has_draft = false;
     uint32_t zero_fills = 0;  // Calls that the ZeroTensor fallback has yet to make.
-    int exceptions = 0;       // In flight at the start, for a call that returns nothing.
+    // The exceptions in flight at the start. A call without results has raised if there are more at
+    // its end.
+    int exceptions = 0;
     size_t first_argument = 0;
     uint64_t first_id = 0;
-    Whereabouts at;
+    TrackedCall tracked;
 
     bool is_op() const { return role == Role::kKernel && !reentered; }
   };
@@ -91,7 +102,7 @@ class ThreadRecorder {
   void end_call(const at::RecordFunction& event);
   bool made_by_kernel(const at::RecordFunction& event, const c10::FunctionSchema& schema);
   bool resolves_argument(const Frame& parent, const at::RecordFunction& event) const;
-  Whereabouts locate(const Text& op, const void* python_frame, size_t depth);
+  TrackedCall locate(const Text& op, const void* python_frame, size_t depth);
   void write_begin(const at::RecordFunction& event, Frame& frame);
   void write_end(const at::RecordFunction& event, Frame& frame, uint64_t time_ns);
   void begin_values(std::span<const c10::IValue> arguments, Frame& frame);
@@ -100,13 +111,13 @@ class ThreadRecorder {
   void after_call();
   void attachments_changed();
 
-  // The thread's alone.
-  size_t skipped_depth_ = 0;  // Calls in progress that are not followed: inner ones, mostly.
+  // Only the owning thread uses these.
+  size_t skipped_depth_ = 0;  // Open calls that are not recorded, mostly inner ones.
   std::vector<Frame> frames_;
-  std::vector<KnownTensor> arguments_;  // Those of all frames.
+  std::vector<KnownTensor> arguments_;  // The tensor arguments of all frames.
   OperatorTable operators_;
   ValueEncoder encoder_;
-  std::vector<Use> uses_;  // Of the encoder's tensors.
+  std::vector<Use> uses_;  // One for each of the encoder's tensors.
   std::vector<TensorRef> references_;
   OriginTracker origins_;
   std::vector<const at::RecordFunction*> regions_;

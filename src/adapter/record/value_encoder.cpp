@@ -12,7 +12,7 @@
 namespace torchtap::adapter {
 namespace {
 
-// What follows a list that nearly fills a signature must fit too.
+// Lists and strings are cut at this size, so that the values after them still fit in the signature.
 constexpr size_t kSignatureRoom = kMaxSignatureWords / 4;
 constexpr std::string_view kTooLarge = "too large to record";
 

@@ -16,8 +16,8 @@ namespace torchtap::adapter {
 // The dispatcher boxes enums as integers. Only the schema tells them apart.
 enum class IntMeaning : uint8_t { kNumber, kDtype, kLayout, kMemoryFormat };
 
-// Spells IValues as the words of a signature, and collects their tensors. It is reused from call
-// to call, so it allocates only for a call that is larger than any before.
+// Encodes IValues as the words of a signature, and collects their tensors. It is reused, so it
+// allocates only for a call that is larger than any before.
 class ValueEncoder {
  public:
   void clear() {
@@ -42,7 +42,7 @@ class ValueEncoder {
   c10::DispatchKeySet keys_;
 };
 
-// The end of a segment note: the version, then the names of torch's enums as Python spells them.
+// The words that end a segment note: torch's version, then the Python names of torch's enums.
 std::vector<Word> vocabulary(std::string_view torch_version);
 
 }  // namespace torchtap::adapter

@@ -9,10 +9,11 @@
 namespace torchtap::adapter {
 namespace {
 
-// See Note [Reading arguments again]. NumPy may share a storage that cannot be resized.
+// Arguments up to these sizes are never cached: see Note [Reading arguments again]. The larger
+// limit is for storages that cannot be resized, which NumPy may share.
 constexpr size_t kAlwaysReadBytes = size_t{16} << 10;
 constexpr size_t kAlwaysReadSharedBytes = size_t{1} << 20;
-constexpr size_t kKeptSummaries = 8192;
+constexpr size_t kCachedSummaries = 8192;
 constexpr size_t kSampledWords = 16;
 
 // StorageEntry::contents holds two flags of TensorValues, and above them a count of writes.
@@ -28,10 +29,10 @@ uint64_t change_contents(StorageEntry& entry, uint64_t set, uint64_t clear) {
   return contents;
 }
 
-// 0 if the storage needs no watching.
+// A hash of a few evenly spaced words of the storage, or 0 if it need not be watched for changes.
 uint64_t sample_of(c10::StorageImpl& storage, uint64_t contents) {
   const size_t bytes = storage.nbytes();
-  const auto* data = static_cast<const uint8_t*>(storage._mutable_data_ptr_no_checks().get());
+  const uint8_t* data = raw_data_of(storage);
   if (storage.device_type() != c10::kCPU || data == nullptr || bytes == 0 ||
       (bytes <= kAlwaysReadBytes && (contents & TensorValues::kUninitialised) == 0)) {
     return 0;
@@ -54,7 +55,7 @@ void forget_summaries() { ++summaries_forgotten; }
 ValueRecorder::ValueRecorder()
     : host_is_device_(std::getenv("TORCHTAP_SCAN_AS_DEVICE") != nullptr) {}
 
-ValueRecorder::Tensor ValueRecorder::look_at(const SeenTensor& seen) {
+ValueRecorder::Tensor ValueRecorder::inspect(const SeenTensor& seen) {
   const c10::TensorImpl& impl = *seen.impl();
   const c10::VariableVersion& version = impl.version_counter();
   // Asking a view whether it is a leaf can rebuild its grad_fn.
@@ -68,34 +69,35 @@ bool ValueRecorder::on_host(const TensorMemory& memory) const {
   return memory.device().is_cpu() && !host_is_device_;
 }
 
-void ValueRecorder::summarise(const TensorMemory& memory, bool guarded, TensorValues& values) {
+void ValueRecorder::summarise(const TensorMemory& memory, bool checks_alarm, TensorValues& values) {
   values.count = memory.count();
   if (on_host(memory) || values.count == 0) {
     values.summary = memory.scan();
     values.state = TensorValues::State::kChecked;
   } else {
-    values.ticket = queue_.add(memory, guarded);
+    values.ticket = queue_.add(memory, checks_alarm);
     values.state =
         values.ticket != 0 ? TensorValues::State::kDeferred : TensorValues::State::kUnchecked;
   }
 }
 
-// Where the summary of `tensor` is kept, or null if it is always read anew.
-ValueRecorder::Kept* ValueRecorder::kept_for(const Tensor& tensor, const StorageEntry& entry,
-                                             uint64_t& key) {
+// The cache slot for the summary of `tensor`, or null if it is always scanned. Sets `key` to what a
+// valid slot must hold.
+ValueRecorder::CachedSummary* ValueRecorder::cache_slot(const Tensor& tensor,
+                                                        const StorageEntry& entry, uint64_t& key) {
   if (!tensor.memory || !tensor.memory->plain()) return nullptr;
   const TensorMemory& memory = *tensor.memory;
   const bool shared = memory.device().is_cpu() && !memory.storage().resizable();
   const size_t limit = shared ? kAlwaysReadSharedBytes : on_host(memory) ? kAlwaysReadBytes : 0;
   if (memory.extent_bytes() <= limit) return nullptr;
-  if (kept_.empty()) kept_.resize(kKeptSummaries);
-  const uint64_t place = mix(entry.id.load(std::memory_order_relaxed), tensor.geometry);
-  key = mix(place + summaries_forgotten.load(std::memory_order_relaxed),
+  if (cache_.empty()) cache_.resize(kCachedSummaries);
+  const uint64_t slot = mix(entry.id.load(std::memory_order_relaxed), tensor.geometry);
+  key = mix(slot + summaries_forgotten.load(std::memory_order_relaxed),
             entry.contents.load(std::memory_order_relaxed) << 24 ^ tensor.version);
-  return &kept_[place % kKeptSummaries];
+  return &cache_[slot % kCachedSummaries];
 }
 
-void ValueRecorder::read(Argument& argument, const Circumstances& circumstances) {
+void ValueRecorder::read(Argument& argument, const CallTraits& traits) {
   const Tensor& tensor = argument.tensor;
   TensorValues& values = argument.before;
   values.tensor = argument.index;
@@ -103,37 +105,38 @@ void ValueRecorder::read(Argument& argument, const Circumstances& circumstances)
   c10::StorageImpl& storage = tensor.memory->storage();
   StorageEntry* entry = find_storage(&storage);
   uint64_t contents = 0;
-  Kept* kept = nullptr;
+  CachedSummary* cached = nullptr;
   uint64_t key = 0;
   if (entry != nullptr) {
     contents = entry->contents.load(std::memory_order_relaxed);
     const uint64_t sample = sample_of(storage, contents);
-    // Compiled kernels write to the buffers around them at any time.
-    if (sample != entry->sample.load(std::memory_order_relaxed) || circumstances.compiled) {
+    // Compiled kernels bypass the dispatcher, so they may have written to any buffer in their
+    // region.
+    if (sample != entry->sample.load(std::memory_order_relaxed) || traits.compiled) {
       contents = change_contents(*entry, 0, TensorValues::kUninitialised);
       entry->sample.store(sample_of(storage, contents), std::memory_order_relaxed);
     }
-    if (!circumstances.compiled && !circumstances.backward_root)
-      kept = kept_for(tensor, *entry, key);
+    if (!traits.compiled && !traits.backward_root) cached = cache_slot(tensor, *entry, key);
   }
 
-  argument.recalled =
-      kept != nullptr && kept->key == key &&
-      (kept->values.checked() || queue_.last_ticket() - kept->values.ticket < kLiveTickets / 4);
-  if (argument.recalled) {
-    values = kept->values;
+  argument.from_cache =
+      cached != nullptr && cached->key == key &&
+      (cached->values.checked() || queue_.last_ticket() - cached->values.ticket < kLiveTickets / 4);
+  if (argument.from_cache) {
+    values = cached->values;
   } else {
-    summarise(*tensor.memory, circumstances.backward_root, values);
-    if (kept != nullptr && values.state != TensorValues::State::kUnchecked) *kept = {key, values};
+    summarise(*tensor.memory, traits.backward_root, values);
+    if (cached != nullptr && values.state != TensorValues::State::kUnchecked)
+      *cached = {key, values};
   }
   values.tensor = argument.index;
   values.access = Access::kRead;
   values.flags = (contents & kContentFlags) | (tensor.parameter ? TensorValues::kParameter : 0);
 }
 
-// Notes a write that sets and clears flags of the storage, and gives what the tensor now holds.
+// Records a write that sets and clears flags of the storage, and returns the tensor's new summary.
 TensorValues ValueRecorder::written(const Tensor& tensor, uint64_t set, uint64_t clear, bool scans,
-                                    bool keeps) {
+                                    bool caches) {
   TensorValues values;
   if (!tensor.memory || !tensor.memory->readable()) return values;
   c10::StorageImpl& storage = tensor.memory->storage();
@@ -145,8 +148,8 @@ TensorValues ValueRecorder::written(const Tensor& tensor, uint64_t set, uint64_t
   }
   if (scans) summarise(*tensor.memory, tensor.parameter, values);
   uint64_t key = 0;
-  if (entry != nullptr && keeps && values.state != TensorValues::State::kUnchecked) {
-    if (Kept* kept = kept_for(tensor, *entry, key)) *kept = {key, values};
+  if (entry != nullptr && caches && values.state != TensorValues::State::kUnchecked) {
+    if (CachedSummary* cached = cache_slot(tensor, *entry, key)) *cached = {key, values};
   }
   values.flags = (contents & kContentFlags) | (tensor.parameter ? TensorValues::kParameter : 0);
   return values;
@@ -154,23 +157,23 @@ TensorValues ValueRecorder::written(const Tensor& tensor, uint64_t set, uint64_t
 
 void ValueRecorder::begin(const OperatorTraits& op, std::span<const c10::IValue> arguments,
                           std::span<const SeenTensor> tensors, std::span<const Use> uses,
-                          Circumstances circumstances) {
-  OpenCall& call = calls_.emplace_back(OpenCall{arguments_.size(), circumstances, {}, 0});
-  if (op.draws) call.generator = generator_of(arguments);
+                          CallTraits traits) {
+  OpenCall& call = calls_.emplace_back(OpenCall{arguments_.size(), traits, {}, 0});
+  if (op.uses_generator) call.generator = generator_of(arguments);
   if (call.generator) call.random_state = hash_of_state(*call.generator);
 
   // Each argument and result has at most two summaries.
   for (size_t index = 0; index < std::min(tensors.size(), kMaxCallValues / 4); ++index) {
     Use use = uses[index];
     if (use == Use::kIgnored) {
-      if (!circumstances.backward_root && (!circumstances.gradient || op.allocates)) continue;
+      if (!traits.backward_root && (!traits.gradient || op.allocates)) continue;
       use = Use::kRead;
     }
     Argument& argument = arguments_.emplace_back();
-    argument.tensor = look_at(tensors[index]);
+    argument.tensor = inspect(tensors[index]);
     argument.index = static_cast<uint32_t>(index);
     argument.use = use;
-    if (use != Use::kOverwritten) read(argument, circumstances);
+    if (use != Use::kOverwritten) read(argument, traits);
   }
 }
 
@@ -188,7 +191,7 @@ void ValueRecorder::end(const OperatorTraits& op, std::span<const SeenTensor> re
     // `out=` may have resized it.
     const auto returned = std::ranges::find(results, argument.tensor.impl, &SeenTensor::impl);
     if (returned != results.end()) {
-      argument.tensor = look_at(*returned);
+      argument.tensor = inspect(*returned);
     } else {
       ++argument.tensor.version;
     }
@@ -198,7 +201,7 @@ void ValueRecorder::end(const OperatorTraits& op, std::span<const SeenTensor> re
     TensorValues& values = ended_.emplace_back(
         written(argument.tensor, TensorValues::kProduced,
                 in_flight || (overwritten && whole) ? TensorValues::kUninitialised : 0, !in_flight,
-                !call.circumstances.compiled));
+                !call.traits.compiled));
     values.tensor = argument.index;
     values.access = Access::kWritten;
     if (overwritten) values.flags &= ~TensorValues::kUninitialised;
@@ -207,17 +210,17 @@ void ValueRecorder::end(const OperatorTraits& op, std::span<const SeenTensor> re
   }
   end_results(op, results.first(std::min(results.size(), kMaxCallValues / 4)), call);
 
-  const bool suspect = std::ranges::any_of(ended_, &TensorValues::non_finite);
+  const bool wrote_non_finite = std::ranges::any_of(ended_, &TensorValues::non_finite);
   const size_t outputs = ended_.size();
   for (Argument& argument : arguments) {
     if (argument.use == Use::kOverwritten) continue;
     const std::optional<TensorMemory>& memory = argument.tensor.memory;
-    if (suspect && argument.recalled && argument.use == Use::kRead &&
+    if (wrote_non_finite && argument.from_cache && argument.use == Use::kRead &&
         argument.before.non_finite() == 0 && memory && memory->readable()) {
       summarise(*memory, false, argument.before);
     }
     ended_.push_back(argument.before);
-    alarming_ |= call.circumstances.backward_root && argument.before.non_finite() != 0;
+    alarming_ |= call.traits.backward_root && argument.before.non_finite() != 0;
   }
   std::rotate(ended_.begin(), ended_.begin() + static_cast<ptrdiff_t>(outputs), ended_.end());
   unwind(calls_.size() - 1);
@@ -230,7 +233,7 @@ void ValueRecorder::end_results(const OperatorTraits& op, std::span<const SeenTe
   for (size_t index = 0; index < results.size(); ++index) {
     const SeenTensor& result = results[index];
     if (op.allocates) {
-      written(look_at(result), TensorValues::kUninitialised, 0, false, false);
+      written(inspect(result), TensorValues::kUninitialised, 0, false, false);
       continue;
     }
     const bool is_argument = std::ranges::any_of(arguments, [&](const Argument& argument) {
@@ -238,11 +241,11 @@ void ValueRecorder::end_results(const OperatorTraits& op, std::span<const SeenTe
     });
     if (is_argument) continue;
     const uint64_t scratch = op.has_scratch && index > 0 ? TensorValues::kUninitialised : 0;
-    Tensor tensor = look_at(result);
+    Tensor tensor = inspect(result);
     tensor.parameter = false;
     TensorValues& values = ended_.emplace_back(
         written(tensor, TensorValues::kProduced | scratch, TensorValues::kUninitialised,
-                !op.has(kOperatorCollective), !call.circumstances.compiled));
+                !op.has(kOperatorCollective), !call.traits.compiled));
     values.tensor = static_cast<uint32_t>(index);
     values.access = Access::kResult;
   }

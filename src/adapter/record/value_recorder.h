@@ -1,10 +1,11 @@
 // `run --values`: summarises what the calls of one thread read and write.
 //
 // Note [Reading arguments again]
-// Memory can change behind the dispatcher's back, so an argument is read anew before each call.
-// That would double the cost of every large weight. A large argument therefore keeps its last
-// summary while no call has written its storage, its version counter stands, and a few sampled
-// words of the storage are unchanged. If a result is not finite, such arguments are read after all.
+// Memory can change without a call, as through NumPy, so an argument is scanned again before each
+// call. That would double the cost of every large weight. So the summary of a large argument is
+// cached, and reused while no call has written its storage, its version counter is unchanged, and a
+// few sampled words of the storage are unchanged. If a call writes a NaN or Inf, its cached
+// arguments are scanned after all, in case one of them is the source.
 #pragma once
 
 #include <cstddef>
@@ -22,29 +23,28 @@
 
 namespace torchtap::adapter {
 
-// Use it with no lock held.
+// Callers must hold no lock.
 class ValueRecorder {
  public:
-  struct Circumstances {
+  struct CallTraits {
     bool compiled = false;
-    bool backward_root = false;  // The first argument is what backward starts from.
+    bool backward_root = false;  // The first argument is the loss that backward starts from.
     bool gradient = false;       // The arguments are the gradient of a parameter.
   };
 
   ValueRecorder();
 
   void begin(const OperatorTraits& op, std::span<const c10::IValue> arguments,
-             std::span<const SeenTensor> tensors, std::span<const Use> uses,
-             Circumstances circumstances);
+             std::span<const SeenTensor> tensors, std::span<const Use> uses, CallTraits traits);
 
-  // Ends the innermost call that began. What it finds stays until the next call of either.
+  // Ends the innermost open call. The next four methods describe that call until the next end().
   void end(const OperatorTraits& op, std::span<const SeenTensor> results);
 
   std::span<const TensorValues> values() const { return ended_; }
   uint64_t random_state() const { return random_state_; }
-  // Whether a backward root, or a parameter that was updated, is no longer finite.
+  // Whether the call shows a NaN or Inf in a loss, or put one into a parameter.
   bool alarming() const { return alarming_; }
-  // Whether the call made a NaN of arguments that hold none, or an Inf of finite ones.
+  // Whether the call made a NaN from arguments without any, or an Inf from finite arguments.
   bool made_non_finite() const;
 
   DeviceQueue& queue() { return queue_; }
@@ -64,40 +64,40 @@ class ValueRecorder {
     Tensor tensor;
     uint32_t index = 0;
     Use use = Use::kRead;
-    bool recalled = false;  // Its summary is an earlier one.
+    bool from_cache = false;
     TensorValues before;
   };
   struct OpenCall {
     size_t first_argument = 0;
-    Circumstances circumstances;
+    CallTraits traits;
     std::optional<at::Generator> generator;
     uint64_t random_state = 0;
   };
-  struct Kept {
+  struct CachedSummary {
     uint64_t key = 0;
     TensorValues values;
   };
 
-  static Tensor look_at(const SeenTensor& seen);
+  static Tensor inspect(const SeenTensor& seen);
   bool on_host(const TensorMemory& memory) const;
-  void summarise(const TensorMemory& memory, bool guarded, TensorValues& values);
-  Kept* kept_for(const Tensor& tensor, const StorageEntry& entry, uint64_t& key);
-  void read(Argument& argument, const Circumstances& circumstances);
-  TensorValues written(const Tensor& tensor, uint64_t set, uint64_t clear, bool scans, bool keeps);
+  void summarise(const TensorMemory& memory, bool checks_alarm, TensorValues& values);
+  CachedSummary* cache_slot(const Tensor& tensor, const StorageEntry& entry, uint64_t& key);
+  void read(Argument& argument, const CallTraits& traits);
+  TensorValues written(const Tensor& tensor, uint64_t set, uint64_t clear, bool scans, bool caches);
   void end_results(const OperatorTraits& op, std::span<const SeenTensor> results,
                    const OpenCall& call);
 
-  bool host_is_device_;  // To test the path for devices.
+  bool host_is_device_;  // Treats CPU tensors as device tensors, to test that path.
   std::vector<OpenCall> calls_;
-  std::vector<Argument> arguments_;  // Those of all open calls.
+  std::vector<Argument> arguments_;  // The arguments of all open calls.
   std::vector<TensorValues> ended_;
   uint64_t random_state_ = 0;
   bool alarming_ = false;
-  std::vector<Kept> kept_;
+  std::vector<CachedSummary> cache_;
   DeviceQueue queue_;
 };
 
-// Storages may have changed unseen: call it when a recording of values starts.
+// Call it when a recording starts, because storages may have changed while nothing was recording.
 void forget_summaries();
 
 }  // namespace torchtap::adapter

@@ -18,8 +18,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Its holder may be deleting thousands of files on a slow file system.
-constexpr std::chrono::minutes kCreationPatience(2);
+// Long, because the lock's holder may be deleting thousands of files on a slow file system.
+constexpr std::chrono::minutes kCreationLockTimeout(2);
 
 [[noreturn]] void refuse(const std::string& message) {
   throw TraceError(message, TraceError::Kind::kExists);
@@ -43,8 +43,8 @@ struct Activity {
   Liveness liveness = Liveness::kEnded;
   ProcessId process;
 
-  // `silent` holds the contents of the launcher marks that have stopped changing. Without it, no
-  // heartbeat has been waited for.
+  // `silent` holds the contents of the launcher marks whose heartbeat has stopped. It is absent if
+  // the caller has not waited for heartbeats.
   static Activity of(const std::string& path,
                      const std::optional<std::vector<std::string>>& silent) {
     const ProcessId self = ProcessId::current();
@@ -59,7 +59,7 @@ struct Activity {
             std::ranges::count(*silent, mark.content) != 0 ? Liveness::kEnded : Liveness::kRunning;
       }
       if (liveness == Liveness::kRunning) return {liveness, process};
-      // A launcher's heartbeat speaks for the writers of its machine.
+      // A launcher's heartbeat also covers the writers on its machine.
       const auto is_its_launcher = [&](const Mark& other) {
         return other.is_launcher() && other.process && other.process->shares_kernel_with(process);
       };
@@ -97,8 +97,8 @@ class TraceOpener {
  private:
   Launch open_or_fail() const {
     if (!fs::exists(fs::symlink_status(path_))) fs::create_directories(path_);
-    // Nothing is put into a directory of the user's, not even the lock. In this order, the tests
-    // also hold while another launcher is creating the trace.
+    // Nothing is written into an unrelated directory, not even the lock. In this order, the checks
+    // also pass while another launcher is creating the trace.
     if (!fs::is_directory(path_) ||
         !(fs::is_empty(path_) || fs::exists(path_ / kLockName) || read_manifest(path_))) {
       refuse_non_trace();
@@ -107,7 +107,7 @@ class TraceOpener {
     // Before taking the lock, so that all launchers of a job wait at the same time.
     const std::vector<std::string> silent = wait_for_silent_launchers(path_);
 
-    const LockFile lock(path_, kCreationPatience);
+    const LockFile lock(path_, kCreationLockTimeout);
     Launch launch;
     if (!read_manifest(path_)) {
       if (std::distance(fs::directory_iterator(path_), {}) > 1) refuse_non_trace();
@@ -134,7 +134,7 @@ class TraceOpener {
       const auto is_same_job = [&](const std::string& line) {
         return line.starts_with(mine.job + " ");
       };
-      const bool repeats = !mine.place.empty() && std::ranges::count(listed, line_of(mine)) != 0;
+      const bool repeats = !mine.position.empty() && std::ranges::count(listed, line_of(mine)) != 0;
       return std::ranges::any_of(listed, is_same_job) && !repeats &&
              (running || mine.late == Late::kJoins ||
               (mine.late == Late::kJoinsUnlessForced && !force_));
@@ -142,7 +142,7 @@ class TraceOpener {
   }
 
   static std::string line_of(const JobMembership& membership) {
-    return membership.job + " " + membership.place;
+    return membership.job + " " + membership.position;
   }
 
   void list_jobs() const {
@@ -164,7 +164,7 @@ class TraceOpener {
       const std::string name = entry.path().filename();
       if (!is_part_of_trace(entry)) {
         refuse("will not replace " + in_quotes(path_.native()) + ": it holds " + in_quotes(name) +
-               ", which is no part of a trace; move that away or choose another path");
+               ", which is not part of a trace; move that away or choose another path");
       }
       if (name != kManifestName && name != kLockName && !name.starts_with(".nfs")) {
         files.push_back(entry.path());
@@ -176,7 +176,7 @@ class TraceOpener {
 
   [[noreturn]] void refuse_non_trace() const {
     refuse(in_quotes(path_.native()) +
-           " exists and is no trace, so it is never replaced; choose another path");
+           " exists and is not a trace, so it is never replaced; choose another path");
   }
 
   [[noreturn]] void refuse_existing(const Activity& activity) const {

@@ -1,8 +1,10 @@
-// Creating a trace, replacing one, and letting the launchers of one job join one.
+// Creating a trace, replacing a trace, and letting all launchers of one job write to the same
+// trace.
 //
-// A launcher comes with the jobs that it belongs to. The trace's `job` file lists those of all
-// launchers so far. A launcher joins if it shares a job with them, unless its own place in that job
-// is listed already: then this is a second run, which must not be mixed into the first.
+// Each launcher lists the jobs that it belongs to, and the trace's `job` file lists those of all
+// launchers so far. A launcher joins the trace if it shares a job with them, unless its own
+// position in that job is already listed. In that case it belongs to a second run, which must not
+// be mixed into the first.
 #pragma once
 
 #include <cstdint>
@@ -14,8 +16,8 @@
 
 namespace torchtap::format {
 
-// Makes `path` an empty trace. What is there already must be an empty directory or, if `force` is
-// set, a trace that no one is writing. `force_option` is how the user would set it.
+// Makes `path` an empty trace. If `path` exists, it must be an empty directory or, with `force`, a
+// trace that is not being written. `force_option` is the option's name for error messages.
 void create_trace(const std::string& path, bool force, std::string_view force_option);
 
 struct JobMembership {
@@ -23,12 +25,12 @@ struct JobMembership {
   enum class Late : uint8_t {
     kJoins,              // No later run has the same job, as with a SLURM step.
     kJoinsUnlessForced,  // The user has named the job.
-    kRefused,            // Later runs reuse it, as they do the address of a rendezvous.
+    kRefused,            // Later runs reuse the job's name, as with a rendezvous address.
   };
 
-  // Words without spaces. The place, such as a node's rank, is empty if it is not known.
+  // Neither contains spaces. The position, such as a node's rank, is empty if it is unknown.
   std::string job;
-  std::string place;
+  std::string position;
   Late late = Late::kRefused;
 };
 

@@ -18,12 +18,13 @@ namespace fs = std::filesystem;
 
 [[noreturn]] void refuse_non_trace(const std::string& path) {
   if (fs::is_directory(path) && fs::exists(fs::path(path) / kManifestName)) {
-    throw TraceError(in_quotes(path) + " is no trace, or its manifest is damaged: that file must " +
+    throw TraceError(in_quotes(path) +
+                     " is not a trace, or its manifest is damaged: that file must " +
                      "hold the line '" + std::string(kManifestPrefix) + "N', N being the format " +
                      "version; restore it or record again");
   }
   throw TraceError(in_quotes(path) +
-                   " is no trace; give the NAME.ttap directory that `torchtap run` wrote");
+                   " is not a trace; give the NAME.ttap directory that `torchtap run` wrote");
 }
 
 }  // namespace
@@ -45,7 +46,7 @@ std::optional<uint64_t> read_manifest(const std::string& directory) {
 std::vector<std::string> list_files(const std::string& path, std::string_view suffix) {
   try {
     if (!fs::exists(path)) {
-      throw TraceError("there is no trace at " + in_quotes(path) +
+      throw TraceError("there is not a trace at " + in_quotes(path) +
                            "; check the path, or record one with " + "`torchtap run`",
                        TraceError::Kind::kNotFound);
     }

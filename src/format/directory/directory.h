@@ -1,4 +1,4 @@
-// A trace as a directory: telling one from anything else, and finding its files.
+// Recognises a trace's directory, and finds its files.
 #pragma once
 
 #include <cstdint>
@@ -11,11 +11,11 @@
 
 namespace torchtap::format {
 
-// The format version of the trace at `directory`, if it has a sound manifest.
+// The format version of the trace at `directory`, if it has a valid manifest.
 std::optional<uint64_t> read_manifest(const std::string& directory);
 
-// The paths of a trace's files with that suffix, sorted. Throws TraceError if `path` is no readable
-// trace.
+// The sorted paths of the trace's files with `suffix`. Throws TraceError if `path` is not a
+// readable trace.
 std::vector<std::string> list_files(const std::string& path, std::string_view suffix);
 
 inline std::vector<std::string> list_segments(const std::string& path) {

@@ -154,7 +154,7 @@ TEST(Definition, MayEndBeforeItsOverride) {
 }
 
 TEST(Definition, MistakesGetClearErrorsAndLeaveNothing) {
-  EXPECT_TRUE(fails_with([] { const Definition made("fresh::f(Tensor"); }, "is no schema"));
+  EXPECT_TRUE(fails_with([] { const Definition made("fresh::f(Tensor"); }, "is not a schema"));
   EXPECT_TRUE(fails_with([] { const Definition made("f(Tensor x) -> ()"); }, "has no namespace"));
   EXPECT_TRUE(fails_with([] { const Definition made("aten::neg() -> ()"); }, "exists already"));
   EXPECT_TRUE(fails_with([] { const Definition made("fresh::f() -> ()", nullptr); }, "is empty"));

@@ -148,7 +148,7 @@ def test_an_original_is_refused_after_its_call():
     kept = []
     with torchtap.override("neg", lambda original, x: (kept.append(original), x.clone())[1]):
         torch.ones(1).neg()
-    with pytest.raises(RuntimeError, match="call that is over"):
+    with pytest.raises(RuntimeError, match="call that has ended"):
         kept[0](torch.ones(1))
 
 

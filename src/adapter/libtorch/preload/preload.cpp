@@ -1,4 +1,5 @@
-// What `torchtap run` preloads into a libtorch program. It records from before main() to the exit.
+// The library that `torchtap run` preloads into a libtorch program. It records from before main()
+// until the program exits.
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -13,7 +14,8 @@
 namespace torchtap::adapter {
 namespace {
 
-// python/torchtap/_launch/native.py sets these. They are not for the program or its children.
+// python/torchtap/_launch/native.py sets these variables. They are removed so that the program and
+// its children do not see them.
 std::string take_setting(const std::string& name) {
   const std::string variable = "TORCHTAP_PRELOAD_" + name;
   const char* found = std::getenv(variable.c_str());
@@ -25,7 +27,8 @@ std::string take_setting(const std::string& name) {
 class PreloadedRecording {
  public:
   PreloadedRecording() noexcept {
-    if (std::getenv("TORCHTAP_PRELOAD_TRACE") == nullptr) return;  // As in the self-test.
+    // The self-test loads it without one.
+    if (std::getenv("TORCHTAP_PRELOAD_TRACE") == nullptr) return;
     try {
       const std::string others = take_setting("OTHERS");
       others.empty() ? ::unsetenv("LD_PRELOAD") : ::setenv("LD_PRELOAD", others.c_str(), 1);

@@ -15,7 +15,7 @@ namespace {
 
 using InterceptedNodes = NodeOrigins<size_t{1} << 18>;
 
-// A Locator cannot be destroyed, so that of a thread that ends goes to the next.
+// A Locator must not be destroyed, so a thread that ends leaves its Locator to the next thread.
 class BorrowedLocator {
  public:
   BorrowedLocator() {
@@ -59,16 +59,17 @@ uint64_t node_built_by(const Call& call) {
   return node_key(at::RecordFunction::currentThreadId(), next - 1);
 }
 
-const Place* place_of_call(std::string_view op, const void* top, uint64_t built_node) {
+const CallOrigin* origin_of_call(std::string_view op, const void* top, uint64_t built_node) {
   thread_local const BorrowedLocator locator;
-  const Place* place = locator->locate(top, {Text::of(op)});
-  // A module that runs in backward is being recomputed, which is forward code.
+  const CallOrigin* origin = locator->locate(top, {Text::of(op)});
+  // A module that runs with grad enabled during backward is being recomputed, and keeps its own
+  // origin.
   if (const uint64_t node = running_node();
-      node != 0 && !(c10::GradMode::is_enabled() && place->site.module.key != 0)) {
-    if (const Place* forward = InterceptedNodes::find(node).place) place = forward;
+      node != 0 && !(c10::GradMode::is_enabled() && origin->record.module.key != 0)) {
+    if (const CallOrigin* forward = InterceptedNodes::find(node).origin) origin = forward;
   }
-  if (built_node != 0) InterceptedNodes::remember(built_node, {place});
-  return place;
+  if (built_node != 0) InterceptedNodes::remember(built_node, {origin});
+  return origin;
 }
 
 }  // namespace torchtap::adapter

@@ -1,4 +1,5 @@
-// Where in a Python program an intercepted call comes from. This header needs none of CPython's.
+// The origins of intercepted calls. The recorder has its own tracker, record/origin_tracker.h,
+// because it also sees the nesting of calls.
 #pragma once
 
 #include <string_view>
@@ -8,12 +9,13 @@
 
 namespace torchtap::adapter {
 
-// The autograd node that this call has just built, or 0. Ask once for each call, before it goes on.
+// The autograd node that was just built for this call, or 0. Call it once for each call, before the
+// call is passed on.
 uint64_t node_built_by(const Call& call);
 
-// The place of a call that began as `op`, with `top` as the innermost Python frame. In backward it
-// is that of the forward call, if this was asked about that with its `built_node`. It may wait for
-// the GIL.
-const Place* place_of_call(std::string_view op, const void* top, uint64_t built_node);
+// The origin of a call whose outermost operator is `op`, and whose innermost Python frame is `top`.
+// In backward it is the forward call's origin, if this function was given that call's `built_node`.
+// May wait for the GIL.
+const CallOrigin* origin_of_call(std::string_view op, const void* top, uint64_t built_node);
 
 }  // namespace torchtap::adapter

@@ -1,4 +1,4 @@
-// The rules that make a Place of Python frames.
+// Computes a CallOrigin from Python frames.
 #pragma once
 
 #include "adapter/compat/cpython.h"
@@ -10,7 +10,8 @@
 
 namespace torchtap::adapter {
 
-// Needs the GIL. The answer holds for the same frames while all `witnesses` live.
-const Place* describe(RawFrame* top, const Question& question, std::vector<WeakRef>& witnesses);
+// Needs the GIL. The result stays valid for the same frames while all `dependencies` are alive.
+const CallOrigin* describe(RawFrame* top, const OriginQuery& query,
+                           std::vector<WeakRef>& dependencies);
 
 }  // namespace torchtap::adapter

@@ -17,7 +17,7 @@ bool LoadedTorch::configure(PyObject* settings) {
                        &by_code, &PyDict_Type, &by_operator) == 0) {
     return false;
   }
-  Py_INCREF(settings);  // Keeps the addresses meaningful.
+  Py_INCREF(settings);  // Never released, so that the stored addresses are not reused.
   torch_folder = bytes_of(torch);
   torchtap_folder = bytes_of(torchtap);
   PyObject* key = nullptr;
@@ -43,7 +43,7 @@ std::string_view bytes_of(PyObject* text) {
   if (const char* bytes = PyUnicode_AsUTF8AndSize(text, &size)) {
     return {bytes, static_cast<size_t>(size)};
   }
-  // A path that is not UTF-8, or no str at all.
+  // The text is a path that is not UTF-8, or is not a str.
   PyErr_Clear();
   PyObject* encoded = PyUnicode_AsEncodedString(text, "utf-8", "surrogateescape");
   if (encoded == nullptr) {

@@ -1,4 +1,4 @@
-// What Python tells the adapter, once, about the torch that is loaded.
+// Facts about the loaded torch, which Python passes to the adapter once.
 #pragma once
 
 #include "adapter/compat/cpython.h"
@@ -16,7 +16,8 @@ namespace torchtap::adapter {
 struct LoadedTorch {
   static LoadedTorch& get();
 
-  // Takes the tuple that python/torchtap/_adapter/names.py makes. False with an exception set.
+  // Takes the tuple that python/torchtap/_adapter/names.py builds. On failure it returns false with
+  // a Python exception set.
   bool configure(PyObject* settings);
 
   // "torch.nn.functional.conv2d" for "aten::conv2d".
@@ -27,7 +28,7 @@ struct LoadedTorch {
   PyTypeObject* module_type = nullptr;
   PyTypeObject* sequential_type = nullptr;
   const PyCodeObject* module_call = nullptr;
-  std::unordered_map<const void*, Text> functions;  // The public ones, by their code.
+  std::unordered_map<const void*, Text> functions;  // Public functions, by code object.
   std::unordered_map<uint64_t, Text> operators;     // By the key of their name.
 };
 

@@ -11,7 +11,7 @@
 namespace torchtap::adapter {
 namespace {
 
-constexpr int kDeepestModule = 200;
+constexpr int kMaxModuleDepth = 200;
 
 // Calls `visit(name, child)` until it returns true. A TorchScript module shows no children.
 template <typename Visit>
@@ -71,12 +71,12 @@ const ModuleIndex::Member* ModuleIndex::Root::find(PyObject* module) const {
 }
 
 void ModuleIndex::name(std::span<PyObject* const> calls, std::span<PyObject* const> holders,
-                       Site& site, std::vector<WeakRef>& witnesses) {
+                       OriginRecord& record, std::vector<WeakRef>& dependencies) {
   if (owners_.size() + roots_.size() > sweep_at_) sweep();
   std::vector<Root*> roots;
   PyObject* enclosing = nullptr;
   for (PyObject* module : calls) {
-    witnesses.emplace_back(module);
+    dependencies.emplace_back(module);
     const auto has_module = [module](const Root* root) { return root->find(module) != nullptr; };
     if (!roots.empty() && std::ranges::none_of(roots, has_module) && holds(enclosing, module)) {
       for (Root* root : roots) index(*root);
@@ -92,23 +92,23 @@ void ModuleIndex::name(std::span<PyObject* const> calls, std::span<PyObject* con
       }
     }
     if (root == nullptr) {
-      if (site.module.key != 0 && is_passing(module)) continue;
+      if (record.module.key != 0 && is_temporary(module)) continue;
       root = &add_root(module);
     }
     const Member* member = root->find(module);
     if (member == nullptr) continue;
     roots.push_back(root);
     enclosing = module;
-    witnesses.push_back(member->parent);
-    witnesses.push_back(root->self);
-    site.module = member->path;
-    site.module_class = class_of(module);
-    site.root_class = class_of(root->self.get());
+    dependencies.push_back(member->parent);
+    dependencies.push_back(root->self);
+    record.module = member->path;
+    record.module_class = class_of(module);
+    record.root_class = class_of(root->self.get());
   }
 }
 
-// Such as `nn.ReLU()(x)`, or `self.layers[:2](x)`.
-bool ModuleIndex::is_passing(PyObject* module) {
+// Whether the module was made for one call, as in `nn.ReLU()(x)` or `self.layers[:2](x)`.
+bool ModuleIndex::is_temporary(PyObject* module) {
   const bool slice = Py_TYPE(module) == LoadedTorch::get().sequential_type;
   return !any_child(module, [&](PyObject* /*name*/, PyObject* child) {
     return !slice || owner_of(child) == nullptr;
@@ -127,7 +127,7 @@ ModuleIndex::Root* ModuleIndex::owner_of(PyObject* module) {
   };
   Root* best = holding(module);
   PyObject* inner = module;
-  for (int depth = 0; depth < kDeepestModule; ++depth) {
+  for (int depth = 0; depth < kMaxModuleDepth; ++depth) {
     const auto owner = owners_.find(inner);
     if (owner == owners_.end()) break;
     inner = owner->second;
@@ -162,7 +162,7 @@ void ModuleIndex::index(Root& root) {
     const auto other = roots_.find(owner);
     if (other != roots_.end() && other->second.self.alive() && other->second.find(module)) continue;
     owner = self;
-    // What was a root model is now known to be a part.
+    // A module that was taken for a root turns out to be part of this model.
     const auto own = roots_.find(module);
     changed |= own != roots_.end() && own->second.self.alive();
   }
@@ -172,7 +172,7 @@ void ModuleIndex::index(Root& root) {
 // In the order of named_modules(), which gives a shared module its first name.
 void ModuleIndex::visit(Root& root, PyObject* module, PyObject* parent, std::string& path,
                         int depth) {
-  if (root.members.contains(module) || depth == kDeepestModule) return;
+  if (root.members.contains(module) || depth == kMaxModuleDepth) return;
   root.members.emplace(module, Member{WeakRef(module), WeakRef(parent), Text::intern(path)});
   const size_t length = path.size();
   any_child(module, [&](PyObject* name, PyObject* child) {

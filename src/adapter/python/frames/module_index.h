@@ -1,5 +1,10 @@
-// The named_modules() paths of the modules that have been called. It keeps none of them alive, runs
-// no Python code, and needs the GIL.
+// Finds the named_modules() path of a module that is being called.
+//
+// A module does not know its parent. So the first module that is called outside any known model
+// becomes a *root*, and all modules below it are indexed with their paths. If a later root contains
+// an earlier one, the outer root's paths apply from then on. A root is indexed again when a call
+// shows that its children have changed. The index keeps no module alive, runs no Python code, and
+// needs the GIL.
 #pragma once
 
 #include "adapter/compat/cpython.h"
@@ -20,16 +25,17 @@ class ModuleIndex {
  public:
   static ModuleIndex& get();
 
-  // Rises whenever a path that was given out may have become wrong. Needs no GIL.
+  // Increases whenever a path that was returned may have become wrong. Needs no GIL.
   static uint64_t epoch() { return changes().load(std::memory_order_relaxed); }
 
-  // Sets the module of `site` to the innermost of `calls`, which go from outermost to innermost.
-  // `holders` are modules in whose methods those calls are made. The answer holds while all that it
-  // adds to `witnesses` live. A leaf that no model holds counts as part of the module around it.
-  void name(std::span<PyObject* const> calls, std::span<PyObject* const> holders, Site& site,
-            std::vector<WeakRef>& witnesses);
+  // Sets the module of `record` to the innermost of `calls`, which go from outermost to innermost.
+  // `holders` are the modules in whose methods those calls are made. The result stays valid while
+  // everything added to `dependencies` is alive. A leaf module that belongs to no model counts as
+  // part of the enclosing module.
+  void name(std::span<PyObject* const> calls, std::span<PyObject* const> holders,
+            OriginRecord& record, std::vector<WeakRef>& dependencies);
 
-  // Reads every model again, in case its modules were moved.
+  // Indexes every root again, in case its modules were moved.
   void refresh();
 
  private:
@@ -52,13 +58,14 @@ class ModuleIndex {
 
   Root* owner_of(PyObject* module);
   Root& add_root(PyObject* module);
-  bool is_passing(PyObject* module);
+  bool is_temporary(PyObject* module);
   void index(Root& root);
   void visit(Root& root, PyObject* module, PyObject* parent, std::string& path, int depth);
   void sweep();
 
   std::unordered_map<PyObject*, Root> roots_;
-  std::unordered_map<PyObject*, PyObject*> owners_;  // The first root that was seen to hold each.
+  // Maps each module to the first root that was seen to contain it.
+  std::unordered_map<PyObject*, PyObject*> owners_;
   size_t sweep_at_ = 0;
 };
 

@@ -1,4 +1,4 @@
-// What concerns the Python process as a whole, and the entry points that are called with the GIL.
+// State of the whole Python process, and the entry points that are called with the GIL.
 #include "adapter/compat/cpython.h"
 
 #include <atomic>
@@ -15,7 +15,7 @@ namespace {
 constinit std::atomic<int64_t> learned_rank = -1;
 PyObject* alarm_handler = nullptr;
 
-// Takes over the reference to `object`. Null passes through.
+// Steals the reference to `object`. Returns null if `object` is null.
 PyObject* attribute(PyObject* object, const char* name) {
   if (object == nullptr) return nullptr;
   PyObject* value = PyObject_GetAttrString(object, name);
@@ -41,7 +41,7 @@ void learn_rank() {
 
 int64_t distributed_rank() { return learned_rank.load(std::memory_order_relaxed); }
 
-bool sound_alarm() {
+bool run_alarm_handler() {
   if (Locator::top_frame() == nullptr) return false;
   const QuietGil gil;
   if (alarm_handler == nullptr) return true;

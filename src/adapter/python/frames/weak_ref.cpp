@@ -12,7 +12,7 @@ WeakRef::WeakRef(PyObject* object) {
                             },
                             METH_O, nullptr};
   static PyObject* const callback = PyCFunction_New(&method, nullptr);
-  // CPython shares only the references that have no callback.
+  // One reference per object is shared here, since CPython shares only those without a callback.
   static auto* shared = new std::unordered_map<PyObject*, WeakRef>();
   static size_t sweep_at = 0;
   if (shared->size() > sweep_at) {
@@ -25,7 +25,7 @@ WeakRef::WeakRef(PyObject* object) {
     Py_XSETREF(known.ref_, PyWeakref_NewRef(object, callback));
     if (known.ref_ == nullptr) {
       PyErr_Clear();
-      ++death_count();  // No answer that rests on it may be used again.
+      ++death_count();  // Invalidates any cached origin that depends on the object.
     }
   }
   ref_ = Py_XNewRef(known.ref_);

@@ -8,14 +8,14 @@
 
 namespace torchtap::adapter {
 
-// Only reading needs no GIL.
+// A Python weak reference. alive() and deaths() need no GIL, and everything else does.
 class WeakRef {
  public:
-  // Rises when the target of any of them dies.
+  // Increases when the target of any WeakRef is freed.
   static uint64_t deaths() { return death_count().load(std::memory_order_relaxed); }
 
   WeakRef() = default;
-  // It is never alive if `object` takes no weak references.
+  // The result is never alive if `object` does not support weak references.
   explicit WeakRef(PyObject* object);
   WeakRef(const WeakRef& other) : ref_(Py_XNewRef(other.ref_)) {}
   WeakRef(WeakRef&& other) noexcept : ref_(std::exchange(other.ref_, nullptr)) {}

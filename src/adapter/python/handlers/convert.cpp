@@ -8,7 +8,7 @@
 
 #include "adapter/intercept/schema.h"
 
-// torch's own header for these takes longer to compile than all the rest.
+// Declared here, because torch's own header for these takes longer to compile than all the rest.
 // NOLINTBEGIN(readability-identifier-naming)
 namespace torch::jit {
 TORCH_PYTHON_API c10::IValue toIValue(py::handle obj, const c10::TypePtr& type,
@@ -64,7 +64,8 @@ std::optional<c10::IValue> from_python(const c10::Argument& formal, py::handle o
   }
 }
 
-// torch makes a Parameter, or any subclass, of an alias that must have no Python object yet.
+// To create a Parameter or another subclass, torch calls detach or alias, and requires a result
+// that has no Python object yet.
 at::Tensor without_python_object(const at::Tensor& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   if (impl.is_python_dispatch() || tensor.requires_grad()) return tensor;
@@ -133,12 +134,12 @@ Values arguments_from_python(const c10::FunctionSchema& schema, PyObject* args, 
         given != nullptr ? from_python(formal, given) : formal.default_value();
     TORCH_CHECK_TYPE(value.has_value(), schema.operator_name(), ": the argument '", formal.name(),
                      "' must be ", formal.real_type()->str(), ", not ",
-                     given != nullptr ? type_name(given) : "missing", "; follow ", schema);
+                     given != nullptr ? type_name(given) : "missing", "; the schema is ", schema);
     values.push_back(std::move(*value));
   }
   TORCH_CHECK_TYPE(used == positional + (kwargs != nullptr ? PyDict_GET_SIZE(kwargs) : 0),
-                   schema.operator_name(), " was given an argument that it does not take; follow ",
-                   schema);
+                   schema.operator_name(),
+                   " was given an argument that it does not take; the schema is ", schema);
   return values;
 }
 
@@ -158,22 +159,23 @@ Values results_from_python(const Call& call, py::handle answer) {
   const auto count = std::ssize(returns);
   const bool is_sequence = PyTuple_Check(answer.ptr()) || PyList_Check(answer.ptr());
   TORCH_CHECK(count != 0 || answer.is_none(), call.name(), ": the handler returned ",
-              type_name(answer), ", not None; follow ", schema);
+              type_name(answer), ", not None; the schema is ", schema);
   TORCH_CHECK(count <= 1 || (is_sequence && Py_SIZE(answer.ptr()) == count), call.name(),
               ": the handler returned ", type_name(answer),
               is_sequence ? c10::str(" of ", Py_SIZE(answer.ptr())) : "", ", not a tuple of ",
-              count, "; follow ", schema);
+              count, "; the schema is ", schema);
   Values results;
   results.reserve(returns.size());
   for (size_t index = 0; index < returns.size(); ++index) {
     const c10::Argument& formal = returns[index];
     const py::handle given = count == 1 ? answer : PySequence_Fast_GET_ITEM(answer.ptr(), index);
-    // None stands for an undefined tensor, which only backward operators return, among others.
+    // None converts to an undefined tensor, which is valid only as one of several results of a
+    // backward operator. As the only result, it means that the handler forgot to return.
     const bool forgotten =
         count == 1 && given.is_none() && formal.type()->kind() == c10::TypeKind::TensorType;
     std::optional<c10::IValue> value = forgotten ? std::nullopt : from_python(formal, given);
     TORCH_CHECK(value.has_value(), call.name(), ": the handler returned ", type_name(given),
-                ", not ", formal.real_type()->str(), "; follow ", schema);
+                ", not ", formal.real_type()->str(), "; the schema is ", schema);
     if (const auto source = is_written(formal) ? aliased_argument(schema, index) : std::nullopt) {
       const c10::IValue& target = call.arguments()[*source];
       TORCH_CHECK(!target.isTensor() || target.is(*value), call.name(),

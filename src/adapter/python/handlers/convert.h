@@ -1,4 +1,5 @@
-// Between IValues and Python objects, as a TorchDispatchMode sees them. Everything needs the GIL.
+// Converts between IValues and Python objects, as for a TorchDispatchMode. Everything needs the
+// GIL.
 #pragma once
 
 #include "adapter/compat/cpython.h"
@@ -16,7 +17,7 @@ namespace py = pybind11;
 // Throws Python's pending exception in the form that torch hands back to Python unchanged.
 [[noreturn]] void throw_pending_error();
 
-// Takes over a new reference, or throws if that is null.
+// Takes ownership of a new reference. Throws the pending exception if `object` is null.
 py::object own(PyObject* object);
 
 // The torch.ops overload.
@@ -28,7 +29,7 @@ std::pair<py::tuple, py::dict> arguments_to_python(const Call& call);
 Values arguments_from_python(const c10::FunctionSchema& schema, PyObject* args, PyObject* kwargs);
 
 py::object results_to_python(std::span<const c10::IValue> results);
-// Throws c10::TypeError unless `answer` is what the call's schema promises.
+// Throws c10::Error unless `answer` fits the call's schema.
 Values results_from_python(const Call& call, py::handle answer);
 
 }  // namespace torchtap::adapter

@@ -52,7 +52,8 @@ py::object text_or_none(std::string_view text, bool present) {
 
 py::object text_or_none(const Text& text) { return text_or_none(text.view, text.key != 0); }
 
-// Of the operators that match, whether none but `out=` variants reach a kernel of a dense backend.
+// Whether the pattern matches composites, and otherwise only `out=` variants. A mode would then see
+// none of the calls that the user means.
 bool names_only_composites(const std::string& text) {
   const OperatorPattern pattern(text);
   bool composite = false;
@@ -111,7 +112,7 @@ PyObject* torchtap_operator_name(PyObject* op) {
   });
 }
 
-// The number of the key of this name, or None.
+// The number of the dispatch key with this name, or None.
 PyObject* torchtap_dispatch_key(PyObject* name) {
   return to_python([&]() -> py::object {
     const auto wanted = py::handle(name).cast<std::string>();
@@ -130,18 +131,18 @@ PyObject* torchtap_names_only_composites(PyObject* pattern) {
 // (api, module, module_class, file, line, function), or None outside a handler.
 PyObject* torchtap_origin() {
   return to_python([]() -> py::object {
-    const Place* place = place_of_handled_call();
-    if (place == nullptr) return py::none();
-    const Site& site = place->site;
+    const CallOrigin* origin = origin_of_handled_call();
+    if (origin == nullptr) return py::none();
+    const OriginRecord& record = origin->record;
     const py::object line =
-        site.source.file.key != 0 ? py::int_(site.source.line) : py::object(py::none());
-    return py::make_tuple(text_or_none(site.api), text_or_none(site.module),
-                          text_or_none(site.module_class), text_or_none(site.source.file), line,
-                          text_or_none(site.source.function));
+        record.source.file.key != 0 ? py::int_(record.source.line) : py::object(py::none());
+    return py::make_tuple(text_or_none(record.api), text_or_none(record.module),
+                          text_or_none(record.module_class), text_or_none(record.source.file), line,
+                          text_or_none(record.source.function));
   });
 }
 
-// These two last as long as the process, and hold for all its threads.
+// These two modes apply to all threads until the process exits.
 PyObject* torchtap_start_upcast(PyObject* patterns) {
   return to_python([&] {
     const auto mode = std::make_shared<Upcast>(strings_of(patterns));

@@ -33,7 +33,7 @@ std::shared_ptr<PyObject> hold(py::handle function) {
           }};
 }
 
-// The frame that made the call, which Python modes and subclasses have only passed on.
+// The frame that made the call, skipping the Python modes and subclasses that passed it on.
 const void* calling_frame() {
   static PyObject* const handler_name = PyUnicode_InternFromString("__torch_dispatch__");
   const auto* top = static_cast<const RawFrame*>(Locator::top_frame());
@@ -44,19 +44,19 @@ const void* calling_frame() {
   return top;
 }
 
-// A Python handler at work, with the GIL. As in a TorchDispatchMode's, `__torch_function__` has had
-// its turn, and Dynamo must not compile the handler as though it were part of the program.
-class Handling {
+// The state in which a Python handler runs. Needs the GIL. As in a TorchDispatchMode,
+// `__torch_function__` is off because it has already seen the call, and Dynamo is off so that it
+// does not compile the handler as part of the program.
+class HandlerScope {
  public:
-  explicit Handling(const Call& call)
+  explicit HandlerScope(const Call& call)
       : call_(&call),
         outer_(innermost),
         built_node_(node_built_by(call)),
         top_(outer_ != nullptr ? outer_->top_ : calling_frame()),
         torch_function_(at::impl::PythonTorchFunctionTLS::get_disabled_state()) {
-    compiling_ = place_of_call(call.schema().name(), top_, built_node_)->compiling;
-    if (_PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()) !=
-        &_PyEval_EvalFrameDefault) {
+    compiling_ = origin_of_call(call.schema().name(), top_, built_node_)->compiling;
+    if (has_frame_evaluator()) {
       if (set_compiler == nullptr) {
         const py::object dynamo =
             py::module_::import("torch._C").attr(torch_name_c_str("intercept.dynamo"));
@@ -70,9 +70,9 @@ class Handling {
     at::impl::PythonTorchFunctionTLS::set_disabled_state(at::impl::ALL_DISABLED);
     innermost = this;
   }
-  Handling(const Handling&) = delete;
-  Handling& operator=(const Handling&) = delete;
-  ~Handling() {
+  HandlerScope(const HandlerScope&) = delete;
+  HandlerScope& operator=(const HandlerScope&) = delete;
+  ~HandlerScope() {
     innermost = outer_;
     at::impl::PythonTorchFunctionTLS::set_disabled_state(torch_function_);
     if (compiler_) Py_XDECREF(PyObject_CallOneArg(set_compiler, compiler_.ptr()));
@@ -81,22 +81,22 @@ class Handling {
   // Whether the call is one that torch.compile makes for itself.
   bool compiling() const { return compiling_; }
 
-  static const Place* place() {
-    const Handling* first = innermost;
+  static const CallOrigin* origin() {
+    const HandlerScope* first = innermost;
     if (first == nullptr) return nullptr;
     while (first->outer_ != nullptr) first = first->outer_;
     const std::vector<c10::OperatorHandle> around = enclosing_operators(first);
     const c10::OperatorHandle& outermost = around.empty() ? first->call_->op() : around.back();
-    return place_of_call(outermost.operator_name().name, first->top_, first->built_node_);
+    return origin_of_call(outermost.operator_name().name, first->top_, first->built_node_);
   }
 
  private:
   // Dynamo's set_eval_frame(callback), which returns the callback that it replaces.
   static inline PyObject* set_compiler = nullptr;
-  static inline constinit thread_local const Handling* innermost = nullptr;
+  static inline constinit thread_local const HandlerScope* innermost = nullptr;
 
   const Call* call_;
-  const Handling* outer_;
+  const HandlerScope* outer_;
   uint64_t built_node_;
   const void* top_;
   at::impl::TorchFunctionDisabledState torch_function_;
@@ -108,7 +108,8 @@ void answer(Call& call, const py::object& result) {
   if (result.ptr() != Py_NotImplemented) call.set_results(results_from_python(call, result));
 }
 
-// The `original` of an override. It can outlive the call, so it is told when that ends.
+// The `original` that an override receives. Python can keep the function after the call, so the
+// destructor invalidates it.
 class Original {
  public:
   explicit Original(const Call& call)
@@ -129,8 +130,8 @@ class Original {
     HANDLE_TH_ERRORS
     const auto* self = static_cast<const Original*>(PyCapsule_GetContext(capsule));
     TORCH_CHECK(self != nullptr && self->thread_ == PyThread_get_thread_ident(),
-                "original() belongs to a call that is over or on another thread; use the one that "
-                "the override is handed each time");
+                "original() belongs to a call that has ended or is on another thread; use the "
+                "original() that is passed to each call of the override");
     Values values = arguments_from_python(self->call_->schema(), args, kwargs);
     {
       const py::gil_scoped_release no_gil;
@@ -156,9 +157,10 @@ Handler mode_handler(py::handle function) {
   return [held = hold(function)](Call& call) {
     if (is_finalizing()) return;
     const Gil gil;
-    const Handling handling(call);
-    // What the handler did to a folded constant would outlast its scope.
-    if (handling.compiling()) return;
+    const HandlerScope scope(call);
+    // The compiler folds constants into its graph, where the handler's effect would outlast its
+    // scope.
+    if (scope.compiling()) return;
     const auto [args, kwargs] = arguments_to_python(call);
     PyObject* const all[] = {python_operator(call.op()).ptr(), args.ptr(), kwargs.ptr()};
     answer(call, own(PyObject_Vectorcall(held.get(), all, 3, nullptr)));
@@ -169,10 +171,10 @@ Handler override_handler(py::handle function, c10::DispatchKey key) {
   return [held = hold(function), key](Call& call) {
     if (is_finalizing()) return;
     const Gil gil;
-    const Handling handling(call);
-    // What is traced into a graph would outlast the scope, and through the compiler's caches the
-    // process. A Meta kernel only gives shapes.
-    if (handling.compiling() && key != c10::DispatchKey::Meta) return;
+    const HandlerScope scope(call);
+    // An override that is traced into a graph would outlast its scope and, through the compiler's
+    // caches, even the process. A Meta kernel is exempt, because it only gives shapes.
+    if (scope.compiling() && key != c10::DispatchKey::Meta) return;
     const Original original(call);
     const auto [args, kwargs] = arguments_to_python(call);
     const py::object first = own(PyTuple_Pack(1, original.function().ptr()));
@@ -181,6 +183,6 @@ Handler override_handler(py::handle function, c10::DispatchKey key) {
   };
 }
 
-const Place* place_of_handled_call() { return Handling::place(); }
+const CallOrigin* origin_of_handled_call() { return HandlerScope::origin(); }
 
 }  // namespace torchtap::adapter

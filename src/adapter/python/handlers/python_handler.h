@@ -1,4 +1,5 @@
-// Python functions as handlers. Making one needs the GIL, calling or dropping it does not.
+// Python functions as handlers. Creating a handler needs the GIL. Calling or destroying it does
+// not.
 #pragma once
 
 #include "adapter/origin/locator.h"
@@ -12,7 +13,8 @@ Handler mode_handler(py::handle function);
 // function(original, *args, **kwargs) likewise.
 Handler override_handler(py::handle function, c10::DispatchKey key);
 
-// Of the call that this thread's Python handlers are handling, or null if none runs.
-const Place* place_of_handled_call();
+// The origin of the call that this thread's Python handlers are handling, or null outside a
+// handler.
+const CallOrigin* origin_of_handled_call();
 
 }  // namespace torchtap::adapter
