@@ -19,8 +19,7 @@ if(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
   return()
 endif()
 target_sources(torchtap_tests PRIVATE ${sources})
-target_link_libraries(torchtap_tests PRIVATE torchtap_questions torchtap_coverage
-                                             torchtap_fuzz_targets)
+target_link_libraries(torchtap_tests PRIVATE torchtap_fuzz_targets)
 
 # A separate program, because it replaces operator new.
 add_executable(torchtap_allocation_test format/allocation_test.cpp support/trace_builder.cpp)
