@@ -1,4 +1,4 @@
-// What lets many processes share a trace, and outlive each other's deaths and mistakes.
+// Locks and marks, which let processes share a trace even when some are killed or misbehave.
 #include <gtest/gtest.h>
 
 #include <chrono>
@@ -18,7 +18,7 @@ namespace {
 // So long that a test which waits for it runs into its time limit.
 constexpr std::chrono::hours kEndlessPatience(1);
 
-// Had this pid before the current process did.
+// An earlier process with the same pid.
 ProcessId ended_process() {
   ProcessId process = ProcessId::current();
   --process.start_ticks;

@@ -152,7 +152,7 @@ def test_emptying_a_live_segment_stops_the_recording_and_not_the_program(options
         """
         import faulthandler, glob, os, time
         x = torch.ones(1)
-        faulthandler.enable()  # It takes SIGBUS over.
+        faulthandler.enable()  # It handles SIGBUS too.
         time.sleep(0.01)
         os.truncate(*glob.glob("out.ttap/*.seg"), 0)
         print(sum(x.neg().item() for _ in range(20_000)))

@@ -246,7 +246,7 @@ def test_without_a_finite_value_the_range_is_zero(scans):
     [lambda t: t, lambda t: t.view(-1, 2).t(), lambda t: t.view(1100, -1).t()[1:]],
     ids=["flat", "long rows", "short rows"],
 )
-def test_chunks_and_threads_leave_no_mark(scans, view):
+def test_chunks_and_threads_do_not_change_the_summary(scans, view):
     tensor = view(ordinary(torch.float32, 4_400_000))
     assert_both_describe(scans, tensor)
     assert bytes(scans.host(tensor, threads=3)) == bytes(scans.host(tensor))

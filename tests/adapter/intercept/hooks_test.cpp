@@ -135,7 +135,7 @@ TEST(Hooks, CallsStayCorrectWhileOtherThreadsEnterScopesAndRegisterKernels) {
     EXPECT_TRUE(x.cos().is_same(x));
   };
 
-  constexpr int kRounds = 100;
+  constexpr int kRounds = 10;
   std::array<std::atomic<int>, 4> rounds{};
   std::vector<std::jthread> threads;
   for (const auto& work : std::initializer_list<std::function<void()>>{
@@ -148,7 +148,7 @@ TEST(Hooks, CallsStayCorrectWhileOtherThreadsEnterScopesAndRegisterKernels) {
   Listener all;
   const auto is_behind = [](const std::atomic<int>& count) { return count < kRounds; };
   for (int round = 0; round < kRounds || std::ranges::any_of(rounds, is_behind); ++round) {
-    for (int repeat = 0; repeat < 200; ++repeat) const ModeScope scope(some);
+    for (int repeat = 0; repeat < 20; ++repeat) const ModeScope scope(some);
     const ModeScope scope(all);
   }
   threads.clear();

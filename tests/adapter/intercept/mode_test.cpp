@@ -226,7 +226,7 @@ TEST(Mode, SeesOperatorsDefinedLater) {
   EXPECT_EQ(some.seen, all.seen);
 }
 
-// The keys that a kernel is handed are those that the operator does not skip.
+// A kernel receives only the keys that its operator does not skip.
 void report_stop(const c10::OperatorHandle& /*op*/, c10::DispatchKeySet keys, c10::Stack* stack) {
   stack->back() = keys.has(c10::DispatchKey::BackendSelect);
 }
@@ -253,7 +253,7 @@ TEST(Mode, CallsSkipTheHookUnlessTheyAreWanted) {
   {
     const ModeScope scope(all);
   }
-  ramp({1}).cos();  // After a mode of all operators, each lets go at its next call.
+  ramp({1}).cos();  // After a mode of all operators, each detaches at its next call.
   EXPECT_FALSE(stops_at_hook("aten::cos"));
   {
     const ModeScope scope(all);

@@ -18,7 +18,7 @@ inline at::Tensor ramp(at::IntArrayRef sizes) {
   return at::arange(c10::multiply_integers(sizes), at::kFloat).view(sizes).clone();
 }
 
-// Notes each call, and declines it.
+// Logs each call, and declines it.
 struct Listener : Mode {
   explicit Listener(ModeOptions options = {}) : Mode(std::move(options)) {}
   void handle(Call& call) override { seen.push_back(call.name()); }

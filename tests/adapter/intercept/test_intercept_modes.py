@@ -22,7 +22,7 @@ aten = torch.ops.aten
 
 
 class Notes(list):
-    """A handler that notes each operator, and passes it on."""
+    """A handler that logs each operator, and passes it on."""
 
     def __call__(self, op, args, kwargs):
         self.append(op)
@@ -138,7 +138,7 @@ def test_parameters_and_subclasses_can_be_made_under_a_handler():
     assert seen == [aten.detach.default, aten.alias.default]
 
 
-def test_a_scope_is_reusable_a_decorator_and_lets_go_of_its_handler():
+def test_a_scope_is_reusable_a_decorator_and_releases_its_handler():
     seen = Notes()
     scope = torchtap.intercept(seen, ops="aten::ones")
     with scope, scope:
@@ -370,7 +370,7 @@ def test_a_result_that_breaks_the_schema_gets_a_clear_error(action, result, phra
 
 
 @pytest.mark.parametrize("ops", [None, "aten::cos", ["aten::fill_", "aten::empty"]])
-def test_a_missing_kernel_is_reported_as_ever_inside_the_scope_and_after_it(ops):
+def test_a_missing_kernel_is_reported_as_usual_inside_the_scope_and_after_it(ops):
     sparse = torch.ones(2).to_sparse()
 
     def check():

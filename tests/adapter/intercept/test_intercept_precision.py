@@ -77,7 +77,7 @@ def test_upcasting_a_class_or_operators_keeps_wide_values_until_they_are_overwri
     found, _ = upcast("Norm", "aten::pow", "sqrt", "aten::linear", "div")
     assert found["first"] == found["second"] == pytest.approx([0.8485, 1.1314], rel=1e-3)
     assert found["root"] == [2, 400]
-    assert found["product"] == 250  # A composite stands for the calls that it decomposes into.
+    assert found["product"] == 250  # A composite matches the calls that it decomposes into.
 
 
 CANCELLING = """

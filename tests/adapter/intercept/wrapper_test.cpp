@@ -141,7 +141,7 @@ TEST_F(Wrapped, MistakesGetClearErrors) {
   EXPECT_TRUE(fails_with([&] { logged({}); }, "undefined"));
 }
 
-TEST_F(Wrapped, TheComparerStopsAtTheOperatorThatDrifts) {
+TEST_F(Wrapped, TheComparerStopsAtTheOperatorThatDiverges) {
   const at::Tensor x = ramp({13});
   const at::Tensor pair = wrap<ComparingTensor>(x.clone(), x.to(at::kHalf), 0.01);
   const at::Tensor plain = at::ones({13});

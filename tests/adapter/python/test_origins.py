@@ -61,7 +61,7 @@ def test_each_convolution_says_which_function_it_came_from():
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
-def test_api_is_spelled_as_torch_resolves_it(function, arguments):
+def test_api_is_named_as_torch_resolves_it(function, arguments):
     x = torch.ones(()) if arguments is None else torch.rand(1, 4, 4)
     with torchtap.record() as trace:
         function(x, *(arguments or ()))
@@ -166,7 +166,7 @@ class Tangle(nn.Module):
         return self.layers[1](x)
 
 
-def test_shared_listed_reentered_sliced_and_passing_modules_and_a_caught_exception():
+def test_shared_listed_reentered_sliced_and_temporary_modules_and_a_caught_exception():
     model = Tangle()
     with torchtap.record() as trace:
         model(torch.ones(1, 2), depth=2).neg()

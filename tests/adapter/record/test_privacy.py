@@ -36,5 +36,5 @@ def test_a_trace_stores_no_environment_variable_and_no_argument(folder):
     def is_stored(text):
         return any(form in content for form in (text.encode(), *words_of(text)))
 
-    assert is_stored(scope)  # So the search does find what is there.
+    assert is_stored(scope)  # This proves that the search can find text.
     assert not any(map(is_stored, (name, value, argument)))

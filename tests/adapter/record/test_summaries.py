@@ -66,7 +66,7 @@ def test_views_and_allocations_are_not_read():
 
 
 @pytest.mark.parametrize("size", [8, 1 << 20])
-def test_a_kept_summary_is_never_stale(size):
+def test_a_cached_summary_is_never_stale(size):
     x = torch.zeros(size)
     with torchtap.record(values=True) as trace:
         for change in (

@@ -27,14 +27,14 @@ def take():
         yield define
 
 
-def assert_spelled_as_repr(function, values):
+def assert_printed_as_repr(function, values):
     with torchtap.record() as trace:
         for value in values:
             function(value)
     assert trace.text().split("\n")[:-1] == [f"values.take.default($0, {v!r})" for v in values]
 
 
-def test_numbers_are_spelled_as_python_does(take):
+def test_numbers_are_printed_as_python_does(take):
     generator = random.Random(0)
     floats = [struct.unpack("d", generator.randbytes(8))[0] for _ in range(500)]
     floats += [generator.random() * 10.0**power for power in range(-8, 20)]
@@ -42,10 +42,10 @@ def test_numbers_are_spelled_as_python_does(take):
     special = (0.0, -0.0, 1.5, -2.0, 1e20, float("inf"), float("nan"))
     complexes = [complex(real, imaginary) for real in special for imaginary in special]
     integers = [0, -1, 2**63 - 1, -(2**63), True, False]
-    assert_spelled_as_repr(take("Scalar value"), floats + complexes + integers)
+    assert_printed_as_repr(take("Scalar value"), floats + complexes + integers)
 
 
-def test_strings_are_spelled_as_python_does(take):
+def test_strings_are_printed_as_python_does(take):
     strings = [
         "",
         "12345678",
@@ -56,7 +56,7 @@ def test_strings_are_spelled_as_python_does(take):
         "\u202e\u2028",
         "é日本😀",
     ]
-    assert_spelled_as_repr(take("str value"), strings)
+    assert_printed_as_repr(take("str value"), strings)
 
 
 @pytest.mark.parametrize(
@@ -70,8 +70,8 @@ def test_strings_are_spelled_as_python_does(take):
         ("(int, str)", [(1, "a")]),
     ],
 )
-def test_enums_devices_and_lists_are_spelled_as_python_does(take, kind, values):
-    assert_spelled_as_repr(take(f"{kind} value"), values)
+def test_enums_devices_and_lists_are_printed_as_python_does(take, kind, values):
+    assert_printed_as_repr(take(f"{kind} value"), values)
 
 
 def test_dtypes_have_torchs_short_names():
