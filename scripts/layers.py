@@ -41,7 +41,7 @@ BUILDS_ON = {
     "adapter/libtorch": ["adapter/record", "format/directory", "api"],
     "adapter/libtorch/preload": ["adapter/libtorch"],
     "adapter/python/frames": ["adapter/origin", "python"],
-    "adapter/python/handlers": ["adapter/precision", "python"],
+    "adapter/python/handlers": ["adapter/precision", "base/text", "python"],
     "bindings": ["core/output/*", "core/questions/*", "core/questions/coverage", "python"],
     "pytree": ["python"],
 }

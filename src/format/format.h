@@ -93,7 +93,7 @@ enum class NoteType : uint8_t {
   kArguments,
   kResults,
   kText,
-  kSite,
+  kOrigin,
   kScopes,
   kDeferred,
   kCapture,
@@ -103,7 +103,7 @@ inline constexpr uint64_t kFirstOptionalNote = 16;
 
 enum class ContextType : uint8_t {
   // These apply to the calls that begin later in the segment.
-  kSite,
+  kOrigin,
   kScopes,
   kFlags,
   kStep,
@@ -171,7 +171,7 @@ inline constexpr uint64_t kOperatorCollective = 2;
 // Passes its argument's values to Python, as item() does.
 inline constexpr uint64_t kOperatorReadsOut = 4;
 // Its argument was just filled from outside, as by torch.tensor().
-inline constexpr uint64_t kOperatorTakesIn = 8;
+inline constexpr uint64_t kOperatorWrapsData = 8;
 inline constexpr uint64_t kOperatorPointwise = 16;
 
 // The low bits of a tensor reference.

@@ -131,7 +131,7 @@ uint8_t* StreamWriter::put_context(uint8_t* out, const Context& context) {
   const auto put = [&](ContextType type, uint64_t key, const auto& number) {
     if (changed(type, key)) out = put_context_head(out, type, key == 0 ? 0 : number());
   };
-  put(ContextType::kSite, context.origin != nullptr ? context.origin->key : 0,
+  put(ContextType::kOrigin, context.origin != nullptr ? context.origin->key : 0,
       [&] { return number_of(*context.origin); });
   put(ContextType::kScopes, context.scopes_key, [&] { return number_of_scopes(context); });
   put(ContextType::kFlags, context.flags, [&] { return context.flags; });
@@ -213,7 +213,7 @@ uint32_t StreamWriter::number_of(const OriginRecord& origin) {
   add(origin.source);
   note_.push(origin.stack.size());
   for (const LocationRecord& frame : origin.stack) add(frame);
-  return define(NoteType::kSite, origins_, note_.words(), origin.key);
+  return define(NoteType::kOrigin, origins_, note_.words(), origin.key);
 }
 
 [[gnu::noinline]] uint32_t StreamWriter::number_of_scopes(const Context& context) {

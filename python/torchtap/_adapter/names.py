@@ -95,7 +95,7 @@ def configure_origins(library: ctypes.PyDLL) -> None:
     # These override the rest: Tensor.index is a method of first-class dimensions, not `x[i]`.
     special_cases = {
         **dict.fromkeys(names["op.indexes"], "torch.Tensor.__getitem__"),
-        **dict.fromkeys(names["op.takes_in"], "torch.tensor"),
+        **dict.fromkeys(names["op.wraps_data"], "torch.tensor"),
     }
     settings = (
         os.path.join(os.path.dirname(torch.__file__), ""),

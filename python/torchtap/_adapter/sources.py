@@ -59,7 +59,7 @@ INTERCEPTOR = Adapter(
             "adapter/origin/intercepted",
             "adapter/compat",
         ),
-        ("adapter/python/frames", "base", "format"),
+        ("adapter/python/frames", "base", "base/text", "format"),
     ),
     needs_python=True,
     needs_torch_python=True,

@@ -1,8 +1,4 @@
-"""Starts `run --upcast` and `run --check-precision` in the program, and writes their exit messages.
-
-The program may run on another Python than torchtap's own, where `_core` cannot be imported. So the
-tables path_prefix have fixed column widths instead of using `_core.format_table`.
-"""
+"""Starts `run --upcast` and `run --check-precision`, and writes their exit messages."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -37,17 +33,19 @@ def _describe_upcast(patterns: Sequence[str], counts: list[tuple[int, int]], is_
 def _describe_ranking(title: str, rows: list[_Row], path_prefix: str) -> str:
     if not rows:
         return ""
-    lines = [f"\n{'worst':>9}  {'mean':>9}  {'calls':>7}  {title}"]
+    table = [["worst", "mean", "calls", title]]
     for name, calls, worst, mean, non_finite, worst_op in rows[:_ROWS_SHOWN]:
         notes = "" if worst_op == name else f", worst in {worst_op}"
         if non_finite:
             notes += f", {non_finite:,} finite only in float64"
-        lines.append(
-            f"{worst:9.2e}  {mean:9.2e}  {calls:7,}  {name.removeprefix(path_prefix)}{notes}"
-        )
+        label = name.removeprefix(path_prefix) + notes
+        table.append([f"{worst:.2e}", f"{mean:.2e}", f"{calls:,}", label])
     if len(rows) > _ROWS_SHOWN:
-        lines.append(f"{'':31}and {len(rows) - _ROWS_SHOWN:,} more")
-    return "\n".join(lines) + "\n"
+        table.append(["", "", "", f"and {len(rows) - _ROWS_SHOWN:,} more"])
+    cells = [list(map(os.fsencode, row)) for row in table]
+    return "\n" + "".join(
+        f"{line}\n" for line in load_interceptor()("format_table", cells, [0, 1, 2])
+    )
 
 
 def _describe_errors(

@@ -37,7 +37,7 @@ inline uint64_t position_of(const RawFrame* frame) {
 inline bool is_running(RawFrame* frame) { return frame->f_lasti >= 0; }
 inline int offset_of(RawFrame* frame) { return 2 * frame->f_lasti; }
 inline PyObject* local_names(PyCodeObject* code) { return code->co_varnames; }
-inline PyObject* first_slot(const RawFrame* frame) { return frame->f_localsplus[0]; }
+inline PyObject* local_of(const RawFrame* frame, int index) { return frame->f_localsplus[index]; }
 
 #else
 
@@ -68,7 +68,9 @@ inline RawFrame* caller_of(const RawFrame* frame) { return frame->previous; }
 inline bool is_running(RawFrame* frame) { return !_PyFrame_IsIncomplete(frame); }
 inline int offset_of(RawFrame* frame) { return 2 * _PyInterpreterFrame_LASTI(frame); }
 inline PyObject* local_names(PyCodeObject* code) { return code->co_localsplusnames; }
-inline PyObject* first_slot(const RawFrame* frame) { return object_in(frame->localsplus[0]); }
+inline PyObject* local_of(const RawFrame* frame, int index) {
+  return object_in(frame->localsplus[index]);
+}
 
 #endif
 
@@ -88,10 +90,16 @@ inline bool has_frame_evaluator() {
          &_PyEval_EvalFrameDefault;
 }
 
-// The frame's code must have a parameter. The result may be null.
-inline PyObject* first_argument(const RawFrame* frame) {
-  PyObject* value = first_slot(frame);
+// The frame's code must have a parameter with this index. The result may be null.
+inline PyObject* argument_of(const RawFrame* frame, int index) {
+  PyObject* value = local_of(frame, index);
   return value != nullptr && PyCell_Check(value) ? PyCell_GET(value) : value;
+}
+
+// The attribute of an object's class, or null. It runs no Python code, and returns no new
+// reference.
+inline PyObject* class_attribute(PyObject* object, PyObject* name) {
+  return _PyType_Lookup(Py_TYPE(object), name);
 }
 
 // Needs no GIL. Returns Python's None once the target has been freed.

@@ -120,7 +120,7 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     {"op.reads_out", "aten::_local_scalar_dense"},
     {"op.reads_out", "aten::resolve_neg"},
     // torch.tensor() passes its newly filled tensor to this operator.
-    {"op.takes_in", "aten::lift_fresh"},
+    {"op.wraps_data", "aten::lift_fresh"},
     // backward() creates the initial gradient of the loss with this operator.
     {"op.seeds_backward", "aten::ones_like"},
     // Batch norm updates its statistics, although its schemas do not mark them as written.

@@ -17,12 +17,11 @@
 // can see any mixture of old and new words. Every mixture is a correct call:
 //
 //   1. Mask and slot. The slot holds the hook before the bit is set, and is never made a
-//   fallthrough
-//      again. A call that saw the old mask either skips the hook, which is right because no scope
-//      of its own thread can be new, or enters a detached hook, which passes the call on.
+//      fallthrough again. A call that saw the old mask either skips the hook, which is right
+//      because no scope of its own thread can be new, or enters a detached hook, which passes the
+//      call on.
 //   2. Functor and entry point. Only entry points are swapped. The operator's own kernel always
-//   gets
-//      its own functor, and the hook ignores the functor.
+//      gets its own functor, and the hook ignores the functor.
 //   3. Hook and saved kernel. A copy of the own kernel is published before the hook's entry points
 //      are stored, and is never changed or freed, so a call that is late still finds it.
 //   4. Inner calls. A kernel that began before the hook was attached has not turned its thread's
@@ -41,8 +40,7 @@
 //   - A call that fails for lack of a kernel during a swap may report torch's assertion about slots
 //     instead of its usual error.
 //   - No thread calls an operator while its kernels are registered or removed. torch itself does
-//   not
-//     make that safe, and the hook reads those registrations too.
+//     not make that safe, and the hook reads those registrations too.
 #pragma once
 
 #include <atomic>

@@ -7,7 +7,7 @@
 
 #include "adapter/intercept/names.h"
 #include "adapter/intercept/native_stack.h"
-#include "adapter/precision/call_origin.h"
+#include "adapter/origin/intercepted/call_origin.h"
 #include "adapter/precision/rerun.h"
 #include "base/glob.h"
 
@@ -62,7 +62,7 @@ void Shadows::sweep() {
 Upcast::Upcast(std::vector<std::string> patterns)
     : Mode({.infrastructure = true}), patterns_(std::move(patterns)), counts_(patterns_.size()) {}
 
-std::vector<size_t> Upcast::matching_patterns(const Call& call, const Site& site) const {
+std::vector<size_t> Upcast::matching_patterns(const Call& call, const OriginRecord& record) const {
   // A pattern may name a composite such as `softmax` or `linear`, which is decomposed before a mode
   // sees it. So the operators that enclose this call count too.
   std::vector<c10::OperatorHandle> operators = enclosing_operators(&call);
@@ -74,8 +74,8 @@ std::vector<size_t> Upcast::matching_patterns(const Call& call, const Site& site
       return OperatorPattern(pattern).matches(op.operator_name());
     };
     if (std::ranges::any_of(operators, matches_op) ||
-        (site.module.key != 0 &&
-         module_matches(pattern, site.module.view, site.module_class.view))) {
+        (record.module.key != 0 &&
+         module_matches(pattern, record.module.view, record.module_class.view))) {
       matching.push_back(index);
     }
   }
@@ -83,10 +83,10 @@ std::vector<size_t> Upcast::matching_patterns(const Call& call, const Site& site
 }
 
 void Upcast::handle(Call& call) {
-  const Place* place =
-      place_of_call(call.schema().name(), Locator::top_frame(), node_built_by(call));
-  const std::vector<size_t> matching = matching_patterns(call, place->site);
-  if (matching.empty() || place->compiling) return;
+  const CallOrigin* origin =
+      origin_of_call(call.schema().name(), Locator::top_frame(), node_built_by(call));
+  const std::vector<size_t> matching = matching_patterns(call, origin->record);
+  if (matching.empty() || origin->compiling) return;
 
   const size_t bytes = can_rerun(call) ? c10::elementSize(narrowest_float(call)) : sizeof(double);
   std::optional<std::vector<Outcome>> outcomes;

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "adapter/compat/torch_names.h"
+#include "format/collectives.h"
 #include "format/format.h"
 
 namespace torchtap::adapter {
@@ -15,11 +16,11 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
   const auto is = [&](TorchRole role) { return space == "aten" && is_torch_name(role, name); };
 
   allocates = is("op.allocates");
-  delivers_values = is("op.takes_in") || is_torch_name("distributed.wait", name);
+  delivers_values = is("op.wraps_data") || is_torch_name("distributed.wait", name);
   has_scratch = is("op.returns_scratch");
   seeds_backward = is("op.seeds_backward");
   uses_generator = handle.hasTag(at::Tag::nondeterministic_seeded);
-  if (is("op.takes_in")) flags |= kOperatorTakesIn;
+  if (is("op.wraps_data")) flags |= kOperatorWrapsData;
   if (is("op.reads_out")) flags |= kOperatorReadsOut;
   if (!delivers_values && is_torch_name("distributed.namespace", space))
     flags |= kOperatorCollective;
@@ -44,7 +45,7 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
       use = Use::kIgnored;
     } else if (written && (argument.kwarg_only() || (first && is("op.overwrites_self")))) {
       use = Use::kOverwritten;
-    } else if (written || has(kOperatorCollective) ||
+    } else if (written || (first && writes_first_argument(name)) ||
                (normalises && is_torch_name("argument.batch_norm_statistic", argument.name()))) {
       use = Use::kMutated;
     }

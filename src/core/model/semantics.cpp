@@ -22,7 +22,7 @@ constexpr auto kRecordedTraits = std::to_array<std::pair<Trait, uint64_t>>({
     {kKeepsValues, kOperatorKeepsValues},
     {kCollective, kOperatorCollective},
     {kReadsOut, kOperatorReadsOut},
-    {kWrapsData, kOperatorTakesIn},
+    {kWrapsData, kOperatorWrapsData},
     {kPointwise, kOperatorPointwise},
 });
 

@@ -177,8 +177,8 @@ uint64_t Decoder::read_node(uint64_t number) {
 void Decoder::read_context(uint64_t operand, ByteReader& records) {
   const uint64_t number = operand >> kContextTypeBits;
   switch (static_cast<ContextType>(operand & ((1U << kContextTypeBits) - 1))) {
-    case ContextType::kSite:
-      context_.origin = segment().site(number);
+    case ContextType::kOrigin:
+      context_.origin = segment().origin(number);
       return;
     case ContextType::kScopes:
       context_.scopes = segment().scopes(number);
@@ -256,8 +256,8 @@ void Decoder::read_note(uint64_t type, ByteReader& records) {
       return segment().define_results(std::move(words));
     case NoteType::kText:
       return segment().define_text(std::move(words));
-    case NoteType::kSite:
-      return segment().define_site(std::move(words));
+    case NoteType::kOrigin:
+      return segment().define_origin(std::move(words));
     case NoteType::kScopes:
       return segment().define_scopes(std::move(words));
     case NoteType::kDeferred:

@@ -133,7 +133,7 @@ void Segment::define_text(std::vector<Word> note) {
   texts_.push_back(text);
 }
 
-void Segment::define_site(std::vector<Word> note) {
+void Segment::define_origin(std::vector<Word> note) {
   ValueReader reader(keep(std::move(note)));
   const auto read_frame = [&](StackFrame& frame) {
     frame.file = text(reader.word());
@@ -149,7 +149,7 @@ void Segment::define_site(std::vector<Word> note) {
   if (frames > kMaxStackFrames) throw Damage("a stack is deeper than the format allows");
   for (uint64_t frame = 0; frame < frames; ++frame) read_frame(origin.stack.emplace_back());
   origin.serial = next_serial();
-  sites_.push_back(std::move(origin));
+  origins_.push_back(std::move(origin));
 }
 
 void Segment::define_scopes(std::vector<Word> note) {

@@ -96,15 +96,15 @@ class Segment {
   void define_arguments(std::vector<Word> note);
   void define_results(std::vector<Word> note);
   void define_text(std::vector<Word> note);
-  void define_site(std::vector<Word> note);
+  void define_origin(std::vector<Word> note);
   void define_scopes(std::vector<Word> note);
 
   // For each of these, number 0 stands for none.
   OptionalText text(uint64_t number) const {
     return number == 0 ? OptionalText() : defined(texts_, number - 1);
   }
-  const Origin* site(uint64_t number) const {
-    return number == 0 ? nullptr : &defined(sites_, number - 1);
+  const Origin* origin(uint64_t number) const {
+    return number == 0 ? nullptr : &defined(origins_, number - 1);
   }
   const Scopes* scopes(uint64_t number) const {
     return number == 0 ? nullptr : &defined(scopes_, number - 1);
@@ -129,7 +129,7 @@ class Segment {
   std::deque<Arguments> arguments_;
   std::deque<Results> results_;
   std::deque<std::string_view> texts_;
-  std::deque<Origin> sites_;
+  std::deque<Origin> origins_;
   std::deque<Scopes> scopes_;
 };
 

@@ -1,5 +1,6 @@
 """api, module, line, phase, step and scopes of forward calls."""
 
+import functools
 import gc
 import threading
 import traceback
@@ -303,6 +304,40 @@ def test_the_closure_of_an_optimizer_is_forward_and_backward():
         "backward",
         "optimizer",
     ]
+
+
+class OwnOptimizer(torch.optim.Optimizer):
+    def step(self, closure=None):
+        if closure is not None:
+            closure()
+        self.update(self.param_groups[0]["params"][0])
+
+    def update(self, weight):
+        def closure():
+            weight.detach().neg_()
+
+        closure()
+
+
+class Loss:
+    def __call__(self, weight=None):
+        torch.ones(1).exp()
+
+
+@pytest.mark.parametrize(
+    "given",
+    [lambda: Loss()(), Loss(), Loss().__call__, functools.partial(Loss().__call__, 1), None],
+)
+def test_a_closure_is_what_step_was_given_whatever_functions_are_called(given):
+    optimizer = OwnOptimizer([torch.ones(2, requires_grad=True)], {})
+
+    def closure():
+        optimizer.step(given)
+
+    with torchtap.record() as trace:
+        closure()
+    assert only(trace, "neg_").phase == "optimizer"
+    assert [call.phase for call in trace.calls(op="exp")] == (["forward"] if given else [])
 
 
 def test_step_takes_over_from_the_optimizers():

@@ -81,7 +81,7 @@ TEST(Limits, OfNesting) {
   });
   expect_limit(2048, "a stack is deeper", [](size_t frames) {
     const auto site = followed_by({0, 0, 0, 0, 0, 0, 0, frames}, 3 * frames, 0);
-    return Records().note(NoteType::kSite, site).complaint();
+    return Records().note(NoteType::kOrigin, site).complaint();
   });
 }
 

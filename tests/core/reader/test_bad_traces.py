@@ -1,4 +1,4 @@
-"""What is no trace gets a clear error, and a damaged trace gives its intact part and a warning."""
+"""What is not a trace gets a clear error, and a damaged trace gives its intact part and a warning."""
 
 import json
 import os
@@ -77,13 +77,13 @@ def test_what_is_no_trace_is_refused(folder, command, path):
     write("train.py", "import torch")
     os.mkdir("empty")
     os.mkfifo("pipe")
-    assert_error(cli(command, path), f"'{path}' is no trace", "NAME.ttap")
+    assert_error(cli(command, path), f"'{path}' is not a trace", "NAME.ttap")
 
 
 def test_load_raises_errors_that_can_be_told_apart(folder):
     with pytest.raises(FileNotFoundError, match=r"absent\.ttap"):
         torchtap.load("absent.ttap")
-    with pytest.raises(torchtap.TraceError, match="is no trace") as raised:
+    with pytest.raises(torchtap.TraceError, match="is not a trace") as raised:
         torchtap.load(write("train.py", "import torch"))
     assert not isinstance(raised.value, FileNotFoundError)
 

@@ -15,7 +15,7 @@ for _role, _meaning in {
     "op.returns_scratch": "an operator that returns a workspace",
     "op.takes_type_only": "an operator that takes only a shape and a type",
     "op.reads_out": "an operator that returns a tensor's values to Python",
-    "op.takes_in": "the operator that turns Python data into a tensor",
+    "op.wraps_data": "the operator that turns Python data into a tensor",
     "op.batch_norm": "the operators of batch norm",
     "op.backward": "the operators of backward formulas",
     "op.indexes": "an operator of indexing",

@@ -68,7 +68,7 @@ LocationRecord location_of(const FrameFacts& frame, std::vector<WeakRef>& depend
 // The module whose method `frame` runs, or null.
 PyObject* self_of(const FrameFacts& frame) {
   if (frame.code->co_argcount == 0) return nullptr;
-  PyObject* value = first_argument(frame.raw);
+  PyObject* value = argument_of(frame.raw, 0);
   const bool is_module =
       value != nullptr && PyObject_TypeCheck(value, LoadedTorch::get().module_type);
   return is_module && bytes_of(PyTuple_GET_ITEM(local_names(frame.code), 0)) == "self" ? value
@@ -136,6 +136,40 @@ void find_module(Frames frames, CallOrigin& origin, std::vector<WeakRef>& depend
   ModuleIndex::get().name(calls, holders, origin.record, dependencies);
 }
 
+// The code that calling `callable` runs first, or null.
+PyObject* code_run_by(PyObject* callable) {
+  static PyObject* const call = PyUnicode_InternFromString("__call__");
+  constexpr int kMaxWrappers = 8;
+  for (int count = 0; callable != nullptr && count < kMaxWrappers; ++count) {
+    if (PyFunction_Check(callable)) return PyFunction_GET_CODE(callable);
+    if (PyMethod_Check(callable)) {
+      callable = PyMethod_GET_FUNCTION(callable);
+    } else if (std::string_view(Py_TYPE(callable)->tp_name) == "functools.partial") {
+      callable = PyObject_GetAttrString(callable, "func");
+      Py_XDECREF(callable);  // The partial keeps it alive.
+    } else {
+      callable = class_attribute(callable, call);
+    }
+  }
+  return nullptr;
+}
+
+// Whether the user's frame that `frames` start with runs inside the closure of an optimizer. The
+// `step` of torch's optimizers calls no other user code. That of a user's optimizer can, so there
+// the closure is recognised as the callable that `step` was given.
+bool is_in_closure(Frames frames) {
+  for (auto step = frames.begin(); step != frames.end(); ++step) {
+    if (step->in("python.optimizer_file", "python.optimizer_function")) return true;
+    if (!is_torch_name("python.optimizer_function", step->function)) continue;
+    for (int index = 0; index < step->code->co_argcount + step->code->co_kwonlyargcount; ++index) {
+      if (bytes_of(PyTuple_GET_ITEM(local_names(step->code), index)) != "closure") continue;
+      auto* code = reinterpret_cast<PyCodeObject*>(code_run_by(argument_of(step->raw, index)));
+      if (std::ranges::count(frames.begin(), step, code, &FrameFacts::code) != 0) return true;
+    }
+  }
+  return false;
+}
+
 // Whatever `frames` do not determine is taken from `base`.
 const CallOrigin* origin_of(Frames frames, const OriginQuery& query, const CallOrigin& base,
                             std::vector<WeakRef>& dependencies) {
@@ -149,12 +183,7 @@ const CallOrigin* origin_of(Frames frames, const OriginQuery& query, const CallO
 
   const auto user = std::ranges::find_if(frames, &FrameFacts::is_user_code);
   if (user != frames.end()) origin.record.source = location_of(*user, dependencies);
-  // This matters only inside an optimizer's step. There, user code is the closure if torch's step()
-  // called it, or, for optimizers outside torch, if the function has that name.
-  origin.in_closure |= std::any_of(user, frames.end(), [](const FrameFacts& frame) {
-    return frame.is_user_code ? frame.function == "closure"
-                              : frame.in("python.optimizer_file", "python.optimizer_function");
-  });
+  origin.in_closure |= is_in_closure({user, frames.end()});
 
   const auto checkpoint = std::ranges::find_if(frames, [](const FrameFacts& frame) {
     return frame.in("python.checkpoint_file", "python.checkpoint_function");

@@ -15,6 +15,7 @@
 #include "adapter/precision/error_ledger.h"
 #include "adapter/precision/upcast.h"
 #include "adapter/python/handlers/python_handler.h"
+#include "base/text/table.h"
 #include "torchtap/kernels.h"
 #include "torchtap/mode.h"
 
@@ -186,6 +187,22 @@ PyObject* torchtap_precision_report(PyObject* mode) {
     };
     return py::make_tuple(report.checked, report.skipped, rows(report.ops), rows(report.modules),
                           rows(report.lines));
+  });
+}
+
+// As _core.format_table, for a Python in which the core cannot be imported. Cells are bytes.
+PyObject* torchtap_format_table(PyObject* rows, PyObject* right_aligned) {
+  return to_python([&] {
+    std::vector<std::vector<std::string>> cells;
+    for (const py::handle row : py::handle(rows)) cells.push_back(strings_of(row.ptr()));
+    TableStyle style;
+    for (const py::handle index : py::handle(right_aligned)) {
+      style.right_aligned.push_back(index.cast<size_t>());
+    }
+    py::list lines;
+    for (const std::string& line : format_table(cells, style))
+      lines.append(text_or_none(line, true));
+    return lines;
   });
 }
 
