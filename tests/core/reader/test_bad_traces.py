@@ -1,4 +1,4 @@
-"""What is not a trace gets a clear error, and a damaged trace gives its intact part and a warning."""
+"""Damaged traces, and paths that are not traces: each gets a clear message, and never a crash."""
 
 import json
 import os
