@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <concepts>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -38,7 +39,29 @@ class JsonWriter {
   void string_if(const std::optional<std::string_view>& text) { text ? string(*text) : null(); }
   void integer(std::integral auto value) { append_integer(next(), value); }
   void integer_if(bool present, std::integral auto value) { present ? integer(value) : null(); }
+  void integer_if(const std::optional<uint64_t>& value) { value ? integer(*value) : null(); }
   void raw(std::string_view json) { next() += json; }
+
+  // `write(item)` writes one element.
+  void array(const auto& items, const auto& write) {
+    open('[');
+    for (const auto& item : items) write(item);
+    close(']');
+  }
+  // An array of objects. `write_fields(item)` writes the keys and values of one.
+  void objects(const auto& items, const auto& write_fields) {
+    array(items, [&](const auto& item) {
+      open('{');
+      write_fields(item);
+      close('}');
+    });
+  }
+  void strings(const auto& texts) {
+    array(texts, [this](std::string_view text) { string(text); });
+  }
+  void integers(const auto& numbers) {
+    array(numbers, [this](auto number) { integer(number); });
+  }
 
   // {"kind": "text"}, for values that JSON cannot represent, such as NaN.
   void tagged(std::string_view kind, std::string_view text) {
