@@ -36,8 +36,7 @@ inline Selection select(const std::vector<std::string>& paths, Level level,
                         const nanobind::dict& options) {
   Selection selection;
   selection.level = level;
-  for (const std::string& pattern : patterns(options, "op"))
-    selection.patterns.emplace_back(pattern);
+  selection.patterns = patterns(options, "op");
   selection.start = option<uint64_t>(options, "start").value_or(0);
   selection.stop = option<uint64_t>(options, "stop").value_or(UINT64_MAX);
   selection.compiling = option<bool>(options, "compiling").value_or(false);

@@ -9,7 +9,9 @@
 #include "base/crc32c.h"
 #include "base/error.h"
 #include "core/model/call_tensors.h"
-#include "core/questions/reports.h"
+#include "core/questions/diff/diff.h"
+#include "core/questions/nan/nan.h"
+#include "core/questions/why/why.h"
 #include "format/directory/directory.h"
 #include "support/trace_builder.h"
 
@@ -144,12 +146,12 @@ TEST(Questions, SurviveForgedRecordsWithSoundChecksums) {
     try {
       read_trace(forged, {Level::kAll, {}});
       const std::string report =
-          diff_report({RunChoice{original.path(), {}}, RunChoice{forged.path(), {}}},
+          diff_answer({RunChoice{original.path(), {}}, RunChoice{forged.path(), {}}},
                       round % 2 == 0 ? std::optional(Tolerance{0.1, 0}) : std::nullopt,
                       round % 3 == 0, progress);
       differing += report.starts_with(R"({"identical": false)") ? 1 : 0;
-      nan_report(forged.path(), true, progress);
-      why_report(explain_tensor(forged.path(), 5, UINT64_MAX, 3, progress));
+      nan_answer(forged.path(), true, progress);
+      why_answer(explain_tensor(forged.path(), 5, UINT64_MAX, 3, progress));
     } catch (const TraceError&) {
       continue;  // It has no values, or no such tensor.
     }

@@ -66,7 +66,7 @@ constexpr std::array<void (*)(Asked&), 14> kQuestions{
                 [&](std::string& out, const Entry& entry) { text.append(out, entry); });
     },
     [](Asked& asked) {
-      Selection selection{.patterns = {OpPattern("*")}, .origin = {.modules = {"*"}}};
+      Selection selection{.patterns = {"*"}, .origin = {.modules = {"*"}}};
       if (asked.odd()) selection.origin = {.apis = {"F.*"}, .files = {"*.py:7"}};
       start_of_tail({asked.path}, selection, 2, asked.progress);
     },

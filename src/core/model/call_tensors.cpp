@@ -51,12 +51,9 @@ std::vector<Memory> joined_pieces(const Call& call, const std::vector<CallTensor
                                   const CallTensor& result) {
   std::vector<Memory> pieces;
   const bool stacks = is(call, Trait::kStacks);
-  if ((!stacks && !is(call, Trait::kConcatenates)) || call.op().parameters.size() < 2)
-    return pieces;
-  ValueReader arguments(call.arguments->values);
-  size_t tensors = 0;
-  arguments.skip(tensors);
-  const Value along = arguments.value();
+  if (!stacks && !is(call, Trait::kConcatenates)) return pieces;
+  const std::vector<Argument> arguments = arguments_of(call);
+  const Value along = arguments.size() > 1 ? arguments[1].value() : Value();
   const size_t rank = result.type.strides().size();
   if (along.tag != Tag::kInt) return pieces;
   const size_t dim = along.body[0] + (along.integer() < 0 ? rank : 0);
@@ -64,7 +61,7 @@ std::vector<Memory> joined_pieces(const Call& call, const std::vector<CallTensor
 
   std::vector<Word> geometry(result.type.body.begin(), result.type.body.end());
   auto offset = static_cast<uint64_t>(result.ref->offset);
-  for (const CallTensor& input : std::span(inputs).first(tensors)) {
+  for (const CallTensor& input : std::span(inputs).first(arguments[0].tensor_count)) {
     const Words sizes = input.type.sizes();
     // `cat` accepts an empty vector among tensors of any rank.
     const Word size = stacks ? 1 : sizes.size() == rank ? sizes[dim] : 0;

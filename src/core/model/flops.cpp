@@ -1,14 +1,15 @@
 #include "core/model/flops.h"
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
 #include "base/saturating.h"
+#include "base/text/strings.h"
 #include "core/model/semantics.h"
-#include "core/reader/value_reader.h"
 
 namespace torchtap::model {
 namespace {
@@ -47,48 +48,34 @@ class Shape {
 
 class Operands {
  public:
-  explicit Operands(const Call& call)
-      : call_(call),
-        arguments_(split(call.arguments->values)),
-        results_(split(call.results->values)) {}
+  explicit Operands(const Call& call) : call_(call), arguments_(arguments_of(call)) {}
 
-  Shape shape(size_t position) const { return Shape(at(arguments_, position)); }
-  Shape result(size_t position) const { return Shape(at(results_, position)); }
-  Value named(std::string_view name) const { return at(arguments_, position_of(name)); }
-  Shape shape(std::string_view name) const { return Shape(named(name)); }
-  bool flag(std::string_view name) const {
-    const Value value = named(name);
-    return value.tag == Tag::kBool && value.operand != 0;
+  Shape shape(size_t index) const {
+    return index < arguments_.size() ? Shape(arguments_[index].value()) : Shape();
   }
-  // Item `index` of a list of booleans.
-  bool flag(std::string_view name, size_t index) const {
-    const size_t position = position_of(name);
-    if (position >= arguments_.size()) return false;
-    ValueReader reader(arguments_[position]);
-    reader.value();
-    const Value item = at(split(reader.rest()), index);
-    return item.tag == Tag::kBool && item.operand != 0;
+  Shape shape(std::string_view name) const { return Shape(named(name)); }
+  Shape first_result() const { return Shape(value_at(call_.results->values, 0)); }
+
+  // The argument itself, or with `item` from 1 up, that item of a list of numbers.
+  Value named(std::string_view name, size_t item = 0) const {
+    const auto found = std::ranges::find(arguments_, name,
+                                         [](const Argument& one) { return one.parameter->name; });
+    return found != arguments_.end() ? value_at(found->words, item) : Value();
+  }
+  bool flag(std::string_view name, size_t item = 0) const {
+    const Value value = named(name, item);
+    return value.tag == Tag::kBool && value.operand != 0;
   }
 
  private:
-  size_t position_of(std::string_view name) const {
-    const auto& parameters = call_.op().parameters;
-    return static_cast<size_t>(std::ranges::find(parameters, name, &Parameter::name) -
-                               parameters.begin());
-  }
-  static std::vector<Words> split(Words words) {
-    std::vector<Words> values;
-    size_t tensors = 0;
-    for (ValueReader reader(words); !reader.done();) values.push_back(reader.skip(tensors));
-    return values;
-  }
-  static Value at(const std::vector<Words>& values, size_t position) {
-    return position < values.size() ? ValueReader(values[position]).value() : Value();
+  static Value value_at(Words words, size_t index) {
+    ValueReader reader(words);
+    for (; index > 0 && !reader.done(); --index) reader.value();
+    return reader.done() ? Value() : reader.value();
   }
 
   const Call& call_;
-  std::vector<Words> arguments_;
-  std::vector<Words> results_;
+  std::vector<Argument> arguments_;
 };
 
 template <size_t kLeft>
@@ -103,7 +90,7 @@ uint64_t vector_product(const Operands& call) {
 
 // The weight is transposed or packed, so the result gives the width.
 uint64_t weight_product(const Operands& call) {
-  return times({2, call.shape(0).elements(), call.result(0)[-1]});
+  return times({2, call.shape(0).elements(), call.first_result()[-1]});
 }
 
 // Each weight is multiplied once for each position of the output, or of the input if transposed.
@@ -112,7 +99,7 @@ uint64_t slide(const Shape& weight, const Shape& positions) {
 }
 
 uint64_t convolution(const Operands& call) {
-  return slide(call.shape(1), call.flag("transposed") ? call.shape(0) : call.result(0));
+  return slide(call.shape(1), call.flag("transposed") ? call.shape(0) : call.first_result());
 }
 
 uint64_t transposed_convolution(const Operands& call) {
@@ -127,8 +114,8 @@ uint64_t convolution_backward(const Operands& call) {
   const Shape& positions = call.flag("transposed") ? input : gradient;
   const uint64_t of_weight = times({2, input[1], gradient[1], weight.elements_from(2), positions[0],
                                     positions.elements_from(2)});
-  return saturating_sum(call.flag("output_mask", 0) ? slide(weight, positions) : 0,
-                        call.flag("output_mask", 1) ? of_weight : 0);
+  return saturating_sum(call.flag("output_mask", 1) ? slide(weight, positions) : 0,
+                        call.flag("output_mask", 2) ? of_weight : 0);
 }
 
 // Forward, a score costs one product over the query's width and one over the value's. Backward
@@ -168,64 +155,52 @@ uint64_t recurrent_layer(const Operands& call) {
 
 using Formula = uint64_t (*)(const Operands&);
 
-const std::unordered_map<std::string_view, Formula>& formulas() {
-  static const std::unordered_map<std::string_view, Formula> table{
-      {"mm", matrix_product<0>},
-      {"bmm", matrix_product<0>},
-      {"_int_mm", matrix_product<0>},
-      {"_scaled_mm", matrix_product<0>},
-      {"_scaled_mm_v2", matrix_product<0>},
-      {"addmm", matrix_product<1>},
-      {"_addmm_activation", matrix_product<1>},
-      {"addbmm", matrix_product<1>},
-      {"baddbmm", matrix_product<1>},
-      {"dot", vector_product<0>},
-      {"vdot", vector_product<0>},
-      {"mv", vector_product<0>},
-      {"addmv", vector_product<1>},
-      // These two are of level `op` only on backends that have a kernel for them.
-      {"linear", weight_product},
-      {"mkldnn_linear", weight_product},
-      {"_weight_int4pack_mm", weight_product},
-      {"_weight_int4pack_mm_for_cpu", weight_product},
-      {"_weight_int8pack_mm", weight_product},
-      {"convolution", convolution},
-      {"_convolution", convolution},
-      {"convolution_overrideable", convolution},
-      {"cudnn_convolution", convolution},
-      {"mkldnn_convolution", convolution},
-      {"_slow_conv2d_forward", convolution},
-      {"cudnn_convolution_transpose", transposed_convolution},
-      {"convolution_backward", convolution_backward},
-      {"_scaled_dot_product_attention_math_for_mps", attention<-2, false>},
-      {"_scaled_dot_product_cudnn_attention", attention<-2, false>},
-      {"_scaled_dot_product_cudnn_attention_backward", attention<-2, true>},
-      {"_scaled_dot_product_efficient_attention", attention<-2, false>},
-      {"_scaled_dot_product_efficient_attention_backward", attention<-2, true>},
-      {"_scaled_dot_product_flash_attention", attention<-2, false>},
-      {"_scaled_dot_product_flash_attention_backward", attention<-2, true>},
-      {"_scaled_dot_product_flash_attention_for_cpu", attention<-2, false>},
-      {"_scaled_dot_product_flash_attention_for_cpu_backward", attention<-2, true>},
-      {"_scaled_dot_product_fused_attention_overrideable", attention<-2, false>},
-      {"_scaled_dot_product_fused_attention_overrideable_backward", attention<-2, true>},
-      {"_efficient_attention_forward", attention<-3, false>},
-      {"_efficient_attention_backward", attention<-3, true>},
-      {"_flash_attention_forward", attention<-3, false>},
-      {"_flash_attention_backward", attention<-3, true>},
-      {"_native_multi_head_attention", fused_attention},
-      {"_transformer_encoder_layer_fwd", fused_encoder_layer},
-      {"mkldnn_rnn_layer", recurrent_layer<1>},
-      {"mkldnn_rnn_layer_backward", recurrent_layer<2>},
-  };
-  return table;
-}
+// Base names, separated by spaces.
+constexpr auto kFormulas = std::to_array<std::pair<Formula, std::string_view>>({
+    {matrix_product<0>, "mm bmm _int_mm _scaled_mm _scaled_mm_v2"},
+    {matrix_product<1>, "addmm _addmm_activation addbmm baddbmm"},
+    {vector_product<0>, "dot vdot mv"},
+    {vector_product<1>, "addmv"},
+    // The first two are of level `op` only on backends that have a kernel for them.
+    {weight_product,
+     "linear mkldnn_linear _weight_int4pack_mm _weight_int4pack_mm_for_cpu _weight_int8pack_mm"},
+    {convolution,
+     "convolution _convolution convolution_overrideable cudnn_convolution mkldnn_convolution "
+     "_slow_conv2d_forward"},
+    {transposed_convolution, "cudnn_convolution_transpose"},
+    {convolution_backward, "convolution_backward"},
+    {attention<-2, false>,
+     "_scaled_dot_product_attention_math_for_mps _scaled_dot_product_cudnn_attention "
+     "_scaled_dot_product_efficient_attention _scaled_dot_product_flash_attention "
+     "_scaled_dot_product_flash_attention_for_cpu "
+     "_scaled_dot_product_fused_attention_overrideable"},
+    {attention<-2, true>,
+     "_scaled_dot_product_cudnn_attention_backward "
+     "_scaled_dot_product_efficient_attention_backward "
+     "_scaled_dot_product_flash_attention_backward "
+     "_scaled_dot_product_flash_attention_for_cpu_backward "
+     "_scaled_dot_product_fused_attention_overrideable_backward"},
+    {attention<-3, false>, "_efficient_attention_forward _flash_attention_forward"},
+    {attention<-3, true>, "_efficient_attention_backward _flash_attention_backward"},
+    {fused_attention, "_native_multi_head_attention"},
+    {fused_encoder_layer, "_transformer_encoder_layer_fwd"},
+    {recurrent_layer<1>, "mkldnn_rnn_layer"},
+    {recurrent_layer<2>, "mkldnn_rnn_layer_backward"},
+});
 
 }  // namespace
 
 uint64_t flops_of(const Call& call) {
-  if (is(call, Trait::kPerListItem)) return 0;
-  const auto formula = formulas().find(base_name(call.op()));
-  return formula == formulas().end() ? 0 : formula->second(Operands(call));
+  static const auto formulas = [] {
+    std::unordered_map<std::string_view, Formula> by_name;
+    for (const auto& [formula, names] : kFormulas) {
+      for (const std::string_view name : split(names, ' ')) by_name[name] = formula;
+    }
+    return by_name;
+  }();
+  const auto found = formulas.find(base_name(call.op()));
+  if (found == formulas.end() || is(call, Trait::kPerListItem)) return 0;
+  return found->second(Operands(call));
 }
 
 }  // namespace torchtap::model

@@ -4,6 +4,7 @@
 #include <deque>
 #include <utility>
 
+#include "base/op_match.h"
 #include "core/model/semantics.h"
 
 namespace torchtap::model {
@@ -140,8 +141,9 @@ bool Listing::matches(const Call& call) {
     return false;
   }
   return selection_.patterns.empty() || matches_.get(*call.arguments, [&] {
-    return std::ranges::any_of(
-        selection_.patterns, [&](const OpPattern& pattern) { return pattern.matches(call.op()); });
+    return std::ranges::any_of(selection_.patterns, [&](const std::string& pattern) {
+      return op_matches(pattern, call.op().name, call.op().overload);
+    });
   });
 }
 

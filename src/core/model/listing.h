@@ -13,7 +13,6 @@
 #include "core/model/cost.h"
 #include "core/model/filter.h"
 #include "core/model/numbering.h"
-#include "core/model/op_pattern.h"
 #include "core/reader/progress.h"
 #include "core/reader/reader.h"
 #include "core/reader/signature_cache.h"
@@ -23,7 +22,7 @@ namespace torchtap::model {
 // Which calls to list. Filters change neither a call's index nor a tensor's number.
 struct Selection {
   Level level = Level::kOp;
-  std::vector<OpPattern> patterns;  // Any of them; all calls if there are none.
+  std::vector<std::string> patterns;  // Of operators: see op_matches(). Empty for all.
   uint64_t start = 0;
   uint64_t stop = std::numeric_limits<uint64_t>::max();
   uint64_t limit = std::numeric_limits<uint64_t>::max();  // Of entries. The rest is still read.

@@ -27,17 +27,9 @@ struct Entry {
 
 // A copy of an entry and its call, which stays valid when the listing moves on.
 struct KeptEntry {
-  KeptEntry() = default;
   explicit KeptEntry(const Entry& from) : call(*from.call), entry(from) { entry.call = &call; }
-  KeptEntry(const KeptEntry& other) { *this = other; }
-  KeptEntry& operator=(const KeptEntry& other) {
-    if (this == &other) return *this;
-    call = other.call;
-    entry = other.entry;
-    entry.call = &call;
-    return *this;
-  }
-  ~KeptEntry() = default;
+  KeptEntry(const KeptEntry&) = delete;
+  KeptEntry& operator=(const KeptEntry&) = delete;
 
   Call call;
   Entry entry;

@@ -7,7 +7,6 @@
 
 #include "base/text/strings.h"
 #include "core/reader/signature_cache.h"
-#include "core/reader/value_reader.h"
 #include "format/collectives.h"
 
 namespace torchtap::model {
@@ -108,12 +107,9 @@ Traits traits_of(const Operator& op) {
 
 // In evaluation mode batch norm only reads its running statistics.
 bool is_in_training_mode(const Call& call) {
-  ValueReader arguments(call.arguments->values);
-  for (const Parameter& parameter : call.op().parameters) {
-    size_t tensors = 0;
-    const Value value = ValueReader(arguments.skip(tensors)).value();
-    if (parameter.name == "training" || parameter.name == "use_input_stats") {
-      return value.operand != 0;
+  for (const Argument& argument : arguments_of(call)) {
+    if (one_of(argument.parameter->name, {"training", "use_input_stats"})) {
+      return argument.value().operand != 0;
     }
   }
   return true;

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "core/model/call_tensors.h"
-#include "core/output/arguments.h"
 #include "core/output/text.h"
 #include "core/reader/tensor_text.h"
 #include "core/reader/value_reader.h"
@@ -79,19 +78,14 @@ class CallObject {
 
   void write_context() {
     const CallContext& context = call_.context;
-    json_.key("scopes").open('[');
-    if (context.scopes != nullptr) {
-      for (const std::string_view name : *context.scopes) json_.string(name);
-    }
-    json_.close(']');
+    json_.key("scopes").strings(call_.scopes());
     json_.key("node").string_if(context.node_name);
     json_.key("forward");
     if (context.forward_op) {
       json_.open('{');
       json_.key("op").string(*context.forward_op);
-      json_.key("id").integer_if(entry_.forward_id.has_value(), entry_.forward_id.value_or(0));
-      json_.key("index").integer_if(entry_.forward_index.has_value(),
-                                    entry_.forward_index.value_or(0));
+      json_.key("id").integer_if(entry_.forward_id);
+      json_.key("index").integer_if(entry_.forward_index);
       json_.close('}');
     } else {
       json_.null();
@@ -101,13 +95,7 @@ class CallObject {
     json_.key("compiling").boolean(call_.compiling());
     json_.key("stack");
     if ((names_.recorded & kRecordedStacks) == 0) return json_.null();
-    json_.open('[');
-    for (const StackFrame& frame : call_.origin().stack) {
-      json_.open('{');
-      write_frame(frame);
-      json_.close('}');
-    }
-    json_.close(']');
+    json_.objects(call_.origin().stack, [&](const StackFrame& frame) { write_frame(frame); });
   }
 
   void write_summary(const TensorValues* values) {
@@ -137,25 +125,22 @@ class CallObject {
     json_.key("capture");
     if (!call_.capture) return json_.null();
     const auto write_extent = [this](const Capture::Extent& extent) {
-      json_.open('[');
-      json_.integer(extent.offset);
-      json_.integer(extent.bytes);
-      json_.close(']');
+      json_.integers(std::array{extent.offset, extent.bytes});
     };
     json_.open('{');
     json_.key("file").string(process_label(names_.process) + "." +
                              std::to_string(call_.capture->file) + kCaptureSuffix.data());
     json_.key("random_state");
     write_extent(call_.capture->random_state);
-    json_.key("inputs").open('[');
-    for (const auto& input : call_.capture->inputs) input ? write_extent(*input) : json_.null();
-    json_.close(']');
+    json_.key("inputs").array(call_.capture->inputs, [&](const auto& input) {
+      input ? write_extent(*input) : json_.null();
+    });
     json_.close('}');
   }
 
   void write_nesting() {
     json_.key("id").integer(call_.id);
-    json_.key("parent").integer_if(call_.parent.has_value(), call_.parent.value_or(0));
+    json_.key("parent").integer_if(call_.parent);
     json_.key("depth").integer(call_.depth);
     json_.key("levels").open('[');
     if (call_.at(Level::kCall)) json_.string("call");
@@ -206,12 +191,7 @@ class CallObject {
   }
 
   void write_sizes(Words sizes) {
-    json_.open('[');
-    for (const Word word : sizes) {
-      const auto size = static_cast<int64_t>(word);
-      json_.integer_if(size != kUnknownSize, size);
-    }
-    json_.close(']');
+    json_.array(sizes, [this](int64_t size) { json_.integer_if(size != kUnknownSize, size); });
   }
 
   void write_arguments() {

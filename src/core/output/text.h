@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/model/numbering.h"
 
@@ -19,6 +20,15 @@ struct TextStyle {
   bool colour = false;
   bool indent = false;  // By depth.
 };
+
+struct ShownArgument {
+  std::string_view keyword;  // Empty for a positional argument.
+  Words value;
+};
+
+// The arguments that a TorchDispatchMode would receive: trailing defaults are dropped, and
+// keyword-only ones are named, unless they are the default. No dropped argument holds a tensor.
+std::vector<ShownArgument> shown_arguments(const Arguments& arguments);
 
 // Appends one line in the text form: "$4: bf16[2, 4] = aten.mm.default($3, $2)\n".
 void append_text(std::string& out, const Entry& entry, const TextStyle& style);

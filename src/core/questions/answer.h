@@ -23,9 +23,7 @@ std::string make_answer(const std::vector<std::string>& warnings, const WriteFie
   JsonWriter json(out);
   json.open('{');
   write_fields(json);
-  json.key("warnings").open('[');
-  for (const std::string& warning : warnings) json.string(warning);
-  json.close(']');
+  json.key("warnings").strings(warnings);
   json.close('}');
   return out;
 }

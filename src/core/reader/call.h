@@ -9,6 +9,7 @@
 
 #include "core/reader/origin.h"
 #include "core/reader/segment.h"
+#include "core/reader/value_reader.h"
 #include "format/format.h"
 #include "format/tensor_values.h"
 
@@ -85,6 +86,10 @@ struct Call {
     static const Origin unknown;
     return context.origin != nullptr ? *context.origin : unknown;
   }
+  const Scopes& scopes() const {
+    static const Scopes none;
+    return context.scopes != nullptr ? *context.scopes : none;
+  }
   Phase phase() const {
     const uint64_t code = context.flags & kContextPhaseMask;
     return code == kContextPhaseMask ? Phase::kForward : static_cast<Phase>(code);
@@ -119,5 +124,26 @@ struct Call {
     return duration_ns - (level == Level::kOp ? nested_ops_ns : children_ns);
   }
 };
+
+struct Argument {
+  const Parameter* parameter;
+  Words words;
+  size_t tensor_count;
+
+  Value value() const { return ValueReader(words).value(); }
+};
+
+// One for each parameter of the call's operator.
+inline std::vector<Argument> arguments_of(const Call& call) {
+  std::vector<Argument> arguments;
+  arguments.reserve(call.op().parameters.size());
+  ValueReader reader(call.arguments->values);
+  for (const Parameter& parameter : call.op().parameters) {
+    size_t tensors = 0;
+    const Words words = reader.skip(tensors);
+    arguments.push_back({&parameter, words, tensors});
+  }
+  return arguments;
+}
 
 }  // namespace torchtap::reader

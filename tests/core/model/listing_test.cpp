@@ -75,19 +75,18 @@ TEST(Listing, FiltersChangeNoNumber) {
   const TemporaryTrace trace;
   write_linear(trace);
   const Lines addmm{"$2: f32[4] = aten.addmm.default($1, 3)"};
-  EXPECT_EQ(read_trace(trace, {Level::kOp, {OpPattern("*mm")}}).lines, addmm);
+  EXPECT_EQ(read_trace(trace, {Level::kOp, {"*mm"}}).lines, addmm);
   EXPECT_EQ(read_trace(trace, {Level::kOp, {}, 1, 2}).lines, addmm);
-  EXPECT_TRUE(read_trace(trace, {Level::kOp, {OpPattern("t")}, 1}).lines.empty());
+  EXPECT_TRUE(read_trace(trace, {Level::kOp, {"t"}, 1}).lines.empty());
 }
 
 TEST(OpPattern, TakesEachSpellingOfAName) {
-  const Operator op{"aten::add", "Tensor", "aten.add.Tensor", {}};
   for (const char* pattern : {"add", "add.Tensor", "aten::add", "aten.add", "aten::add.Tensor",
                               "torch.ops.aten.add.Tensor", "a?d", "aten::*", "*.Tensor", "*"}) {
-    EXPECT_TRUE(OpPattern(pattern).matches(op)) << pattern;
+    EXPECT_TRUE(op_matches(pattern, "aten::add", "Tensor")) << pattern;
   }
   for (const char* pattern : {"ad", "add_", "add.Scalar", "prim::add", "Tensor", "*Ten*", ""}) {
-    EXPECT_FALSE(OpPattern(pattern).matches(op)) << pattern;
+    EXPECT_FALSE(op_matches(pattern, "aten::add", "Tensor")) << pattern;
   }
 }
 

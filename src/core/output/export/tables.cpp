@@ -67,11 +67,9 @@ std::optional<double> as_real(const Value& value) {
 }
 
 void fill_scalars(Column& out, const ListedRow& row) {
-  ValueReader reader(row.call.arguments->values);
-  for (const Parameter& parameter : row.call.op().parameters) {
-    size_t tensors = 0;
-    if (const auto number = as_real(ValueReader(reader.skip(tensors)).value())) {
-      out.child(0).text(parameter.name);
+  for (const Argument& argument : arguments_of(row.call)) {
+    if (const auto number = as_real(argument.value())) {
+      out.child(0).text(argument.parameter->name);
       out.child(1).real(*number);
     }
   }
@@ -86,9 +84,7 @@ void fill_result(Column& out, const ListedRow& row) {
 }
 
 void fill_scopes(Column& out, const ListedRow& row) {
-  if (const Scopes* scopes = row.call.context.scopes) {
-    for (const std::string_view name : *scopes) out.child().text(name);
-  }
+  for (const std::string_view name : row.call.scopes()) out.child().text(name);
   out.end_list();
 }
 

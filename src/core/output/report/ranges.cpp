@@ -87,17 +87,12 @@ void Ranges::write(JsonWriter& json) const {
   json.key("width").integer(width_);
   json.key("columns").integer(columns_);
   json.key("rows_left_out").boolean(rows_left_out_);
-  json.key("rows").open('[');
-  for (const auto& [key, cells] : rows_) {
-    json.open('{');
-    json.key("module").integer(key.first);
-    json.key("phase").integer(static_cast<unsigned>(key.second));
-    json.key("cells").open('[');
-    for (const Cell& cell : cells) write_cell(json, cell);
-    json.close(']');
-    json.close('}');
-  }
-  json.close(']');
+  json.key("rows").objects(rows_, [&](const auto& row) {
+    const auto [module, phase] = row.first;
+    json.key("module").integer(module);
+    json.key("phase").integer(static_cast<unsigned>(phase));
+    json.key("cells").array(row.second, [&](const Cell& cell) { write_cell(json, cell); });
+  });
   json.close('}');
 }
 

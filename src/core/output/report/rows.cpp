@@ -1,6 +1,7 @@
 #include "core/output/report/rows.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -75,9 +76,7 @@ void Rows::write_gap(JsonWriter& json, const Process& process, uint64_t last_ind
   json.key("last_index").integer(last_index);
   json.key("first_position").integer(stretch.first_position);
   json.key("last_position").integer(stretch.last_position);
-  json.key("like").open('[');
-  for (const uint64_t position : stretch.like) json.integer(position);
-  json.close(']');
+  json.key("like").integers(stretch.like);
   json.close('}');
 }
 
@@ -93,7 +92,7 @@ void Rows::write_call(JsonWriter& json, const Entry& entry, const CallSite& site
         call.context.step, call.duration_ns, uint64_t{flags_of(call)}}) {
     json.integer(field);
   }
-  json.integer_if(entry.forward_index.has_value(), entry.forward_index.value_or(0));
+  json.integer_if(entry.forward_index);
   json.string(clipped(text_of(entry), kMaxCallBytes));
 
   const CallSummaries summaries(call);
@@ -167,9 +166,7 @@ uint32_t Rows::site_index(const Call& call, const CallSite& site) {
     name("function", origin.function);
     name("api", origin.api);
     name("node", call.context.node_name);
-    if (call.context.scopes != nullptr && !call.context.scopes->empty()) {
-      name("scope", call.context.scopes->back());
-    }
+    if (!call.scopes().empty()) name("scope", call.scopes().back());
     if (call.thread.number != 0) json.key("thread").integer(call.thread.number);
     if (call.recomputed()) json.key("recomputed").boolean(true);
     if (call.compiled()) json.key("compiled").boolean(true);
@@ -183,12 +180,9 @@ uint32_t Rows::form_index(const Call& call) {
   return forms_.add([&](JsonWriter& json) {
     json.open('[');
     json.integer(survey_.flops_of(call));
-    ValueReader reader(call.arguments->values);
-    for (const Parameter& parameter : call.op().parameters) {
-      size_t tensors = 0;
-      const Words value = reader.skip(tensors);
+    for (const auto& [parameter, value, tensors] : arguments_of(call)) {
       json.open('[');
-      json.integer(texts_.add_text(shown_name(parameter.name)));
+      json.integer(texts_.add_text(shown_name(parameter->name)));
       tensors != 0 ? json.integer(tensors)
                    : json.string(clipped(value_text(call, value), kMaxValueBytes));
       json.close(']');
@@ -212,18 +206,14 @@ void Rows::write(JsonWriter& json) const {
   for (const auto& [key, found] : survey_.processes()) {
     order[{found.info.rank, found.first_index}] = key;
   }
-  json.key("processes").open('[');
-  for (const auto& [position, key] : order) {
+  json.key("processes").objects(order | std::views::values, [&](uint64_t key) {
     const ProcessSurvey& found = survey_.processes().at(key);
-    json.open('{');
     json.key("pid").integer(found.info.pid);
     json.key("rank").integer_if(found.info.rank >= 0, found.info.rank);
     json.key("host").string_if(found.info.host.known());
     json.key("calls").integer(found.calls);
     json.key("rows").raw("[" + processes_.at(key).rows + "]");
-    json.close('}');
-  }
-  json.close(']');
+  });
 }
 
 }  // namespace torchtap::output

@@ -173,12 +173,8 @@ void Survey::write(JsonWriter& json) const {
   json.key("first").integer(axis_.first);
   json.key("last").integer(axis_.last);
   json.close('}');
-  json.key("warnings").open('[');
-  for (const std::string& warning : warnings_) json.string(warning);
-  json.close(']');
-  json.key("ops").open('[');
-  for (const std::string& op : ops_) json.string(op);
-  json.close(']');
+  json.key("warnings").strings(warnings_);
+  json.key("ops").strings(ops_);
 
   json.key("modules").open('[');
   for (const Module& module : modules_) {

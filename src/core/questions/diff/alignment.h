@@ -2,8 +2,7 @@
 //
 // Equal results make a pair. Otherwise each call looks ahead for its counterpart in the other lane:
 // one from the same line, or else one with equal results, or else one with the same operator and
-// module. The call
-// whose counterpart is farther, or that has none, is the extra one.
+// module. The call whose counterpart is farther, or that has none, is the extra one.
 #pragma once
 
 #include <array>

@@ -1,21 +1,18 @@
 #include "core/output/text.h"
 #include "core/questions/answer.h"
 #include "core/questions/diff/diff.h"
-#include "core/reader/value_reader.h"
 
 namespace torchtap::questions {
 namespace {
 
 void write_changed_arguments(JsonWriter& json, const Call& a, const Call& b) {
-  ValueReader left(a.arguments->values);
-  ValueReader right(b.arguments->values);
-  for (const Parameter& parameter : b.op().parameters) {
-    if (left.done()) break;
-    size_t tensors = 0;
-    const std::array texts{value_text(a, left.skip(tensors)), value_text(b, right.skip(tensors))};
+  const std::array both{arguments_of(a), arguments_of(b)};
+  for (size_t index = 0; index < std::min(both[0].size(), both[1].size()); ++index) {
+    const std::array texts{value_text(a, both[0][index].words),
+                           value_text(b, both[1][index].words)};
     if (texts[0] == texts[1]) continue;
     json.open('{');
-    json.key("name").string(parameter.name);
+    json.key("name").string(both[1][index].parameter->name);
     json.key("a").string(texts[0]);
     json.key("b").string(texts[1]);
     json.close('}');
@@ -23,14 +20,12 @@ void write_changed_arguments(JsonWriter& json, const Call& a, const Call& b) {
 }
 
 void write_growth(JsonWriter& json, const ModuleGrowth& row) {
-  json.open('{');
   json.key("module").string_if(row.module);
   json.key("phase").string(phase_name(row.phase));
   json.key("calls").integer(row.calls);
   json.key("differing").integer(row.differing);
   json.key("first").real(row.first);
   json.key("largest").real(row.largest);
-  json.close('}');
 }
 
 class DiffWriter {
@@ -60,21 +55,16 @@ class DiffWriter {
     json.key("unchecked").integer(found_.unchecked);
     json.key("only_in_a").integer(found_.extra_calls[0]);
     json.key("only_in_b").integer(found_.extra_calls[1]);
-    json.key("extras").open('[');
-    for (const ExtraCalls& extra : found_.extras) write_run_call(json, extra.first, extra.count);
-    json.close(']');
-    json.key("growth").open('[');
-    for (const ModuleGrowth& row : found_.growth) write_growth(json, row);
-    json.close(']');
+    json.key("extras").array(found_.extras, [&](const ExtraCalls& extra) {
+      write_run_call(json, extra.first, extra.count);
+    });
+    json.key("growth").objects(found_.growth,
+                               [&](const ModuleGrowth& row) { write_growth(json, row); });
     if (found_.aligned.empty()) return;
-    json.key("aligned").open('[');
-    for (const AlignedCalls& row : found_.aligned) {
-      json.open('{');
+    json.key("aligned").objects(found_.aligned, [&](const AlignedCalls& row) {
       write_pair(json, row.calls);
       json.key("differ").boolean(row.differ);
-      json.close('}');
-    }
-    json.close(']');
+    });
   }
 
  private:

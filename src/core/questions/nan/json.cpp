@@ -25,37 +25,27 @@ void write_verdict(JsonWriter& json, const NanVerdict& verdict, const CitedCalls
   origin != nullptr
       ? json.string(explain_nan(origin->call, verdict.cause, verdict.mask.has_value()))
       : json.null();
-  json.key("harms").open('[');
-  for (const Harm& harm : verdict.harms) {
-    json.open('{');
+  json.key("harms").objects(verdict.harms, [&](const Harm& harm) {
     json.key("kind").string(
         name_among(harm.kind, {"backward_root", "gradient", "parameter", "read_out"}));
     json.key("input").integer_if(harm.tensor != kResultOfCall, harm.tensor);
     calls.write(json.key("call"), harm.call);
-    json.close('}');
-  }
-  json.close(']');
+  });
   calls.write(json.key("first_nan"), verdict.first_nan);
   calls.write(json.key("mask"), verdict.mask);
-  json.key("path").open('[');
-  for (const CallKey& key : verdict.path) calls.write(json, key);
-  json.close(']');
+  json.key("path").array(verdict.path, [&](const CallKey& key) { calls.write(json, key); });
 }
 
 void write_sources(JsonWriter& json, const std::vector<SourceGroup>& sources,
                    const CitedCalls& calls) {
-  json.key("sources").open('[');
-  for (const SourceGroup& group : sources) {
-    json.open('{');
+  json.key("sources").objects(sources, [&](const SourceGroup& group) {
     calls.write(json.key("call"), group.first);
     json.key("count").integer(group.count);
     json.key("cause").string(name_of(group.cause));
     json.key("fate").string(
         name_among(group.fate, {"harm", "mask", "skipped", "discarded", "unused"}));
     calls.write(json.key("end"), group.end);
-    json.close('}');
-  }
-  json.close(']');
+  });
 }
 
 }  // namespace

@@ -17,7 +17,6 @@ void write_commonest_first(JsonWriter& json, const CallCounts& counts) {
 }
 
 void write_stats_row(JsonWriter& json, const StatsRow& row, GroupBy by) {
-  json.open('{');
   json.key(name_among(by, {"op", "api", "module", "file", "phase"})).string_if(row.key.name);
   if (by == GroupBy::kOp) {
     json.key("overload").string(row.key.overload);
@@ -40,11 +39,9 @@ void write_stats_row(JsonWriter& json, const StatsRow& row, GroupBy by) {
   } else {
     write_commonest_first(json.key("ops"), row.ops);
   }
-  json.close('}');
 }
 
 void write_waste(JsonWriter& json, const Waste& row) {
-  json.open('{');
   json.key("kind").string(name_among(
       row.kind, {"none", "repeated_cast", "repeated_copy", "host_read", "float64_promotion"}));
   json.key("file").string_if(row.file);
@@ -57,7 +54,6 @@ void write_waste(JsonWriter& json, const Waste& row) {
   json.key("api").string_if(row.api);
   json.key("module").string_if(row.module);
   json.key("types").string(row.types);
-  json.close('}');
 }
 
 }  // namespace
@@ -76,12 +72,9 @@ std::string stats_answer(const std::string& path, const StatsRequest& request, P
     json.key("calls").integer(calls);
     json.key("flops").integer(cost.flops);
     json.key("bytes").integer(cost.bytes);
-    json.key("rows").open('[');
-    for (const StatsRow& row : stats.rows) write_stats_row(json, row, request.by);
-    json.close(']');
-    json.key("waste").open('[');
-    for (const Waste& row : stats.waste) write_waste(json, row);
-    json.close(']');
+    json.key("rows").objects(stats.rows,
+                             [&](const StatsRow& row) { write_stats_row(json, row, request.by); });
+    json.key("waste").objects(stats.waste, [&](const Waste& row) { write_waste(json, row); });
     json.key("complete").boolean(stats.warnings.empty());
   });
 }

@@ -121,13 +121,8 @@ class WhyWriter {
     json_.key("call");
     node.call ? write_call(json_, node.call->entry, abridged) : json_.null();
     json_.key("abridged").boolean(abridged);
-    json_.key("inputs").open('[');
-    for (const size_t input : node.inputs) {
-      json_.open('{');
-      write(tree_.nodes[input]);
-      json_.close('}');
-    }
-    json_.close(']');
+    json_.key("inputs").objects(node.inputs,
+                                [&](const size_t input) { write(tree_.nodes[input]); });
   }
 
  private:
