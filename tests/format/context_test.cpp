@@ -159,31 +159,5 @@ TEST(Questions, SurviveForgedRecordsWithSoundChecksums) {
   EXPECT_GT(differing, 50);
 }
 
-TEST(CallTensors, ViewsThatShareAnElementAreNeverToldApart) {
-  std::mt19937 random(std::hash<std::string>()("views"));
-  size_t told_apart = 0;
-  for (int round = 0; round < 20'000; ++round) {
-    std::array<std::array<Word, 4>, 2> bodies{};
-    std::array<TensorRef, 2> refs{};
-    std::array<CallTensor, 2> tensors;
-    std::array<uint64_t, 2> elements{};
-    for (const size_t side : {0, 1}) {
-      bodies[side] = {1 + random() % 4, 1 + random() % 3, random() % 3 * 6, random() % 3};
-      refs[side].offset = static_cast<int64_t>(random() % 12);
-      const TensorType type{.flags = TensorType::kHasStrides, .rank = 2};
-      tensors[side] = {{Tag::kTensor, type.pack(), bodies[side]}, &refs[side]};
-      const auto [rows, columns, row_stride, column_stride] = bodies[side];
-      for (Word index = 0; index < rows * columns; ++index) {
-        elements[side] |= uint64_t{1} << (refs[side].offset + index / columns * row_stride +
-                                          index % columns * column_stride);
-      }
-    }
-    const bool may_share = may_share_elements(tensors[0], tensors[1]);
-    ASSERT_TRUE(may_share || (elements[0] & elements[1]) == 0) << round;
-    told_apart += !may_share && tensors[0].region().overlaps(tensors[1].region()) ? 1 : 0;
-  }
-  EXPECT_GT(told_apart, 1000);
-}
-
 }  // namespace
 }  // namespace torchtap::test

@@ -11,7 +11,7 @@
 #include "core/reader/value_reader.h"
 #include "format/key_table.h"
 
-namespace torchtap::format {
+namespace torchtap::reader {
 namespace {
 
 TEST(Varint, RoundTripsAtEveryLength) {
@@ -99,9 +99,9 @@ TEST(Numbers, DurationsHaveThreeDigits) {
 }
 
 TEST(TensorText, KeepsTheNameOfADtypeWithoutAShortOne) {
-  EXPECT_EQ(reader::short_dtype("float8_e4m3fn"), "f8e4m3fn");
-  EXPECT_EQ(reader::short_dtype("quint8"), "quint8");
+  EXPECT_EQ(short_dtype("float8_e4m3fn"), "f8e4m3fn");
+  EXPECT_EQ(short_dtype("quint8"), "quint8");
 }
 
 }  // namespace
-}  // namespace torchtap::format
+}  // namespace torchtap::reader

@@ -20,9 +20,12 @@ const KeptEntry* CitedCalls::find(const std::optional<CallKey>& key) const {
   return found != found_.end() ? &found->second : nullptr;
 }
 
-void CitedCalls::write(JsonWriter& json, const std::optional<CallKey>& key) const {
-  const KeptEntry* call = find(key);
-  call != nullptr ? write_call(json, call->entry) : json.null();
+void CitedCalls::write(JsonWriter& json, const std::optional<CallKey>& key, bool briefly) const {
+  constexpr size_t kWideCallTensors = 1000;
+  const KeptEntry* kept = find(key);
+  if (kept == nullptr) return json.null();
+  const bool wide = kept->call.inputs.size() + kept->call.outputs.size() > kWideCallTensors;
+  write_call(json, kept->entry, wide && (briefly || !written_.insert(kept).second));
 }
 
 }  // namespace torchtap::questions

@@ -47,11 +47,16 @@ class CitedCalls {
 
   // Null if there is no key, or if --max-size has dropped the call in the meantime.
   const KeptEntry* find(const std::optional<CallKey>& key) const;
-  void write(JsonWriter& json, const std::optional<CallKey>& key) const;
+
+  // An answer can cite one call several times, and a `_foreach_` call can have thousands of
+  // tensors. So such a call is written whole only once, and Python puts that object in the place of
+  // each abridged repeat. With `briefly`, it is abridged the first time too.
+  void write(JsonWriter& json, const std::optional<CallKey>& key, bool briefly = false) const;
 
  private:
   std::set<CallKey> wanted_;
   std::map<CallKey, KeptEntry> found_;
+  mutable std::set<const KeptEntry*> written_;
 };
 
 }  // namespace torchtap::questions

@@ -190,3 +190,10 @@ TEST(ViewTable, ALookupThatRacesWithAWriteMissesRatherThanGiveAnotherId) {
 
 }  // namespace
 }  // namespace torchtap::adapter
+
+// The storage table keeps its overflow entries for reuse. They are reachable only from its buckets,
+// which are mapped pages that LeakSanitizer does not search.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() {
+  return "leak:next_entry";
+}

@@ -152,7 +152,7 @@ TEST(CatalogCoverage, EachBackendStopsAtItsOwnDepth) {
   };
   for (const auto& [outer, inner] :
        {std::pair("aten::linear", "aten::mode"), std::pair("aten::lstm", "aten::mkldnn_rnn")}) {
-    stream.begin(outer, 1, 0, Role::kPassesOn);
+    stream.begin(outer, 1, 0, format::Role::kPassesOn);
     leaf(inner);
     stream.end(1, 0);
   }

@@ -62,7 +62,7 @@ class DiffWriter {
                                [&](const ModuleGrowth& row) { write_growth(json, row); });
     if (found_.aligned.empty()) return;
     json.key("aligned").objects(found_.aligned, [&](const AlignedCalls& row) {
-      write_pair(json, row.calls);
+      write_pair(json, row.calls, true);
       json.key("differ").boolean(row.differ);
     });
   }
@@ -70,8 +70,8 @@ class DiffWriter {
  private:
   static std::string_view run_name(size_t run) { return run == 0 ? "a" : "b"; }
 
-  void write_pair(JsonWriter& json, const CallPair& pair) const {
-    for (const size_t run : {0, 1}) calls_[run].write(json.key(run_name(run)), pair[run]);
+  void write_pair(JsonWriter& json, const CallPair& pair, bool briefly) const {
+    for (const size_t run : {0, 1}) calls_[run].write(json.key(run_name(run)), pair[run], briefly);
   }
 
   void write_difference(JsonWriter& json) const {
@@ -85,15 +85,14 @@ class DiffWriter {
     } else {
       for (const char* key : {"first", "run", "kind"}) json.key(key).null();
     }
-    write_pair(json, difference.pair);
+    write_pair(json, difference.pair, false);
     json.key("arguments").open('[');
     const KeptEntry* a = calls_[0].find(difference.pair[0]);
     const KeptEntry* b = calls_[1].find(difference.pair[1]);
     if (a != nullptr && b != nullptr) write_changed_arguments(json, a->call, b->call);
     json.close(']');
-    json.key("causes").open('[');
-    for (const RunCall& cause : difference.causes) write_run_call(json, cause, {});
-    json.close(']');
+    json.key("causes").array(difference.causes,
+                             [&](const RunCall& cause) { write_run_call(json, cause, {}); });
   }
 
   void write_run_call(JsonWriter& json, const RunCall& call, std::optional<uint64_t> count) const {
