@@ -1,7 +1,6 @@
 // Text from a trace or a user is untrusted: it may hold control characters or not be UTF-8.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "base/layers.h"
@@ -18,8 +20,21 @@ class KeyTable {
   void prefetch(uint64_t key) const {
     __builtin_prefetch(&slots_[key >> 32 & (slots_.size() - 1)]);
   }
-  uint32_t add(uint64_t key);
-  void clear();
+
+  uint32_t add(uint64_t key) {
+    if (size_t{2} * size_ >= slots_.size()) {
+      for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(4 * slots_.size()))) {
+        if (slot.number != 0) slots_[index_of(slot.key)] = slot;
+      }
+    }
+    slots_[index_of(key)] = {key, ++size_};
+    return size_;
+  }
+
+  void clear() {
+    std::ranges::fill(slots_, Slot{});
+    size_ = 0;
+  }
 
  private:
   struct Slot {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 
 #include "scan/scan.h"
@@ -44,49 +46,32 @@ constexpr Element real_of(Element element) {
   return element;
 }
 
-constexpr Encoding encoding_of(Element element) {
-  switch (element) {
-    case Element::kBool:
-      return {Encoding::kBoolean, 1};
-    case Element::kU8:
-      return {Encoding::kUnsigned, 1};
-    case Element::kI8:
-      return {Encoding::kSigned, 1};
-    case Element::kU16:
-      return {Encoding::kUnsigned, 2};
-    case Element::kI16:
-      return {Encoding::kSigned, 2};
-    case Element::kU32:
-      return {Encoding::kUnsigned, 4};
-    case Element::kI32:
-      return {Encoding::kSigned, 4};
-    case Element::kU64:
-      return {Encoding::kUnsigned, 8};
-    case Element::kI64:
-      return {Encoding::kSigned, 8};
-    case Element::kF8E4M3fn:
-      return {Encoding::kFinite, 1, 3, 7};
-    case Element::kF8E4M3fnuz:
-      return {Encoding::kUnsignedZero, 1, 3, 8};
-    case Element::kF8E5M2:
-      return {Encoding::kIeee, 1, 2, 15};
-    case Element::kF8E5M2fnuz:
-      return {Encoding::kUnsignedZero, 1, 2, 16};
-    case Element::kF8E8M0fnu:
-      return {Encoding::kPowerOfTwo, 1, 0, 127};
-    case Element::kF16:
-    case Element::kC32:
-      return {Encoding::kIeee, 2, 10, 15};
-    case Element::kBF16:
-      return {Encoding::kIeee, 2, 7, 127};
-    case Element::kF32:
-    case Element::kC64:
-      return {Encoding::kIeee, 4, 23, 127};
-    case Element::kF64:
-    case Element::kC128:
-      break;
-  }
-  return {Encoding::kIeee, 8, 52, 1023};
-}
+// In the order of `Element`. A complex type has the encoding of its parts.
+inline constexpr auto kEncodings = std::to_array<Encoding>({
+    {Encoding::kBoolean, 1},              // kBool
+    {Encoding::kUnsigned, 1},             // kU8
+    {Encoding::kSigned, 1},               // kI8
+    {Encoding::kUnsigned, 2},             // kU16
+    {Encoding::kSigned, 2},               // kI16
+    {Encoding::kUnsigned, 4},             // kU32
+    {Encoding::kSigned, 4},               // kI32
+    {Encoding::kUnsigned, 8},             // kU64
+    {Encoding::kSigned, 8},               // kI64
+    {Encoding::kFinite, 1, 3, 7},         // kF8E4M3fn
+    {Encoding::kUnsignedZero, 1, 3, 8},   // kF8E4M3fnuz
+    {Encoding::kIeee, 1, 2, 15},          // kF8E5M2
+    {Encoding::kUnsignedZero, 1, 2, 16},  // kF8E5M2fnuz
+    {Encoding::kPowerOfTwo, 1, 0, 127},   // kF8E8M0fnu
+    {Encoding::kIeee, 2, 10, 15},         // kF16
+    {Encoding::kIeee, 2, 7, 127},         // kBF16
+    {Encoding::kIeee, 4, 23, 127},        // kF32
+    {Encoding::kIeee, 8, 52, 1023},       // kF64
+    {Encoding::kIeee, 2, 10, 15},         // kC32
+    {Encoding::kIeee, 4, 23, 127},        // kC64
+    {Encoding::kIeee, 8, 52, 1023},       // kC128
+});
+static_assert(kEncodings.size() == static_cast<size_t>(Element::kC128) + 1);
+
+constexpr Encoding encoding_of(Element element) { return kEncodings[static_cast<size_t>(element)]; }
 
 }  // namespace torchtap::scan

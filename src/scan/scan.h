@@ -2,7 +2,7 @@
 // or half of a complex element.
 //
 // The scan plans a *walk* that visits the reals in memory order (walk.h), splits a large walk among
-// threads (pieces.h), and runs a SIMD kernel over each row of the walk (kernel_body.h). The hash
+// threads (scan.cpp), and runs a SIMD kernel over each row of the walk (kernel_body.h). The hash
 // does not depend on the order of visiting (hash.h).
 #pragma once
 

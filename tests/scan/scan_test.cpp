@@ -19,7 +19,6 @@
 #include <vector>
 
 #include "scan/kernels.h"
-#include "scan/pieces.h"
 #include "scan_reference.h"
 
 namespace torchtap::test {

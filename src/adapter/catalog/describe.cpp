@@ -15,11 +15,7 @@
 namespace torchtap::adapter {
 namespace exposed {
 
-struct RegisteredKernel {
-  friend constexpr auto member(RegisteredKernel);
-};
-
-template struct Expose<RegisteredKernel, &c10::impl::OperatorEntry::getKernelForDispatchKey>;
+TORCHTAP_EXPOSE(RegisteredKernel, &c10::impl::OperatorEntry::getKernelForDispatchKey);
 
 }  // namespace exposed
 

@@ -77,6 +77,20 @@ inline bool is_built_in(const c10::OperatorHandle& handle) {
   return is_torch_name("dispatcher.built_in", handle.debug());
 }
 
+// For an argument or a result of a schema: `Tensor(a!)` is written, and `Tensor(a)` is a view.
+inline bool is_written(const c10::Argument& argument) {
+  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+}
+inline bool is_viewed(const c10::Argument& argument) {
+  return argument.alias_info() != nullptr && !argument.alias_info()->isWrite();
+}
+
+// The kind of an argument's type, whether or not it is optional. It tells a dtype from an int.
+inline c10::TypeKind kind_of(const c10::Argument& argument) {
+  const c10::Type& type = *argument.real_type();
+  return type.kind() == c10::TypeKind::OptionalType ? type.containedType(0)->kind() : type.kind();
+}
+
 // Reads the field directly, because TensorImpl::device() can call into Python.
 inline std::optional<c10::Device> device_of(const c10::TensorImpl& tensor) {
   return tensor.*member(exposed::Device{});

@@ -9,7 +9,6 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
-#include <string_view>
 #include <utility>
 
 #include "adapter/compat/torch_internals.h"
@@ -123,7 +122,7 @@ inline void replace_debug_info(c10::DebugInfoKind kind, std::shared_ptr<c10::Deb
   push_others(push_others, old.get());
 }
 
-inline c10::DispatchKeySet keys_below(c10::DispatchKey key) {
+constexpr c10::DispatchKeySet keys_below(c10::DispatchKey key) {
   return {c10::DispatchKeySet::FULL_AFTER, key};
 }
 

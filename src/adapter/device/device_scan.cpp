@@ -7,6 +7,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <vector>
 
@@ -235,15 +236,10 @@ at::Tensor summarise_on_device(const at::Tensor& tensor) {
 }
 
 Summary unpack_summary(const int64_t* words) {
+  std::array<int64_t, kPackedSummaryWords> packed{};
+  std::copy_n(words, packed.size(), packed.begin());
   scan::Totals totals;
-  totals.hash = static_cast<uint64_t>(words[device_scan::kHash]);
-  totals.nans = static_cast<uint64_t>(words[device_scan::kNans]);
-  totals.positive_infs = static_cast<uint64_t>(words[device_scan::kPositiveInfs]);
-  totals.negative_infs = static_cast<uint64_t>(words[device_scan::kNegativeInfs]);
-  totals.min = std::bit_cast<double>(words[device_scan::kMin]);
-  totals.max = std::bit_cast<double>(words[device_scan::kMax]);
-  totals.sum = std::bit_cast<double>(words[device_scan::kSum]);
-  totals.sum_of_squares = std::bit_cast<double>(words[device_scan::kSquares]);
+  static_cast<Summary&>(totals) = std::bit_cast<Summary>(packed);
   return totals.finish();
 }
 

@@ -8,8 +8,6 @@
 
 #include <cstdint>
 
-#include "base/layers.h"
-
 namespace torchtap::adapter {
 
 // Looks up by the TensorImpl's address. The least recently used entry is evicted, with the newest

@@ -6,7 +6,6 @@
 #include "adapter/intercept/hooks.h"
 #include "adapter/intercept/mode_stack.h"
 #include "adapter/intercept/native_stack.h"
-#include "adapter/intercept/wrapper_dispatch.h"
 #include "torchtap/call.h"
 
 namespace torchtap::adapter {

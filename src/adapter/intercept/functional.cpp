@@ -37,10 +37,8 @@ void require_supported(const c10::OperatorHandle& op) {
     require(!is_written(argument) || argument.type()->isSubtypeOf(*c10::OptionalType::ofTensor()),
             "mutates a list, which is not supported; take Tensor(a!) or Tensor(a!)? arguments");
   }
-  for (const c10::Argument& result : schema.returns()) {
-    require(result.alias_info() == nullptr || is_written(result),
-            "returns a view, which is not supported; return a copy");
-  }
+  require(std::ranges::none_of(schema.returns(), is_viewed),
+          "returns a view, which is not supported; return a copy");
 }
 
 std::string pure_schema(const c10::OperatorHandle& op) {

@@ -85,8 +85,6 @@ class OperatorSet {
  public:
   // Throws c10::ValueError if a pattern matches nothing, unless it is a wildcard outside ATen.
   explicit OperatorSet(std::vector<std::string> patterns);
-  OperatorSet(const OperatorSet&) = delete;
-  OperatorSet& operator=(const OperatorSet&) = delete;
   ~OperatorSet();
 
   // Takes no lock.
@@ -126,8 +124,7 @@ uint64_t all_hooked_period();
 // linger if torch's registration lock is busy when a request ends.
 void release_if_lingering(const c10::OperatorHandle& handle);
 
-inline constexpr c10::DispatchKeySet kBelowHook(c10::DispatchKeySet::FULL_AFTER,
-                                                c10::DispatchKey::BackendSelect);
+inline constexpr c10::DispatchKeySet kBelowHook = keys_below(c10::DispatchKey::BackendSelect);
 
 // The hook, defined in dispatch.cpp. The first entry point replaces an operator's own BackendSelect
 // kernel, and the second replaces the key's fallback.
@@ -135,6 +132,11 @@ void on_hooked_call(c10::OperatorKernel* functor, const c10::OperatorHandle& han
                     c10::DispatchKeySet keys, c10::Stack* stack);
 void on_fallback_call(c10::OperatorKernel* functor, const c10::OperatorHandle& handle,
                       c10::DispatchKeySet keys, c10::Stack* stack);
+
+// What the hook needs of wrapper tensors, defined in wrapper.cpp. The offer is false if no argument
+// is a wrapper tensor, and throws c10::NotImplementedError if all of them decline.
+bool wrappers_exist();
+bool offer_to_wrappers(const c10::OperatorHandle& op, c10::Stack& stack);
 
 // The kernels for an operator's slot, defined in typed_hooks.cpp.
 c10::KernelFunction hook_as_fallback(const HookedOperator& op);

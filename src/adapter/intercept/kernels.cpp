@@ -6,7 +6,6 @@
 
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
 
-#include <algorithm>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -64,9 +63,6 @@ class LayerCall final : public Call {
     (*call.running_.handler)(call);
     if (!call.answered()) call.proceed();
   }
-
-  LayerCall(const LayerCall&) = delete;
-  LayerCall& operator=(const LayerCall&) = delete;
 
  private:
   LayerCall(const Layers& layers, size_t index, const c10::OperatorHandle& op,

@@ -1,7 +1,6 @@
 // Finds the dispatcher's operators by name or by pattern.
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include "adapter/compat/torch_tables.h"

@@ -7,15 +7,10 @@
 #include <optional>
 #include <span>
 
+#include "adapter/compat/torch_internals.h"
 #include "torchtap/call.h"
 
-#include "base/layers.h"
-
 namespace torchtap::adapter {
-
-inline bool is_written(const c10::Argument& argument) {
-  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
-}
 
 // The index of the argument that a result is, or is a view of.
 std::optional<size_t> aliased_argument(const c10::FunctionSchema& schema, size_t result);
@@ -23,8 +18,8 @@ std::optional<size_t> aliased_argument(const c10::FunctionSchema& schema, size_t
 // Appends the defaults of missing arguments. Throws c10::TypeError unless all then fit the schema.
 void complete_arguments(const c10::FunctionSchema& schema, Values& arguments);
 
-// Throws c10::Error unless the results fit the schema. It is not a TypeError, which Python's `x +
-// y` would replace with its own message.
+// Throws c10::Error unless the results fit the schema. It is not a TypeError, which Python's
+// `x + y` would replace with its own message.
 void check_results(const c10::FunctionSchema& schema, std::span<const c10::IValue> results);
 
 }  // namespace torchtap::adapter

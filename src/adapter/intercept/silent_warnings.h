@@ -2,8 +2,6 @@
 
 #include <c10/util/Exception.h>
 
-#include "base/layers.h"
-
 namespace torchtap::adapter {
 
 // Suppresses torch's warnings on this thread for the lifetime of this object.

@@ -4,11 +4,7 @@
 
 #include <algorithm>
 
-#include "base/layers.h"
-
 namespace torchtap {
-
-using namespace adapter;
 
 namespace {
 

@@ -11,7 +11,6 @@
 
 #include "adapter/intercept/hooks.h"
 #include "adapter/intercept/mode_stack.h"
-#include "adapter/intercept/wrapper_dispatch.h"
 
 namespace torchtap::adapter {
 namespace {

@@ -10,7 +10,6 @@
 
 #include "adapter/intercept/hooks.h"
 #include "adapter/intercept/schema.h"
-#include "adapter/intercept/wrapper_dispatch.h"
 #include "torchtap/tree.h"
 
 namespace torchtap {
@@ -50,8 +49,6 @@ class WrapperImpl final : public c10::TensorImpl {
     request_.emplace(nullptr);
     ++live_wrappers;
   }
-  WrapperImpl(const WrapperImpl&) = delete;
-  WrapperImpl& operator=(const WrapperImpl&) = delete;
   ~WrapperImpl() override { release_wrapper(); }
 
   static WrapperImpl* of(c10::TensorImpl* impl) {
@@ -241,12 +238,10 @@ bool adapter::offer_to_wrappers(const c10::OperatorHandle& op, c10::Stack& stack
     }
     declined.emplace_back(typeid(*wrapper));
   }
-  std::string types;
-  for (const std::type_index& type : declined) {
-    types += (types.empty() ? "" : ", ") + c10::demangle(type.name());
-  }
+  std::vector<std::string> types;
+  for (const std::type_index& type : declined) types.push_back(c10::demangle(type.name()));
   TORCH_CHECK_NOT_IMPLEMENTED(declined.empty(), op.operator_name(),
-                              ": every wrapper tensor declined it (", types,
+                              ": every wrapper tensor declined it (", c10::Join(", ", types),
                               "); handle it in one of them, or in a mode");
   return false;
 }

@@ -1,10 +1,11 @@
 #include "torchtap/recorder.h"
 
+#include <torch/csrc/api/include/torch/version.h>
+
 #include <exception>
 #include <filesystem>
 #include <utility>
 
-#include "adapter/libtorch/torch_version.h"
 #include "adapter/record/observer.h"
 #include "adapter/record/value_encoder.h"
 #include "format/directory/creation.h"
@@ -22,7 +23,7 @@ Recorder::Recorder(const std::string& path, RecorderOptions options)
   create_trace(path, options.force, "RecorderOptions::force");
   RecordingOptions chosen;
   chosen.directory = std::filesystem::absolute(path);
-  chosen.vocabulary = vocabulary(kTorchVersion);
+  chosen.vocabulary = vocabulary(TORCH_VERSION);
   chosen.recorded = (options.values ? kRecordedValues : 0) | (options.inner ? kRecordedInner : 0);
   chosen.max_bytes = options.max_bytes;
   id_ = start_recording(std::move(chosen));

@@ -45,8 +45,6 @@ struct OriginQuery {
 class Locator {
  public:
   Locator();
-  Locator(const Locator&) = delete;
-  Locator& operator=(const Locator&) = delete;
   ~Locator();
 
   // The innermost Python frame of this thread, or null.

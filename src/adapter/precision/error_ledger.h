@@ -9,8 +9,6 @@
 
 #include "torchtap/mode.h"
 
-#include "base/layers.h"
-
 namespace torchtap::adapter {
 
 class ErrorLedger final : public Mode {

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include "adapter/compat/torch_tables.h"
-#include "adapter/intercept/schema.h"
+#include "adapter/compat/torch_internals.h"
 #include "adapter/intercept/silent_warnings.h"
 #include "torchtap/tree.h"
 #include "torchtap/wrapper.h"
@@ -21,9 +20,7 @@ bool is_number(const at::Tensor& tensor) {
 }
 
 bool is_dtype(const c10::Argument& formal, const c10::IValue& value) {
-  const c10::Type* type = formal.real_type().get();
-  if (type->kind() == c10::TypeKind::OptionalType) type = type->containedType(0).get();
-  return value.isInt() && type->kind() == c10::TypeKind::ScalarTypeType;
+  return value.isInt() && kind_of(formal) == c10::TypeKind::ScalarTypeType;
 }
 
 bool is_plain(const at::Tensor& tensor) {
@@ -78,11 +75,8 @@ Values widen_arguments(const Call& call, c10::ScalarType wide, const Widen& wide
 
 bool can_rerun(const Call& call) {
   const c10::FunctionSchema& schema = call.schema();
-  const auto is_view = [](const c10::Argument& result) {
-    return result.alias_info() != nullptr && !is_written(result);
-  };
   if (!schema.name().starts_with("aten::") || is_about_memory(schema.name()) ||
-      std::ranges::any_of(schema.returns(), is_view) || call.op().hasTag(at::Tag::inplace_view) ||
+      std::ranges::any_of(schema.returns(), is_viewed) || call.op().hasTag(at::Tag::inplace_view) ||
       is_random(call)) {
     return false;
   }

@@ -7,6 +7,8 @@
 #include "adapter/record/observer.h"
 #include "adapter/record/value_encoder.h"
 
+using namespace torchtap::adapter;
+
 namespace {
 
 // Runs `action`, and returns null or the message of what it threw.
@@ -27,7 +29,7 @@ const char* report_errors(const Action& action) {
 // python/torchtap/_adapter/recorder.py repeats this layout.
 struct TorchtapOptions {
   const char* directory;  // If null, the records go to `consumer`.
-  const torchtap::adapter::LiveConsumer* consumer;
+  const LiveConsumer* consumer;
   const char* torch_version;
   const char* capture;  // The values of --capture, one per line.
   uint64_t capture_bytes;
@@ -41,7 +43,6 @@ struct TorchtapOptions {
 
 extern "C" [[gnu::visibility("default")]] const char* torchtap_start(const TorchtapOptions* given,
                                                                      uint64_t* id) {
-  using namespace torchtap::adapter;
   return report_errors([&] {
     RecordingOptions options;
     if (given->directory != nullptr) {
@@ -61,15 +62,10 @@ extern "C" [[gnu::visibility("default")]] const char* torchtap_start(const Torch
 }
 
 extern "C" [[gnu::visibility("default")]] const char* torchtap_stop(uint64_t id, bool exception) {
-  using torchtap::adapter::CloseReason;
-  return report_errors([&] {
-    torchtap::adapter::stop_recording(id,
-                                      exception ? CloseReason::kException : CloseReason::kStopped);
-  });
+  return report_errors(
+      [&] { stop_recording(id, exception ? CloseReason::kException : CloseReason::kStopped); });
 }
 
-extern "C" [[gnu::visibility("default")]] void torchtap_step() { torchtap::adapter::mark_step(); }
+extern "C" [[gnu::visibility("default")]] void torchtap_step() { mark_step(); }
 
-extern "C" [[gnu::visibility("default")]] void torchtap_flush() {
-  torchtap::adapter::flush_recordings();
-}
+extern "C" [[gnu::visibility("default")]] void torchtap_flush() { flush_recordings(); }

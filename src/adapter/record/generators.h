@@ -7,8 +7,6 @@
 #include <optional>
 #include <span>
 
-#include "base/layers.h"
-
 namespace torchtap::adapter {
 
 // The generator that a random operator with these arguments draws from, if it has one.

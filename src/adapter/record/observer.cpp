@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -22,28 +21,15 @@ void on_end(const at::RecordFunction& event, at::ObserverContext* context);
 std::unique_ptr<at::ObserverContext> on_scope_begin(const at::RecordFunction& event);
 void on_scope_end(const at::RecordFunction& event, at::ObserverContext* context);
 
-// The registration of the RecordFunction callbacks. End callbacks can still arrive after it ends.
-class Callbacks {
- public:
-  Callbacks()
-      : callback_(at::addGlobalCallback(at::RecordFunctionCallback(&on_begin, &on_end)
-                                            .needsInputs(true)
-                                            .needsOutputs(true)
-                                            .scopes({at::RecordScope::FUNCTION}))),
-        scope_callback_(
-            at::addGlobalCallback(at::RecordFunctionCallback(&on_scope_begin, &on_scope_end)
-                                      .scopes({at::RecordScope::USER_SCOPE}))) {}
-  Callbacks(const Callbacks&) = delete;
-  Callbacks& operator=(const Callbacks&) = delete;
-  ~Callbacks() {
-    at::removeCallback(callback_);
-    at::removeCallback(scope_callback_);
-  }
-
- private:
-  at::CallbackHandle callback_;
-  at::CallbackHandle scope_callback_;
-};
+// End callbacks can still arrive after these have been removed.
+std::vector<at::CallbackHandle> add_callbacks() {
+  return {at::addGlobalCallback(at::RecordFunctionCallback(&on_begin, &on_end)
+                                    .needsInputs(true)
+                                    .needsOutputs(true)
+                                    .scopes({at::RecordScope::FUNCTION})),
+          at::addGlobalCallback(at::RecordFunctionCallback(&on_scope_begin, &on_scope_end)
+                                    .scopes({at::RecordScope::USER_SCOPE}))};
+}
 
 // Never destroyed: threads may call operators until the process is gone.
 class Observer {
@@ -54,9 +40,9 @@ class Observer {
     const std::scoped_lock control(control_);
     const auto recording = std::make_shared<Recording>(++last_id_, std::move(options));
     forget_summaries();
-    if (!callbacks_) {
+    if (callbacks_.empty()) {
       TensorIds::forget_storageless();
-      callbacks_ = std::make_unique<Callbacks>();
+      callbacks_ = add_callbacks();
     }
     const std::scoped_lock lock(mutex_);
     recordings_.push_back(recording);
@@ -70,7 +56,9 @@ class Observer {
     {
       const std::scoped_lock control(control_);
       for (Attachment& attachment : detach(id, dropped)) attachment.close(reason);
-      if (recordings_.empty()) callbacks_.reset();
+      if (recordings_.empty()) {
+        std::ranges::for_each(std::exchange(callbacks_, {}), at::removeCallback);
+      }
     }
     dropped.release();
   }
@@ -164,7 +152,7 @@ class Observer {
   // it, but never under `mutex_`.
   std::mutex control_;
   uint64_t last_id_ = 0;
-  std::unique_ptr<Callbacks> callbacks_;
+  std::vector<at::CallbackHandle> callbacks_;
 
   // Also taken by a thread at its first call and at its exit.
   std::mutex mutex_;

@@ -18,11 +18,7 @@ c10::OperatorHandle find_handle(const c10::FunctionSchema& schema) {
 }
 
 IntMeaning meaning_of(const c10::Argument& argument) {
-  const c10::Type* type = argument.real_type().get();
-  if (const auto* optional = type->castRaw<c10::OptionalType>()) {
-    type = optional->getElementType().get();
-  }
-  switch (type->kind()) {
+  switch (kind_of(argument)) {
     case c10::TypeKind::ScalarTypeType:
       return IntMeaning::kDtype;
     case c10::TypeKind::LayoutType:
@@ -39,9 +35,8 @@ uint64_t flags_of(const c10::Argument& argument) {
   if (const auto& value = argument.default_value(); value && !value->isTensor()) {
     flags |= kParameterHasDefault;
   }
-  if (const c10::AliasInfo* alias = argument.alias_info()) {
-    flags |= alias->isWrite() ? kParameterMutated : kParameterAliased;
-  }
+  if (is_written(argument)) flags |= kParameterMutated;
+  if (is_viewed(argument)) flags |= kParameterAliased;
   return flags;
 }
 

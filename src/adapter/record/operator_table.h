@@ -3,7 +3,6 @@
 #include <c10/util/SmallVector.h>
 #include <c10/util/flat_hash_map.h>
 
-#include <cstdint>
 #include <memory>
 #include <vector>
 

@@ -25,10 +25,7 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
   if (!delivers_values && is_torch_name("distributed.namespace", space))
     flags |= kOperatorCollective;
 
-  const auto aliases = [](const c10::Argument& value) {
-    return value.alias_info() != nullptr && !value.alias_info()->isWrite();
-  };
-  const bool view = std::ranges::any_of(schema.returns(), aliases) && !schema.is_mutable();
+  const bool view = std::ranges::any_of(schema.returns(), is_viewed) && !schema.is_mutable();
   if (allocates || is("op.keeps_values") || handle.hasTag(at::Tag::inplace_view) ||
       (view && !delivers_values && flags == 0)) {
     flags |= kOperatorKeepsValues;
@@ -39,7 +36,7 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
   const bool normalises = is("op.batch_norm") && !is("op.backward");
   for (const c10::Argument& argument : schema.arguments()) {
     const bool first = uses.empty();
-    const bool written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+    const bool written = is_written(argument);
     Use use = Use::kRead;
     if (has(kOperatorKeepsValues) || delivers_values || (first && is("op.takes_type_only"))) {
       use = Use::kIgnored;

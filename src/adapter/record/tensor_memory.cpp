@@ -5,8 +5,6 @@
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
 
-#include <algorithm>
-
 #include "adapter/compat/torch_internals.h"
 #include "adapter/device/device_scan.h"
 #include "base/words.h"

@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
 
 #include "adapter/record/tensor_facts.h"
 #include "scan/scan.h"

@@ -2,7 +2,6 @@
 
 #include <ATen/core/class_type.h>
 
-#include <array>
 #include <string>
 
 #include "adapter/compat/torch_internals.h"

@@ -75,61 +75,58 @@ struct Activity {
   }
 };
 
-class TraceOpener {
- public:
-  TraceOpener(const std::string& path, bool force, std::string_view force_option, bool is_launcher,
-              std::span<const JobMembership> jobs)
-      : path_(path),
-        force_(force),
-        force_option_(force_option),
-        is_launcher_(is_launcher),
-        jobs_(jobs) {}
+struct TraceOpener {
+  fs::path path;
+  bool force;
+  std::string_view force_option;
+  bool is_launcher;
+  std::span<const JobMembership> jobs;
 
   Launch open() const {
     try {
       return open_or_fail();
     } catch (const std::system_error& error) {
-      throw TraceError("cannot create the trace " + in_quotes(path_.native()) + ": " +
+      throw TraceError("cannot create the trace " + in_quotes(path.native()) + ": " +
                        error.code().message() + "; choose another path");
     }
   }
 
  private:
   Launch open_or_fail() const {
-    if (!fs::exists(fs::symlink_status(path_))) fs::create_directories(path_);
+    if (!fs::exists(fs::symlink_status(path))) fs::create_directories(path);
     // Nothing is written into an unrelated directory, not even the lock. In this order, the checks
     // also pass while another launcher is creating the trace.
-    if (!fs::is_directory(path_) ||
-        !(fs::is_empty(path_) || fs::exists(path_ / kLockName) || read_manifest(path_))) {
+    if (!fs::is_directory(path) ||
+        !(fs::is_empty(path) || fs::exists(path / kLockName) || read_manifest(path))) {
       refuse_non_trace();
     }
-    if (!force_ && jobs_.empty() && read_manifest(path_)) refuse_existing(Activity::of(path_, {}));
+    if (!force && jobs.empty() && read_manifest(path)) refuse_existing(Activity::of(path, {}));
     // Before taking the lock, so that all launchers of a job wait at the same time.
-    const std::vector<std::string> silent = wait_for_silent_launchers(path_);
+    const std::vector<std::string> silent = wait_for_silent_launchers(path);
 
-    const LockFile lock(path_, kCreationLockTimeout);
+    const LockFile lock(path, kCreationLockTimeout);
     Launch launch;
-    if (!read_manifest(path_)) {
-      if (std::distance(fs::directory_iterator(path_), {}) > 1) refuse_non_trace();
+    if (!read_manifest(path)) {
+      if (std::distance(fs::directory_iterator(path), {}) > 1) refuse_non_trace();
       write_manifest();
-    } else if (const Activity activity = Activity::of(path_, silent);
+    } else if (const Activity activity = Activity::of(path, silent);
                may_join(activity.liveness == Liveness::kRunning)) {
       launch.joined_ended_run = activity.liveness == Liveness::kEnded;
     } else {
-      if (!force_ || activity.liveness != Liveness::kEnded) refuse_existing(activity);
+      if (!force || activity.liveness != Liveness::kEnded) refuse_existing(activity);
       empty_trace();
       write_manifest();
     }
     list_jobs();
-    if (is_launcher_) launch.mark = create_launcher_mark(fs::absolute(path_));
+    if (is_launcher) launch.mark = create_launcher_mark(fs::absolute(path));
     return launch;
   }
 
   bool may_join(bool running) const {
     std::vector<std::string> listed;
-    std::ifstream file(path_ / kJobName);
+    std::ifstream file(path / kJobName);
     for (std::string line; std::getline(file, line);) listed.push_back(line);
-    return std::ranges::any_of(jobs_, [&](const JobMembership& mine) {
+    return std::ranges::any_of(jobs, [&](const JobMembership& mine) {
       using Late = JobMembership::Late;
       const auto is_same_job = [&](const std::string& line) {
         return line.starts_with(mine.job + " ");
@@ -137,7 +134,7 @@ class TraceOpener {
       const bool repeats = !mine.position.empty() && std::ranges::count(listed, line_of(mine)) != 0;
       return std::ranges::any_of(listed, is_same_job) && !repeats &&
              (running || mine.late == Late::kJoins ||
-              (mine.late == Late::kJoinsUnlessForced && !force_));
+              (mine.late == Late::kJoinsUnlessForced && !force));
     });
   }
 
@@ -146,24 +143,24 @@ class TraceOpener {
   }
 
   void list_jobs() const {
-    if (jobs_.empty()) return;
+    if (jobs.empty()) return;
     std::string lines;
-    for (const JobMembership& membership : jobs_) lines += line_of(membership) + "\n";
-    const FileDescriptor file(path_ / kJobName, O_WRONLY | O_CREAT);
-    file.write_at(fs::file_size(path_ / kJobName), lines);
+    for (const JobMembership& membership : jobs) lines += line_of(membership) + "\n";
+    const FileDescriptor file(path / kJobName, O_WRONLY | O_CREAT);
+    file.write_at(fs::file_size(path / kJobName), lines);
   }
 
   void write_manifest() const {
-    create_small_file(path_ / kManifestName,
+    create_small_file(path / kManifestName,
                       std::string(kManifestPrefix) + std::to_string(kFormatVersion) + "\n");
   }
 
   void empty_trace() const {
     std::vector<fs::path> files;
-    for (const auto& entry : fs::directory_iterator(path_)) {
+    for (const auto& entry : fs::directory_iterator(path)) {
       const std::string name = entry.path().filename();
       if (!is_part_of_trace(entry)) {
-        refuse("will not replace " + in_quotes(path_.native()) + ": it holds " + in_quotes(name) +
+        refuse("will not replace " + in_quotes(path.native()) + ": it holds " + in_quotes(name) +
                ", which is not part of a trace; move that away or choose another path");
       }
       if (name != kManifestName && name != kLockName && !name.starts_with(".nfs")) {
@@ -171,46 +168,40 @@ class TraceOpener {
       }
     }
     for (const fs::path& file : files) fs::remove(file);
-    fs::remove(path_ / kManifestName);
+    fs::remove(path / kManifestName);
   }
 
   [[noreturn]] void refuse_non_trace() const {
-    refuse(in_quotes(path_.native()) +
+    refuse(in_quotes(path.native()) +
            " exists and is not a trace, so it is never replaced; choose another path");
   }
 
   [[noreturn]] void refuse_existing(const Activity& activity) const {
-    const std::string trace = "the trace " + in_quotes(path_.native());
+    const std::string trace = "the trace " + in_quotes(path.native());
     if (activity.liveness == Liveness::kRunning) {
       refuse(trace + " is being written by " + activity.writer() +
              ", so it is never replaced; choose another path" +
-             (is_launcher_ ? ", or give all launchers of one job the same --job NAME" : ""));
+             (is_launcher ? ", or give all launchers of one job the same --job NAME" : ""));
     }
     if (activity.liveness == Liveness::kUnknown) {
       refuse(
           trace + " exists already, and this host cannot tell whether " + activity.writer() +
           " still writes it; delete the trace if that process has ended, or choose another path");
     }
-    refuse(trace + " exists already; use " + std::string(force_option_) +
+    refuse(trace + " exists already; use " + std::string(force_option) +
            " to replace it, or choose another path");
   }
-
-  fs::path path_;
-  bool force_;
-  std::string_view force_option_;
-  bool is_launcher_;
-  std::span<const JobMembership> jobs_;
 };
 
 }  // namespace
 
 void create_trace(const std::string& path, bool force, std::string_view force_option) {
-  TraceOpener(path, force, force_option, false, {}).open();
+  TraceOpener{path, force, force_option, false, {}}.open();
 }
 
 Launch launch_into_trace(const std::string& path, bool force,
                          const std::vector<JobMembership>& jobs) {
-  return TraceOpener(path, force, "--force", true, jobs).open();
+  return TraceOpener{path, force, "--force", true, jobs}.open();
 }
 
 }  // namespace torchtap::format

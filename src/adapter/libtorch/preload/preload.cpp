@@ -1,5 +1,7 @@
 // The library that `torchtap run` preloads into a libtorch program. It records from before main()
 // until the program exits.
+#include <torch/csrc/api/include/torch/version.h>
+
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -7,7 +9,6 @@
 #include <string>
 #include <utility>
 
-#include "adapter/libtorch/torch_version.h"
 #include "adapter/record/observer.h"
 #include "adapter/record/value_encoder.h"
 
@@ -34,7 +35,7 @@ class PreloadedRecording {
       others.empty() ? ::unsetenv("LD_PRELOAD") : ::setenv("LD_PRELOAD", others.c_str(), 1);
       RecordingOptions options;
       options.directory = take_setting("TRACE");
-      options.vocabulary = vocabulary(kTorchVersion);
+      options.vocabulary = vocabulary(TORCH_VERSION);
       options.recorded = (take_setting("VALUES") == "1" ? kRecordedValues : 0) |
                          (take_setting("INNER") == "1" ? kRecordedInner : 0);
       options.max_bytes = std::stoull(take_setting("MAX_BYTES"));

@@ -19,30 +19,23 @@ using InterceptedNodes = NodeOrigins<size_t{1} << 18>;
 class BorrowedLocator {
  public:
   BorrowedLocator() {
-    const std::scoped_lock lock(pool().mutex);
-    if (pool().idle.empty()) pool().idle.push_back(new Locator());
-    locator_ = pool().idle.back();
-    pool().idle.pop_back();
+    const std::scoped_lock lock(mutex);
+    if (idle->empty()) idle->push_back(new Locator());
+    locator_ = idle->back();
+    idle->pop_back();
   }
   BorrowedLocator(const BorrowedLocator&) = delete;
   BorrowedLocator& operator=(const BorrowedLocator&) = delete;
   ~BorrowedLocator() {
-    const std::scoped_lock lock(pool().mutex);
-    pool().idle.push_back(locator_);
+    const std::scoped_lock lock(mutex);
+    idle->push_back(locator_);
   }
 
   Locator* operator->() const { return locator_; }
 
  private:
-  struct Pool {
-    std::mutex mutex;
-    std::vector<Locator*> idle;
-  };
-
-  static Pool& pool() {
-    static auto* const instance = new Pool();
-    return *instance;
-  }
+  static inline std::mutex mutex;
+  static inline auto* const idle = new std::vector<Locator*>();  // Threads may outlive statics.
 
   Locator* locator_;
 };

@@ -35,4 +35,8 @@ struct LoadedTorch {
 // The bytes of a str, valid while it lives. Needs the GIL.
 std::string_view bytes_of(PyObject* text);
 
+// Sets what distributed_rank() gives, if there is a default group. Needs the GIL. Defined in
+// process.cpp.
+void learn_rank();
+
 }  // namespace torchtap::adapter

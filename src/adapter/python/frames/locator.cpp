@@ -11,7 +11,6 @@
 #include "adapter/python/frames/describe.h"
 #include "adapter/python/frames/loaded_torch.h"
 #include "adapter/python/frames/module_index.h"
-#include "adapter/python/frames/process.h"
 #include "base/words.h"
 
 namespace torchtap::adapter {
@@ -133,7 +132,7 @@ const CallOrigin* Locator::locate(const void* top, const OriginQuery& query) {
   for (const RawFrame* frame = innermost; frame != nullptr && frame != query.since;
        frame = caller_of(frame)) {
     add(position_of(frame));
-    if (code_of(frame) == module_call) add(reinterpret_cast<uintptr_t>(first_slot(frame)));
+    if (code_of(frame) == module_call) add(reinterpret_cast<uintptr_t>(local_of(frame, 0)));
   }
 
   Cache::Slot& slot = cache_->slot_of(key);

@@ -166,7 +166,7 @@ void ModuleIndex::index(Root& root) {
     const auto own = roots_.find(module);
     changed |= own != roots_.end() && own->second.self.alive();
   }
-  if (changed) ++changes();
+  if (changed) ++changes;
 }
 
 // In the order of named_modules(), which gives a shared module its first name.

@@ -26,7 +26,7 @@ class ModuleIndex {
   static ModuleIndex& get();
 
   // Increases whenever a path that was returned may have become wrong. Needs no GIL.
-  static uint64_t epoch() { return changes().load(std::memory_order_relaxed); }
+  static uint64_t epoch() { return changes.load(std::memory_order_relaxed); }
 
   // Sets the module of `record` to the innermost of `calls`, which go from outermost to innermost.
   // `holders` are the modules in whose methods those calls are made. The result stays valid while
@@ -51,10 +51,7 @@ class ModuleIndex {
     const Member* find(PyObject* module) const;
   };
 
-  static std::atomic<uint64_t>& changes() {
-    static constinit std::atomic<uint64_t> count = 0;
-    return count;
-  }
+  static inline constinit std::atomic<uint64_t> changes = 0;
 
   Root* owner_of(PyObject* module);
   Root& add_root(PyObject* module);

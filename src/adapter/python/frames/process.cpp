@@ -7,7 +7,6 @@
 #include "adapter/origin/locator.h"
 #include "adapter/python/frames/loaded_torch.h"
 #include "adapter/python/frames/module_index.h"
-#include "adapter/python/frames/process.h"
 
 namespace torchtap::adapter {
 namespace {

@@ -7,7 +7,7 @@ namespace torchtap::adapter {
 WeakRef::WeakRef(PyObject* object) {
   static PyMethodDef method{"torchtap_count_death",
                             [](PyObject* /*self*/, PyObject* /*ref*/) {
-                              ++death_count();
+                              ++death_count;
                               return Py_NewRef(Py_None);
                             },
                             METH_O, nullptr};
@@ -25,7 +25,7 @@ WeakRef::WeakRef(PyObject* object) {
     Py_XSETREF(known.ref_, PyWeakref_NewRef(object, callback));
     if (known.ref_ == nullptr) {
       PyErr_Clear();
-      ++death_count();  // Invalidates any cached origin that depends on the object.
+      ++death_count;  // Invalidates any cached origin that depends on the object.
     }
   }
   ref_ = Py_XNewRef(known.ref_);

@@ -12,7 +12,7 @@ namespace torchtap::adapter {
 class WeakRef {
  public:
   // Increases when the target of any WeakRef is freed.
-  static uint64_t deaths() { return death_count().load(std::memory_order_relaxed); }
+  static uint64_t deaths() { return death_count.load(std::memory_order_relaxed); }
 
   WeakRef() = default;
   // The result is never alive if `object` does not support weak references.
@@ -32,10 +32,7 @@ class WeakRef {
   }
 
  private:
-  static std::atomic<uint64_t>& death_count() {
-    static constinit std::atomic<uint64_t> count = 0;
-    return count;
-  }
+  static inline constinit std::atomic<uint64_t> death_count = 0;
 
   PyObject* ref_ = nullptr;
 };

@@ -38,12 +38,10 @@ bool is_default(const c10::Argument& formal, const c10::IValue& value) {
 
 py::object argument_to_python(const c10::Argument& formal, const c10::IValue& value) {
   if (!value.isInt()) return torch::jit::toPyObject(value);
-  const c10::Type* type = formal.real_type().get();
-  if (type->kind() == c10::TypeKind::OptionalType) type = type->containedType(0).get();
   const auto borrow = [](auto* object) {
     return py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(object));
   };
-  switch (type->kind()) {
+  switch (kind_of(formal)) {
     case c10::TypeKind::ScalarTypeType:
       return borrow(torch::getTHPDtype(value.toScalarType()));
     case c10::TypeKind::LayoutType:
@@ -79,15 +77,11 @@ const char* type_name(py::handle object) {
 
 }  // namespace
 
-void throw_pending_error() {
+py::object own(PyObject* object) {
+  if (object != nullptr) return py::reinterpret_steal<py::object>(object);
   python_error error;
   error.persist();
   throw std::move(error);
-}
-
-py::object own(PyObject* object) {
-  if (object == nullptr) throw_pending_error();
-  return py::reinterpret_steal<py::object>(object);
 }
 
 py::handle python_operator(const c10::OperatorHandle& op) {

@@ -14,10 +14,8 @@ namespace torchtap::adapter {
 
 namespace py = pybind11;
 
-// Throws Python's pending exception in the form that torch hands back to Python unchanged.
-[[noreturn]] void throw_pending_error();
-
-// Takes ownership of a new reference. Throws the pending exception if `object` is null.
+// Takes ownership of a new reference. If `object` is null, throws Python's pending exception in the
+// form that torch hands back to Python unchanged.
 py::object own(PyObject* object);
 
 // The torch.ops overload.

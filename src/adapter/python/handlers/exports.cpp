@@ -2,10 +2,10 @@
 // set if they fail.
 #include "adapter/python/handlers/convert.h"
 
+#include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +15,7 @@
 #include "adapter/precision/error_ledger.h"
 #include "adapter/precision/upcast.h"
 #include "adapter/python/handlers/python_handler.h"
+#include "base/text/strings.h"
 #include "base/text/table.h"
 #include "torchtap/kernels.h"
 #include "torchtap/mode.h"
@@ -35,15 +36,19 @@ Owned& content_of(PyObject* capsule) {
   return *static_cast<Owned*>(PyCapsule_GetPointer(capsule, nullptr));
 }
 
+template <typename Derived>
+std::shared_ptr<Derived> mode_in(PyObject* capsule) {
+  return std::static_pointer_cast<Derived>(std::static_pointer_cast<Mode>(content_of(capsule)));
+}
+
 py::object capsule_of(Owned content) {
   return own(PyCapsule_New(new Owned(std::move(content)), nullptr,
                            [](PyObject* capsule) { delete &content_of(capsule); }));
 }
 
-std::vector<std::string> strings_of(PyObject* list) {
-  std::vector<std::string> strings;
-  for (const py::handle item : py::handle(list)) strings.push_back(item.cast<std::string>());
-  return strings;
+py::object start_for_process(const std::shared_ptr<Mode>& mode) {
+  enter_for_process(mode);
+  return capsule_of(mode);
 }
 
 py::object text_or_none(std::string_view text, bool present) {
@@ -81,22 +86,20 @@ extern "C" {
 
 // `ops` is a list of patterns.
 PyObject* torchtap_make_mode(PyObject* function, PyObject* ops) {
-  return to_python(
-      [&] { return capsule_of(make_mode(mode_handler(function), {.ops = strings_of(ops)})); });
+  return to_python([&] {
+    return capsule_of(make_mode(mode_handler(function), {.ops = py::cast<Strings>(ops)}));
+  });
 }
 
 // These two return a scope, which lasts until torchtap_leave.
 PyObject* torchtap_enter_mode(PyObject* mode) {
-  return to_python([&] {
-    return capsule_of(
-        std::make_shared<ModeScope>(std::static_pointer_cast<Mode>(content_of(mode))));
-  });
+  return to_python([&] { return capsule_of(std::make_shared<ModeScope>(mode_in<Mode>(mode))); });
 }
 
 PyObject* torchtap_enter_override(PyObject* function, PyObject* op, PyObject* key) {
   return to_python([&] {
-    const auto number = static_cast<c10::DispatchKey>(py::handle(key).cast<int>());
-    return capsule_of(std::make_shared<Override>(py::handle(op).cast<std::string>(), number,
+    const auto number = static_cast<c10::DispatchKey>(py::cast<int>(key));
+    return capsule_of(std::make_shared<Override>(py::cast<std::string>(op), number,
                                                  override_handler(function, number)));
   });
 }
@@ -108,15 +111,14 @@ PyObject* torchtap_leave(PyObject* scope) {
 
 PyObject* torchtap_operator_name(PyObject* op) {
   return to_python([&] {
-    return py::str(
-        c10::toString(operator_named(py::handle(op).cast<std::string>()).operator_name()));
+    return py::str(c10::toString(operator_named(py::cast<std::string>(op)).operator_name()));
   });
 }
 
 // The number of the dispatch key with this name, or None.
 PyObject* torchtap_dispatch_key(PyObject* name) {
   return to_python([&]() -> py::object {
-    const auto wanted = py::handle(name).cast<std::string>();
+    const auto wanted = py::cast<std::string>(name);
     for (int key = 1; key <= static_cast<int>(c10::DispatchKey::EndOfAliasKeys); ++key) {
       if (wanted == c10::toString(static_cast<c10::DispatchKey>(key))) return py::int_(key);
     }
@@ -126,7 +128,7 @@ PyObject* torchtap_dispatch_key(PyObject* name) {
 
 PyObject* torchtap_names_only_composites(PyObject* pattern) {
   return to_python(
-      [&] { return py::bool_(names_only_composites(py::handle(pattern).cast<std::string>())); });
+      [&] { return py::bool_(names_only_composites(py::cast<std::string>(pattern))); });
 }
 
 // (api, module, module_class, file, line, function), or None outside a handler.
@@ -145,26 +147,19 @@ PyObject* torchtap_origin() {
 
 // These two modes apply to all threads until the process exits.
 PyObject* torchtap_start_upcast(PyObject* patterns) {
-  return to_python([&] {
-    const auto mode = std::make_shared<Upcast>(strings_of(patterns));
-    enter_for_process(mode);
-    return capsule_of(mode);
-  });
+  return to_python(
+      [&] { return start_for_process(std::make_shared<Upcast>(py::cast<Strings>(patterns))); });
 }
 
 PyObject* torchtap_start_check() {
-  return to_python([] {
-    const auto mode = std::make_shared<ErrorLedger>();
-    enter_for_process(mode);
-    return capsule_of(mode);
-  });
+  return to_python([] { return start_for_process(std::make_shared<ErrorLedger>()); });
 }
 
 // For each pattern, (calls that matched, calls that were widened).
 PyObject* torchtap_upcast_counts(PyObject* mode) {
   return to_python([&] {
     py::list counts;
-    for (const auto& count : std::static_pointer_cast<Upcast>(content_of(mode))->counts()) {
+    for (const auto& count : mode_in<Upcast>(mode)->counts()) {
       counts.append(py::make_tuple(count.matched, count.widened));
     }
     return counts;
@@ -175,8 +170,7 @@ PyObject* torchtap_upcast_counts(PyObject* mode) {
 // (name, calls, worst, mean, calls that lost finite values, operator of the worst call).
 PyObject* torchtap_precision_report(PyObject* mode) {
   return to_python([&] {
-    const ErrorLedger::Report report =
-        std::static_pointer_cast<ErrorLedger>(content_of(mode))->report();
+    const ErrorLedger::Report report = mode_in<ErrorLedger>(mode)->report();
     const auto rows = [](const std::vector<ErrorLedger::Row>& ranking) {
       py::list list;
       for (const ErrorLedger::Row& row : ranking) {
@@ -193,15 +187,11 @@ PyObject* torchtap_precision_report(PyObject* mode) {
 // As _core.format_table, for a Python in which the core cannot be imported. Cells are bytes.
 PyObject* torchtap_format_table(PyObject* rows, PyObject* right_aligned) {
   return to_python([&] {
-    std::vector<std::vector<std::string>> cells;
-    for (const py::handle row : py::handle(rows)) cells.push_back(strings_of(row.ptr()));
-    TableStyle style;
-    for (const py::handle index : py::handle(right_aligned)) {
-      style.right_aligned.push_back(index.cast<size_t>());
-    }
+    const TableStyle style{.right_aligned = py::cast<std::vector<size_t>>(right_aligned)};
     py::list lines;
-    for (const std::string& line : format_table(cells, style))
+    for (const std::string& line : format_table(py::cast<std::vector<Strings>>(rows), style)) {
       lines.append(text_or_none(line, true));
+    }
     return lines;
   });
 }

@@ -4,7 +4,6 @@
 #include <torch/csrc/Exceptions.h>
 
 #include <memory>
-#include <optional>
 #include <utility>
 
 #include "adapter/compat/torch_names.h"
