@@ -63,11 +63,7 @@ void bind_catalog(nb::module_& module) {
       });
 
   nb::class_<Labels>(module, "Labels")
-      .def(
-          "__init__",
-          [](Labels* self, const Catalog& catalog, std::string_view source, std::string_view text) {
-            new (self) Labels(catalog, source, read_label_items(catalog, text));
-          })
+      .def(nb::init<const Catalog&, std::string_view, std::string_view>())
       .def("warnings", &Labels::warnings);
 
   nb::class_<Rows>(module, "Rows")
@@ -150,10 +146,7 @@ void bind_coverage(nb::module_& module) {
            })
       .def("has_gaps",
            [](Coverage& self) {
-             const std::vector<RequiredOp*> required_ops = self.required_ops();
-             return std::any_of(
-                 required_ops.begin(), required_ops.end(),
-                 [](const RequiredOp* required) { return required->verdict.lacks(); });
+             return std::ranges::any_of(self.required_ops(), &Verdict::lacks, &RequiredOp::verdict);
            })
       .def("warnings", &Coverage::warnings)
       .def("trace_warnings", [](const Coverage& self) { return self.reader().warnings(); })
@@ -167,11 +160,7 @@ void bind_api(nb::module_& module) {
       .def(nb::init<>())
       .def(nb::init<const Catalog&>())
       .def("add", &ApiList::add)
-      .def("merge",
-           [](ApiList& self, const ApiList& other, const Catalog& catalog) {
-             ApiList::Merged merged = self.merge(other, catalog);
-             return std::pair(merged.added, std::move(merged.absent));
-           })
+      .def("merge", &ApiList::merge)
       .def("yaml", &ApiList::yaml)
       .def("json", &ApiList::json)
       .def("diff", &ApiList::diff);

@@ -20,11 +20,11 @@ bool has_method(PyObject* cls, PyObject* name) {
 
 bool is_namedtuple_class(PyObject* cls) {
   if (cls == as_object(&PyTuple_Type) || !is_tuple_class(cls)) return false;
-  const Ref fields = attribute_or_none(cls, state.names.fields);
+  const Ref fields = attribute_or_none(cls, state.names->fields);
   return PyTuple_Check(fields.get()) &&
          std::ranges::all_of(items_of(fields),
                              [](PyObject* field) { return PyUnicode_CheckExact(field); }) &&
-         has_method(cls, state.names.make) && has_method(cls, state.names.asdict);
+         has_method(cls, state.names->make) && has_method(cls, state.names->asdict);
 }
 
 bool is_structseq_class(PyObject* cls) {

@@ -27,7 +27,7 @@ Ref hashed_context(const Node& node) {
     }
     case Kind::Custom:
       if (!is_instance(node.context, state.constant_node)) return none();
-      return attribute(node.context, state.names.value);
+      return attribute(node.context, state.names->value);
     default:
       return node.context;
   }

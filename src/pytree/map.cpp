@@ -3,7 +3,6 @@
 #include "pytree/flatten.h"
 #include "pytree/paths.h"
 #include "pytree/prefix.h"
-#include "pytree/unflatten.h"
 
 namespace torchtap::pytree {
 

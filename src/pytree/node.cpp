@@ -87,7 +87,7 @@ Ref builtin_children(PyObject* object, Kind kind, Ref* keys) {
 Ref open_custom(PyObject* object, Node& node) {
   const Ref cls = Ref::borrow(type_of(object));
   node.custom_type = Ref::borrow(registry_key(cls));
-  const Ref flatten = registered_function(node.custom_type, state.names.flatten_fn);
+  const Ref flatten = registered_function(node.custom_type, state.names->flatten_fn);
   auto [children, context] = unpack_pair(call(flatten, object));
   node.context = std::move(context);
   return as_sequence(children);
@@ -148,9 +148,9 @@ Ref open_node(PyObject* object, Kind kind, Node& node) {
   if (kind == Kind::Custom) return open_custom(object, node);
   Ref children = builtin_children(object, kind, &node.context);
   if (kind == Kind::DefaultDict) {
-    node.context = make_pair(attribute(object, state.names.default_factory), node.context);
+    node.context = make_pair(attribute(object, state.names->default_factory), node.context);
   } else if (kind == Kind::Deque) {
-    node.context = attribute(object, state.names.maxlen);
+    node.context = attribute(object, state.names->maxlen);
   } else if (kind == Kind::NamedTuple) {
     node.context = Ref::borrow(type_of(object));
   }

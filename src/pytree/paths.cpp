@@ -37,7 +37,7 @@ class KeyTracker {
  private:
   static Ref open_custom(PyObject* object, Refs& keys) {
     const Ref cls = Ref::borrow(type_of(object));
-    const Ref flatten = registered_function(registry_key(cls), state.names.flatten_with_keys_fn);
+    const Ref flatten = registered_function(registry_key(cls), state.names->flatten_with_keys_fn);
     if (!truth(flatten)) {
       fail(PyExc_ValueError,
            "Did not find a flatten_with_keys_fn for %R; give register_pytree_node one", cls);
@@ -59,19 +59,19 @@ class KeyTracker {
     const Py_ssize_t arity = Py_SIZE(children.get());
     if (is_builtin_dict(kind)) {
       for (PyObject* key : items_of(node.keys())) {
-        keys.push(make_key(state.mapping_key, state.names.key, key));
+        keys.push(make_key(state.mapping_key, state.names->key, key));
       }
     } else if (kind == Kind::NamedTuple) {
-      const Ref fields = own(PySequence_Tuple, attribute(node.context, state.names.fields));
+      const Ref fields = own(PySequence_Tuple, attribute(node.context, state.names->fields));
       if (Py_SIZE(fields.get()) != arity) {
         fail(PyExc_ValueError, "%R has the fields %R, but %zd items", node.context, fields, arity);
       }
       for (PyObject* field : items_of(fields)) {
-        keys.push(make_key(state.attribute_key, state.names.name, field));
+        keys.push(make_key(state.attribute_key, state.names->name, field));
       }
     } else {
       for (Py_ssize_t index = 0; index < arity; ++index) {
-        keys.push(make_key(state.sequence_key, state.names.idx, own(PyLong_FromSsize_t, index)));
+        keys.push(make_key(state.sequence_key, state.names->idx, own(PyLong_FromSsize_t, index)));
       }
     }
     return children;

@@ -3,7 +3,6 @@
 #include "pytree/compare.h"
 #include "pytree/flatten.h"
 #include "pytree/spec_object.h"
-#include "pytree/unflatten.h"
 
 namespace torchtap::pytree {
 
@@ -52,7 +51,7 @@ Ref match_registered(const Node& node, PyObject* object) {
   if (both_dicts) return match_keys(node, object);
 
   const auto [children, context] =
-      unpack_pair(call(registered_function(type, state.names.flatten_fn), object));
+      unpack_pair(call(registered_function(type, state.names->flatten_fn), object));
   check_arity(node, check(PyObject_Size, children));
   if (expected != Kind::Deque && differ(context, node.public_context())) {
     fail(PyExc_ValueError, "Node context mismatch for %R; expected %R, but got %R", type,

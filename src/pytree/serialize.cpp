@@ -30,13 +30,13 @@ void describe_node(const Node& node, Refs& fields) {
     fail(PyExc_NotImplementedError, "treespec_dumps: %S is not registered as a pytree node",
          node.type());
   }
-  Ref name = attribute(entry, state.names.serialized_type_name);
+  Ref name = attribute(entry, state.names->serialized_type_name);
   if (PyUnicode_Check(name.get()) && PyUnicode_CompareWithASCIIString(name, kUnnamed) == 0) {
     fail(PyExc_NotImplementedError,
          "No registered serialization name for %S; register it with a `serialized_type_name`",
          node.type());
   }
-  const Ref convert = attribute(entry, state.names.to_dumpable_context);
+  const Ref convert = attribute(entry, state.names->to_dumpable_context);
   fields.push(std::move(name));
   fields.push(
       call(convert.get() == Py_None ? state.dump_context : convert.get(), node.public_context()));
@@ -44,9 +44,9 @@ void describe_node(const Node& node, Refs& fields) {
 
 ForeignNode describe_json(PyObject* node) {
   const auto field = [&](PyObject* name) { return own(PyObject_GetItem, node, name); };
-  const Ref name = field(state.names.type);
-  if (name.get() == Py_None && field(state.names.context).get() == Py_None &&
-      check(PyObject_Size, field(state.names.children_spec)) == 0) {
+  const Ref name = field(state.names->type);
+  if (name.get() == Py_None && field(state.names->context).get() == Py_None &&
+      check(PyObject_Size, field(state.names->children_spec)) == 0) {
     return {none(), {}, {}};
   }
   Ref type = find(state.types_by_name, name);
@@ -55,10 +55,10 @@ ForeignNode describe_json(PyObject* node) {
          "treespec_loads: %S is not registered; import or register the type with that name", name);
   }
   const Ref convert = attribute(own(PyObject_GetItem, state.serialized_types, type),
-                                state.names.from_dumpable_context);
+                                state.names->from_dumpable_context);
   Ref context = call(convert.get() == Py_None ? state.load_context : convert.get(),
-                     field(state.names.context));
-  return {std::move(type), std::move(context), field(state.names.children_spec)};
+                     field(state.names->context));
+  return {std::move(type), std::move(context), field(state.names->children_spec)};
 }
 
 }  // namespace

@@ -59,7 +59,7 @@ Ref spec_repr(SpecView spec, Py_ssize_t indent) {
       },
       [&](const Node& node) {
         separate();
-        const Ref name = attribute(node.type(), state.names.dunder_name);
+        const Ref name = attribute(node.type(), state.names->dunder_name);
         const Ref context = own(PyObject_Format, node.public_context(), nullptr);
         parts.push(
             own(PyUnicode_FromFormat, "%sTreeSpec(%S, %U, [", pending.c_str(), name, context));

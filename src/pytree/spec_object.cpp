@@ -107,20 +107,11 @@ Ref create_spec_type() {
       {Py_tp_getset, attributes},
       {},
   };
-  PyType_Spec definition = {
-      .name = "torchtap.pytree._native.Spec",
-      .basicsize = sizeof(SpecObject),
-      .itemsize = 0,
-      .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC |
-               Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_IMMUTABLETYPE,
-      .slots = slots,
-  };
+  constexpr unsigned kFlags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC |
+                              Py_TPFLAGS_DISALLOW_INSTANTIATION | Py_TPFLAGS_IMMUTABLETYPE;
+  PyType_Spec definition = {"torchtap.pytree._native.Spec", sizeof(SpecObject), 0, kFlags, slots};
   spec_type = as_type(own(PyType_FromSpec, &definition).release());
   return Ref::borrow(as_object(spec_type));
-}
-
-bool is_spec(PyObject* object) {
-  return type_of(object) == state.spec_class || PyObject_TypeCheck(object, spec_type) != 0;
 }
 
 SpecView view_of(PyObject* spec) { return contents_of(spec).nodes; }
@@ -131,7 +122,8 @@ Ref wrap_spec(Nodes&& nodes) {
 }
 
 Ref try_spec(PyObject* object) {
-  if (is_spec(object)) return Ref::borrow(object);
+  const bool is_ours = type_of(object) == state.spec_class || PyObject_TypeCheck(object, spec_type);
+  if (is_ours) return Ref::borrow(object);
   if (state.as_torch_spec == nullptr) return {};
   const Ref spec = call(state.as_torch_spec, object);
   return spec.get() == Py_None ? Ref() : wrap_spec(convert_spec(spec, describe_torch_spec));

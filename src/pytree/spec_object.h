@@ -8,9 +8,6 @@ namespace torchtap::pytree {
 // Creates `Spec`, the base of the Python class `TreeSpec`.
 Ref create_spec_type();
 
-// Whether `object` is one of our specs.
-bool is_spec(PyObject* object);
-
 // The nodes of one of our specs, which never change and live as long as it does.
 SpecView view_of(PyObject* spec);
 

@@ -6,8 +6,6 @@ State state;
 
 namespace {
 
-PyObject* intern(const char* text) { return own(PyUnicode_InternFromString, text).release(); }
-
 PyObject* import_from(const char* module, const char* name) {
   return own(PyObject_GetAttrString, own(PyImport_ImportModule, module), name).release();
 }
@@ -42,27 +40,7 @@ const Setting kSettings[] = {
 }  // namespace
 
 void initialize_state() {
-  state.names = {
-      .asdict = intern("_asdict"),
-      .children_spec = intern("children_spec"),
-      .context = intern("context"),
-      .default_factory = intern("default_factory"),
-      .fields = intern("_fields"),
-      .flatten_fn = intern("flatten_fn"),
-      .flatten_with_keys_fn = intern("flatten_with_keys_fn"),
-      .from_dumpable_context = intern("from_dumpable_context"),
-      .idx = intern("idx"),
-      .key = intern("key"),
-      .make = intern("_make"),
-      .maxlen = intern("maxlen"),
-      .name = intern("name"),
-      .dunder_name = intern("__name__"),
-      .serialized_type_name = intern("serialized_type_name"),
-      .to_dumpable_context = intern("to_dumpable_context"),
-      .type = intern("type"),
-      .unflatten_fn = intern("unflatten_fn"),
-      .value = intern("value"),
-  };
+  state.names = new Names;
   state.union_type = import_from("types", "UnionType");
   state.builtin_types = {
       as_object(&PyTuple_Type),

@@ -23,31 +23,35 @@ enum class Kind : uint8_t {
 };
 constexpr size_t kBuiltinKinds = static_cast<size_t>(Kind::Custom);
 
+inline PyObject* intern(const char* text) {
+  return own(PyUnicode_InternFromString, text).release();
+}
+
 // Interned names of attributes and JSON fields.
 struct Names {
-  PyObject* asdict;
-  PyObject* children_spec;
-  PyObject* context;
-  PyObject* default_factory;
-  PyObject* fields;
-  PyObject* flatten_fn;
-  PyObject* flatten_with_keys_fn;
-  PyObject* from_dumpable_context;
-  PyObject* idx;
-  PyObject* key;
-  PyObject* make;
-  PyObject* maxlen;
-  PyObject* name;
-  PyObject* dunder_name;
-  PyObject* serialized_type_name;
-  PyObject* to_dumpable_context;
-  PyObject* type;
-  PyObject* unflatten_fn;
-  PyObject* value;
+  PyObject* asdict = intern("_asdict");
+  PyObject* children_spec = intern("children_spec");
+  PyObject* context = intern("context");
+  PyObject* default_factory = intern("default_factory");
+  PyObject* fields = intern("_fields");
+  PyObject* flatten_fn = intern("flatten_fn");
+  PyObject* flatten_with_keys_fn = intern("flatten_with_keys_fn");
+  PyObject* from_dumpable_context = intern("from_dumpable_context");
+  PyObject* idx = intern("idx");
+  PyObject* key = intern("key");
+  PyObject* make = intern("_make");
+  PyObject* maxlen = intern("maxlen");
+  PyObject* name = intern("name");
+  PyObject* dunder_name = intern("__name__");
+  PyObject* serialized_type_name = intern("serialized_type_name");
+  PyObject* to_dumpable_context = intern("to_dumpable_context");
+  PyObject* type = intern("type");
+  PyObject* unflatten_fn = intern("unflatten_fn");
+  PyObject* value = intern("value");
 };
 
 struct State {
-  Names names;
+  const Names* names;
   PyObject* union_type;
   // The registry key of each built-in kind. For namedtuples it is the `namedtuple` function.
   std::array<PyObject*, kBuiltinKinds> builtin_types;

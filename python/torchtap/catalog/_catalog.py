@@ -95,8 +95,7 @@ class Catalog:
 
     def __getitem__(self, op: object) -> Operator:
         """An overload by any form of its name. Raises `CatalogError` with the nearest name."""
-        rows = _native.Rows(self._native, None, None, [], [], [], False, False)
-        return from_json(Operator, json.loads(rows.json_of(_name(op))))
+        return from_json(Operator, json.loads(self._rows([], {}).json_of(_name(op))))
 
     def __contains__(self, op: object) -> bool:
         return self._native.has(_name(op))
@@ -119,19 +118,13 @@ class Catalog:
         keys: str | Iterable[str] = (),
         unique: bool = False,
     ) -> _native.Rows:
-        backend = None
-        if missing is not None:
-            backend, _ = _sources.open_backend(missing, lambda: self._source)
-            for message in backend.warnings():
-                _warn(message)
         conditions = [
             (field, ["" if value is None else valid_utf8(str(value)) for value in _as_list(values)])
             for field, values in where.items()
         ]
         return _native.Rows(
             self._native,
-            None if labels is None else _sources.open_labels(self._native, labels, _warn),
-            backend,
+            *_sources.open_labels_and_backend(self._source, labels, missing, _warn),
             [_name(pattern) for pattern in patterns],
             conditions,
             [valid_utf8(key) for key in _as_list(keys)],
@@ -185,8 +178,7 @@ def api(
     catalog: Catalog | None = None, *, merge: StrPath | Iterable[StrPath] = ()
 ) -> dict[str, dict[str, list[str]]]:
     """The functions that a tracer must wrap, by namespace, each with the operators behind it."""
-    is_snapshot = catalog is not None and catalog._source.records is None
-    snapshot = catalog._native if catalog is not None and is_snapshot else None
+    snapshot = catalog._native if catalog is not None and catalog._source.records is None else None
     functions = _sources.open_api(snapshot, _as_list(merge), lambda _: None, _warn)
     found: dict[str, dict[str, list[str]]] = json.loads(functions.json())["functions"]
     return found

@@ -18,6 +18,8 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import torch.overrides
+
 from torchtap.catalog._live import record
 
 _NAMESPACES = (
@@ -99,8 +101,6 @@ def _is_removed(routine: Any) -> bool:
 
 
 def _overridable() -> set[Any]:
-    import torch.overrides
-
     functions = torch.overrides.get_overridable_functions().values()
     return {f for group in functions for f in group} | set(torch.overrides.get_testing_overrides())
 
@@ -138,8 +138,6 @@ def _to_wrap(namespace: str, routines: dict[str, Any], overridable: set[Any]) ->
 
 def _referenced(function: types.FunctionType) -> Iterator[Any]:
     """The objects that a function's bytecode names, taking its first argument to be a tensor."""
-    import torch
-
     code = function.__code__
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     first = code.co_varnames[0] if code.co_argcount else None
@@ -167,8 +165,6 @@ class _OperatorFinder:
     """Finds the operators behind a routine without calling it."""
 
     def __init__(self) -> None:
-        import torch
-
         self._defined = {name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names()}
 
     def of(self, namespace: str, name: str, routine: Any) -> list[str]:
@@ -192,8 +188,6 @@ class _OperatorFinder:
         return self._named("rsub" if word == "rsub" else f"__{word}__")
 
     def _of(self, routine: Any, seen: set[Any]) -> set[str]:
-        import torch
-
         if isinstance(routine, torch._ops.OpOverloadPacket):
             return {routine._qualified_op_name} & self._defined
         if _is_builtin(routine):
@@ -212,8 +206,6 @@ class _OperatorFinder:
     @staticmethod
     def _returns_tensors(name: str) -> bool:
         """False for operators such as `size`, which wrappers use only to check their arguments."""
-        import torch
-
         schemas = torch._C._jit_get_schemas_for_operator(name)
         return any("Tensor" in str(result.type) for schema in schemas for result in schema.returns)
 

@@ -17,9 +17,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
+
 from torchtap._adapter import loading
 from torchtap._adapter.sources import CATALOG
-from torchtap._adapter.torch_install import TorchInstall
 from torchtap._errors import AdapterError
 from torchtap.catalog import _yaml
 from torchtap.catalog._errors import CatalogError
@@ -27,13 +28,6 @@ from torchtap.catalog._errors import CatalogError
 
 def record(*fields: str) -> str:
     return "\t".join(fields) + "\n"
-
-
-def import_torch() -> TorchInstall:
-    try:
-        return loading.import_torch()
-    except AdapterError as error:
-        raise AdapterError(f"{error}, or read a snapshot with --snapshot FILE") from None
 
 
 def _import_from(folder: str, module: str) -> ModuleType:
@@ -52,8 +46,6 @@ def _import_file(path: Path) -> None:
 
 def import_library(name: str) -> None:
     """Imports a module or a Python file, or loads a shared library."""
-    import torch
-
     try:
         if re.search(r"\.so(\.\d+)*$", name) and os.path.isfile(name):
             torch.ops.load_library(name)
@@ -70,23 +62,19 @@ def import_library(name: str) -> None:
 
 
 def torch_record() -> str:
-    import torch
-
     return record("torch", torch.version.__version__, torch._C._get_privateuse1_backend_name())
 
 
 @functools.cache
 def _describe_function() -> Any:
     # The call holds the GIL, so no other Python thread can register an operator while it runs.
-    describe = loading.load_adapter(CATALOG, import_torch()).torchtap_describe_dispatcher
+    describe = loading.load_adapter(CATALOG, loading.import_torch()).torchtap_describe_dispatcher
     describe.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.POINTER(ctypes.c_bool))
     describe.restype = ctypes.c_char_p
     return describe
 
 
 def _dispatcher_records() -> str:
-    import torch
-
     names = {int(tag): name.encode() for name, tag in torch.Tag.__members__.items()}
     tags = (ctypes.c_char_p * len(names))(*(names[code] for code in sorted(names)))
     failed = ctypes.c_bool()
@@ -161,7 +149,6 @@ def _lazy_vmap_decompositions() -> list[str]:
 
 
 def _traits() -> Iterator[tuple[str, str]]:
-    import torch
     from torch import _decomp
     from torch._library import custom_ops, utils
 

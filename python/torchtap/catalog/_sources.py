@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from torchtap._errors import AdapterError
 from torchtap._reading.listing import StrPath
 from torchtap.catalog import _files, _native
 from torchtap.catalog._errors import CatalogError
@@ -25,6 +26,16 @@ class Source(NamedTuple):
     snapshot: bytes = b""
 
 
+def _import_torch() -> None:
+    """Call this before importing a module that imports torch, for a clear error if it is absent."""
+    from torchtap._adapter import loading
+
+    try:
+        loading.import_torch()
+    except AdapterError as error:
+        raise AdapterError(f"{error}, or read a snapshot with --snapshot FILE") from None
+
+
 def _from_records(records: str) -> _native.Catalog:
     return _native.Catalog(_native.frame_snapshot(records).encode(), _INSTALLED)
 
@@ -40,9 +51,9 @@ def open_catalog(snapshot: StrPath | None, imports: Sequence[StrPath] = ()) -> S
                 "imports cannot be added to a snapshot; give --import together with `ops --save`"
             )
         return _from_snapshot(_files.read_bytes(snapshot), snapshot)
+    _import_torch()
     from torchtap.catalog import _live
 
-    _live.import_torch()
     for name in imports:
         _live.import_library(os.fspath(name))
     records = _live.torch_record() + _live.operator_records()
@@ -56,14 +67,6 @@ def save(source: Source, path: StrPath, warn: Warn) -> None:
     from torchtap.catalog._functions import function_records
 
     _files.write_text(path, _native.frame_snapshot(source.records + function_records((), warn)))
-
-
-def open_labels(catalog: _native.Catalog, path: StrPath, warn: Warn) -> _native.Labels:
-    text = _files.decode(_files.read_bytes(path), path)
-    labels = _native.Labels(catalog, _files.display_path(path), text)
-    for message in labels.warnings():
-        warn(message)
-    return labels
 
 
 def _listed_backend(
@@ -106,6 +109,23 @@ def open_backend(
     if not is_file or (isinstance(backend, str) and source.catalog.is_backend(name)):
         return _native.Backend.named(source.catalog, name), source
     return _listed_backend(source.catalog, data, backend, composites), source
+
+
+def open_labels_and_backend(
+    source: Source, labels: StrPath | None, missing: StrPath | None, warn: Warn
+) -> tuple[_native.Labels | None, _native.Backend | None]:
+    """Opens the files of a query: its labels, and the backend whose missing operators it keeps."""
+    found = backend = None
+    if labels is not None:
+        text = _files.decode(_files.read_bytes(labels), labels)
+        found = _native.Labels(source.catalog, _files.display_path(labels), text)
+        for message in found.warnings():
+            warn(message)
+    if missing is not None:
+        backend, _ = open_backend(missing, lambda: source)
+        for message in backend.warnings():
+            warn(message)
+    return found, backend
 
 
 def run_coverage(
@@ -153,9 +173,9 @@ def open_api(
     others = [(path, *read_api_list(path)) for path in merge]
     catalog = snapshot
     if catalog is None:
+        _import_torch()
         from torchtap.catalog import _functions, _live
 
-        _live.import_torch()
         namespaces = (name for _, _, names in others for name in names)
         catalog = _from_records(
             _live.torch_record() + _functions.function_records(namespaces, warn)

@@ -8,15 +8,8 @@ from torchtap.cli import common, ops
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--format",
-        choices=("yaml", "json"),
-        default="yaml",
-        help="yaml: names by namespace (the default); json: also each function's operators",
-    )
-    parser.add_argument(
-        "--json", dest="format", action="store_const", const="json", help="short for --format json"
-    )
+    help = "yaml: names by namespace (the default); json: also each function's operators"
+    ops.add_format_arguments(parser, ["yaml", "json"], help)
     parser.add_argument("--snapshot", metavar="FILE", help=ops.SNAPSHOT_HELP)
     parser.add_argument(
         "--merge",

@@ -32,6 +32,13 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_format_arguments(parser: argparse.ArgumentParser, formats: list[str], help: str) -> None:
+    parser.add_argument("--format", choices=formats, default=formats[0], help=help)
+    parser.add_argument(
+        "--json", dest="format", action="store_const", const="json", help="short for --format json"
+    )
+
+
 @contextlib.contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
     """Keeps what a library prints while it is imported out of the command's output."""
@@ -65,15 +72,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "patterns", metavar="PATTERN", nargs="*", help="add, aten::add.Tensor, '*conv*', 'c10d::*'"
     )
     add_source_arguments(parser)
-    parser.add_argument(
-        "--format",
-        choices=("table", "json", "csv", "functorch"),
-        default="table",
-        help="functorch: the rows of functorch's op analysis",
-    )
-    parser.add_argument(
-        "--json", dest="format", action="store_const", const="json", help="short for --format json"
-    )
+    formats = ["table", "json", "csv", "functorch"]
+    add_format_arguments(parser, formats, "functorch: the rows of functorch's op analysis")
     common.add_colour_argument(parser)
 
     filters = parser.add_argument_group("filters", "A comma separates alternative values.")
@@ -129,21 +129,12 @@ def _select(arguments: argparse.Namespace, source: _sources.Source) -> _native.R
     from torchtap.catalog import _native, _sources
     from torchtap.catalog._files import valid_utf8
 
-    labels = backend = None
-    if arguments.labels is not None:
-        labels = _sources.open_labels(source.catalog, arguments.labels, common.warn)
-    if arguments.missing is not None:
-        backend, _ = _sources.open_backend(arguments.missing, lambda: source)
-        for message in backend.warnings():
-            common.warn(message)
-
     def words(text: str) -> list[str]:
         return [word.strip() for word in valid_utf8(text).split(",")]
 
     return _native.Rows(
         source.catalog,
-        labels,
-        backend,
+        *_sources.open_labels_and_backend(source, arguments.labels, arguments.missing, common.warn),
         [valid_utf8(pattern) for pattern in arguments.patterns],
         [(valid_utf8(column), words(values)) for column, values in arguments.where],
         [key for keys in arguments.key for key in words(keys)],

@@ -10,8 +10,6 @@ namespace {
 
 constexpr size_t kMaxQuoteBytes = 100;
 
-char lower_char(char c) { return static_cast<char>(std::tolower(static_cast<unsigned char>(c))); }
-
 // The fewest insertions, deletions, substitutions and swaps of neighbours that turn `a` into `b`.
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> older(b.size() + 1);
@@ -85,7 +83,7 @@ std::string_view trim(std::string_view text, std::string_view characters) {
 
 std::string lower(std::string_view text) {
   std::string out(text);
-  std::transform(out.begin(), out.end(), out.begin(), lower_char);
+  for (char& c : out) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return out;
 }
 
@@ -117,16 +115,20 @@ std::string counted(uint64_t number, std::string_view noun) {
   return concat({with_commas(number), " ", noun, number == 1 ? "" : "s"});
 }
 
-Nearest::Nearest(std::string_view word) : word_(lower(word.substr(0, kMaxQuoteBytes))) {}
-
-void Nearest::offer(std::string_view candidate, std::string_view suggestion) {
-  candidate = candidate.substr(0, kMaxQuoteBytes);
-  const auto [shorter, longer] = std::minmax({candidate.size(), word_.size()});
-  if (longer - shorter >= distance_) return;
-  if (const size_t distance = edit_distance(word_, lower(candidate)); distance < distance_) {
-    distance_ = distance;
-    best_ = suggestion;
+std::string nearest(std::string_view word, const Views& candidates) {
+  const std::string wanted = lower(word.substr(0, kMaxQuoteBytes));
+  std::string_view best;
+  size_t best_distance = SIZE_MAX;
+  for (const std::string_view candidate : candidates) {
+    const std::string_view start = candidate.substr(0, kMaxQuoteBytes);
+    const auto [shorter, longer] = std::minmax({start.size(), wanted.size()});
+    if (longer - shorter >= best_distance) continue;
+    if (const size_t distance = edit_distance(wanted, lower(start)); distance < best_distance) {
+      best_distance = distance;
+      best = candidate;
+    }
   }
+  return std::string(best);
 }
 
 }  // namespace torchtap::base

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <string>
 #include <string_view>
@@ -18,6 +19,15 @@ using Views = std::vector<std::string_view>;
 template <typename Range>
 bool contains(const Range& words, std::string_view word) {
   return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+// `[function(item) for item in items]`. `function` may be a pointer to a member.
+template <typename Item = std::string>
+std::vector<Item> map_to_vector(const auto& items, const auto& function) {
+  std::vector<Item> results;
+  results.reserve(items.size());
+  for (const auto& item : items) results.emplace_back(std::invoke(function, item));
+  return results;
 }
 
 inline bool one_of(std::string_view word, std::initializer_list<std::string_view> words) {
@@ -51,19 +61,7 @@ std::string with_commas(uint64_t number);
 std::string counted(uint64_t number, std::string_view noun);
 
 // Suggests a correction for a misspelt word: the candidate with the smallest edit distance,
-// ignoring case. The first candidate wins a tie.
-class Nearest {
- public:
-  explicit Nearest(std::string_view word);
-
-  // If `candidate` turns out to be the nearest, best() returns `suggestion`.
-  void offer(std::string_view candidate, std::string_view suggestion);
-  const std::string& best() const { return best_; }
-
- private:
-  std::string word_;
-  std::string best_;
-  size_t distance_ = SIZE_MAX;
-};
+// ignoring case. The first candidate wins a tie. Empty if there are no candidates.
+std::string nearest(std::string_view word, const Views& candidates);
 
 }  // namespace torchtap::base

@@ -10,13 +10,10 @@ namespace {
 
 // Quotes `text` unless a YAML loader is sure to read it back as the same string.
 std::string yaml_scalar(const std::string& text) {
-  const bool plain = !text.empty() &&
-                     (std::isalpha(static_cast<uint8_t>(text[0])) || text[0] == '_') &&
-                     std::all_of(text.begin(), text.end(), [](char c) {
-                       return std::isalnum(static_cast<uint8_t>(c)) || c == '_' || c == '.';
-                     });
+  const auto is_plain = [](uint8_t c) { return std::isalnum(c) || c == '_' || c == '.'; };
+  const bool starts_plain = std::isalpha(static_cast<uint8_t>(text[0])) || text[0] == '_';
   const bool reserved = has_word("null true false yes no on off", lower(text));
-  if (plain && !reserved) return text;
+  if (starts_plain && std::ranges::all_of(text, is_plain) && !reserved) return text;
   std::string out;
   append_json_string(out, text);
   return out;
@@ -38,19 +35,20 @@ void ApiList::add(std::string_view space, std::string_view name) {
   spaces_[printable(space)].try_emplace(printable(name));
 }
 
-ApiList::Merged ApiList::merge(const ApiList& other, const Catalog& catalog) {
-  Merged merged;
+std::pair<size_t, Strings> ApiList::merge(const ApiList& other, const Catalog& catalog) {
+  size_t added = 0;
   ApiList wanted = other.without(*this);
   for (const FunctionFacts& function : catalog.functions()) {
     const auto space = wanted.spaces_.find(function.space);
     if (space == wanted.spaces_.end() || space->second.erase(function.name) == 0) continue;
     spaces_[function.space][function.name] = function.operators;
-    ++merged.added;
+    ++added;
   }
+  Strings absent;
   for (const auto& [space, names] : wanted.spaces_) {
-    for (const auto& entry : names) merged.absent.push_back(concat({space, ".", entry.first}));
+    for (const auto& entry : names) absent.push_back(concat({space, ".", entry.first}));
   }
-  return merged;
+  return {added, std::move(absent)};
 }
 
 ApiList ApiList::without(const ApiList& other) const {
@@ -78,14 +76,10 @@ std::string ApiList::names_as_yaml(std::string_view indent) const {
 void ApiList::write_names(JsonWriter& json) const {
   json.open('{');
   for (const auto& [space, names] : spaces_) {
-    json.key(space).open('[');
-    for (const auto& entry : names) json.string(entry.first);
-    json.close(']');
+    json.key(space).array(names, [&](const auto& entry) { json.string(entry.first); });
   }
   json.close('}');
 }
-
-std::string ApiList::yaml() const { return names_as_yaml(""); }
 
 std::string ApiList::json() const {
   return json_line([this](JsonWriter& json) {
@@ -93,7 +87,7 @@ std::string ApiList::json() const {
     json.key("functions").open('{');
     for (const auto& [space, names] : spaces_) {
       json.key(space).open('{');
-      for (const auto& [name, operators] : names) write_strings(json.key(name), operators);
+      for (const auto& [name, operators] : names) json.key(name).strings(operators);
       json.close('}');
     }
     json.close('}');

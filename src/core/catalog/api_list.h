@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 #include <string_view>
-#include <vector>
+#include <utility>
 
 #include "base/text/json_writer.h"
 #include "core/catalog/catalog.h"
@@ -21,15 +21,11 @@ class ApiList {
 
   void add(std::string_view space, std::string_view name);
 
-  struct Merged {
-    size_t added = 0;
-    Strings absent;  // "torch.Tensor.rename"
-  };
+  // Adds the names in `other` that are functions in the catalog's torch. Returns how many were
+  // added, and the names that are not functions there, such as "torch.Tensor.rename".
+  std::pair<size_t, Strings> merge(const ApiList& other, const Catalog& catalog);
 
-  // Adds the names in `other` that are functions in the catalog's torch, and reports the others.
-  Merged merge(const ApiList& other, const Catalog& catalog);
-
-  std::string yaml() const;
+  std::string yaml() const { return names_as_yaml(""); }
   std::string json() const;
 
   // The names added and removed between this list and `after`. `format` is "yaml" or "json".

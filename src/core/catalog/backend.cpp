@@ -55,6 +55,13 @@ Verdict judge_vmap(const Op& op) {
   return {support == "decomposition" ? Kernel::kComposite : Kernel::kOwn, {}};
 }
 
+Verdict judge_meta(const Catalog& catalog, const Op& op) {
+  const std::string_view support = meta_support(catalog, op);
+  if (support == "none") return {Kernel::kNone, "no meta kernel"};
+  if (support == "data_dependent") return {Kernel::kNone, "its result depends on the data"};
+  return {support == "own" ? Kernel::kOwn : Kernel::kComposite, {}};
+}
+
 }  // namespace
 
 bool Backend::is_name(const Catalog& catalog, std::string_view name) {
@@ -70,14 +77,13 @@ Backend Backend::named(const Catalog& catalog, std::string_view name) {
     throw CatalogError(concat({key->name, " is a dispatch key, but not a backend; ",
                                "give a backend such as cuda, mps, meta or vmap"}));
   }
-  Nearest nearest(name);
-  nearest.offer("vmap", "vmap");
+  Views backends{"vmap"};
   for (const Key& candidate : catalog.keys()) {
-    if (!candidate.device.empty()) nearest.offer(candidate.name, lower(candidate.name));
+    if (!candidate.device.empty()) backends.emplace_back(candidate.name);
   }
   throw CatalogError(
       concat({quoted(name), " is neither a backend nor a file; the nearest backend is ",
-              nearest.best(), ", and a plugin's device needs --import MODULE"}));
+              lower(nearest(name, backends)), ", and a plugin's device needs --import MODULE"}));
 }
 
 Backend Backend::built_into(const Catalog& catalog) {
@@ -126,7 +132,7 @@ Verdict Backend::judge(const Op& op, std::string_view layout) const {
   if (key_ == nullptr) return judge_vmap(op);
   const Key* key = key_->is_device() ? catalog_->find_key(concat({layout, name_})) : nullptr;
   if (key == nullptr) key = key_;
-  return key->name == "Meta" ? judge_meta(op) : judge_key(op, *key);
+  return key->name == "Meta" ? judge_meta(*catalog_, op) : judge_key(op, *key);
 }
 
 Verdict Backend::judge_listed(const Op& op, bool composites) const {
@@ -146,13 +152,6 @@ Verdict Backend::judge_listed(const Op& op, bool composites) const {
     return {Kernel::kComposite, {}};
   }
   return {Kernel::kNone, concat({"neither it nor ", target->full_name, " is in the list"})};
-}
-
-Verdict Backend::judge_meta(const Op& op) const {
-  const std::string_view support = meta_support(*catalog_, op);
-  if (support == "none") return {Kernel::kNone, "no meta kernel"};
-  if (support == "data_dependent") return {Kernel::kNone, "its result depends on the data"};
-  return {support == "own" ? Kernel::kOwn : Kernel::kComposite, {}};
 }
 
 Verdict Backend::judge_key(const Op& op, const Key& key) const {

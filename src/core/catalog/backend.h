@@ -16,7 +16,7 @@ struct Verdict {
   Kernel kernel = Kernel::kUnknown;
   std::string reason;  // Why the operator has no kernel. Empty if runs().
 
-  bool runs() const { return kernel == Kernel::kOwn || kernel == Kernel::kComposite; }
+  bool runs() const { return can_run(kernel); }
   bool lacks() const { return kernel == Kernel::kNone || kernel == Kernel::kFallback; }
 };
 
@@ -56,7 +56,6 @@ class Backend {
 
   Verdict judge(const Op& op, std::string_view layout) const;
   Verdict judge_listed(const Op& op, bool composites) const;
-  Verdict judge_meta(const Op& op) const;
   Verdict judge_key(const Op& op, const Key& key) const;
 
   const Catalog* catalog_;

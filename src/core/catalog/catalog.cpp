@@ -55,10 +55,8 @@ std::string full_name_of(std::string_view name, std::string_view overload) {
 }
 
 const Registration* Op::registration(std::string_view key) const {
-  for (const Registration& found : registered) {
-    if (found.key == key) return &found;
-  }
-  return nullptr;
+  const auto found = std::ranges::find(registered, key, &Registration::key);
+  return found != registered.end() ? &*found : nullptr;
 }
 
 bool Op::is_explicit_composite() const {
@@ -91,7 +89,7 @@ Catalog::Catalog(Snapshot snapshot, std::string source)
     static_cast<OpFacts&>(op) = std::move(*std::get<OpFacts*>(order[index]));
     op.name = std::move(std::get<std::string>(order[index]));
     op.full_name = full_name_of(op.name, op.schema.overload);
-    if (!op_index_.emplace(op.full_name, index).second) {
+    if (!op_index_.emplace(op.full_name, &op).second) {
       throw CatalogError(concat(
           {"the snapshot ", source_, " defines ", quoted(op.full_name), " twice", kSaveAgain}));
     }
@@ -163,21 +161,14 @@ void Catalog::find_sources() {
   }
 }
 
-const Op* Catalog::find(const std::string& full_name) const {
+Op* Catalog::find_mutable(const std::string& full_name) const {
   const auto found = op_index_.find(full_name);
-  return found != op_index_.end() ? &ops_[found->second] : nullptr;
-}
-
-Op* Catalog::find_mutable(const std::string& full_name) {
-  const auto found = op_index_.find(full_name);
-  return found != op_index_.end() ? &ops_[found->second] : nullptr;
+  return found != op_index_.end() ? found->second : nullptr;
 }
 
 std::span<const Op> Catalog::overloads(std::string_view name) const {
-  const auto first =
-      std::partition_point(ops_.begin(), ops_.end(), [&](const Op& op) { return op.name < name; });
-  return {first,
-          std::partition_point(first, ops_.end(), [&](const Op& op) { return op.name == name; })};
+  return {std::ranges::lower_bound(ops_, name, {}, &Op::name),
+          std::ranges::upper_bound(ops_, name, {}, &Op::name)};
 }
 
 const Key* Catalog::find_key(const std::string& name) const {
@@ -195,11 +186,10 @@ const Key* Catalog::match_key(std::string_view input) const {
 
 const Key& Catalog::key(std::string_view input) const {
   if (const Key* found = match_key(input)) return *found;
-  Nearest nearest(input);
-  for (const Key& key : keys_) nearest.offer(key.name, key.name);
+  const Views names = map_to_vector<std::string_view>(keys_, &Key::name);
   throw CatalogError(
       concat({"torch ", torch_version_, " has no dispatch key ", quoted(input), "; the nearest is ",
-              nearest.best(), ", and a plugin's device needs --import MODULE"}));
+              nearest(input, names), ", and a plugin's device needs --import MODULE"}));
 }
 
 std::vector<const Key*> Catalog::main_devices() const {

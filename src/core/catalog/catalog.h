@@ -21,6 +21,7 @@ namespace torchtap::catalog {
 enum class Kernel : uint8_t { kOwn, kComposite, kFallback, kNone, kUnknown };
 
 std::string_view name_of(Kernel kernel);
+inline bool can_run(Kernel kind) { return kind == Kernel::kOwn || kind == Kernel::kComposite; }
 
 // Where the answers for a key come from.
 enum class Source : uint8_t {
@@ -91,7 +92,7 @@ class Catalog {
   bool has_native_functions() const { return has_native_functions_; }
 
   // Null if the catalog has no such overload.
-  const Op* find(const std::string& full_name) const;
+  const Op* find(const std::string& full_name) const { return find_mutable(full_name); }
   const Op* find(std::string_view name, std::string_view overload) const {
     return find(full_name_of(name, overload));
   }
@@ -110,7 +111,7 @@ class Catalog {
   std::vector<const Key*> main_devices() const;
 
  private:
-  Op* find_mutable(const std::string& full_name);
+  Op* find_mutable(const std::string& full_name) const;
   void link_declarations(const std::vector<NativeFacts>& natives);
   void link_siblings();
   void find_sources();
@@ -121,7 +122,7 @@ class Catalog {
   std::vector<Key> keys_;
   std::vector<Op> ops_;
   std::vector<FunctionFacts> functions_;
-  std::unordered_map<std::string, size_t> op_index_;
+  std::unordered_map<std::string, Op*> op_index_;
   std::unordered_map<std::string, size_t> key_index_;
   bool has_native_functions_ = false;
 };

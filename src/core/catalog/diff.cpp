@@ -21,8 +21,10 @@ class Diff {
     for (const char* name : {"tags", "autograd", "autocast", "meta", "decomposition", "vmap"}) {
       columns_.emplace_back(before.column(name), after.column(name));
     }
+    std::set<std::string> names;
     for (const Rows* rows : {&before, &after}) {
       for (const Key* key : rows->keys()) main_keys_.push_back(key->name);
+      for (const Op* op : rows->ops()) names.insert(op->full_name);
     }
     for (const Key& key : old_.keys()) {
       if (new_.find_key(key.name) == nullptr) keys_removed.push_back(key.name);
@@ -31,9 +33,6 @@ class Diff {
       if (old_.find_key(key.name) == nullptr) keys_added.push_back(key.name);
     }
 
-    std::set<std::string> names;
-    for (const Op* op : before.ops()) names.insert(op->full_name);
-    for (const Op* op : after.ops()) names.insert(op->full_name);
     for (const std::string& name : names) {
       const Op* old_op = old_.find(name);
       const Op* new_op = new_.find(name);
@@ -127,16 +126,12 @@ std::string text_of(const Section& section, bool colour) {
 }
 
 void write_section(JsonWriter& json, const Section& section) {
-  json.key(section.key).open('[');
-  for (const Change& change : section.changes) {
-    json.open('{');
+  json.key(section.key).objects(section.changes, [&](const Change& change) {
     json.key("name").string(change.name);
     json.key("field").string(change.field);
     write_optional(json.key("old"), change.before);
     write_optional(json.key("new"), change.after);
-    json.close('}');
-  }
-  json.close(']');
+  });
 }
 
 }  // namespace
@@ -167,8 +162,8 @@ std::string render_diff(const Rows& before, const Rows& after, std::string_view 
       json.key("old").string(old_version);
       json.key("new").string(new_version);
       for (const Section& section : sections) write_section(json, section);
-      write_strings(json.key("keys_added"), diff.keys_added);
-      write_strings(json.key("keys_removed"), diff.keys_removed);
+      json.key("keys_added").strings(diff.keys_added);
+      json.key("keys_removed").strings(diff.keys_removed);
       json.key("not_compared").open('{');
       for (const auto& [key, count] : diff.not_compared) json.key(key).integer(count);
       json.close('}');

@@ -6,6 +6,7 @@
 #include "core/catalog/lists.h"
 
 #include <cctype>
+#include <iterator>
 #include <optional>
 #include <utility>
 
@@ -177,24 +178,6 @@ void add_cell(const Catalog& catalog, size_t line, const std::string& cell,
   }
 }
 
-}  // namespace
-
-std::vector<ListItem> read_list_items(const Catalog& catalog, std::string_view text) {
-  const Sheet sheet(catalog, text);
-  const std::optional<size_t> support = sheet.column(kSupportHeadings);
-  std::vector<ListItem> items;
-  for (const Row& row : sheet.rows) {
-    if (support && has_word(kUnsupportedWords, lower(row.cell(*support)))) continue;
-    add_cell(catalog, row.line, sheet.name(row), items);
-    if (sheet.has_columns()) continue;
-    for (size_t index = sheet.name_index(row) + 1; index < row.cells.size(); ++index) {
-      const std::string cell = strip_markup(row.cells[index]);
-      if (could_be_name(cell)) items.push_back({row.line, cell, {}});
-    }
-  }
-  return items;
-}
-
 std::vector<ListItem> read_label_items(const Catalog& catalog, std::string_view text) {
   const Sheet sheet(catalog, text);
   const std::optional<size_t> label_column = sheet.column(kLabelHeadings);
@@ -213,15 +196,33 @@ std::vector<ListItem> read_label_items(const Catalog& catalog, std::string_view 
   return items;
 }
 
+}  // namespace
+
+std::vector<ListItem> read_list_items(const Catalog& catalog, std::string_view text) {
+  const Sheet sheet(catalog, text);
+  const std::optional<size_t> support = sheet.column(kSupportHeadings);
+  std::vector<ListItem> items;
+  for (const Row& row : sheet.rows) {
+    if (support && has_word(kUnsupportedWords, lower(row.cell(*support)))) continue;
+    add_cell(catalog, row.line, sheet.name(row), items);
+    if (sheet.has_columns()) continue;
+    for (size_t index = sheet.name_index(row) + 1; index < row.cells.size(); ++index) {
+      const std::string cell = strip_markup(row.cells[index]);
+      if (could_be_name(cell)) items.push_back({row.line, cell, {}});
+    }
+  }
+  return items;
+}
+
 Strings describe_unknown(const Catalog& catalog, std::string_view source,
-                         const std::vector<UnknownName>& names) {
+                         const std::vector<ListItem>& names) {
   Strings warnings;
-  for (const UnknownName& unknown : names) {
+  for (const ListItem& unknown : names) {
     std::string warning =
         concat({source, " line ", std::to_string(unknown.line), ": torch ", catalog.torch_version(),
                 " has no operator ", quoted(unknown.input)});
     if (warnings.size() < kMaxSuggestions) {
-      warning += "; the nearest is " + nearest_name(catalog, unknown.name);
+      warning += "; the nearest is " + nearest_name(catalog, parse_name(catalog, unknown.input));
     }
     warnings.push_back(std::move(warning));
   }
@@ -237,7 +238,7 @@ OpList::OpList(const Catalog& catalog, std::string source, const std::vector<Lis
   for (const ListItem& item : items) {
     const OpName& name = names.emplace_back(parse_name(catalog, item.input));
     const bool known = !look_up(catalog, name).empty();
-    if (!known) unknown_.push_back({item.line, item.input, name});
+    if (!known) unknown_.push_back(item);
     if (known && !name.overload.empty()) with_overloads.insert(name.name);
     usable = usable || known || (!name.name.starts_with("aten::") && could_be_name(item.input));
   }
@@ -260,15 +261,14 @@ bool OpList::has(std::string_view name, std::string_view overload) const {
   return names_.contains(std::string(name)) || names_.contains(concat({name, ".", overload}));
 }
 
-Labels::Labels(const Catalog& catalog, std::string_view source,
-               const std::vector<ListItem>& items) {
-  std::vector<UnknownName> unknown;
-  for (ListItem item : items) {
+Labels::Labels(const Catalog& catalog, std::string_view source, std::string_view text) {
+  std::vector<ListItem> unknown;
+  for (ListItem& item : read_label_items(catalog, text)) {
     const OpName name = parse_name(catalog, item.input);
     const std::string location = concat({source, " line ", std::to_string(item.line), ": "});
     item.label = printable(item.label);
     if (look_up(catalog, name).empty()) {
-      unknown.push_back({item.line, item.input, name});
+      unknown.push_back(item);
     } else if (item.label.empty()) {
       warnings_.push_back(
           concat({location, quoted(item.input), " has no label; write `name, label`"}));
@@ -282,9 +282,7 @@ Labels::Labels(const Catalog& catalog, std::string_view source,
       slot = std::move(item);
     }
   }
-  for (std::string& warning : describe_unknown(catalog, source, unknown)) {
-    warnings_.push_back(std::move(warning));
-  }
+  std::ranges::move(describe_unknown(catalog, source, unknown), std::back_inserter(warnings_));
   if (items_.empty()) {
     throw CatalogError(
         concat({source, " labels no operator", warnings_.empty() ? "" : " (" + warnings_[0] + ")",

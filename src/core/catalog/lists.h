@@ -21,17 +21,10 @@ struct ListItem {
 
 // `text` is UTF-8 with '\n' between lines. Comments and headings are skipped.
 std::vector<ListItem> read_list_items(const Catalog& catalog, std::string_view text);
-std::vector<ListItem> read_label_items(const Catalog& catalog, std::string_view text);
-
-struct UnknownName {
-  size_t line = 0;
-  std::string input;
-  OpName name;
-};
 
 // One warning for each name, with its line and the nearest name in the catalog.
 Strings describe_unknown(const Catalog& catalog, std::string_view source,
-                         const std::vector<UnknownName>& names);
+                         const std::vector<ListItem>& names);
 
 // The operators that a backend says it supports.
 class OpList {
@@ -46,18 +39,18 @@ class OpList {
   bool has(std::string_view name, std::string_view overload) const;
 
   // Names that the catalog lacks. They still count as listed, since a trace can contain them.
-  const std::vector<UnknownName>& unknown() const { return unknown_; }
+  const std::vector<ListItem>& unknown() const { return unknown_; }
 
  private:
   std::string source_;
   std::set<std::string> names_;
-  std::vector<UnknownName> unknown_;
+  std::vector<ListItem> unknown_;
 };
 
 class Labels {
  public:
-  // Throws CatalogError if the file labels no operator.
-  Labels(const Catalog& catalog, std::string_view source, const std::vector<ListItem>& items);
+  // `text` is as for read_list_items. Throws CatalogError if it labels no operator.
+  Labels(const Catalog& catalog, std::string_view source, std::string_view text);
 
   // The label of this overload, or else of the operator as a whole. Empty if neither has one.
   std::string_view of(const Op& op) const;

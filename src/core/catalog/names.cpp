@@ -7,11 +7,11 @@ namespace {
 
 bool is_namespace(const Catalog& catalog, std::string_view word) {
   const std::string prefix = concat({word, "::"});
-  const std::vector<Op>& ops = catalog.ops();
-  const auto first =
-      std::partition_point(ops.begin(), ops.end(), [&](const Op& op) { return op.name < prefix; });
-  return first != ops.end() && first->name.starts_with(prefix);
+  const auto first = std::ranges::lower_bound(catalog.ops(), prefix, {}, &Op::name);
+  return first != catalog.ops().end() && first->name.starts_with(prefix);
 }
+
+std::string_view overload_of(const Op& op) { return op.schema.overload; }
 
 }  // namespace
 
@@ -34,20 +34,15 @@ std::span<const Op> look_up(const Catalog& catalog, const OpName& name) {
 }
 
 std::string nearest_name(const Catalog& catalog, const OpName& name) {
-  std::span<const Op> overloads = catalog.overloads(name.name);
-  if (overloads.empty()) {
-    Nearest nearest(name.name);
-    const std::string* previous = nullptr;
-    for (const Op& op : catalog.ops()) {
-      if (previous == nullptr || *previous != op.name) nearest.offer(op.name, op.name);
-      previous = &op.name;
-    }
-    if (name.overload.empty()) return nearest.best();
-    overloads = catalog.overloads(nearest.best());
+  std::string best = name.name;
+  if (catalog.overloads(best).empty()) {
+    Views names = map_to_vector<std::string_view>(catalog.ops(), &Op::name);
+    names.erase(std::unique(names.begin(), names.end()), names.end());
+    best = nearest(name.name, names);
+    if (name.overload.empty() || best.empty()) return best;
   }
-  Nearest nearest(name.overload);
-  for (const Op& op : overloads) nearest.offer(op.schema.overload, op.full_name);
-  return nearest.best();
+  const Views overloads = map_to_vector<std::string_view>(catalog.overloads(best), overload_of);
+  return full_name_of(best, nearest(name.overload, overloads));
 }
 
 const Op& resolve(const Catalog& catalog, std::string_view input) {
@@ -58,10 +53,8 @@ const Op& resolve(const Catalog& catalog, std::string_view input) {
                                quoted(input), "; the nearest is ", nearest_name(catalog, name)}));
   }
   if (found.size() == 1 || found[0].schema.overload == "default") return found[0];
-  Strings names;
-  for (const Op& op : found) names.push_back(op.schema.overload);
-  throw CatalogError(
-      concat({name.name, " has no default overload; add one of ", join(names, ", ")}));
+  throw CatalogError(concat({name.name, " has no default overload; add one of ",
+                             join(map_to_vector(found, overload_of), ", ")}));
 }
 
 }  // namespace torchtap::catalog

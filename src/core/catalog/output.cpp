@@ -15,6 +15,14 @@ bool is_number(std::string_view cell) {
   return cell.find_first_not_of("0123456789,") == std::string_view::npos;
 }
 
+std::string csv_cell(std::string_view cell) {
+  std::string text = trim(cell, " ").find_first_of("=+-@\t\r") == 0 ? "'" : "";
+  for (const char c : cell) text.append(c == '"' ? 2 : 1, c);
+  // Spreadsheets in some locales split cells at semicolons, so those need quotes too.
+  const bool needs_quotes = cell.find_first_of(",;\"\t\r\n") != std::string_view::npos;
+  return needs_quotes ? concat({"\"", text, "\""}) : text;
+}
+
 }  // namespace
 
 std::string paint_heading(std::string_view text, bool colour) {
@@ -47,22 +55,7 @@ std::string render_table(const std::vector<Strings>& rows, bool colour) {
 }
 
 std::string csv_row(const Strings& cells) {
-  Strings written;
-  written.reserve(cells.size());
-  for (const std::string& cell : cells) {
-    std::string text = trim(cell, " ").find_first_of("=+-@\t\r") == 0 ? "'" : "";
-    for (const char c : cell) text.append(c == '"' ? 2 : 1, c);
-    // Spreadsheets in some locales split cells at semicolons, so those need quotes too.
-    const bool needs_quotes = cell.find_first_of(",;\"\t\r\n") != std::string::npos;
-    written.push_back(needs_quotes ? concat({"\"", text, "\""}) : text);
-  }
-  return join(written, ",") + '\n';
-}
-
-void write_strings(JsonWriter& json, const Strings& texts) {
-  json.open('[');
-  for (const std::string& text : texts) json.string(text);
-  json.close(']');
+  return join(map_to_vector(cells, csv_cell), ",") + '\n';
 }
 
 void write_optional(JsonWriter& json, std::string_view text) {

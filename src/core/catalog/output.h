@@ -24,8 +24,6 @@ std::string render_table(const std::vector<Strings>& rows, bool colour);
 // One line of CSV. A cell that a spreadsheet would run as a formula gets a leading apostrophe.
 std::string csv_row(const Strings& cells);
 
-void write_strings(JsonWriter& json, const Strings& texts);
-
 // Writes null for empty text.
 void write_optional(JsonWriter& json, std::string_view text);
 

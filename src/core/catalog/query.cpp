@@ -15,7 +15,6 @@ namespace {
 using Type = Column::Type;
 
 Strings single(std::string_view value) { return {std::string(value)}; }
-Strings flag(bool value) { return single(value ? "true" : "false"); }
 Strings sibling(const Op* op) { return op != nullptr ? single(op->full_name) : Strings(); }
 
 Strings argument_names(const Op& op, bool Argument::* property) {
@@ -24,12 +23,6 @@ Strings argument_names(const Op& op, bool Argument::* property) {
     if (argument.*property) names.push_back(argument.name);
   }
   return names;
-}
-
-Strings registered_keys(const Op& op) {
-  Strings keys;
-  for (const Registration& kernel : op.registered) keys.push_back(kernel.key);
-  return keys;
 }
 
 Strings declared_keys(const Catalog& catalog, const Op& op) {
@@ -42,56 +35,48 @@ Strings declared_keys(const Catalog& catalog, const Op& op) {
   return keys;
 }
 
+// `value(op)` returns one string. `choices` lists the possible values, separated by spaces.
+Column single_column(std::string name, auto value, std::string_view choices = {},
+                     Type type = Type::kText) {
+  return {std::move(name), type, [value](const Op& op) { return single(std::invoke(value, op)); },
+          split_copy(choices, ' ')};
+}
+
 Column kernel_column(const Key& key) {
-  return {key.name, Type::kKernel,
-          [&key](const Op& op) { return single(name_of(kernel_of(op, key))); },
-          split_copy("own composite fallback none unknown", ' ')};
+  const auto kernel = [&key](const Op& op) { return name_of(kernel_of(op, key)); };
+  return single_column(key.name, kernel, "own composite fallback none unknown", Type::kKernel);
 }
 
 std::vector<Column> fixed_columns(const Catalog& catalog) {
-  std::vector<Column> columns;
-  const auto add = [&](const char* name, Type type, std::function<Strings(const Op&)> values,
-                       std::string_view choices = {}) {
-    columns.push_back({name, type, std::move(values), split_copy(choices, ' ')});
+  const auto with_catalog = [&](auto query) { return std::bind_front(query, std::cref(catalog)); };
+  const auto kind = [](const Op& op) { return name_of(op.schema.kind); };
+  const auto composite = [](const Op& op) { return op.is_implicit_composite() ? "true" : "false"; };
+  const auto keys = [](const Op& op) { return map_to_vector(op.registered, &Registration::key); };
+  return {
+      single_column("name", &Op::full_name),
+      single_column("op", &Op::name),
+      single_column("overload", [](const Op& op) { return op.schema.overload; }),
+      single_column("namespace", [](const Op& op) { return op.schema.space; }),
+      single_column("schema", [](const Op& op) { return op.schema.text; }),
+      {"tags", Type::kList, &Op::tags},
+      single_column("category", &Op::category, join(category_names(), " ")),
+      single_column("kind", kind, "functional inplace out mutable view"),
+      {"mutates", Type::kList, [](const Op& op) { return argument_names(op, &Argument::written); }},
+      {"aliases", Type::kList, [](const Op& op) { return argument_names(op, &Argument::aliased); }},
+      {"functional", Type::kOptional, [](const Op& op) { return sibling(op.functional); }},
+      {"inplace", Type::kOptional, [](const Op& op) { return sibling(op.inplace); }},
+      {"out", Type::kOptional, [](const Op& op) { return sibling(op.out); }},
+      {"delegate", Type::kOptional, [](const Op& op) { return sibling(op.delegate); }},
+      single_column("composite", composite, "true false", Type::kFlag),
+      {"registered", Type::kList, keys},
+      {"declared", Type::kList, with_catalog(declared_keys)},
+      single_column("autograd", with_catalog(autograd_support),
+                    "formula composite nondifferentiable none unknown"),
+      {"autocast", Type::kList, with_catalog(autocast_devices)},
+      single_column("meta", with_catalog(meta_support), "own composite data_dependent none"),
+      single_column("decomposition", decomposition_support, "core python none"),
+      single_column("vmap", vmap_support, "rule decomposition fallback none unneeded"),
   };
-  const Catalog* all = &catalog;
-  add("name", Type::kText, [](const Op& op) { return single(op.full_name); });
-  add("op", Type::kText, [](const Op& op) { return single(op.name); });
-  add("overload", Type::kText, [](const Op& op) { return single(op.schema.overload); });
-  add("namespace", Type::kText, [](const Op& op) { return single(op.schema.space); });
-  add("schema", Type::kText, [](const Op& op) { return single(op.schema.text); });
-  add("tags", Type::kList, [](const Op& op) { return op.tags; });
-  add(
-      "category", Type::kText, [](const Op& op) { return single(op.category); },
-      join(category_names(), " "));
-  add(
-      "kind", Type::kText, [](const Op& op) { return single(name_of(op.schema.kind)); },
-      "functional inplace out mutable view");
-  add("mutates", Type::kList, [](const Op& op) { return argument_names(op, &Argument::written); });
-  add("aliases", Type::kList, [](const Op& op) { return argument_names(op, &Argument::aliased); });
-  add("functional", Type::kOptional, [](const Op& op) { return sibling(op.functional); });
-  add("inplace", Type::kOptional, [](const Op& op) { return sibling(op.inplace); });
-  add("out", Type::kOptional, [](const Op& op) { return sibling(op.out); });
-  add("delegate", Type::kOptional, [](const Op& op) { return sibling(op.delegate); });
-  add(
-      "composite", Type::kFlag, [](const Op& op) { return flag(op.is_implicit_composite()); },
-      "true false");
-  add("registered", Type::kList, registered_keys);
-  add("declared", Type::kList, [all](const Op& op) { return declared_keys(*all, op); });
-  add(
-      "autograd", Type::kText, [all](const Op& op) { return single(autograd_support(*all, op)); },
-      "formula composite nondifferentiable none unknown");
-  add("autocast", Type::kList, [all](const Op& op) { return autocast_devices(*all, op); });
-  add(
-      "meta", Type::kText, [all](const Op& op) { return single(meta_support(*all, op)); },
-      "own composite data_dependent none");
-  add(
-      "decomposition", Type::kText, [](const Op& op) { return single(decomposition_support(op)); },
-      "core python none");
-  add(
-      "vmap", Type::kText, [](const Op& op) { return single(vmap_support(op)); },
-      "rule decomposition fallback none unneeded");
-  return columns;
 }
 
 // Keeps the first overload of each name. With `avoid_out`, an out variant is kept only if the
@@ -139,22 +124,19 @@ Rows::Rows(const Catalog& catalog, const Query& query, bool native_order)
   }
   if (native_order) {
     std::erase_if(ops_, [](const Op* op) { return !op->entry; });
-    std::sort(ops_.begin(), ops_.end(),
-              [](const Op* a, const Op* b) { return a->entry < b->entry; });
+    std::ranges::sort(ops_, {}, &Op::entry);
   }
   if (query.unique) ops_ = one_for_each_name(ops_, !native_order);
 }
 
 Column Rows::column(std::string_view name) const {
-  Nearest nearest(name);
-  for (const Column& column : columns_) {
-    if (column.name == name) return column;
-    nearest.offer(column.name, column.name);
-  }
+  const auto found = std::ranges::find(columns_, name, &Column::name);
+  if (found != columns_.end()) return *found;
   if (const Key* key = catalog_.match_key(name)) return kernel_column(*key);
-  for (const Key& key : catalog_.keys()) nearest.offer(key.name, key.name);
-  throw CatalogError(concat(
-      {"there is no column or dispatch key ", quoted(name), "; the nearest is ", nearest.best()}));
+  Views names = map_to_vector<std::string_view>(columns_, &Column::name);
+  for (const Key& key : catalog_.keys()) names.emplace_back(key.name);
+  throw CatalogError(concat({"there is no column or dispatch key ", quoted(name),
+                             "; the nearest is ", nearest(name, names)}));
 }
 
 void Rows::keep_matching(const Strings& patterns) {

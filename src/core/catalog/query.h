@@ -22,7 +22,7 @@ struct Column {
   std::string name;
   Type type = Type::kText;
   std::function<Strings(const Op&)> values;  // One value, except for kList and kOptional.
-  Strings choices;                           // Empty if any value can occur.
+  Strings choices{};                         // Empty if any value can occur.
 };
 
 struct Query {

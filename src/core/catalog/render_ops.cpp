@@ -36,7 +36,7 @@ void write_row(JsonWriter& json, const Rows& rows, const Op& op) {
     const Strings values = column.values(op);
     json.key(column.name);
     if (column.type == Type::kList) {
-      write_strings(json, values);
+      json.strings(values);
     } else if (column.type == Type::kFlag) {
       json.boolean(values[0] == "true");
     } else {
@@ -64,8 +64,7 @@ std::string footer(const Rows& rows) {
 }
 
 std::vector<Strings> table_cells(const Rows& rows, const std::vector<Column>& columns) {
-  std::vector<Strings> table(1);
-  for (const Column& column : columns) table[0].push_back(column.name);
+  std::vector<Strings> table{map_to_vector(columns, &Column::name)};
   for (const Op* op : rows.ops()) {
     Strings& cells = table.emplace_back();
     for (const Column& column : columns) cells.push_back(join(column.values(*op), " "));
@@ -162,19 +161,12 @@ std::string render_rows(const Rows& rows, std::string_view format, bool colour) 
   if (format == "table") return overview_table(rows, colour);
   if (format == "csv") return render_csv(table_cells(rows, rows.columns()));
   if (format == "detail") {
-    Strings pages;
-    for (const Op* op : rows.ops()) pages.push_back(detail_page(rows, *op, colour));
-    return join(pages, "\n");
+    const auto page = [&](const Op* op) { return detail_page(rows, *op, colour); };
+    return join(map_to_vector(rows.ops(), page), "\n");
   }
   return json_line([&](JsonWriter& json) {
     write_heading(json, rows);
-    json.key("operators").open('[');
-    for (const Op* op : rows.ops()) {
-      json.open('{');
-      write_row(json, rows, *op);
-      json.close('}');
-    }
-    json.close(']');
+    json.key("operators").objects(rows.ops(), [&](const Op* op) { write_row(json, rows, *op); });
   });
 }
 
@@ -188,7 +180,7 @@ std::string render_totals(const Rows& rows, std::string_view format, bool colour
   std::vector<uint64_t> all(headings.size() - 1);
   for (const Op* op : rows.ops()) {
     std::vector<bool> counts{true, op->is_implicit_composite()};
-    for (const Key* key : rows.keys()) counts.push_back(kernel_of(*op, *key) <= Kernel::kComposite);
+    for (const Key* key : rows.keys()) counts.push_back(can_run(kernel_of(*op, *key)));
     counts.push_back(one_of(meta_support(catalog, *op), {"own", "composite"}));
     counts.push_back(one_of(autograd_support(catalog, *op), {"formula", "composite"}));
     counts.push_back(one_of(vmap_support(*op), {"rule", "decomposition"}));
@@ -204,14 +196,11 @@ std::string render_totals(const Rows& rows, std::string_view format, bool colour
   if (format == "json") {
     return json_line([&](JsonWriter& json) {
       write_heading(json, rows);
-      json.key("totals").open('[');
-      for (const auto& [category, total] : totals) {
-        json.open('{');
+      json.key("totals").objects(totals, [&](const auto& entry) {
+        const auto& [category, total] = entry;
         json.key("category").string(category);
         for (size_t i = 0; i < total.size(); ++i) json.key(headings[i + 1]).integer(total[i]);
-        json.close('}');
-      }
-      json.close(']');
+      });
     });
   }
 

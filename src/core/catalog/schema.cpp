@@ -76,16 +76,14 @@ bool is_dunder(std::string_view base) {
 }
 
 Kind kind_of(const Schema& schema) {
-  const auto any = [&](auto test) {
-    return std::any_of(schema.arguments.begin(), schema.arguments.end(), test);
-  };
-  if (any([](const Argument& a) { return a.is_out(); })) return Kind::kOut;
-  if (any([](const Argument& a) { return a.written; })) {
+  if (std::ranges::any_of(schema.arguments, &Argument::is_out)) return Kind::kOut;
+  if (std::ranges::any_of(schema.arguments, &Argument::written)) {
     const std::string& base = schema.base;
     const bool has_inplace_name = is_dunder(base) ? base.starts_with("__i") : base.ends_with('_');
     return has_inplace_name && schema.arguments[0].written ? Kind::kInplace : Kind::kMutable;
   }
-  return any([](const Argument& a) { return a.aliased; }) ? Kind::kView : Kind::kFunctional;
+  return std::ranges::any_of(schema.arguments, &Argument::aliased) ? Kind::kView
+                                                                   : Kind::kFunctional;
 }
 
 }  // namespace
@@ -122,8 +120,7 @@ std::optional<Schema> Schema::parse(std::string_view text) {
 }
 
 bool Schema::has_argument(std::string_view name) const {
-  return std::any_of(arguments.begin(), arguments.end(),
-                     [&](const Argument& a) { return a.name == name; });
+  return std::ranges::find(arguments, name, &Argument::name) != arguments.end();
 }
 
 bool Schema::takes_tensors() const {
@@ -132,8 +129,7 @@ bool Schema::takes_tensors() const {
 }
 
 bool Schema::returns_tensors() const {
-  return std::any_of(returns.begin(), returns.end(),
-                     [](const Argument& a) { return a.holds_tensors(); });
+  return std::ranges::any_of(returns, &Argument::holds_tensors);
 }
 
 bool Schema::has_tensor_options() const {

@@ -94,15 +94,11 @@ std::string_view meta_support(const Catalog& catalog, const Op& op) {
   if (op.has_tag("dynamic_output_shape") || op.has_tag("data_dependent_output")) {
     return "data_dependent";
   }
-  const auto works = [&](const Op& candidate) {
-    // The fallback for meta tensors only raises an error.
-    const Kernel kernel = kernel_of(candidate, *meta);
-    return kernel == Kernel::kOwn || kernel == Kernel::kComposite;
-  };
-  if (!works(op)) return "none";
+  // The fallback for meta tensors only raises an error.
   const Kernel kernel = kernel_of(op, *meta);
+  if (!can_run(kernel)) return "none";
   const bool calls_source = kernel == Kernel::kComposite && op.generated_from != nullptr;
-  return calls_source && !works(*op.generated_from) ? "none" : name_of(kernel);
+  return calls_source && !can_run(kernel_of(*op.generated_from, *meta)) ? "none" : name_of(kernel);
 }
 
 std::string_view decomposition_support(const Op& op) {

@@ -1,6 +1,7 @@
 #include "core/questions/coverage/coverage.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "core/output/json.h"
@@ -74,8 +75,7 @@ void Tally::add(const std::string& text) {
 
 std::vector<std::pair<std::string, uint64_t>> Tally::sorted() const {
   std::vector<std::pair<std::string, uint64_t>> all(calls_.begin(), calls_.end());
-  std::stable_sort(all.begin(), all.end(),
-                   [](const auto& a, const auto& b) { return a.second > b.second; });
+  std::ranges::stable_sort(all, std::greater(), [](const auto& entry) { return entry.second; });
   return all;
 }
 
@@ -255,8 +255,7 @@ std::vector<RequiredOp*> Coverage::required_ops() {
   std::vector<RequiredOp*> all;
   all.reserve(required_ops_.size());
   for (auto& entry : required_ops_) all.push_back(&entry.second);
-  std::stable_sort(all.begin(), all.end(),
-                   [](const RequiredOp* a, const RequiredOp* b) { return a->calls > b->calls; });
+  std::ranges::stable_sort(all, std::greater(), &RequiredOp::calls);
   return all;
 }
 
@@ -297,9 +296,10 @@ Strings Coverage::warnings() const {
   const Catalog& catalog = backend_.catalog();
   Strings warnings;
   if (const catalog::OpList* list = backend_.list()) {
-    std::vector<catalog::UnknownName> unknown = list->unknown();
+    std::vector<catalog::ListItem> unknown = list->unknown();
     std::erase_if(unknown, [&](const auto& item) {
-      return names_seen_.contains(item.name.name) && catalog.overloads(item.name.name).empty();
+      const std::string name = parse_name(catalog, item.input).name;
+      return names_seen_.contains(name) && catalog.overloads(name).empty();
     });
     warnings = describe_unknown(catalog, list->source(), unknown);
   }

@@ -6,7 +6,6 @@ namespace torchtap::questions::coverage {
 namespace {
 
 using catalog::field_line;
-using catalog::write_strings;
 
 constexpr size_t kTallyEntriesShown = 3;
 constexpr size_t kMaxShapesLength = 110;
@@ -67,7 +66,7 @@ void write_tally(JsonWriter& json, const Tally& tally) {
   json.close('}');
 }
 
-void write_need(JsonWriter& json, const RequiredOp& required) {
+void write_required_op(JsonWriter& json, const RequiredOp& required) {
   json.open('{');
   json.key("op").string(required.name);
   json.key("overload").string(required.overload);
@@ -78,8 +77,7 @@ void write_need(JsonWriter& json, const RequiredOp& required) {
     json.key("status").string(status_of(required));
     json.key("reason").string(required.verdict.reason);
     json.key("decomposition").string(decomposition_of(required));
-    write_strings(json.key("decomposition_lacks"),
-                  required.decomposition_lacks.value_or(Strings()));
+    json.key("decomposition_lacks").strings(required.decomposition_lacks.value_or(Strings()));
     write_tally(json.key("dtypes"), required.dtypes);
     write_tally(json.key("shapes"), required.shapes);
     write_tally(json.key("apis"), required.apis);
@@ -145,30 +143,22 @@ std::string coverage_json(Coverage& coverage, bool with_signatures) {
 
   return catalog::json_line([&](JsonWriter& json) {
     for (const std::string_view section : {"missing", "unknown", "supported"}) {
-      json.key(section).open('[');
-      for (const RequiredOp* required : required_ops) {
-        if (section_of(*required) == section) write_need(json, *required);
-      }
-      json.close(']');
+      json.key(section).array(required_ops, [&](const RequiredOp* required) {
+        if (section_of(*required) == section) write_required_op(json, *required);
+      });
     }
-    json.key("cpu_only").open('[');
-    for (const auto& [name, cpu_only] : coverage.cpu_only_ops()) {
-      json.open('{');
-      json.key("name").string(name);
-      json.key("calls").integer(cpu_only.calls);
-      json.key("judged_by").string(cpu_only.judged_by);
-      json.close('}');
-    }
-    json.close(']');
+    json.key("cpu_only").objects(coverage.cpu_only_ops(), [&](const auto& entry) {
+      json.key("name").string(entry.first);
+      json.key("calls").integer(entry.second.calls);
+      json.key("judged_by").string(entry.second.judged_by);
+    });
     json.key("backend").string(coverage.backend().name());
     json.key("torch").string(coverage.backend().catalog().torch_version());
     json.key("calls").integer(total_calls(required_ops));
-    write_strings(json.key("notes"), coverage.notes());
-    write_strings(json.key("warnings"), warnings);
+    json.key("notes").strings(coverage.notes());
+    json.key("warnings").strings(warnings);
     if (!with_signatures) return;
-    json.key("signatures").open('[');
-    for (const std::string& object : signature_objects(coverage)) json.raw(object);
-    json.close(']');
+    json.key("signatures").array(signature_objects(coverage), [&](auto& call) { json.raw(call); });
   });
 }
 
