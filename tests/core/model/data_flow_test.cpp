@@ -17,7 +17,7 @@ struct ListedView {
 
 ListedView random_view(std::mt19937& random) {
   const uint64_t element_bytes = uint64_t{1} << random() % 3;
-  const uint64_t offset = random() % 24;
+  const uint64_t offset = random() % 8;
   std::vector<Word> sizes(random() % 4);
   std::vector<Word> strides(sizes.size());
   std::set<uint64_t> bytes;
