@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torchtap
-from torchtap import Call, Level, Trace, _core
+from torchtap import Call, Level, Trace
+from torchtap._lazy import core
 from torchtap._questions import wording
 from torchtap._reading.listing import check_trace
 from torchtap._reading.selection import Filters
@@ -132,7 +133,7 @@ class Ops:
         stored = self._recorder.folder / path
         remedy = "run pytest with --torchtap-update"
         if self._recorder.update:
-            _core.create_trace(os.fsencode(stored), True, "--torchtap-update")
+            core.create_trace(os.fsencode(stored), True, "--torchtap-update")
             shutil.copytree(self.trace.path, stored, dirs_exist_ok=True)
             return
         if not stored.exists():

@@ -10,6 +10,7 @@ from typing import Literal, Protocol
 
 from torchtap._adapter.options import Options, parse_max_size
 from torchtap._errors import TraceWarning
+from torchtap._lazy import core
 from torchtap._reading.listing import StrPath, core_level
 from torchtap._trace import Trace
 
@@ -61,10 +62,9 @@ def record(
     options = Options(values=values, stacks=stacks, inner=inner, max_size=budget)
     # Before importing the core, which would turn the GIL on in a free-threaded Python.
     recorder = load_recorder()
-    from torchtap import _core
 
     trace = _temporary_trace() if path is None else Trace(path)
-    _core.create_trace(os.fsencode(trace.path if path is None else path), force, "force=True")
+    core.create_trace(os.fsencode(trace.path if path is None else path), force, "force=True")
     recording = recorder.start_trace(trace.path, options, follow_forks=False)
     try:
         yield trace
@@ -97,9 +97,7 @@ def log(file: _Writable | None = None, *, level: Literal["call", "op"] = "op") -
     if file is not None and not callable(getattr(file, "write", None)):
         raise TypeError(f"log needs an open text file, not {file!r}; use record to write a trace")
     recorder = load_recorder()
-    from torchtap import _core
-
-    printer = _core.Log(file, core_level(level))
+    printer = core.Log(file, core_level(level))
     recording = recorder.start_live(printer.consumer())
     try:
         yield

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from torchtap import _core
+from torchtap._lazy import core
 
 _TORCHRUN = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
 _LOOPBACK = ("localhost", "127.", "[::1]", "::1")
@@ -23,7 +23,7 @@ class _Membership(NamedTuple):
     job: tuple[str, ...]
     member: tuple[str, ...]
     """Which launcher of the job this is. Empty if that is not known."""
-    late: _core.Late
+    late: core.Late
     """Whether it may still join once all other launchers of the job have ended."""
 
 
@@ -44,9 +44,9 @@ def _of_scheduler() -> Iterator[_Membership]:
         job = ("slurm", *step, *_variables("SLURM_RESTART_COUNT"))
         inner = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "TORCHELASTIC_RESTART_COUNT")
         member = tuple(os.environ.get(name, "") for name in ("SLURM_PROCID", *inner))
-        yield _Membership(job, member if any(member) else (), _core.Late.joins)
+        yield _Membership(job, member if any(member) else (), core.Late.joins)
     if namespace := _variables("PMIX_NAMESPACE"):  # Open MPI's mpirun
-        yield _Membership(("pmix", *namespace), _variables("PMIX_RANK"), _core.Late.joins)
+        yield _Membership(("pmix", *namespace), _variables("PMIX_RANK"), core.Late.joins)
 
 
 def _of_worker() -> Iterator[_Membership]:
@@ -55,7 +55,7 @@ def _of_worker() -> Iterator[_Membership]:
         return
     run_id = os.environ.get("TORCHELASTIC_RUN_ID", "none")
     restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    late = _core.Late.refused if restarts == "0" else _core.Late.joins
+    late = core.Late.refused if restarts == "0" else core.Late.joins
     if run_id != "none":  # Unlike the address, the id survives a restart of the workers.
         yield _Membership(("run", run_id), (*member, restarts), late)
     elif address := _variables("MASTER_ADDR", "MASTER_PORT"):
@@ -104,7 +104,7 @@ def _of_torchrun(command: Sequence[str]) -> Iterator[_Membership]:
     address = given.rdzv_endpoint or f"{given.master_addr}:{given.master_port}"
     # Only a static rendezvous uses --node-rank.
     member = ("node", given.node_rank or "0") if given.rdzv_backend == "static" else ()
-    yield _Membership(_rendezvous(given.rdzv_id, address), member, _core.Late.refused)
+    yield _Membership(_rendezvous(given.rdzv_id, address), member, core.Late.refused)
 
 
 def _digest(words: tuple[str, ...]) -> str:
@@ -115,11 +115,11 @@ def _digest(words: tuple[str, ...]) -> str:
 def create_or_join(trace: str, force: bool, name: str | None, command: Sequence[str]) -> str:
     """Registers this process as a launcher of the trace. Returns the path of its mark file."""
     if name is not None:
-        memberships = [_Membership(("named", name), (), _core.Late.joins_unless_forced)]
+        memberships = [_Membership(("named", name), (), core.Late.joins_unless_forced)]
     else:
         memberships = [*_of_scheduler(), *_of_worker(), *_of_torchrun(command)]
     jobs = [(_digest(job), _digest(member), late) for job, member, late in memberships]
-    mark, joined_ended_run = _core.launch_into_trace(os.fsencode(trace), force, jobs)
+    mark, joined_ended_run = core.launch_into_trace(os.fsencode(trace), force, jobs)
     if joined_ended_run:
         print(f"torchtap: adding to {trace!r}, which this job started", file=sys.stderr, flush=True)
     return os.fsdecode(mark)

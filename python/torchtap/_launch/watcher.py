@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from torchtap._launch.exit_message import print_exit_message
+from torchtap._lazy import core
 from torchtap._process import has_ended
 
 _SYS_PIDFD_OPEN = 434
@@ -64,8 +65,6 @@ def start_watcher(start_directory: str, trace: str, mark: str) -> int:
 
 
 def _watch(program: _Program, pid_pipe: int, directory: str, trace: str, mark: bytes) -> NoReturn:
-    from torchtap import _core
-
     os.setsid()
     # A scheduler signals all processes of a job at once, but the watcher must outlive the program.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
@@ -79,17 +78,17 @@ def _watch(program: _Program, pid_pipe: int, directory: str, trace: str, mark: b
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
 
     beats = itertools.count()
-    while not program.ends_within(_core.HEARTBEAT_SECONDS):
-        _core.beat_launcher_mark(mark, next(beats))
-    retired = _core.retire_launcher_mark(mark)
+    while not program.ends_within(core.HEARTBEAT_SECONDS):
+        core.beat_launcher_mark(mark, next(beats))
+    retired = core.retire_launcher_mark(mark)
     if _MESSAGE_PRINTED not in signal.sigpending():
         print_exit_message(directory, trace)
     os.closerange(2, 3)
     # Children of the program may outlive it, and go on writing.
     while not retired:
-        _core.beat_launcher_mark(mark, next(beats))
-        time.sleep(_core.HEARTBEAT_SECONDS)
-        retired = _core.retire_launcher_mark(mark)
+        core.beat_launcher_mark(mark, next(beats))
+        time.sleep(core.HEARTBEAT_SECONDS)
+        retired = core.retire_launcher_mark(mark)
     os._exit(0)
 
 

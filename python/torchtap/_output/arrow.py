@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from torchtap._errors import Error
+from torchtap._lazy import core
 from torchtap._reading.listing import OnProgress, Warn
 
 if TYPE_CHECKING:
     import pyarrow
-
-    from torchtap import _core
 
 TableName = Literal["calls", "tensors"]
 TABLES: tuple[TableName, ...] = get_args(TableName)
@@ -33,7 +32,7 @@ def import_pyarrow() -> Any:
     return pyarrow
 
 
-def _array(column: _core._Column) -> pyarrow.Array:
+def _array(column: core._Column) -> pyarrow.Array:
     pa = import_pyarrow()
     code, rows, validity, offsets, data, parts = column
     # In the order of Column::Type.
@@ -55,13 +54,13 @@ def _array(column: _core._Column) -> pyarrow.Array:
 
 
 def _read(
-    source: _core.Export,
+    source: core.Export,
     sinks: dict[TableName, Callable[[pyarrow.RecordBatch], object]],
     progress: OnProgress,
 ) -> int:
     pa = import_pyarrow()
 
-    def sink_of(table: TableName) -> Callable[[dict[str, _core._Column]], object] | None:
+    def sink_of(table: TableName) -> Callable[[dict[str, core._Column]], object] | None:
         if table not in sinks:
             return None
         return lambda columns: sinks[table](
@@ -71,7 +70,7 @@ def _read(
     return source.tables(sink_of("calls"), sink_of("tensors"), progress)
 
 
-def read_table(source: _core.Export, table: TableName, warn: Warn) -> pyarrow.Table:
+def read_table(source: core.Export, table: TableName, warn: Warn) -> pyarrow.Table:
     if table not in TABLES:
         raise ValueError(f"table must be 'calls' or 'tensors', not {table!r}")
     batches: list[pyarrow.RecordBatch] = []
@@ -81,7 +80,7 @@ def read_table(source: _core.Export, table: TableName, warn: Warn) -> pyarrow.Ta
     return import_pyarrow().Table.from_batches(batches)
 
 
-def write_parquet(source: _core.Export, folder: Path, progress: OnProgress) -> int:
+def write_parquet(source: core.Export, folder: Path, progress: OnProgress) -> int:
     """Returns the number of calls. The files of separate exports have different names."""
     import_pyarrow()
     from pyarrow.parquet import ParquetWriter

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from torchtap import _core
+from torchtap._lazy import core
 from torchtap._reading.calls import Call, parse_calls
 from torchtap._reading.listing import count_calls, read_lines
 from torchtap._reading.selection import Filters
@@ -28,7 +28,7 @@ def _row(cells: Iterable[object], tag: str = "td") -> str:
 def _call_row(call: Call) -> str:
     module = call.module or call.module_class
     line = call.file and f"{os.path.basename(call.file)}:{call.line}"
-    time = _core.format_duration(call.duration_ns)
+    time = core.format_duration(call.duration_ns)
     return _row((call.index, call.text, module, line, call.phase, call.step, time))
 
 
@@ -53,5 +53,5 @@ def calls_table(path: Path) -> str:
     notes = (f"{path.name}: {count:,} call{'' if count == 1 else 's'} at level op", *warnings)
     return (
         f"<table><thead>{_row(_HEADINGS, 'th')}</thead><tbody>{''.join(rows)}</tbody></table>"
-        + "".join(f"<p><code>{html.escape(_core.printable(note))}</code></p>" for note in notes)
+        + "".join(f"<p><code>{html.escape(core.printable(note))}</code></p>" for note in notes)
     )

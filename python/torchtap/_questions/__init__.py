@@ -1,5 +1,4 @@
 """One module for each question: its typed answer, the function that asks it, and its text.
 
-The core computes each answer as a JSON object, whose keys a `TypedDict` here declares. These
-modules are imported with the package, so they import the core only when it is needed.
+The core computes each answer as a JSON object, whose keys a `TypedDict` here declares.
 """

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
+from torchtap._lazy import core
 from torchtap._questions import wording
 from torchtap._questions.answer import Answer, optional_call, parse_answer
 from torchtap._reading.calls import Call, CallJson, Summary, TensorInfo, real
@@ -102,15 +103,13 @@ def compare(
     *,
     aligned: bool = False,
 ) -> DiffReport:
-    from torchtap import _core
-
     for tolerance in (rtol, atol):
         if tolerance is not None and not (math.isfinite(tolerance) and tolerance >= 0):
             raise ValueError(f"a tolerance must be finite and not negative, unlike {tolerance}")
     rank_a, rank_b = (None, None) if ranks is None else (min(rank, NO_END) for rank in ranks)
     a, b = map(os.fsencode, paths)
     answer: DiffAnswer = parse_answer(
-        _core.diff(a, b, rank_a, rank_b, rtol, atol, aligned, progress), warn
+        core.diff(a, b, rank_a, rank_b, rtol, atol, aligned, progress), warn
     )
     return DiffReport(answer["identical"], optional_call(answer["first"]), answer["kind"], answer)
 
@@ -141,7 +140,7 @@ def _pair(a: Call, b: Call, answer: DiffAnswer) -> Iterator[str]:
     for change in answer["arguments"]:
         old, new = wording.clip(change["a"], 60), wording.clip(change["b"], 60)
         text = f"{change['name']}: {old} in A, {new} in B"
-        yield wording.labelled("argument", wording.printable(text))
+        yield wording.labelled("argument", core.printable(text))
     inputs = ([(tensor, tensor.summary) for tensor in call.inputs] for call in (a, b))
     yield from _changed("input", *inputs)
     results: list[_Tensors] = [
@@ -184,9 +183,7 @@ def caveat(answer: DiffAnswer) -> str | None:
 
 
 def module_name(row: Growth) -> str:
-    return (
-        "(no module)" if row["module"] is None else wording.printable(row["module"]) or "(the root)"
-    )
+    return "(no module)" if row["module"] is None else core.printable(row["module"]) or "(the root)"
 
 
 def _difference(first: Call, answer: DiffAnswer) -> Iterator[str]:
@@ -203,15 +200,13 @@ def _difference(first: Call, answer: DiffAnswer) -> Iterator[str]:
 
 
 def _growth(rows: list[Growth]) -> Iterator[str]:
-    from torchtap import _core
-
     table = [["module", "phase", "differing", "at first", "largest"]]
     for row in rows[:_MAX_MODULES]:
         share = f"{row['differing']:,} of {row['calls']:,}"
         sizes = (f"{real(size):.1e}" for size in (row["first"], row["largest"]))
         table.append([module_name(row), row["phase"], share, *sizes])
     yield "How the difference grows, as the relative difference of summaries:"
-    yield from (f"  {line}" for line in _core.format_table(table, [2, 3, 4]))
+    yield from (f"  {line}" for line in core.format_table(table, [2, 3, 4]))
     if len(rows) > _MAX_MODULES:
         yield f"  and {len(rows) - _MAX_MODULES:,} more, which --json lists"
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
+from torchtap._lazy import core
 from torchtap._questions import wording
 from torchtap._questions.answer import Answer, optional_call, parse_answer
 from torchtap._reading.calls import Call, CallJson, Summary, TensorInfo, make_call
@@ -65,9 +66,7 @@ class NanReport:
 
 
 def find_nan(path: StrPath, sources: bool, progress: OnProgress, warn: Warn) -> NanReport:
-    from torchtap import _core
-
-    answer: NanAnswer = parse_answer(_core.nan(os.fsencode(path), sources, progress), warn)
+    answer: NanAnswer = parse_answer(core.nan(os.fsencode(path), sources, progress), warn)
     return NanReport(answer["found"], optional_call(answer["origin"]), answer["cause"], answer)
 
 
@@ -119,7 +118,7 @@ def _tensor_fields(name: str, tensors: list[tuple[TensorInfo, Summary]]) -> Iter
 
 def cause(origin: Call, answer: NanAnswer) -> str:
     verb = "comes from" if answer["cause"] == "computed" else "enters at"
-    return f"It {verb} {wording.op_of(origin)}. {wording.printable(answer['explanation'] or '')}"
+    return f"It {verb} {wording.op_of(origin)}. {core.printable(answer['explanation'] or '')}"
 
 
 def _origin(origin: Call, answer: NanAnswer) -> Iterator[str]:

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args
 
+from torchtap._lazy import core
 from torchtap._questions.answer import Answer, parse_answer
 from torchtap._reading.listing import Level, StrPath, Warn, core_level
 
@@ -87,12 +88,10 @@ class Stats:
 def read_stats(
     path: StrPath, level: Level, compiling: bool, warn: Warn, by: Grouping | Literal["op"] = "op"
 ) -> Stats:
-    from torchtap import _core
-
     if by != "op" and by not in GROUPINGS:
         raise ValueError(f"by must be one of op, {', '.join(GROUPINGS)}, not {by!r}")
     answer: StatsAnswer = parse_answer(
-        _core.stats(os.fsencode(path), core_level(level), _core.GroupBy[by], compiling, None), warn
+        core.stats(os.fsencode(path), core_level(level), core.GroupBy[by], compiling, None), warn
     )
     waste = [Waste(**row) for row in answer["waste"]]
     if by == "op":

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
+from torchtap._lazy import core
 from torchtap._questions import wording
 from torchtap._questions.answer import Answer, parse_answer
 from torchtap._reading.calls import Call, CallJson, make_call
@@ -47,13 +48,11 @@ class Why:
 def explain(
     path: StrPath, tensor: int, at: int | None, depth: int, progress: OnProgress, warn: Warn
 ) -> Why:
-    from torchtap import _core
-
     if tensor < 0 or (at or 0) < 0 or not 1 <= depth <= MAX_DEPTH:
         raise ValueError(f"tensor and index count from 0, and depth goes from 1 to {MAX_DEPTH}")
     before = NO_END if at is None else min(at, NO_END)
     answer: WhyAnswer = parse_answer(
-        _core.why(os.fsencode(path), min(tensor, NO_END), before, depth, progress), warn
+        core.why(os.fsencode(path), min(tensor, NO_END), before, depth, progress), warn
     )
     return _make_why(answer, {})
 

@@ -4,16 +4,11 @@ import linecache
 import os
 from collections.abc import Iterable
 
+from torchtap._lazy import core
 from torchtap._reading.calls import Call, Summary, TensorInfo
 
 _MAX_CALL_CHARS = 140
 _MAX_SOURCE_BYTES = 10_000_000
-
-
-def printable(text: str) -> str:
-    from torchtap import _core
-
-    return _core.printable(text)
 
 
 def join_lines(lines: Iterable[str]) -> str:
@@ -25,19 +20,19 @@ def clip(text: str, width: int = _MAX_CALL_CHARS) -> str:
 
 
 def op_of(call: Call) -> str:
-    return printable(call.op.replace("::", ".", 1))
+    return core.printable(call.op.replace("::", ".", 1))
 
 
 def module_of(call: Call) -> str | None:
     if call.module is None:
         return None
-    return printable(f"{call.module or 'the root'} ({call.module_class})")
+    return core.printable(f"{call.module or 'the root'} ({call.module_class})")
 
 
 def line_of(call: Call) -> str | None:
     if call.file is None:
         return None
-    return printable(f"{os.path.basename(call.file)}:{call.line}")
+    return core.printable(f"{os.path.basename(call.file)}:{call.line}")
 
 
 def lines_on_disk(file: str) -> list[str]:
@@ -51,7 +46,7 @@ def source_of(call: Call) -> str:
     if not call.file or not call.line:
         return ""
     line = "".join(lines_on_disk(call.file)[call.line - 1 : call.line])
-    return clip(printable(line.strip()))
+    return clip(core.printable(line.strip()))
 
 
 def when(call: Call) -> str:
@@ -68,10 +63,8 @@ def one_line(call: Call) -> str:
 
 
 def type_of(tensor: TensorInfo) -> str:
-    from torchtap import _core
-
     sizes = ", ".join("?" if size is None else str(size) for size in tensor.shape)
-    return f"{_core.short_dtype(tensor.dtype)}[{sizes}]"
+    return f"{core.short_dtype(tensor.dtype)}[{sizes}]"
 
 
 def values_of(summary: Summary, digits: int = 4) -> str:
@@ -102,18 +95,18 @@ def call_fields(call: Call) -> list[str]:
     """The call, and where it comes from."""
     lines = [labelled("call", f"{call.index}: {clip(call.text)}")]
     if call.api:
-        lines.append(labelled("api", printable(call.api)))
+        lines.append(labelled("api", core.printable(call.api)))
     if module := module_of(call):
         lines.append(labelled("module", module))
     if call.file:
         forward = call.forward is not None and not call.recomputed
-        location = printable(f"{call.file}:{call.line}")
+        location = core.printable(f"{call.file}:{call.line}")
         lines.append(labelled("line", f"{location} (the forward call)" if forward else location))
         if source := source_of(call):
             lines.append(labelled("", f"  {source}"))
     phase = f"{call.phase} (recomputed)" if call.recomputed else call.phase
     if call.node:
         built_by = f", the backward of {call.forward.op}" if call.forward else ""
-        phase += printable(f", in {call.node}{built_by}")
+        phase += core.printable(f", in {call.node}{built_by}")
     lines.append(labelled("when", f"{when(call)}, {phase}"))
     return lines

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import Literal, get_args
 
+from torchtap._lazy import core
 from torchtap._reading.selection import Filters, core_filters
-
-if TYPE_CHECKING:
-    from torchtap import _core
 
 Level = Literal["call", "op", "all"]
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -18,19 +16,15 @@ OnProgress = Callable[[float], None] | None
 Warn = Callable[[str], None]
 
 
-def core_level(level: Level) -> _core.Level:
-    from torchtap import _core
-
+def core_level(level: Level) -> core.Level:
     if level not in LEVELS:
         raise ValueError(f"level must be 'call', 'op' or 'all', not {level!r}")
-    return _core.Level[level]
+    return core.Level[level]
 
 
 def check_trace(path: StrPath) -> dict[str, bool]:
     """Whether it holds "values" and "stacks". Raises `TraceError` if it is not a trace."""
-    from torchtap import _core
-
-    return _core.check_trace(os.fsencode(path))
+    return core.check_trace(os.fsencode(path))
 
 
 def read_lines(
@@ -42,10 +36,8 @@ def read_lines(
     layout: dict[str, bool] | None = None,
 ) -> Iterator[str]:
     """Yields a listing in pieces of whole lines, then calls `warn` with the trace's warnings."""
-    from torchtap import _core
-
     options = {**core_filters(filters), **(layout or {})}
-    lines = _core.Lines(os.fsencode(path), core_level(level), _core.Style[style], options)
+    lines = core.Lines(os.fsencode(path), core_level(level), core.Style[style], options)
 
     def pieces() -> Iterator[str]:
         yield from filter(None, iter(lines.read, None))
@@ -57,15 +49,11 @@ def read_lines(
 
 def count_calls(path: StrPath, warn: Warn) -> int:
     """The number of calls at level `op`."""
-    from torchtap import _core
-
-    count, warnings = _core.count_calls(os.fsencode(path))
+    count, warnings = core.count_calls(os.fsencode(path))
     for message in warnings:
         warn(message)
     return count
 
 
-def open_export(paths: Sequence[StrPath], level: Level, filters: Filters) -> _core.Export:
-    from torchtap import _core
-
-    return _core.Export(list(map(os.fsencode, paths)), core_level(level), core_filters(filters))
+def open_export(paths: Sequence[StrPath], level: Level, filters: Filters) -> core.Export:
+    return core.Export(list(map(os.fsencode, paths)), core_level(level), core_filters(filters))

@@ -1,10 +1,10 @@
 """The filters of a listing, as the core takes them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from typing import Any, Literal, TypedDict, get_args
+
+from torchtap._lazy import core
 
 Patterns = str | Iterable[str] | None
 Phase = Literal["forward", "backward", "optimizer"]
@@ -38,8 +38,6 @@ def _count(name: str, value: int) -> int:
 
 
 def core_filters(filters: Filters) -> dict[str, Any]:
-    from torchtap import _core
-
     options: dict[str, Any] = {}
     given: dict[str, Any] = dict(filters)
     for name, value in given.items():
@@ -56,7 +54,7 @@ def core_filters(filters: Filters) -> dict[str, Any]:
         elif name == "phase":
             if value not in PHASES:
                 raise ValueError(f"phase must be one of {', '.join(PHASES)}, not {value!r}")
-            options[name] = _core.Phase[value]
+            options[name] = core.Phase[value]
         elif name == "step":
             steps = value if isinstance(value, range) else range(value, value + 1)
             if steps.step != 1:

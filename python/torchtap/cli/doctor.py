@@ -8,6 +8,7 @@ import sys
 import torchtap
 from torchtap._adapter.sources import ADAPTERS, PRELOAD, RECORDER
 from torchtap._errors import AdapterError
+from torchtap._lazy import core
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,9 +49,8 @@ def execute(arguments: argparse.Namespace) -> int:
     from torchtap._launch.native import install_of
 
     require_supported_python()  # Before importing the core, which warns on a free-threaded Python.
-    from torchtap import _core
 
-    _report("torchtap", f"{torchtap.__version__}, trace format {_core.FORMAT_VERSION}")
+    _report("torchtap", f"{torchtap.__version__}, trace format {core.FORMAT_VERSION}")
     _report("python", f"{platform.python_version()} at {sys.executable}")
     torch = find_torch()
     _report("torch", f"{torch.version} at {torch.root}{'' if torch.is_tested() else ', untested'}")

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from torchtap._errors import Error
+from torchtap._lazy import core
 from torchtap._questions.nan import find_nan
 from torchtap._reading.calls import Call, parse_call
 from torchtap._reading.listing import check_trace, read_lines
@@ -23,8 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _choose(trace: str, index: int | None) -> Call:
-    from torchtap import _core
-
     if index is None and check_trace(trace)["values"]:
         with common.question() as (progress, warn):
             blamed = find_nan(trace, False, progress, warn).origin
@@ -32,7 +31,7 @@ def _choose(trace: str, index: int | None) -> Call:
             return blamed
         if blamed is not None:
             common.warn(
-                f"call {blamed.index}, {_core.printable(blamed.op)}, which `nan` blames, was not "
+                f"call {blamed.index}, {core.printable(blamed.op)}, which `nan` blames, was not "
                 f"captured: for that, record with --capture {blamed.index}"
             )
     stop = None if index is None else index + 1

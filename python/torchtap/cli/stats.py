@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from torchtap._errors import Error
+from torchtap._lazy import core
 from torchtap._questions import wording
 from torchtap._questions.stats import GROUPINGS, OpStats, OriginStats, Waste, read_stats
 from torchtap.cli import common
@@ -36,10 +37,8 @@ def _commonest_shapes(row: OpStats) -> str:
 
 
 def _op_cells(row: OpStats) -> tuple[str, str, str]:
-    from torchtap import _core
-
-    name = _core.printable(f"{row.op.replace('::', '.', 1)}.{row.overload}")
-    return name, " ".join(map(_core.short_dtype, row.dtypes)), _commonest_shapes(row)
+    name = core.printable(f"{row.op.replace('::', '.', 1)}.{row.overload}")
+    return name, " ".join(map(core.short_dtype, row.dtypes)), _commonest_shapes(row)
 
 
 def _origin_cells(row: OriginStats) -> tuple[str, str]:
@@ -51,7 +50,7 @@ def _origin_cells(row: OriginStats) -> tuple[str, str]:
         name = row.name if row.line is None else f"{row.name}:{row.line}"
     ops = [op.removeprefix("aten.").removesuffix(".default") for op in row.ops]
     more = f" (and {len(ops) - 3:,} more)" if len(ops) > 3 else ""
-    return wording.printable(name), wording.printable(", ".join(ops[:3]) + more)
+    return core.printable(name), core.printable(", ".join(ops[:3]) + more)
 
 
 def _shape_lines(row: OpStats) -> Iterator[str]:
@@ -74,39 +73,31 @@ def _lay_out(
     table: Sequence[Sequence[str]], right_aligned: range, arguments: argparse.Namespace
 ) -> list[str]:
     """Prints the heading, and returns the other lines."""
-    from torchtap import _core
-
-    heading, *lines = _core.format_table(list(map(list, table)), list(right_aligned))
+    heading, *lines = core.format_table(list(map(list, table)), list(right_aligned))
     print(f"\x1b[1m{heading}\x1b[0m" if common.wants_colour(arguments.color) else heading)
     return lines
 
 
 def _print_waste(waste: Sequence[Waste], arguments: argparse.Namespace) -> None:
-    from torchtap import _core
-
     table: list[tuple[str, ...]] = [("likely waste", "calls", "time", "bytes", "line", "what")]
     for row in waste if arguments.waste else waste[:_WASTE_SHOWN]:
         location = "(none)" if row.file is None else f"{os.path.basename(row.file)}:{row.line}"
         what = f"{_AS_WRITTEN.get(row.api or '', row.api or row.op)}: {row.types}"
-        amounts = (f"{row.calls:,}", _core.format_duration(row.total_ns), _amount(row.bytes))
-        table.append(
-            (row.kind.replace("_", " "), *amounts, *map(_core.printable, (location, what)))
-        )
+        amounts = (f"{row.calls:,}", core.format_duration(row.total_ns), _amount(row.bytes))
+        table.append((row.kind.replace("_", " "), *amounts, *map(core.printable, (location, what))))
     print(*_lay_out(table, range(1, 4), arguments), sep="\n")
     if len(waste) >= len(table):
         print(f"and {len(waste) - _WASTE_SHOWN:,} more, which --waste lists")
 
 
 def _print_table(rows: Sequence[OpStats | OriginStats], arguments: argparse.Namespace) -> None:
-    from torchtap import _core
-
     all_self_ns = sum(row.self_ns for row in rows)
     details = ("dtypes", "commonest shapes") if arguments.by == "op" else ("commonest operators",)
     table = [(arguments.by, *_TIME_HEADINGS, *details)]
     for row in rows:
         name, *rest = _op_cells(row) if isinstance(row, OpStats) else _origin_cells(row)
         share = f"{100 * row.self_ns / max(all_self_ns, 1):.1f}"
-        self_time, total_time = map(_core.format_duration, (row.self_ns, row.total_ns))
+        self_time, total_time = map(core.format_duration, (row.self_ns, row.total_ns))
         cost = (_amount(row.flops), _amount(row.bytes))
         table.append((name, f"{row.calls:,}", self_time, share, total_time, *cost, *rest))
     if arguments.shapes:
@@ -119,7 +110,7 @@ def _print_table(rows: Sequence[OpStats | OriginStats], arguments: argparse.Name
     groups = "operators" if arguments.by == "op" else f"{arguments.by}s"
     print(
         f"\nlevel {arguments.level}: calls {sum(row.calls for row in rows):,}, "
-        f"{groups} {len(rows):,}, time {_core.format_duration(min(all_self_ns, 2**64 - 1))}, "
+        f"{groups} {len(rows):,}, time {core.format_duration(min(all_self_ns, 2**64 - 1))}, "
         f"FLOPs {_amount(sum(row.flops for row in rows))}, "
         f"bytes produced {_amount(sum(row.bytes for row in rows))}"
         + (f", raised {raised:,}" if raised else "")

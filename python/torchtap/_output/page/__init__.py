@@ -12,7 +12,8 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from torchtap import __version__, _core
+from torchtap import __version__
+from torchtap._lazy import core
 from torchtap._output.page.findings import Fields, diff_finding, named_calls, nan_finding
 from torchtap._output.page.sources import source_lines
 from torchtap._questions.diff import compare
@@ -70,7 +71,7 @@ def name_of(trace: str) -> str:
 
 
 def _shown(name: str) -> str:
-    return _core.printable(os.fsencode(name).decode(errors="backslashreplace"))
+    return core.printable(os.fsencode(name).decode(errors="backslashreplace"))
 
 
 class _Stages:
@@ -95,7 +96,7 @@ def _read_run(path: str, pinned: set[int], options: Options, runs: int, stages: 
         nan = nan_finding(find_nan(path, True, progress, _ignore))
     pinned = pinned | {call["index"] for call in named_calls(nan)}
     run: Fields = json.loads(
-        _core.page_data(
+        core.page_data(
             os.fsencode(path), options.max_calls, _MAX_DATA_BYTES // runs, pinned, stages.next()
         )
     )
@@ -103,7 +104,7 @@ def _read_run(path: str, pinned: set[int], options: Options, runs: int, stages: 
     max_bytes = _MAX_SOURCE_BYTES // runs
     run["sources"] = source_lines(locations, run["texts"], max_bytes) if options.source else None
     for file in {file for file, _ in locations}:
-        run["texts"][file] = _core.printable(run["texts"][file])
+        run["texts"][file] = core.printable(run["texts"][file])
     return {**run, "name": _shown(name_of(path)), "nan": nan}
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
+from torchtap._lazy import core
 from torchtap._questions import diff, nan, wording
 from torchtap._reading.calls import Call, CallJson, Summary, TensorInfo, make_call
 
@@ -107,7 +108,7 @@ def _tensor_rows(name: str, a: list[_Tensor], b: list[_Tensor]) -> Iterator[Fiel
 def _pair_rows(in_a: CallJson, in_b: CallJson, answer: diff.DiffAnswer) -> Iterator[Fields]:
     for change in answer["arguments"]:
         texts = [wording.clip(change["a"]), wording.clip(change["b"])]
-        yield {"name": wording.printable(change["name"]), "texts": texts, "differ": True}
+        yield {"name": core.printable(change["name"]), "texts": texts, "differ": True}
     a, b = make_call(in_a), make_call(in_b)
     yield from _tensor_rows("input", _inputs(a), _inputs(b))
     yield from _tensor_rows("result", _results(a), _results(b))

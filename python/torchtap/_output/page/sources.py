@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from torchtap._lazy import core
 from torchtap._questions import wording
 
 _LINES_BESIDE = 2
@@ -24,7 +25,7 @@ def source_lines(
         if not 1 <= line <= len(on_disk[file]) or line in found.setdefault(file, {}):
             continue
         text = on_disk[file][line - 1][: 2 * _MAX_LINE_CHARS].rstrip().expandtabs(4)
-        found[file][line] = wording.clip(wording.printable(text), _MAX_LINE_CHARS)
+        found[file][line] = wording.clip(core.printable(text), _MAX_LINE_CHARS)
         max_bytes -= len(f'"{line}":"{found[file][line]}",'.encode())
         if max_bytes <= 0:
             break
