@@ -62,9 +62,6 @@ class Ops:
         self._recording = True
         self._known_complete = False
 
-    def _end(self) -> None:
-        self._recording = False
-
     @property
     def trace(self) -> Trace:
         """The temporary trace of the block."""
@@ -167,4 +164,4 @@ class OpsRecorder:
             try:
                 yield ops
             finally:
-                ops._end()
+                ops._recording = False

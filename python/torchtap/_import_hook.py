@@ -30,10 +30,6 @@ class _Loader:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def _finders() -> list[Any]:
-    return [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
-
-
 class _Finder:
     """Stays in `sys.meta_path` forever: another thread may be iterating over that list."""
 
@@ -50,7 +46,8 @@ class _Finder:
             return None
         self._searching = True
         try:
-            found = (finder.find_spec(name, path, target) for finder in _finders())
+            finders: list[Any] = [each for each in sys.meta_path if hasattr(each, "find_spec")]
+            found = (finder.find_spec(name, path, target) for finder in finders)
             spec = next(filter(None, found), None)
         finally:
             self._searching = False

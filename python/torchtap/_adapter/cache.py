@@ -52,7 +52,7 @@ def _warn_once_if_untested(torch: TorchInstall) -> None:
     marker = cache_root() / f"untested-{hashlib.sha256(torch.identity().encode()).hexdigest()[:16]}"
     if not marker.exists():
         compiler.say(
-            f"torchtap: torch {torch.version} is untested (the tested ones are the CPU and CUDA "
+            f"torch {torch.version} is untested (the tested ones are the CPU and CUDA "
             f"releases {SUPPORTED}), but it passed the self-test, so torchtap uses it"
         )
         with contextlib.suppress(OSError):
@@ -92,14 +92,14 @@ class _Preparer:
                 partial.write_text(verdict, "utf-8", "replace")
                 partial.replace(path)
             except OSError:
-                compiler.say(f"torchtap: each process repeats the self-test; {_SET_CACHE}")
+                compiler.say(f"each process repeats the self-test; {_SET_CACHE}")
             if not verdict:
                 _warn_once_if_untested(self._torch)
         return verdict
 
     def _build(self) -> None:
         folder, name = self.compiled.parent, self._adapter.name
-        compiler.say(f"torchtap: building the {name} for torch {self._torch.version}, once")
+        compiler.say(f"building the {name} for torch {self._torch.version}, once")
         with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, dir=folder) as scratch:
             output = Path(scratch, self.compiled.name)
             compiler.compile_adapter(self._adapter, self._torch, output, folder / "build.log")
@@ -122,7 +122,7 @@ class _Preparer:
                 require_buildable(self._adapter, self._torch)
             except AdapterError as error:
                 raise AdapterError(f"{problem}, and {error}") from None
-            compiler.say(f"torchtap: {problem}")
+            compiler.say(problem)
         if library != self.compiled:
             self._build()
         if failure := self._test(self.compiled, retest):
@@ -146,13 +146,10 @@ def ensure_adapter(adapter: Adapter, torch: TorchInstall, *, retest: bool = Fals
         return library
     elif not _is_writable(folder):
         return preparer.prepare(retest)
-
-    def on_wait() -> None:
-        compiler.say(f"torchtap: waiting for another process to prepare the {adapter.name}")
-
+    waiting = f"waiting for another process to prepare the {adapter.name}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with build_lock(folder / "lock", on_wait):
+        with build_lock(folder / "lock", on_wait=lambda: compiler.say(waiting)):
             return preparer.prepare(retest)
     except OSError as error:
         raise _unwritable(adapter, error) from None

@@ -56,7 +56,7 @@ def say(message: str, end: str = "\n") -> None:
     """Prints progress. A closed or full stderr must not fail the build."""
     if sys.stderr is not None:
         with contextlib.suppress(OSError):
-            print(message, end=end, file=sys.stderr, flush=True)
+            print(f"torchtap: {message}", end=end, file=sys.stderr, flush=True)
 
 
 def python_include_dir() -> Path:
@@ -93,7 +93,7 @@ def _run_all(commands: list[list[str]], log: IO[str], start: float) -> bool:
                     process.wait(timeout=1 if on_terminal else 20)
                 except subprocess.TimeoutExpired:
                     seconds = time.monotonic() - start
-                    say(f"torchtap: compiling, {seconds:.0f} s", end="\r" if on_terminal else "\n")
+                    say(f"compiling, {seconds:.0f} s", end="\r" if on_terminal else "\n")
             if process.returncode != 0:
                 return False
     return True
@@ -150,4 +150,4 @@ def compile_adapter(adapter: Adapter, torch: TorchInstall, output: Path, log: Pa
         succeeded = all(_run_all(commands, log_file, start) for commands in steps)
     if not succeeded or not output.is_file():
         raise _build_error(compiler, adapter, torch, log)
-    say(f"torchtap: built the {adapter.name} in {time.monotonic() - start:.0f} s")
+    say(f"built the {adapter.name} in {time.monotonic() - start:.0f} s")

@@ -6,6 +6,7 @@ the stack. A built-in function has no frame, so it is recognised by the operator
 
 import collections
 import ctypes
+import operator
 import os
 import types
 from collections.abc import Iterator
@@ -33,24 +34,16 @@ def read_names(library: ctypes.CDLL) -> TorchNames:
 
 def _public_callables(torch: Any) -> Iterator[tuple[str, Any]]:
     """In the order of `torch.overrides.resolve_name`, where a function's last name wins."""
-    spaces = (
+    spaces = [
         ("torch.nn.utils", torch.nn.utils, torch.nn.utils.__all__),
         ("torch.autograd", torch.autograd, ("backward", "grad")),
         ("torch.autograd.Function", torch.autograd.Function, ("apply",)),
         ("torch", torch, torch.__all__),
         ("torch.functional", torch.functional, torch.functional.__all__),
-        *(
-            (space.__name__ if space is not torch.Tensor else "torch.Tensor", space, dir(space))
-            for space in (
-                torch.nn.functional,
-                torch.nn.init,
-                torch.Tensor,
-                torch.linalg,
-                torch.fft,
-                torch.special,
-            )
-        ),
-    )
+    ]
+    for path in ("nn.functional", "nn.init", "Tensor", "linalg", "fft", "special"):
+        space = operator.attrgetter(path)(torch)
+        spaces.append((f"torch.{path}", space, dir(space)))
     for prefix, space, names in spaces:
         for name in names:
             if name.startswith("_") and not (space is torch.Tensor and name.endswith("__")):

@@ -48,8 +48,9 @@ class Recorder:
         self._stop = without_gil.torchtap_stop
         self._stop.argtypes = (ctypes.c_uint64, ctypes.c_bool)
         self._start.restype = self._stop.restype = ctypes.c_char_p
-        self._step = without_gil.torchtap_step
-        self._flush = without_gil.torchtap_flush
+        self.step: Callable[[], object] = without_gil.torchtap_step
+        self.flush: Callable[[], object] = without_gil.torchtap_flush
+        """Makes all calls so far readable, even on a file system without shared mappings."""
         configure_origins(self._with_gil)
 
     def start_trace(self, directory: Path, options: Options, *, follow_forks: bool) -> int:
@@ -73,13 +74,6 @@ class Recorder:
 
     def stop(self, recording: int, *, exception: bool = False) -> None:
         self._check("stop", self._stop(recording, exception))
-
-    def step(self) -> None:
-        self._step()
-
-    def flush(self) -> None:
-        """Makes all calls so far readable, even on a file system without shared mappings."""
-        self._flush()
 
     def on_alarm(self, handler: Callable[[], type[BaseException] | None]) -> None:
         self._with_gil.torchtap_on_alarm(ctypes.py_object(handler))

@@ -83,7 +83,7 @@ def _request(adapter: Adapter, torch: TorchInstall, library: Path) -> dict[str, 
 
 def run(adapter: Adapter, torch: TorchInstall, library: Path) -> str:
     """Returns what failed, or "" for a pass. Raises if the test could not be run at all."""
-    compiler.say(f"torchtap: testing the {adapter.name} on torch {torch.version}, once")
+    compiler.say(f"testing the {adapter.name} on torch {torch.version}, once")
     try:
         with tempfile.TemporaryDirectory(prefix="torchtap-", ignore_cleanup_errors=True) as scratch:
             done = subprocess.run(

@@ -1,12 +1,12 @@
 """`run --stop-on-nan`: what happens when the recorder sees a non-finite loss or weight."""
 
-import contextlib
 import ctypes
 import os
-import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
+
+from torchtap._launch.exit_message import write_stderr
 
 
 class StoppedOnNan(SystemExit):
@@ -17,7 +17,7 @@ class StoppedOnNan(SystemExit):
 
 
 class Alarm:
-    def __init__(self, trace: Path, flush: Callable[[], None]) -> None:
+    def __init__(self, trace: Path, flush: Callable[[], object]) -> None:
         self._trace = trace
         self._flush = flush
         self._stopped_pid = 0
@@ -42,9 +42,7 @@ class Alarm:
         if count & (count - 1) or (report := self._report()) is None:
             return None
         self._stopped_pid = os.getpid()
-        with contextlib.suppress(Exception):
-            sys.stdout.flush()
-        os.write(2, os.fsencode(f"torchtap: stopping the program (--stop-on-nan)\n{report}"))
+        write_stderr(f"torchtap: stopping the program (--stop-on-nan)\n{report}")
         main = threading.main_thread()
         if threading.current_thread() is main or main.ident is None:
             return StoppedOnNan

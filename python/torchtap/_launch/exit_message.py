@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shlex
+import sys
 from pathlib import Path
 
 _ERROR_SUFFIX = ".error"
@@ -10,6 +11,10 @@ _ERROR_SUFFIX = ".error"
 
 def write_stderr(text: str) -> None:
     """Writes to the descriptor, since the program may have closed or replaced sys.stderr."""
+    # Puts the program's output before torchtap's. Python reports a failed write itself at exit.
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
     with contextlib.suppress(OSError):
         os.write(2, os.fsencode(text))
 

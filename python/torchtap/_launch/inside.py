@@ -3,31 +3,13 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 from torchtap._launch.exit_message import note_failure, print_exit_message, write_stderr
 from torchtap._launch.settings import Settings
 from torchtap._launch.watcher import dismiss_watcher
 
-_stops: list[Callable[[], None]] = []
-
-
-def _stop() -> None:
-    while _stops:
-        _stops.pop()()
-
-
-def _flush() -> None:
-    """Puts the program's output before torchtap's. Python reports a failed write itself at exit."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
-
-
-def _print_after_program(text: str) -> None:
-    _flush()
-    write_stderr(text)
+_stops = contextlib.ExitStack()
 
 
 def _died_of_exception() -> bool:
@@ -41,7 +23,7 @@ def _stop_with_worker(_: object = None) -> None:
     from multiprocessing import process, util
 
     if process.parent_process() is not None:
-        util.Finalize(None, _stop, exitpriority=-sys.maxsize)
+        util.Finalize(None, _stops.close, exitpriority=-sys.maxsize)
 
 
 def start(encoded: str) -> None:
@@ -63,20 +45,19 @@ def start(encoded: str) -> None:
 
         recorder.on_alarm(Alarm(trace, recorder.flush))
     recording = recorder.start_trace(trace, settings.options, follow_forks=True)
-    _stops.append(lambda: recorder.stop(recording, exception=_died_of_exception()))
+    _stops.callback(lambda: recorder.stop(recording, exception=_died_of_exception()))
     if settings.upcast or settings.check_precision:
         from torchtap._launch import precision
 
         report = precision.start(settings)
-        _stops.append(lambda: _print_after_program(report()))
+        _stops.callback(lambda: write_stderr(report()))
     _stop_with_worker()
     util.register_after_fork(recorder, _stop_with_worker)
 
 
 def finish(encoded: str) -> None:
     settings = Settings.decode(encoded)
-    _stop()
+    _stops.close()
     if os.getpid() == settings.first_pid:
         dismiss_watcher(settings.watcher_pid, settings.launcher_mark)
-        _flush()
         print_exit_message(settings.start_directory, settings.trace)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any
 
 from torchtap._errors import Error
 from torchtap._lazy import core
@@ -13,9 +12,6 @@ from torchtap._reading.listing import OnProgress, Warn
 
 if TYPE_CHECKING:
     import pyarrow
-
-TableName = Literal["calls", "tensors"]
-TABLES: tuple[TableName, ...] = get_args(TableName)
 
 
 class MissingPyarrowError(Error, ImportError):
@@ -53,31 +49,20 @@ def _array(column: core._Column) -> pyarrow.Array:
     )
 
 
-def _read(
-    source: core.Export,
-    sinks: dict[TableName, Callable[[pyarrow.RecordBatch], object]],
-    progress: OnProgress,
-) -> int:
-    pa = import_pyarrow()
-
-    def sink_of(table: TableName) -> Callable[[dict[str, core._Column]], object] | None:
-        if table not in sinks:
-            return None
-        return lambda columns: sinks[table](
-            pa.record_batch(list(map(_array, columns.values())), names=list(columns))
-        )
-
-    return source.tables(sink_of("calls"), sink_of("tensors"), progress)
+def _batch(columns: dict[str, core._Column]) -> pyarrow.RecordBatch:
+    return import_pyarrow().record_batch(list(map(_array, columns.values())), names=list(columns))
 
 
-def read_table(source: core.Export, table: TableName, warn: Warn) -> pyarrow.Table:
-    if table not in TABLES:
+def read_table(source: core.Export, table: str, warn: Warn) -> pyarrow.Table:
+    if table not in ("calls", "tensors"):
         raise ValueError(f"table must be 'calls' or 'tensors', not {table!r}")
+    pa = import_pyarrow()
     batches: list[pyarrow.RecordBatch] = []
-    _read(source, {table: batches.append}, None)
+    sinks = {table: lambda columns: batches.append(_batch(columns))}
+    source.tables(sinks.get("calls"), sinks.get("tensors"), None)
     for message in source.warnings():
         warn(message)
-    return import_pyarrow().Table.from_batches(batches)
+    return pa.Table.from_batches(batches)
 
 
 def write_parquet(source: core.Export, folder: Path, progress: OnProgress) -> int:
@@ -87,14 +72,15 @@ def write_parquet(source: core.Export, folder: Path, progress: OnProgress) -> in
 
     with ExitStack() as stack:
 
-        def sink_of(table: TableName) -> Callable[[pyarrow.RecordBatch], None]:
+        def sink_of(table: str) -> core._OnBatch:
             # pyarrow itself would take some paths for URIs, and refuse those that are not UTF-8.
             path = folder / f"{table}-{source.first_process()}.parquet"
             file = stack.enter_context(path.open("wb"))
             writer = None
 
-            def write(batch: pyarrow.RecordBatch) -> None:
+            def write(columns: dict[str, core._Column]) -> None:
                 nonlocal writer
+                batch = _batch(columns)
                 if writer is None:
                     writer = stack.enter_context(
                         ParquetWriter(file, batch.schema, compression="zstd")
@@ -103,4 +89,4 @@ def write_parquet(source: core.Export, folder: Path, progress: OnProgress) -> in
 
             return write
 
-        return _read(source, {table: sink_of(table) for table in TABLES}, progress)
+        return source.tables(sink_of("calls"), sink_of("tensors"), progress)

@@ -27,8 +27,6 @@ _KINDS = {
     "structure": "only run {run} makes this call",
 }
 
-_Tensors = list[tuple[TensorInfo, Summary | None]]
-
 
 class ChangedArgument(TypedDict):
     name: str
@@ -119,16 +117,15 @@ def fingerprint(tensor: TensorInfo, summary: Summary | None) -> object:
     return tensor.dtype, tensor.shape, summary and summary.hash
 
 
-def _changed(name: str, a: _Tensors, b: _Tensors) -> Iterator[str]:
+def _changed(name: str, a: list[wording.Tensor], b: list[wording.Tensor]) -> Iterator[str]:
     pairs = [
         pair for pair in zip(a, b, strict=False) if fingerprint(*pair[0]) != fingerprint(*pair[1])
     ]
-    for pair in pairs[:_MAX_TENSORS]:
-        values = [wording.values_of(summary, 8) if summary else "" for _, summary in pair]
-        for run, (tensor, _), text in zip("AB", pair, values, strict=True):
-            line = f"{run}: ${tensor.id}: {wording.type_of(tensor)}  {text}".rstrip()
-            yield wording.labelled(name if run == "A" else "", line)
-        if values[0] and values[0] == values[1] and pair[0][0].dtype == pair[1][0].dtype:
+    for left, right in pairs[:_MAX_TENSORS]:
+        yield wording.labelled(name, f"A: {wording.tensor_text(left, digits=8)}")
+        yield wording.labelled("", f"B: {wording.tensor_text(right, digits=8)}")
+        values = [summary and wording.values_of(summary, 8) for _, summary in (left, right)]
+        if values[0] and values[0] == values[1] and left[0].dtype == right[0].dtype:
             yield wording.labelled(
                 "",
                 "(the hashes differ: the elements are in another order, or their last bits differ)",
@@ -141,13 +138,8 @@ def _pair(a: Call, b: Call, answer: DiffAnswer) -> Iterator[str]:
         old, new = wording.clip(change["a"], 60), wording.clip(change["b"], 60)
         text = f"{change['name']}: {old} in A, {new} in B"
         yield wording.labelled("argument", core.printable(text))
-    inputs = ([(tensor, tensor.summary) for tensor in call.inputs] for call in (a, b))
-    yield from _changed("input", *inputs)
-    results: list[_Tensors] = [
-        list(wording.results_of(call)) or [(tensor, None) for tensor in call.outputs]
-        for call in (a, b)
-    ]
-    yield from _changed("result", *results)
+    yield from _changed("input", wording.inputs_of(a), wording.inputs_of(b))
+    yield from _changed("result", wording.results_or_outputs(a), wording.results_or_outputs(b))
 
 
 def _run_calls(entries: Sequence[RunCall]) -> Iterator[str]:

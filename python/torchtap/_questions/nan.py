@@ -109,9 +109,8 @@ def verdict(answer: NanAnswer) -> Iterator[str]:
 
 
 def _tensor_fields(name: str, tensors: list[tuple[TensorInfo, Summary]]) -> Iterator[str]:
-    for index, (tensor, summary) in enumerate(tensors[:_MAX_TENSORS]):
-        text = f"${tensor.id}: {wording.type_of(tensor)}  {wording.values_of(summary)}"
-        yield wording.labelled("" if index else name, text)
+    for index, tensor in enumerate(tensors[:_MAX_TENSORS]):
+        yield wording.labelled("" if index else name, wording.tensor_text(tensor))
     if len(tensors) > _MAX_TENSORS:
         yield wording.labelled("", f"and {len(tensors) - _MAX_TENSORS} more")
 

@@ -10,6 +10,8 @@ from torchtap._reading.calls import Call, Summary, TensorInfo
 _MAX_CALL_CHARS = 140
 _MAX_SOURCE_BYTES = 10_000_000
 
+Tensor = tuple[TensorInfo, Summary | None]
+
 
 def join_lines(lines: Iterable[str]) -> str:
     return "".join(f"{line}\n" for line in lines)
@@ -85,6 +87,21 @@ def results_of(call: Call) -> list[tuple[TensorInfo, Summary]]:
     found = {tensor.id: (tensor, tensor.written) for tensor in call.inputs if tensor.written}
     found.update({tensor.id: (tensor, tensor.summary) for tensor in call.outputs if tensor.summary})
     return list(found.values())
+
+
+def inputs_of(call: Call) -> list[Tensor]:
+    return [(tensor, tensor.summary) for tensor in call.inputs]
+
+
+def results_or_outputs(call: Call) -> list[Tensor]:
+    """A view, or a call of a trace without values, has outputs but no summaries."""
+    return list(results_of(call)) or [(tensor, None) for tensor in call.outputs]
+
+
+def tensor_text(tensor: Tensor, digits: int = 4) -> str:
+    info, summary = tensor
+    values = f"  {values_of(summary, digits)}" if summary else ""
+    return f"${info.id}: {type_of(info)}{values}"
 
 
 def labelled(name: str, text: str) -> str:

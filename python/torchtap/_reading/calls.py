@@ -148,11 +148,7 @@ def make_call(fields: CallJson) -> Call:
     )
 
 
-def parse_call(line: str) -> Call:
-    return make_call(json.loads(line))
-
-
 def parse_calls(pieces: Iterable[str]) -> Iterator[Call]:
     """Each piece holds whole lines of JSON."""
     for piece in pieces:
-        yield from map(parse_call, piece.split("\n")[:-1])
+        yield from map(make_call, map(json.loads, piece.split("\n")[:-1]))

@@ -1,6 +1,7 @@
 """The `torchtap` command: one module for each subcommand."""
 
 import argparse
+import importlib
 import os
 import signal
 import sys
@@ -8,39 +9,24 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import torchtap
-from torchtap.cli import (
-    api,
-    completion,
-    coverage,
-    diff,
-    doctor,
-    export,
-    nan,
-    ops,
-    report,
-    repro,
-    run,
-    show,
-    stats,
-    why,
-)
+from torchtap.cli import run, show
 
 _ERROR = 2
 _COMMANDS = (
-    run,
-    show,
-    stats,
-    why,
-    nan,
-    diff,
-    repro,
-    report,
-    export,
-    ops,
-    coverage,
-    api,
-    doctor,
-    completion,
+    "run",
+    "show",
+    "stats",
+    "why",
+    "nan",
+    "diff",
+    "repro",
+    "report",
+    "export",
+    "ops",
+    "coverage",
+    "api",
+    "doctor",
+    "completion",
 )
 
 
@@ -56,8 +42,8 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"torchtap {torchtap.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for module in _COMMANDS:
-        name = module.__name__.rpartition(".")[2]
+    for name in _COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
         summary = module.__doc__
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         module.add_arguments(command)

@@ -7,8 +7,8 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from typing import Protocol
 
+from torchtap import DiffReport, NanReport, Why
 from torchtap._reading.listing import LEVELS, OnProgress, Warn
 
 
@@ -20,11 +20,6 @@ def count(text: str) -> int:
 
 def add_trace_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("trace", metavar="TRACE", help="the NAME.ttap directory to read")
-
-
-def add_trace_arguments(parser: argparse.ArgumentParser) -> None:
-    add_trace_argument(parser)
-    add_level_arguments(parser)
 
 
 def add_level_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,8 +65,9 @@ def tell(message: str) -> None:
     print(f"torchtap: {message}", file=sys.stderr)
 
 
-def warn(message: str) -> None:
-    tell(f"warning: {message}")
+def warn(*messages: str) -> None:
+    for message in messages:
+        tell(f"warning: {message}")
 
 
 @contextlib.contextmanager
@@ -91,15 +87,9 @@ def question() -> Iterator[tuple[OnProgress, Warn]]:
     finally:
         if shown >= 0:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-    for message in warnings:
-        warn(message)
+    warn(*warnings)
 
 
-class _Report(Protocol):
-    @property
-    def json(self) -> object: ...
-
-
-def print_answer(answer: _Report, *, as_json: bool) -> None:
+def print_answer(answer: DiffReport | NanReport | Why, *, as_json: bool) -> None:
     prepare_stdout(json=as_json)
     sys.stdout.write(f"{json.dumps(answer.json)}\n" if as_json else str(answer))

@@ -94,7 +94,7 @@ def execute(arguments: argparse.Namespace) -> int:
     chosen = filters.chosen(arguments)
     source = open_export(arguments.traces, arguments.level, chosen)
     write_file = source.dot if arguments.format == "dot" else source.perfetto
-    with common.question() as (progress, warn):
+    with common.question() as (progress, _):
         if arguments.output == "-":
             if arguments.format == "parquet":
                 raise Error("Parquet tables go into a folder, not to stdout; name one with -o")
@@ -113,8 +113,7 @@ def execute(arguments: argparse.Namespace) -> int:
                 draft.open("wb") as file,
             ):
                 calls = write_file(file.write, progress)
-        for message in source.warnings():
-            warn(message)
+    common.warn(*source.warnings())
 
     if calls == 0:
         filters.explain_no_calls(chosen, arguments.level)

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from typing import cast
 
 from torchtap._reading.selection import NO_END, PHASES, Filters
 from torchtap.cli import common
@@ -49,23 +50,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen(arguments: argparse.Namespace) -> Filters:
-    start, stop = arguments.range
-    steps = arguments.step
-    return Filters(
-        op=arguments.op,
-        api=arguments.api,
-        module=arguments.module,
-        file=arguments.file,
-        scope=arguments.scope,
-        phase=arguments.phase,
-        step=steps and range(steps[0], NO_END if steps[1] is None else steps[1]),
-        thread=arguments.thread,
-        pid=arguments.pid,
-        rank=arguments.rank,
-        start=start,
-        stop=stop,
-        compiling=arguments.compiling,
-    )
+    """Most filters have an option of the same name."""
+    given = vars(arguments)
+    filters = {name: given[name] for name in Filters.__annotations__ if name in given}
+    filters["start"], filters["stop"] = arguments.range
+    if steps := arguments.step:
+        filters["step"] = range(steps[0], NO_END if steps[1] is None else steps[1])
+    return cast(Filters, filters)
 
 
 def explain_no_calls(filters: Filters, level: str) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from torchtap._errors import Error
 from torchtap._lazy import core
 from torchtap._questions.nan import find_nan
-from torchtap._reading.calls import Call, parse_call
+from torchtap._reading.calls import Call, parse_calls
 from torchtap._reading.listing import check_trace, read_lines
 from torchtap.cli import common
 
@@ -35,10 +35,9 @@ def _choose(trace: str, index: int | None) -> Call:
                 f"captured: for that, record with --capture {blamed.index}"
             )
     stop = None if index is None else index + 1
-    for piece in read_lines(
-        trace, "captured", "op", {"start": index or 0, "stop": stop}, common.warn
-    ):
-        return parse_call(piece.partition("\n")[0])
+    pieces = read_lines(trace, "captured", "op", {"start": index or 0, "stop": stop}, common.warn)
+    if call := next(parse_calls(pieces), None):
+        return call
     if index is None:
         raise Error(
             "the trace holds no captured call; record with `run --capture nan|INDEX|PATTERN`"

@@ -19,7 +19,8 @@ def expand_tail_option(words: list[str]) -> list[str]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    common.add_trace_arguments(parser)
+    common.add_trace_argument(parser)
+    common.add_level_arguments(parser)
     filters.add_arguments(parser)
     parser.add_argument(
         "--tail",
@@ -57,7 +58,6 @@ def execute(arguments: argparse.Namespace) -> int:
         if not check_trace(arguments.trace)[name]:
             raise Error(f"the trace holds no {name}; record it with `torchtap run --{name}`")
     chosen = filters.chosen(arguments)
-    chosen["tail"] = arguments.tail
     layout = {"tree": arguments.tree, **details}
     found = False
     for piece in read_lines(

@@ -20,7 +20,8 @@ _SHAPES_WIDTH = 60
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    common.add_trace_arguments(parser)
+    common.add_trace_argument(parser)
+    common.add_level_arguments(parser)
     parser.add_argument("--by", choices=("op", *GROUPINGS), default="op", help="what to total by")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--shapes", action="store_true", help="list each operator's shapes under it")
@@ -125,18 +126,16 @@ def execute(arguments: argparse.Namespace) -> int:
     stats = read_stats(
         arguments.trace, arguments.level, arguments.compiling, warnings.append, arguments.by
     )
-    rows, waste = stats.rows, stats.waste
     if arguments.json:
         print(json.dumps(stats.json))
     elif not arguments.waste:
-        _print_table(rows, arguments)
-        if waste:
+        _print_table(stats.rows, arguments)
+        if stats.waste:
             print()
-            _print_waste(waste, arguments)
-    elif waste:
-        _print_waste(waste, arguments)
+            _print_waste(stats.waste, arguments)
+    elif stats.waste:
+        _print_waste(stats.waste, arguments)
     else:
         print("No likely waste was found.")
-    for message in warnings:
-        common.warn(message)
+    common.warn(*warnings)
     return 0

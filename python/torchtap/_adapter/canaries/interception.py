@@ -1,16 +1,14 @@
 """Canaries for the interceptor, which writes to the dispatcher's own tables."""
 
-import ctypes
 import importlib
 import threading
 import warnings
 from typing import Any
 
 import torchtap
-from torchtap._adapter.canaries.suite import Subject, Suite, announce
+from torchtap._adapter.canaries.suite import Answer, Subject, Suite, announce
 
 suite = Suite()
-Answer = tuple[object, object]
 
 # The mangled name of at::_ops::neg::call(const at::Tensor&), less the two parts under test.
 _ENTRY = "{prefix}3neg{suffix}RKNS_6TensorE"
@@ -21,8 +19,7 @@ def _torch() -> Any:
 
 
 def _has_entry(subject: Subject, prefix: str = "_ZN2at4_ops", suffix: str = "4callE") -> bool:
-    symbol = _ENTRY.format(prefix=prefix.rstrip("*"), suffix=suffix.rstrip("*"))
-    return hasattr(ctypes.CDLL(subject.libtorch), symbol)
+    return subject.has_symbol(_ENTRY.format(prefix=prefix.rstrip("*"), suffix=suffix.rstrip("*")))
 
 
 _SYMBOL = "part of the symbol name of an operator's C++ entry point"

@@ -1,16 +1,8 @@
 """Canaries for what every adapter takes from libtorch. They need none of torch's Python."""
 
-import ctypes
-import functools
-
-from torchtap._adapter.canaries.suite import Subject, Suite, is_among
+from torchtap._adapter.canaries.suite import Answer, Subject, Suite
 
 suite = Suite()
-
-
-def probed(key: str, subject: Subject) -> list[str]:
-    return subject.probed.get(key, [])
-
 
 for _role, _meaning in {
     "dispatcher.built_in": "the registration source of built-in operators",
@@ -22,25 +14,21 @@ for _role, _meaning in {
     "dispatcher.fallback": "the dispatcher's label for a fallback",
     "dispatcher.ambiguous": "the dispatcher's label for an ambiguous autograd kernel",
 }.items():
-    suite.shown(_role, _meaning, functools.partial(probed, _role))
+    suite.probed(_role, _meaning, key=_role)
 
 suite.name(
     "autograd.node_range",
     "the range around an autograd node",
-    lambda subject, name: name.replace("*", "NegBackward0") in probed("range", subject),
+    lambda subject, name: name.replace("*", "NegBackward0") in subject.probed["range"],
 )
-suite.name(
-    "autograd.accumulate_node",
-    "the node that accumulates a gradient",
-    lambda subject, name: is_among(name, probed("range", subject)),
-)
+suite.probed("autograd.accumulate_node", "the node that accumulates a gradient", key="range")
 suite.name(
     "autograd.grad_wrapper_type",
     "the C++ type of torch.func.grad's wrappers",
-    lambda subject, name: hasattr(ctypes.CDLL(subject.libtorch), f"_ZTI{name}"),
+    lambda subject, name: subject.has_symbol(f"_ZTI{name}"),
 )
 
 
 @suite.answer("the list of struct layouts that do not match")
-def _(subject: Subject) -> tuple[object, object]:
-    return sorted(set(probed("broken", subject))), []
+def _(subject: Subject) -> Answer:
+    return sorted(set(subject.probed["broken"])), []

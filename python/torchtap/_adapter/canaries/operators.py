@@ -1,9 +1,5 @@
 """Canaries for the operators that the recorder knows by name."""
 
-import ctypes
-import functools
-
-from torchtap._adapter.canaries.native import probed
 from torchtap._adapter.canaries.suite import Subject, Suite, is_among
 
 suite = Suite()
@@ -20,24 +16,19 @@ for _role, _meaning in {
     "op.backward": "the operators of backward formulas",
     "op.indexes": "an operator of indexing",
 }.items():
-    suite.shown(_role, _meaning, functools.partial(probed, "op"))
+    suite.probed(_role, _meaning, key="op")
 
-suite.shown(
-    "op.seeds_backward",
-    "the operator that makes the initial gradient of backward",
-    functools.partial(probed, "called"),
+suite.probed(
+    "op.seeds_backward", "the operator that makes the initial gradient of backward", key="called"
 )
-suite.shown(
-    "argument.batch_norm_statistic",
-    "batch norm's running statistics",
-    functools.partial(probed, "argument.batch_norm_statistic"),
-)
+_STATISTIC = "argument.batch_norm_statistic"
+suite.probed(_STATISTIC, "batch norm's running statistics", key=_STATISTIC)
 
 
 def _is_distributed_operator(subject: Subject, name: str) -> bool:
     """torch can be built without torch.distributed, and then lacks the type of a process group."""
-    is_built = hasattr(ctypes.CDLL(subject.libtorch), "_ZTIN4c10d12ProcessGroupE")
-    return not is_built or is_among(name, probed("op", subject))
+    is_built = subject.has_symbol("_ZTIN4c10d12ProcessGroupE")
+    return not is_built or is_among(name, subject.probed["op"])
 
 
 suite.name("distributed.namespace", "the namespace of collectives", _is_distributed_operator)

@@ -14,6 +14,7 @@ from typing import Any
 
 from torchtap._adapter.canaries import programs
 from torchtap._adapter.canaries.suite import (
+    Answer,
     NoVerdict,
     ProgramFailed,
     Subject,
@@ -26,7 +27,6 @@ from torchtap._adapter.recorder import load_recorder
 
 suite = Suite()
 Call = dict[str, Any]
-Answer = tuple[object, object]
 
 
 def _torch() -> Any:

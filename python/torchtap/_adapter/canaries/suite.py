@@ -1,5 +1,7 @@
 """How canaries are declared and run."""
 
+import collections
+import contextlib
 import ctypes
 import fnmatch
 import functools
@@ -30,13 +32,17 @@ class Subject:
     def probed(self) -> dict[str, list[str]]:
         """What src/adapter/compat/probes.cpp observes."""
         announce("probing the dispatcher")
-        return read_table(self.library.torchtap_probe_torch)
+        return collections.defaultdict(list, read_table(self.library.torchtap_probe_torch))
+
+    def has_symbol(self, symbol: str) -> bool:
+        return hasattr(ctypes.CDLL(self.libtorch), symbol)
 
 
 NameCanary = Callable[[Subject, str], bool]
 """Returns whether torch has a name, which may have a `*` at either end."""
-AnswerCanary = Callable[[Subject], tuple[object, object]]
-"""Returns the adapter's answer and the expected answer."""
+Answer = tuple[object, object]
+"""The adapter's answer and the expected answer."""
+AnswerCanary = Callable[[Subject], Answer]
 
 
 def is_among(name: str, shown: Iterable[str]) -> bool:
@@ -60,20 +66,27 @@ class Suite:
         """Adds a canary that passes if the name is among the strings that `shown` returns."""
         self.name(role, meaning, lambda subject, name: is_among(name, shown(subject)))
 
+    def probed(self, role: str, meaning: str, key: str) -> None:
+        """Adds a canary that passes if the probes have seen the name under `key`."""
+        self.shown(role, meaning, lambda subject: subject.probed[key])
+
     def answer(self, topic: str) -> Callable[[AnswerCanary], AnswerCanary]:
         return lambda canary: self.answers.setdefault(topic, canary)
 
     def failures(self, subject: Subject, names: TorchNames) -> Iterator[str]:
         """Missing names come first, because they point most directly at what torch changed."""
-        checks = [
-            functools.partial(_check_name, subject, name, meaning, canary)
-            for role, (meaning, canary) in self.names.items()
-            for name in names[role]
-        ]
-        checks += (
-            functools.partial(_check_answer, subject, *item) for item in self.answers.items()
-        )
-        yield from dict.fromkeys(filter(None, (check() for check in checks)))
+        failures: list[str] = []
+        for role, (meaning, has_name) in self.names.items():
+            for name in names[role]:
+                with _errors_as_failures(meaning, failures):
+                    if not has_name(subject, name):
+                        failures.append(f"torch no longer has {name!r} as {meaning}")
+        for topic, canary in self.answers.items():
+            with _errors_as_failures(topic, failures):
+                found, expected = canary(subject)
+                if found != expected:
+                    failures.append(f"{topic} came out as {found!r}, not {expected!r}")
+        yield from dict.fromkeys(failures)
 
 
 class NoVerdict(AdapterError):
@@ -84,25 +97,13 @@ class ProgramFailed(Exception):
     """A test program raised. All canaries that read its calls then report this one message."""
 
 
-def _guarded(topic: str, check: Callable[[], str | None]) -> str | None:
+@contextlib.contextmanager
+def _errors_as_failures(topic: str, failures: list[str]) -> Iterator[None]:
     try:
-        return check()
+        yield
     except NoVerdict:
         raise
     except ProgramFailed as error:
-        return str(error)
+        failures.append(str(error))
     except Exception as error:
-        return f"checking {topic} raised {describe(error)}"
-
-
-def _check_name(subject: Subject, name: str, meaning: str, canary: NameCanary) -> str | None:
-    missing = f"torch no longer has {name!r} as {meaning}"
-    return _guarded(meaning, lambda: None if canary(subject, name) else missing)
-
-
-def _check_answer(subject: Subject, topic: str, canary: AnswerCanary) -> str | None:
-    def check() -> str | None:
-        found, expected = canary(subject)
-        return None if found == expected else f"{topic} came out as {found!r}, not {expected!r}"
-
-    return _guarded(topic, check)
+        failures.append(f"checking {topic} raised {describe(error)}")

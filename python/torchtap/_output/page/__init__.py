@@ -5,7 +5,7 @@ import hashlib
 import html
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -74,30 +74,25 @@ def _shown(name: str) -> str:
     return core.printable(os.fsencode(name).decode(errors="backslashreplace"))
 
 
-class _Stages:
-    """Gives each of several questions its part of the progress."""
-
-    def __init__(self, progress: OnProgress, count: int) -> None:
-        self._progress, self._count, self._begun = progress, count, 0
-
-    def next(self) -> OnProgress:
-        progress, before = self._progress, self._begun
-        self._begun += 1
-        return progress and (lambda share: progress((before + share) / self._count))
+def _stage(progress: OnProgress, number: int, count: int) -> OnProgress:
+    """The progress callback for one of `count` passes, which share the progress equally."""
+    return progress and (lambda share: progress((number + share) / count))
 
 
 def _ignore(_: str) -> None:
     """Every pass over a trace gives the same warnings, so only those of the page's data count."""
 
 
-def _read_run(path: str, pinned: set[int], options: Options, runs: int, stages: _Stages) -> Fields:
-    progress, nan = stages.next(), None
+def _read_run(
+    path: str, pinned: set[int], options: Options, runs: int, stages: Iterator[OnProgress]
+) -> Fields:
+    progress, nan = next(stages), None
     if check_trace(path)["values"]:
         nan = nan_finding(find_nan(path, True, progress, _ignore))
     pinned = pinned | {call["index"] for call in named_calls(nan)}
     run: Fields = json.loads(
         core.page_data(
-            os.fsencode(path), options.max_calls, _MAX_DATA_BYTES // runs, pinned, stages.next()
+            os.fsencode(path), options.max_calls, _MAX_DATA_BYTES // runs, pinned, next(stages)
         )
     )
     locations = [(site["file"], site["line"]) for site in run["sites"] if "file" in site]
@@ -138,12 +133,13 @@ def _fill(title: str, data: Any) -> bytes:
 def make_page(paths: Sequence[str], options: Options, progress: OnProgress, warn: Warn) -> Page:
     """The page of one trace, or of two."""
     compared = len(paths) == 2 or options.ranks is not None
-    stages = _Stages(progress, 2 * len(paths) + compared)
+    passes = 2 * len(paths) + compared
+    stages = (_stage(progress, number, passes) for number in range(passes))
     pinned: list[set[int]] = [set() for _ in paths]
     diff = None
     if compared:
         how = (options.ranks, options.rtol, options.atol)
-        report = compare((paths[0], paths[-1]), *how, stages.next(), _ignore, aligned=True)
+        report = compare((paths[0], paths[-1]), *how, next(stages), _ignore, aligned=True)
         diff = {**diff_finding(report, len(paths)), "ranks": options.ranks}
         for call in named_calls(diff):
             pinned[call["run"]].add(call["index"])

@@ -6,7 +6,7 @@ from typing import Any
 
 from torchtap._lazy import core
 from torchtap._questions import diff, nan, wording
-from torchtap._reading.calls import Call, CallJson, Summary, TensorInfo, make_call
+from torchtap._reading.calls import CallJson, make_call
 
 Fields = dict[str, Any]
 
@@ -14,28 +14,12 @@ _MAX_TENSORS = 8
 _MAX_SOURCES = 100
 _MAX_MODULES = 500
 
-_Tensor = tuple[TensorInfo, Summary | None]
-
-
-def _tensor_text(tensor: _Tensor, digits: int = 4) -> str:
-    info, summary = tensor
-    values = wording.values_of(summary, digits) if summary else ""
-    return f"${info.id}: {wording.type_of(info)}  {values}".rstrip()
-
-
-def _inputs(call: Call) -> list[_Tensor]:
-    return [(tensor, tensor.summary) for tensor in call.inputs]
-
-
-def _results(call: Call) -> list[_Tensor]:
-    return list(wording.results_of(call)) or [(tensor, None) for tensor in call.outputs]
-
 
 def _card(fields: CallJson | None, run: int = 0) -> Fields | None:
     if fields is None:
         return None
     call = make_call(fields)
-    results = _results(call)
+    results = wording.results_or_outputs(call)
     non_finite = [tensor for tensor in results if not nan.is_finite(tensor[1])]
     return {
         "index": call.index,
@@ -48,7 +32,7 @@ def _card(fields: CallJson | None, run: int = 0) -> Fields | None:
         ),
         "phase": call.phase,
         "when": wording.when(call),
-        "result": _tensor_text((non_finite or results)[0]) if results else "",
+        "result": wording.tensor_text((non_finite or results)[0]) if results else "",
         "finite": not non_finite,
     }
 
@@ -66,12 +50,13 @@ def nan_finding(report: nan.NanReport) -> Fields:
     answer = report.json
     harmless = [source for source in answer["sources"] if source["fate"] != "harm"]
     origin = report.origin
+    inputs = wording.inputs_of(origin) if origin else []
     return {
         "found": report.found,
         "harms": list(nan.verdict(answer)),
         "cause": origin and nan.cause(origin, answer),
         "origin": _card(answer["origin"]),
-        "inputs": [_tensor_text(item) for item in _inputs(origin)[:_MAX_TENSORS]] if origin else [],
+        "inputs": [wording.tensor_text(tensor) for tensor in inputs[:_MAX_TENSORS]],
         "mask": _card(answer["mask"]),
         "first_nan": _card(answer["first_nan"]),
         "path": [_card(call) for call in answer["path"] if call],
@@ -90,15 +75,15 @@ def nan_finding(report: nan.NanReport) -> Fields:
     }
 
 
-def _tensor_rows(name: str, a: list[_Tensor], b: list[_Tensor]) -> Iterator[Fields]:
-    def differ(left: _Tensor | None, right: _Tensor | None) -> bool:
+def _tensor_rows(name: str, a: list[wording.Tensor], b: list[wording.Tensor]) -> Iterator[Fields]:
+    def differ(left: wording.Tensor | None, right: wording.Tensor | None) -> bool:
         return left is None or right is None or diff.fingerprint(*left) != diff.fingerprint(*right)
 
     pairs = list(enumerate(zip_longest(a, b)))
     if len(pairs) > _MAX_TENSORS:
         pairs.sort(key=lambda item: not differ(*item[1]))
     for index, pair in pairs[:_MAX_TENSORS]:
-        texts = [_tensor_text(tensor, 8) if tensor else "" for tensor in pair]
+        texts = [wording.tensor_text(tensor, digits=8) if tensor else "" for tensor in pair]
         label = f"{name} {index}" if len(pairs) > 1 else name
         yield {"name": label, "texts": texts, "differ": differ(*pair)}
     if rest := len(pairs[_MAX_TENSORS:]):
@@ -110,8 +95,8 @@ def _pair_rows(in_a: CallJson, in_b: CallJson, answer: diff.DiffAnswer) -> Itera
         texts = [wording.clip(change["a"]), wording.clip(change["b"])]
         yield {"name": core.printable(change["name"]), "texts": texts, "differ": True}
     a, b = make_call(in_a), make_call(in_b)
-    yield from _tensor_rows("input", _inputs(a), _inputs(b))
-    yield from _tensor_rows("result", _results(a), _results(b))
+    yield from _tensor_rows("input", wording.inputs_of(a), wording.inputs_of(b))
+    yield from _tensor_rows("result", wording.results_or_outputs(a), wording.results_or_outputs(b))
 
 
 def diff_finding(report: diff.DiffReport, traces: int) -> Fields:

@@ -1,6 +1,6 @@
 """The lines of source code that a page quotes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from torchtap._lazy import core
 from torchtap._questions import wording
@@ -15,13 +15,10 @@ def source_lines(
     """Texts by file and line. A location is a line number in one of `files`."""
     on_disk = {file: wording.lines_on_disk(files[file]) for file in {file for file, _ in locations}}
     found: dict[int, dict[int, str]] = {}
-
-    def wanted() -> Iterable[tuple[int, int]]:
-        # The lines themselves go first, in case there is no room for their neighbours.
-        for distance in sorted(range(-_LINES_BESIDE, _LINES_BESIDE + 1), key=abs):
-            yield from ((file, line + distance) for file, line in locations)
-
-    for file, line in wanted():
+    # The lines themselves go first, in case there is no room for their neighbours.
+    distances = sorted(range(-_LINES_BESIDE, _LINES_BESIDE + 1), key=abs)
+    wanted = ((file, line + distance) for distance in distances for file, line in locations)
+    for file, line in wanted:
         if not 1 <= line <= len(on_disk[file]) or line in found.setdefault(file, {}):
             continue
         text = on_disk[file][line - 1][: 2 * _MAX_LINE_CHARS].rstrip().expandtabs(4)
