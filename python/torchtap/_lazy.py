@@ -4,7 +4,6 @@
 not compiled for, and loading it turns the GIL on in a free-threaded Python.
 """
 
-import importlib
 from typing import TYPE_CHECKING
 
 __all__ = ["core"]
@@ -12,7 +11,9 @@ __all__ = ["core"]
 
 class _LazyCore:
     def __getattr__(self, name: str) -> object:
-        setattr(self, name, getattr(importlib.import_module("torchtap._core"), name))
+        from torchtap import _core
+
+        setattr(self, name, getattr(_core, name))
         return getattr(self, name)
 
 

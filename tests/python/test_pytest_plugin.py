@@ -144,7 +144,7 @@ def test_a_false_assertion_names_the_calls_or_the_remedy(project):
         "test_stored[scalar-False]": "2 in A, 3 in B",
         "test_stored[extra-False]": r"aten\.mean",
         "test_stored[extra-True]": r"aten\.mean",
-        "test_stored[data-True]": "other inputs",
+        "test_stored[data-True]": "its inputs differ",
     }
     for name, pattern in expected.items():
         assert re.search(pattern, messages[name]), (name, messages[name])
