@@ -11,8 +11,18 @@ class Answer(TypedDict):
     warnings: list[str]
 
 
-def parse_answer(text: str, warn: Warn) -> Any:
-    answer = json.loads(text)
+def parse_answer(text: str, warn: Warn, *, restore_calls: bool = False) -> Any:
+    """The core abridges a wide call when it cites it again. `restore_calls` undoes that."""
+    calls: dict[object, CallJson] = {}
+
+    def restore(fields: dict[str, Any]) -> dict[str, Any]:
+        if "duration_ns" not in fields or "levels" not in fields:
+            return fields
+        key = tuple(fields[name] for name in ("pid", "id", "start_ns", "duration_ns"))
+        first = calls.setdefault(key, fields)
+        return fields if fields["inputs"] or fields["outputs"] else first
+
+    answer = json.loads(text, object_hook=restore if restore_calls else None)
     for message in answer["warnings"]:
         warn(message)
     return answer

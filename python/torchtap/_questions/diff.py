@@ -107,7 +107,7 @@ def compare(
     rank_a, rank_b = (None, None) if ranks is None else (min(rank, NO_END) for rank in ranks)
     a, b = map(os.fsencode, paths)
     answer: DiffAnswer = parse_answer(
-        core.diff(a, b, rank_a, rank_b, rtol, atol, aligned, progress), warn
+        core.diff(a, b, rank_a, rank_b, rtol, atol, aligned, progress), warn, restore_calls=True
     )
     return DiffReport(answer["identical"], optional_call(answer["first"]), answer["kind"], answer)
 

@@ -66,7 +66,9 @@ class NanReport:
 
 
 def find_nan(path: StrPath, sources: bool, progress: OnProgress, warn: Warn) -> NanReport:
-    answer: NanAnswer = parse_answer(core.nan(os.fsencode(path), sources, progress), warn)
+    answer: NanAnswer = parse_answer(
+        core.nan(os.fsencode(path), sources, progress), warn, restore_calls=True
+    )
     return NanReport(answer["found"], optional_call(answer["origin"]), answer["cause"], answer)
 
 

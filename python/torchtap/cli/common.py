@@ -92,4 +92,6 @@ def question() -> Iterator[tuple[OnProgress, Warn]]:
 
 def print_answer(answer: DiffReport | NanReport | Why, *, as_json: bool) -> None:
     prepare_stdout(json=as_json)
-    sys.stdout.write(f"{json.dumps(answer.json)}\n" if as_json else str(answer))
+    if as_json:
+        json.dump(answer.json, sys.stdout)  # In pieces, since wide calls make a long text.
+    sys.stdout.write("\n" if as_json else str(answer))

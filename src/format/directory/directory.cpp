@@ -46,7 +46,7 @@ std::optional<uint64_t> read_manifest(const std::string& directory) {
 std::vector<std::string> list_files(const std::string& path, std::string_view suffix) {
   try {
     if (!fs::exists(path)) {
-      throw TraceError("there is not a trace at " + in_quotes(path) +
+      throw TraceError("there is no trace at " + in_quotes(path) +
                            "; check the path, or record one with " + "`torchtap run`",
                        TraceError::Kind::kNotFound);
     }

@@ -103,6 +103,22 @@ def test_a_wide_call_is_held_once_however_many_tensors_lead_to_it():
     assert (last.json["call"]["index"], last.json["call"]["inputs"]) == (0, [])
 
 
+def test_nan_and_diff_give_a_wide_call_whole_wherever_they_cite_it():
+    traces = []
+    for value in (1.0, -1.0):
+        tensors = [torch.full((2,), value) for _ in range(1500)]
+        with torchtap.record(values=True) as trace:
+            torch._foreach_sqrt_(tensors)
+            tensors[700].tolist()
+        traces.append(trace)
+    call = json.loads(cli("show", trace.path, "--json").stdout.splitlines()[0])
+    nan = json.loads(cli("nan", trace.path, "--all", "--json").stdout)
+    assert nan["origin"] == nan["path"][0] == nan["sources"][0]["call"] == call
+    diff = traces[0].diff(trace).json
+    assert diff["first"] == diff["b"] == call != diff["a"]
+    assert len(diff["a"]["inputs"]) == 1500
+
+
 def test_len_warns_of_a_damaged_trace_as_iteration_does():
     with torchtap.record() as trace:
         for _ in range(5000):
