@@ -30,15 +30,8 @@ class ByteReader {
 
   size_t remaining() const { return static_cast<size_t>(end_ - next_); }
 
-  uint64_t varint() {
-    uint64_t value = 0;
-    for (unsigned shift = 0; shift < 64 && next_ != end_; shift += 7) {
-      const uint8_t byte = *next_++;
-      value |= static_cast<uint64_t>(byte & 0x7f) << shift;
-      if (byte < 0x80) return value;
-    }
-    throw Damage("a number runs past its record");
-  }
+  // Most numbers take one byte, and that case is kept small enough to inline.
+  uint64_t varint() { return next_ != end_ && *next_ < 0x80 ? *next_++ : long_varint(); }
 
   template <typename T>
   T fixed() {
@@ -50,6 +43,20 @@ class ByteReader {
   }
 
  private:
+  [[gnu::noinline]] uint64_t long_varint() {
+    if (remaining() >= 2 && next_[1] < 0x80) {
+      next_ += 2;
+      return (next_[-2] & uint64_t{0x7f}) | uint64_t{next_[-1]} << 7;
+    }
+    uint64_t value = 0;
+    for (unsigned shift = 0; shift < 64 && next_ != end_; shift += 7) {
+      const uint8_t byte = *next_++;
+      value |= static_cast<uint64_t>(byte & 0x7f) << shift;
+      if (byte < 0x80) return value;
+    }
+    throw Damage("a number runs past its record");
+  }
+
   const uint8_t* next_ = nullptr;
   const uint8_t* end_ = nullptr;
 };

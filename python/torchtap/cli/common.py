@@ -92,6 +92,10 @@ def question() -> Iterator[tuple[OnProgress, Warn]]:
 
 def print_answer(answer: DiffReport | NanReport | Why, *, as_json: bool) -> None:
     prepare_stdout(json=as_json)
-    if as_json:
-        json.dump(answer.json, sys.stdout)  # In pieces, since wide calls make a long text.
-    sys.stdout.write("\n" if as_json else str(answer))
+    if not as_json:
+        sys.stdout.write(str(answer))
+        return
+    # Field by field, since an answer that cites wide calls is a very long text.
+    for index, (key, value) in enumerate(answer.json.items()):
+        print(", " if index else "{", json.dumps(key), ": ", json.dumps(value), sep="", end="")
+    print("}")

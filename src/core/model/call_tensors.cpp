@@ -7,10 +7,13 @@ namespace {
 
 void collect(Words value, const Parameter* parameter, bool written,
              const std::vector<TensorRef>& refs, std::vector<CallTensor>& tensors) {
-  const bool is_list = ValueReader(value).value().is_sequence();
+  if (const Value whole = ValueReader(value).value(); whole.tag == Tag::kTensor) {
+    tensors.push_back({whole, &refs[tensors.size()], parameter, -1, written});
+    return;
+  }
   int64_t position = 0;
   for_each_tensor(value, [&](const Value& type) {
-    tensors.push_back({type, &refs[tensors.size()], parameter, is_list ? position++ : -1, written});
+    tensors.push_back({type, &refs[tensors.size()], parameter, position++, written});
   });
 }
 
@@ -40,6 +43,7 @@ std::vector<CallTensor> input_tensors(const Call& call) {
 std::vector<CallTensor> output_tensors(const Call& call) {
   std::vector<CallTensor> tensors;
   if (!call.finished()) return tensors;
+  tensors.reserve(call.outputs.size());
   for (ValueReader reader(call.results->values); !reader.done();) {
     size_t count = 0;
     collect(reader.skip(count), nullptr, false, call.outputs, tensors);

@@ -44,11 +44,9 @@ struct CallTensor {
 std::vector<CallTensor> input_tensors(const Call& call);
 std::vector<CallTensor> output_tensors(const Call& call);
 
-// Calls `visit(index, memory)` for each input that the call writes.
+// Calls `visit(index, memory)` for each of `inputs` that the call writes.
 template <typename Visit>
-void for_each_write(const Call& call, const Visit& visit) {
-  if (!is(call, Trait::kWritesArguments)) return;
-  const std::vector<CallTensor> inputs = input_tensors(call);
+void for_each_write(const Call& call, const std::vector<CallTensor>& inputs, const Visit& visit) {
   std::vector<CallTensor> outputs;
   for (size_t index = 0; index < inputs.size(); ++index) {
     const CallTensor* tensor = &inputs[index];

@@ -5,10 +5,9 @@ namespace torchtap::model {
 Entry& Numbering::peek(const Call& call) {
   const uint64_t tensors = tensors_;
   enter(call);
-  Pages& pages = processes_[call.process_key()];
   for (const auto* refs : {&call.inputs, &call.outputs}) {
     for (const TensorRef& tensor : *refs) {
-      uint64_t& slot = pages[tensor.id / kPageIds][tensor.id % kPageIds];
+      uint64_t& slot = (*pages_)[tensor.id / kPageIds][tensor.id % kPageIds];
       if (slot > tensors) slot = 0;
     }
   }
@@ -18,19 +17,27 @@ Entry& Numbering::peek(const Call& call) {
 }
 
 Entry& Numbering::enter(const Call& call) {
-  Pages& pages = processes_[call.process_key()];
+  if (pages_ == nullptr || process_ != call.process_key()) {
+    process_ = call.process_key();
+    pages_ = &processes_[process_];
+    recent_pages_ = {};
+  }
   entry_.call = &call;
   entry_.index = calls_++;
-  number(pages, call.inputs, entry_.inputs);
-  number(pages, call.outputs, entry_.outputs);
+  number(call.inputs, entry_.inputs);
+  number(call.outputs, entry_.outputs);
   return entry_;
 }
 
-void Numbering::number(Pages& pages, const std::vector<TensorRef>& tensors,
-                       std::vector<uint64_t>& numbers) {
+void Numbering::number(const std::vector<TensorRef>& tensors, std::vector<uint64_t>& numbers) {
   numbers.clear();
   for (const TensorRef& tensor : tensors) {
-    uint64_t& slot = pages[tensor.id / kPageIds][tensor.id % kPageIds];
+    auto& [page_number, page] = recent_pages_[tensor.id / kPageIds % recent_pages_.size()];
+    if (page == nullptr || page_number != tensor.id / kPageIds) {
+      page_number = tensor.id / kPageIds;
+      page = &(*pages_)[page_number];
+    }
+    uint64_t& slot = (*page)[tensor.id % kPageIds];
     if (slot == 0) slot = ++tensors_;
     numbers.push_back(slot - 1);
   }

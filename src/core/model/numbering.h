@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "core/model/cost.h"
@@ -52,9 +53,13 @@ class Numbering {
   using Page = std::array<uint64_t, kPageIds>;  // Each number plus one, or 0.
   using Pages = std::unordered_map<uint64_t, Page>;
 
-  void number(Pages& pages, const std::vector<TensorRef>& tensors, std::vector<uint64_t>& numbers);
+  void number(const std::vector<TensorRef>& tensors, std::vector<uint64_t>& numbers);
 
   std::unordered_map<uint64_t, Pages> processes_;
+  // The last call's process, and a cache of its pages.
+  uint64_t process_ = 0;
+  Pages* pages_ = nullptr;
+  std::array<std::pair<uint64_t, Page*>, 16> recent_pages_{};
   uint64_t calls_ = 0;
   uint64_t tensors_ = 0;
   Entry entry_;

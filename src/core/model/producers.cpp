@@ -34,13 +34,20 @@ class ProducerSearch {
     kept_.reset();
     inputs_.clear();
     outputs_.clear();
-    for (const Effect& effect : effects_.of(entry)) {
+    const Call& call = *entry.call;
+    const auto is_queried = [&](const TensorRef& ref) {
+      return by_storage_.contains(storage_key(call, ref));
+    };
+    if (is(call, Trait::kWritesArguments) && std::ranges::any_of(call.inputs, is_queried)) {
+      inputs_ = input_tensors(call);
+    }
+    for (const Effect& effect : effects_.of(entry, inputs_)) {
       for (auto [at, end] = by_tensor_.equal_range(effect.tensor); at != end; ++at) {
         ProducerQuery& query = *at->second;
         if (query.call && (entry.index >= query.before || effect.kind == Production::kOutside)) {
           continue;
         }
-        follow_shape(query, *entry.call, effect);
+        follow_shape(query, call, effect);
         if (effect.kind != Production::kWritten) answer(query, entry, effect);
       }
       if (effect.kind != Production::kWritten) continue;
@@ -91,32 +98,41 @@ class ProducerSearch {
 }  // namespace
 
 // A listing numbers tensors in order of first appearance, so a new tensor has the next number.
-const std::vector<Effect>& Effects::of(const Entry& entry) {
+const std::vector<Effect>& Effects::of(const Entry& entry, const std::vector<CallTensor>& inputs) {
   const Call& call = *entry.call;
   effects_.clear();
-  input_storages_.clear();
   for (size_t index = 0; index < entry.inputs.size(); ++index) {
-    input_storages_.push_back(call.inputs[index].storage);
     if (entry.inputs[index] != tensors_seen_) continue;
     effects_.push_back({Production::kOutside, tensors_seen_++, index});
   }
-  for_each_write(call, [&](size_t index, Memory memory) {
+  for_each_write(call, inputs, [&](size_t index, Memory memory) {
     effects_.push_back({Production::kWritten, entry.inputs[index], index, std::move(memory)});
   });
   if (changes_view_in_place(call)) effects_.push_back({Production::kView, entry.outputs[0], 0});
-  std::ranges::sort(input_storages_);
+  input_storages_.clear();
   for (size_t index = 0; index < entry.outputs.size(); ++index) {
     if (entry.outputs[index] != tensors_seen_) continue;
-    const bool view = std::ranges::binary_search(input_storages_, call.outputs[index].storage);
+    const bool view = is_view(call, call.outputs[index]);
     effects_.push_back({view ? Production::kView : Production::kMade, tensors_seen_++, index});
   }
   return effects_;
 }
 
+bool Effects::is_view(const Call& call, const TensorRef& result) {
+  // With many results, searching the inputs for each would be quadratic.
+  if (call.outputs.size() == 1) {
+    return std::ranges::count(call.inputs, result.storage, &TensorRef::storage) != 0;
+  }
+  if (input_storages_.empty()) {
+    for (const TensorRef& input : call.inputs) input_storages_.insert(input.storage);
+  }
+  return input_storages_.contains(result.storage);
+}
+
 const std::vector<Producers::OfInput>& Producers::add(const Entry& entry,
                                                       const std::vector<CallTensor>& inputs,
                                                       uint32_t label) {
-  const std::vector<Effect>& effects = effects_.of(entry);
+  const std::vector<Effect>& effects = effects_.of(entry, inputs);
   for (const Effect& effect : effects) {
     if (effect.kind != Production::kOutside) break;
     // Its storage may have been written through another view before the tensor first appeared.
@@ -124,7 +140,7 @@ const std::vector<Producers::OfInput>& Producers::add(const Entry& entry,
   }
   found_.clear();
   for (size_t index = 0; index < inputs.size(); ++index) {
-    found_.push_back(find(entry.inputs[index], inputs[index].memory(*entry.call)));
+    found_.push_back(find(*entry.call, inputs[index], entry.inputs[index]));
   }
   for (const Effect& effect : effects) {
     const bool writes = effect.kind == Production::kWritten;
@@ -136,9 +152,10 @@ const std::vector<Producers::OfInput>& Producers::add(const Entry& entry,
   return found_;
 }
 
-Producers::OfInput Producers::find(uint64_t number, const Memory& memory) {
+Producers::OfInput Producers::find(const Call& call, const CallTensor& input, uint64_t number) {
   Tensor& tensor = tensors_[number];
-  const auto* version = writes_.latest(memory);
+  const bool was_written = writes_.tracks(storage_key(call, *input.ref));
+  const auto* version = was_written ? writes_.latest(input.memory(call)) : nullptr;
   if ((version != nullptr ? version->time : writes_.forgotten_until()) > tensor.checked_at) {
     tensor.latest = version != nullptr && !version->merged ? version->value : Producer();
   }

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -39,13 +40,15 @@ struct Effect {
 // Lists the effects of each entry of a listing. It must see all of them, whatever the filters.
 class Effects {
  public:
-  // Valid until the next call.
-  const std::vector<Effect>& of(const Entry& entry);
+  // Valid until the next call. `inputs` are the call's, or empty if its writes are of no interest.
+  const std::vector<Effect>& of(const Entry& entry, const std::vector<CallTensor>& inputs);
 
  private:
+  bool is_view(const Call& call, const TensorRef& result);
+
   uint64_t tensors_seen_ = 0;
   std::vector<Effect> effects_;
-  std::vector<uint64_t> input_storages_;
+  std::set<uint64_t> input_storages_;  // Of the current call, filled when first needed.
 };
 
 struct Producer {
@@ -74,7 +77,7 @@ class Producers {
     uint64_t checked_at = 0;  // `latest` accounts for the writes up to this time.
   };
 
-  OfInput find(uint64_t number, const Memory& memory);
+  OfInput find(const Call& call, const CallTensor& input, uint64_t number);
 
   Effects effects_;
   RecentMap<Tensor> tensors_{size_t{1} << 17};  // By number.

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/text/strings.h"
-#include "core/reader/signature_cache.h"
 #include "format/collectives.h"
 
 namespace torchtap::model {
@@ -85,6 +84,18 @@ bool declares_write(const Parameter& parameter) {
   return (parameter.flags & kParameterMutated) != 0;
 }
 
+// In evaluation mode batch norm only reads its running statistics.
+bool is_in_training_mode(const Call& call) {
+  for (const Argument& argument : arguments_of(call)) {
+    if (one_of(argument.parameter->name, {"training", "use_input_stats"})) {
+      return argument.value().operand != 0;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
 Traits traits_of(const Operator& op) {
   const std::string_view name = base_name(op);
   const auto named = traits_by_name().find(name);
@@ -102,24 +113,7 @@ Traits traits_of(const Operator& op) {
   add_if(kWritesArguments,
          !has(kKeepsValues) && (has(kUpdatesRunningStatistics) || writes_first_argument(op.name) ||
                                 std::ranges::any_of(op.parameters, declares_write)));
-  return traits;
-}
-
-// In evaluation mode batch norm only reads its running statistics.
-bool is_in_training_mode(const Call& call) {
-  for (const Argument& argument : arguments_of(call)) {
-    if (one_of(argument.parameter->name, {"training", "use_input_stats"})) {
-      return argument.value().operand != 0;
-    }
-  }
-  return true;
-}
-
-}  // namespace
-
-bool is(const Call& call, Trait trait) {
-  thread_local SignatureCache<Traits> cache;
-  return (cache.get(*call.arguments, [&] { return traits_of(call.op()); }) & bit_of(trait)) != 0;
+  return traits | Traits{1} << 63;
 }
 
 bool writes(const Call& call, const Parameter& parameter) {

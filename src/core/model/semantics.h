@@ -44,7 +44,14 @@ enum class Trait : uint8_t {
   kSoftmax,  // Normalises rows, so a row of nothing but -inf gives NaN.
 };
 
-bool is(const Call& call, Trait trait);
+// A bit for each trait, and one more so that it is never 0.
+uint64_t traits_of(const Operator& op);
+
+inline bool is(const Call& call, Trait trait) {
+  const Operator& op = call.op();
+  if (op.traits == 0) op.traits = traits_of(op);
+  return (op.traits >> static_cast<unsigned>(trait) & 1) != 0;
+}
 
 // Whether the call changes the elements of the tensors passed for `parameter`, which is one of its
 // operator's. A call that raised is taken to have changed nothing.

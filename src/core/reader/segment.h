@@ -21,13 +21,19 @@ namespace torchtap::reader {
 // The names of one of torch's enums.
 class Names {
  public:
-  void push_back(std::string_view name) { names_.emplace_back(name); }
+  void push_back(std::string_view name) {
+    names_.emplace_back(name);
+    hashes_.push_back(std::hash<std::string_view>()(name));
+  }
+  // A hash of the name, which unlike the code is the same in all versions of torch.
+  uint64_t hash(uint64_t code) const { return code < hashes_.size() ? hashes_[code] : 0; }
   std::string_view operator[](uint64_t code) const {
     return code < names_.size() ? std::string_view(names_[code]) : "unknown";
   }
 
  private:
   std::vector<std::string> names_;
+  std::vector<uint64_t> hashes_;
 };
 
 struct SegmentHeader {
@@ -64,7 +70,8 @@ struct Operator {
   std::string_view overload;  // "Tensor", or "default"
   std::string dotted_name;    // "aten.add.Tensor"
   std::vector<Parameter> parameters;
-  uint64_t flags = 0;  // The kOperator flags.
+  uint64_t flags = 0;           // The kOperator flags.
+  mutable uint64_t traits = 0;  // A cache for model/semantics.h, which is asked about every call.
 
   bool has(uint64_t flag) const { return (flags & flag) != 0; }
 };

@@ -36,14 +36,55 @@ class ValueReader {
   Words rest() const { return rest_; }
 
   Word word() { return take(1)[0]; }
-  Value value();
+  Value value() {
+    const Word head = word();
+    const auto tag = static_cast<Tag>(head & ((1U << kTagBits) - 1));
+    const uint64_t operand = head >> kTagBits;
+    return {tag, operand, take(body_words(tag, operand))};
+  }
   std::string_view text();
 
   // Skips one value with its items, adds its number of tensors to `tensors`, and returns its words.
   Words skip(size_t& tensors, size_t depth = 0);
 
  private:
-  Words take(uint64_t count);
+  Words take(uint64_t count) {
+    if (count > rest_.size()) fail("a value runs past its record");
+    const Words taken = rest_.first(count);
+    rest_ = rest_.subspan(count);
+    return taken;
+  }
+
+  static uint64_t body_words(Tag tag, uint64_t operand) {
+    switch (tag) {
+      case Tag::kNone:
+      case Tag::kUndefined:
+      case Tag::kBool:
+      case Tag::kList:
+      case Tag::kTuple:
+      case Tag::kDtype:
+      case Tag::kLayout:
+      case Tag::kMemoryFormat:
+      case Tag::kDevice:
+        return 0;
+      case Tag::kInt:
+      case Tag::kUnsigned:
+      case Tag::kFloat:
+        return 1;
+      case Tag::kComplex:
+        return 2;
+      case Tag::kString:
+      case Tag::kOpaque:
+        return words_for_text(operand);
+      case Tag::kTensor: {
+        const TensorType type = TensorType::unpack(operand);
+        return uint64_t{type.rank} * ((type.flags & TensorType::kHasStrides) != 0 ? 2 : 1);
+      }
+    }
+    fail("a value has an unknown tag");
+  }
+
+  [[noreturn]] static void fail(const char* reason);
 
   Words rest_;
 };

@@ -14,8 +14,7 @@ namespace {
 
 uint64_t hash_of(std::string_view text) { return std::hash<std::string_view>()(text); }
 
-// Appends the tensors among `words`, and returns a hash of the rest. A dtype is hashed by name,
-// which is the same in all versions of torch. Devices are left out.
+// Appends the tensors among `words`, and returns a hash of the rest. Devices are left out.
 uint64_t split_tensors(Words words, const Call& call, const std::vector<TensorRef>& refs,
                        bool with_memory, std::vector<DiffTensor>& tensors) {
   tensors.clear();
@@ -24,11 +23,11 @@ uint64_t split_tensors(Words words, const Call& call, const std::vector<TensorRe
     const Value value = reader.value();
     if (value.tag == Tag::kTensor) {
       DiffTensor& tensor = tensors.emplace_back();
-      tensor.dtype = hash_of(call.header().dtypes[value.tensor().dtype]);
+      tensor.dtype = call.header().dtypes.hash(value.tensor().dtype);
       tensor.shape = hash_words(value.sizes(), value.sizes().size());
       if (with_memory) tensor.memory = memory_of(call, value, refs[tensors.size() - 1]);
     } else if (value.tag == Tag::kDtype) {
-      hash = mix(hash, hash_of(call.header().dtypes[value.operand]));
+      hash = mix(hash, call.header().dtypes.hash(value.operand));
     } else if (value.tag != Tag::kDevice) {
       hash = hash_words(value.body, mix(hash, value_head(value.tag, value.operand)));
     }

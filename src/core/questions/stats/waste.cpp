@@ -148,8 +148,10 @@ void WasteFinder::note_writes(const Call& call) {
   const auto is_tracked = [&](const TensorRef& ref) {
     return writes_.tracks(storage_key(call, ref));
   };
-  if (!is(call, Trait::kWritesArguments) || std::ranges::none_of(call.inputs, is_tracked)) return;
-  for_each_write(call, [&](size_t index, const Memory& memory) {
+  if (writes_.now() == 0 || !is(call, Trait::kWritesArguments) ||
+      std::ranges::none_of(call.inputs, is_tracked))
+    return;
+  for_each_write(call, input_tensors(call), [&](size_t index, const Memory& memory) {
     if (is_tracked(call.inputs[index])) writes_.write(memory);
   });
 }
