@@ -239,6 +239,7 @@ bool adapter::offer_to_wrappers(const c10::OperatorHandle& op, c10::Stack& stack
     declined.emplace_back(typeid(*wrapper));
   }
   std::vector<std::string> types;
+  types.reserve(declined.size());
   for (const std::type_index& type : declined) types.push_back(c10::demangle(type.name()));
   TORCH_CHECK_NOT_IMPLEMENTED(declined.empty(), op.operator_name(),
                               ": every wrapper tensor declined it (", c10::Join(", ", types),

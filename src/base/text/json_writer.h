@@ -60,7 +60,7 @@ class JsonWriter {
     array(texts, [this](std::string_view text) { string(text); });
   }
   void integers(const auto& numbers) {
-    array(numbers, [this](auto number) { integer(number); });
+    array(numbers, [this](auto number) { this->integer(number); });
   }
 
   // {"kind": "text"}, for values that JSON cannot represent, such as NaN.

@@ -50,7 +50,8 @@ bool can_add_up_to(uint64_t distance, std::span<const Axis> axes, int& steps_lef
   if (distance % divisor != 0) return false;
   const uint64_t lowest = distance > reach ? (distance - reach + stride - 1) / stride : 0;
   for (uint64_t index = lowest; index <= std::min(last, distance / stride); ++index) {
-    if (--steps_left < 0 || can_add_up_to(distance - index * stride, rest, steps_left)) return true;
+    --steps_left;
+    if (steps_left < 0 || can_add_up_to(distance - index * stride, rest, steps_left)) return true;
   }
   return false;
 }

@@ -20,22 +20,25 @@ class BorrowedLocator {
  public:
   BorrowedLocator() {
     const std::scoped_lock lock(mutex);
-    if (idle->empty()) idle->push_back(new Locator());
-    locator_ = idle->back();
-    idle->pop_back();
+    if (idle().empty()) idle().push_back(new Locator());
+    locator_ = idle().back();
+    idle().pop_back();
   }
   BorrowedLocator(const BorrowedLocator&) = delete;
   BorrowedLocator& operator=(const BorrowedLocator&) = delete;
   ~BorrowedLocator() {
     const std::scoped_lock lock(mutex);
-    idle->push_back(locator_);
+    idle().push_back(locator_);
   }
 
   Locator* operator->() const { return locator_; }
 
  private:
   static inline std::mutex mutex;
-  static inline auto* const idle = new std::vector<Locator*>();  // Threads may outlive statics.
+  static std::vector<Locator*>& idle() {
+    static auto* const locators = new std::vector<Locator*>();  // Threads may outlive statics.
+    return *locators;
+  }
 
   Locator* locator_;
 };
