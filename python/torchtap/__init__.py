@@ -18,7 +18,7 @@ from torchtap._questions.diff import DiffReport
 from torchtap._questions.nan import NanReport
 from torchtap._questions.stats import OpStats, OriginStats, Waste
 from torchtap._questions.why import Why
-from torchtap._reading.calls import Call, Forward, Frame, Summary, TensorInfo
+from torchtap._reading.calls import Call, CallError, Collective, Forward, Frame, Summary, TensorInfo
 from torchtap._reading.listing import Level
 from torchtap._record import log, record, step
 from torchtap._trace import Trace, load
@@ -28,6 +28,8 @@ __version__ = "0.1.0"
 __all__ = [
     "AdapterError",
     "Call",
+    "CallError",
+    "Collective",
     "DiffReport",
     "Error",
     "Forward",

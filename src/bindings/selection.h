@@ -40,6 +40,7 @@ inline Selection select(const std::vector<std::string>& paths, Level level,
   selection.start = option<uint64_t>(options, "start").value_or(0);
   selection.stop = option<uint64_t>(options, "stop").value_or(UINT64_MAX);
   selection.compiling = option<bool>(options, "compiling").value_or(false);
+  selection.events = option<bool>(options, "events").value_or(false);
   OriginFilter& filter = selection.origin;
   filter.apis = patterns(options, "api");
   filter.modules = patterns(options, "module");

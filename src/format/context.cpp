@@ -44,6 +44,7 @@ void OriginRecord::compute_key() {
                      key);
   };
   add(source);
+  add(user);
   for (const LocationRecord& frame : stack) add(frame);
   key |= 1;
 }

@@ -37,6 +37,9 @@ struct OriginRecord {
   Text module_class;
   Text root_class;
   LocationRecord source;
+  // Where the package's name starts in the file of `source`, or 0 if that is not a library's file.
+  uint32_t package_start = 0;
+  LocationRecord user;  // The innermost frame outside installed packages and the standard library.
   std::vector<LocationRecord> stack;  // The outermost frame first. Empty unless it was asked for.
 
   void compute_key();

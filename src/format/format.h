@@ -5,6 +5,9 @@
 //     PID-TOKEN.STREAM.SEQ.seg     one self-contained segment of one stream of calls
 //     PID-TOKEN.rank               the rank of a process that learned it after it began
 //     PID-TOKEN.NUMBER.capture     the bytes of one call's arguments
+//     PID-TOKEN.setup              when the process first called a model
+//     PID-TOKEN.completions        when each of its collectives completed
+//     PID-TOKEN.exception          the exception that ended it
 //     PID-TOKEN.error              why a process could not be recorded
 //     ledger                       what --max-size has dropped
 //     job                          which launchers may join: see creation.h
@@ -41,6 +44,9 @@ inline constexpr std::string_view kManifestPrefix = "torchtap trace ";
 inline constexpr std::string_view kSegmentSuffix = ".seg";
 inline constexpr std::string_view kRankSuffix = ".rank";
 inline constexpr std::string_view kCaptureSuffix = ".capture";
+inline constexpr std::string_view kSetupSuffix = ".setup";
+inline constexpr std::string_view kCompletionsSuffix = ".completions";
+inline constexpr std::string_view kExceptionSuffix = ".exception";
 inline constexpr std::string_view kErrorSuffix = ".error";
 inline constexpr std::string_view kWriterSuffix = ".writer";
 inline constexpr std::string_view kLauncherSuffix = ".launcher";
@@ -70,6 +76,9 @@ inline constexpr size_t kMaxCallValues = size_t{1} << 19;
 inline constexpr size_t kMaxTextBytes = 4096;
 inline constexpr size_t kMaxStackFrames = 2048;
 inline constexpr size_t kMaxScopes = 256;
+// Beyond this many bytes of name notes in a segment, a writer leaves tensors unnamed.
+inline constexpr size_t kMaxSegmentNameBytes = size_t{1} << 25;
+inline constexpr size_t kMaxGroupMembers = size_t{1} << 20;
 
 // The word in front of a block. The writer replaces it with one atomic store after each record, so
 // whatever it covers is whole and checksummed even if the process is killed.
@@ -97,6 +106,9 @@ enum class NoteType : uint8_t {
   kScopes,
   kDeferred,
   kCapture,
+  kName = 16,
+  kError,
+  kCollective,
 };
 // A reader skips notes from this type on if it does not know them.
 inline constexpr uint64_t kFirstOptionalNote = 16;
@@ -114,10 +126,38 @@ enum class ContextType : uint8_t {
   kBuilt,   // Body: how many autograd nodes.
   kValues,  // Body: that many summaries.
   kRandom,
+  kArgumentName,
+  kResultName,
+  kSaved,
 };
 inline constexpr unsigned kContextTypeBits = 4;
 // The bits of a number that fit into the head of a context record.
 inline constexpr uint64_t kContextNumberMask = ~uint64_t{0} >> (kRecordKindBits + kContextTypeBits);
+
+// The number of a kArgumentName or kResultName record is a name, and below it how many unnamed
+// tensors come first. Name 0 only skips.
+inline constexpr unsigned kNameSkipBits = 3;
+inline constexpr uint64_t kMaxNameSkip = (1U << kNameSkipBits) - 1;
+
+enum class TensorKind : uint8_t { kParameter, kBuffer, kGradient, kOptimizerState };
+// The flags of a name note.
+inline constexpr uint64_t kNameKindMask = 3;
+inline constexpr uint64_t kNameShard = 4;
+
+// A tensor that autograd has saved for backward: its index, and below it whether it is a result.
+using SavedTensor = uint32_t;
+constexpr SavedTensor saved_tensor(size_t index, bool result) {
+  return static_cast<SavedTensor>(index << 1 | (result ? 1 : 0));
+}
+
+inline constexpr uint64_t kErrorControlFlow = 1;  // A flag of an error note.
+inline constexpr uint64_t kCollectiveWorker = 1;  // A flag of a collective note.
+
+// One slot of a file of completions.
+struct Completion {
+  uint64_t number_and_failed;  // `(the collective's number + 1) << 1`, plus 1 if it failed.
+  uint64_t time_ns;
+};
 
 // An autograd node is identified by its thread and its sequence number in that thread. 0 is no
 // node.
@@ -130,6 +170,10 @@ inline constexpr uint64_t kContextPhaseMask = 3;
 inline constexpr uint64_t kContextCompiled = 4;     // In a region of torch.compile.
 inline constexpr uint64_t kContextCompiling = 8;    // Made by the compiler.
 inline constexpr uint64_t kContextRecomputed = 16;  // Forward code that checkpointing runs again.
+inline constexpr uint64_t kContextGradEnabled = 32;
+// The `training` flag of the call's module. Neither is set outside a module's forward code.
+inline constexpr uint64_t kContextTraining = 64;
+inline constexpr uint64_t kContextEvaluating = 128;
 
 // A marker for the entry into a compiled region, whose kernels bypass the dispatcher.
 inline constexpr std::string_view kCompiledRegionName = "torchtap::compiled_region";
@@ -137,12 +181,30 @@ inline constexpr std::string_view kCompiledRegionName = "torchtap::compiled_regi
 // the caller.
 inline constexpr std::string_view kBackwardRootName = "torchtap::backward_root";
 
+// An *event* is something that the program does with tensors outside the dispatcher. It is stored
+// as a marker whose operator has kOperatorEvent and the parameters `name`, `number` and `tensors`.
+enum class EventKind : uint8_t {
+  kModel,          // A model's class and number, with its parameters and buffers.
+  kOptimizerStep,  // An optimizer's class and number, with its parameters, as its step() begins.
+  kReturned,       // The path of an outermost module and its model's number, with what it returned.
+  kExported,       // Where a tensor leaves torch: "torch.save", "numpy" and so on.
+  kSavedByFunction,  // An autograd.Function's node, with what it has saved for backward.
+};
+inline constexpr auto kEventNames = std::to_array<std::string_view>(
+    {"torchtap::model", "torchtap::optimizer_step", "torchtap::returned", "torchtap::exported",
+     "torchtap::saved_for_backward"});
+
 // The options that a segment note records.
 inline constexpr uint64_t kRecordedValues = 1;
 inline constexpr uint64_t kRecordedStacks = 2;
 inline constexpr uint64_t kRecordedInner = 4;
 // Written a block at a time, so the last block of a stream that was not closed is missing.
 inline constexpr uint64_t kRecordedBuffered = 8;
+// The writer stored `requires_grad`, grad mode and collective notes.
+inline constexpr uint64_t kRecordedGradients = 16;
+// The writer stored what only a Python program has: names, the user's line, `training`, saved
+// tensors, errors, setup and events.
+inline constexpr uint64_t kRecordedProgram = 32;
 
 enum class CloseReason : uint8_t { kContinues, kStopped, kFault, kException };
 
@@ -151,7 +213,7 @@ enum class Role : uint8_t {
   kKernel,    // On its way to a kernel.
   kPassesOn,  // Handled by a composite, autocast, a transform, a mode or a subclass.
   kInner,     // Made by a kernel.
-  kMarker,    // Not a real call: see kCompiledRegionName and kBackwardRootName.
+  kMarker,    // Not a real call: see kCompiledRegionName, kBackwardRootName and EventKind.
 };
 
 // The first word of a results signature.
@@ -173,6 +235,7 @@ inline constexpr uint64_t kOperatorReadsOut = 4;
 // Its argument was just filled from outside, as by torch.tensor().
 inline constexpr uint64_t kOperatorWrapsData = 8;
 inline constexpr uint64_t kOperatorPointwise = 16;
+inline constexpr uint64_t kOperatorEvent = 32;
 
 // The low bits of a tensor reference.
 inline constexpr uint64_t kRefHasStorageFields = 1;

@@ -27,7 +27,7 @@ uint8_t* put_context_head(uint8_t* out, ContextType type, uint64_t number) {
 }
 
 constexpr size_t event_bytes(const Event& event) {
-  return (2 + 3 * event.tensors.size()) * kMaxVarintBytes;
+  return (2 + 4 * event.tensors.size()) * kMaxVarintBytes;
 }
 
 constexpr size_t note_bytes(size_t words) { return (2 + words) * kMaxVarintBytes; }
@@ -74,11 +74,13 @@ void StreamWriter::begin(Words definition, const Event& arguments, const Context
   // Encoded into a separate buffer, because put_context() may have to write notes first.
   std::array<uint8_t, kContextSlots * kMaxVarintBytes> changes;
   uint8_t* const changes_end = put_context(changes.data(), context);
+  define_names(arguments.names);
 
   uint8_t* const start = sink_->reserve(changes.size() + event_bytes(arguments));
   uint8_t* out = start;
   for (const uint8_t* byte = changes.data(); byte != changes_end;) *out++ = *byte++;
-  commit(start, put_event(out, RecordKind::kBegin, signature, arguments));
+  out = put_event(out, RecordKind::kBegin, signature, arguments);
+  commit(start, put_names(out, ContextType::kArgumentName, arguments.names));
   sink_->count_call();
   ++open_calls_;
 }
@@ -93,10 +95,13 @@ void StreamWriter::end(const Event& results, const Findings& findings) {
   const uint32_t signature =
       (known != 0 ? known : define(NoteType::kResults, results_, results.signature, key)) - 1;
   if (!findings.capture.empty()) write_note(NoteType::kCapture, findings.capture);
+  define_names(results.names);
 
-  uint8_t* const start = sink_->reserve(event_bytes(results) + 4 * kMaxVarintBytes +
-                                        findings.values.size() * ValuesCodec::kMaxBytes);
-  commit(start, put_event(put_findings(start, findings), RecordKind::kEnd, signature, results));
+  uint8_t* const start =
+      sink_->reserve(event_bytes(results) + (4 + findings.saved.size()) * kMaxVarintBytes +
+                     findings.values.size() * ValuesCodec::kMaxBytes);
+  uint8_t* out = put_names(put_findings(start, findings), ContextType::kResultName, results.names);
+  commit(start, put_event(out, RecordKind::kEnd, signature, results));
   --open_calls_;
 }
 
@@ -154,6 +159,9 @@ uint8_t* StreamWriter::put_findings(uint8_t* out, const Findings& findings) {
   if (findings.nodes != 0) {
     out = put_varint(put_node(out, ContextType::kBuilt, findings.first_node), findings.nodes);
   }
+  for (const SavedTensor saved : findings.saved) {
+    out = put_context_head(out, ContextType::kSaved, saved);
+  }
   if (findings.random_state != 0) {
     out = put_context_head(out, ContextType::kRandom,
                            (findings.random_state & kContextNumberMask) | 1);
@@ -163,6 +171,44 @@ uint8_t* StreamWriter::put_findings(uint8_t* out, const Findings& findings) {
     for (const TensorValues& values : findings.values) out = values_.put(out, values);
   }
   return out;
+}
+
+uint8_t* StreamWriter::put_names(uint8_t* out, ContextType type,
+                                 std::span<const NamedTensor> names) const {
+  uint64_t next = 0;
+  for (const auto [tensor, name] : names) {
+    const uint64_t number = name_numbers_[name];
+    if (number == 0) continue;
+    for (; tensor - next > kMaxNameSkip; next += kMaxNameSkip) {
+      out = put_context_head(out, type, kMaxNameSkip);
+    }
+    out = put_context_head(out, type, number << kNameSkipBits | (tensor - next));
+    next = tensor + 1;
+  }
+  return out;
+}
+
+void StreamWriter::define_names(std::span<const NamedTensor> names) {
+  for (const NamedTensor& named : names) {
+    if (named.name >= name_numbers_.size() || name_numbers_[named.name] == 0) [[unlikely]] {
+      define_name(named.name);
+    }
+  }
+}
+
+[[gnu::noinline]] void StreamWriter::define_name(NameId id) {
+  if (id >= name_numbers_.size()) name_numbers_.resize(size_t{2} * id);
+  const NameRecord& record = name_record(id);
+  note_.clear();
+  put_text(note_, record.name.view);
+  note_.append(std::array<Word, 3>{static_cast<Word>(record.kind) | (record.shard ? kNameShard : 0),
+                                   record.stem, record.model});
+  put_text(note_, record.model_class.view);
+  name_bytes_ += note_.words().size_bytes();
+  if (name_bytes_ > kMaxSegmentNameBytes) return;
+  if (name_bytes_ > kMaxSegmentNameBytes / 2) bytes_left_ = 0;
+  write_note(NoteType::kName, note_.words());
+  name_numbers_[id] = ++names_;
 }
 
 uint8_t* StreamWriter::put_event(uint8_t* out, RecordKind kind, uint32_t signature,
@@ -213,6 +259,8 @@ uint32_t StreamWriter::number_of(const OriginRecord& origin) {
   add(origin.source);
   note_.push(origin.stack.size());
   for (const LocationRecord& frame : origin.stack) add(frame);
+  add(origin.user);
+  note_.push(origin.package_start);
   return define(NoteType::kOrigin, origins_, note_.words(), origin.key);
 }
 
@@ -261,7 +309,8 @@ void StreamWriter::write_thread() {
   sink_->open_segment(next_sequence_);
   for (KeyTable* table : {&operators_, &arguments_, &results_, &texts_, &origins_, &scopes_})
     table->clear();
-  definitions_ = defined_words_ = 0;
+  std::ranges::fill(name_numbers_, 0);
+  definitions_ = defined_words_ = name_bytes_ = names_ = 0;
   context_ = {};
   last_node_ = 0;
   values_.reset();
@@ -277,6 +326,7 @@ void StreamWriter::write_thread() {
       time_ns_, options_.recorded | (sink_->buffered() ? kRecordedBuffered : 0)});
   header.append(options_.vocabulary);
   put_text(header, process.host.view());
+  put_text(header, options_.windows);
   write_note(NoteType::kSegment, header.words());
   segment_open_ = true;
   write_thread();

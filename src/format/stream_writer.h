@@ -15,6 +15,7 @@
 #include "format/format.h"
 #include "format/key_table.h"
 #include "format/sink.h"
+#include "format/tensor_names.h"
 #include "format/tensor_values.h"
 
 namespace torchtap::format {
@@ -27,6 +28,7 @@ struct StreamOptions {
   // A segment ends when it passes this size or its dictionaries fill up.
   size_t segment_bytes = size_t{8} << 20;
   uint64_t recorded = 0;  // The kRecorded flags.
+  std::string windows{};  // The steps that are recorded, as `--steps` takes them. Empty for all.
 };
 
 inline uint64_t signature_key(Words words) { return hash_words(words, mix(words.size(), 0)); }
@@ -37,6 +39,7 @@ struct Event {
   std::span<const TensorRef> tensors;
   uint64_t time_ns;
   uint64_t key = signature_key(signature);
+  std::span<const NamedTensor> names{};  // In the order of `tensors`.
 };
 
 // What is known of a call at its end, besides its results.
@@ -46,6 +49,7 @@ struct Findings {
   std::span<const TensorValues> values;
   uint64_t random_state = 0;  // A hash of the generator before the call, if the call drew from it.
   Words capture;              // Its capture note, if its arguments were saved.
+  std::span<const SavedTensor> saved{};
 };
 
 // Encodes the calls of one thread at a time. A call whose signatures were seen before costs no
@@ -72,6 +76,11 @@ class StreamWriter {
   void begin(Words definition, const Event& arguments, const Context& context = {});
   void end(const Event& results, const Findings& findings = {});
 
+  // Writes a note that refers to no definition: an error, or the innermost open call's collective.
+  void add_note(NoteType type, Words words) {
+    if (segment_open_) write_note(type, words);
+  }
+
   // Writes the deferred summaries of consecutive tickets, starting at `first_ticket`.
   void resolve(uint64_t first_ticket, std::span<const Summary> summaries);
 
@@ -89,6 +98,9 @@ class StreamWriter {
   void check_sink(uint64_t time_ns);
   uint8_t* put_context(uint8_t* out, const Context& context);
   uint8_t* put_findings(uint8_t* out, const Findings& findings);
+  uint8_t* put_names(uint8_t* out, ContextType type, std::span<const NamedTensor> names) const;
+  void define_names(std::span<const NamedTensor> names);
+  void define_name(NameId id);
   uint8_t* put_node(uint8_t* out, ContextType type, uint64_t node);
   uint8_t* put_event(uint8_t* out, RecordKind kind, uint32_t signature, const Event& event);
   void commit(const uint8_t* start, const uint8_t* end);
@@ -119,6 +131,9 @@ class StreamWriter {
   KeyTable texts_;
   KeyTable origins_;
   KeyTable scopes_;
+  std::vector<uint32_t> name_numbers_;  // By NameId. 0 until the name is defined.
+  uint32_t names_ = 0;
+  size_t name_bytes_ = 0;
   size_t definitions_ = 0;
   size_t defined_words_ = 0;
   std::array<uint64_t, kContextSlots> context_{};  // The last values written, by ContextType.

@@ -60,6 +60,7 @@ struct TensorType {
     kNested = 32,
     kWrapped = 64,
     kZero = 128,
+    kRequiresGrad = 256,
   };
 
   uint8_t dtype = 0;

@@ -32,7 +32,7 @@ class TensorInfo:
     """A tensor as one call saw it. A size that is symbolic or ragged is None."""
 
     id: int
-    """Its number in the text form: `$id`."""
+    """Its number in the text form: `$id`. In an event, None if no call has used it yet."""
     dtype: str
     shape: tuple[int | None, ...]
     strides: tuple[int | None, ...] | None
@@ -46,6 +46,17 @@ class TensorInfo:
     """Of an input before the call, or of an output. None without `values`, and for a view."""
     written: Summary | None
     """Of an input after the call has changed it."""
+    name: str | None = None
+    """As in `named_parameters()` or `named_buffers()`, then ".grad" or an optimizer's key."""
+    kind: str | None = None
+    """With a name: "parameter", "buffer", "gradient" or "optimizer_state"."""
+    model: int | None = None
+    """With a name: the number of its model in the process, since two models can share names."""
+    shard: bool = False
+    """The tensor is only this rank's part of what the name stands for."""
+    requires_grad: bool | None = None
+    saved: bool | None = None
+    """Whether the autograd node that this call built holds the tensor for backward."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +74,27 @@ class Forward:
     id: int | None
     index: int | None
     """None unless that call is listed at the same level."""
+
+
+@dataclass(frozen=True, slots=True)
+class CallError:
+    """The exception of a call that raised."""
+
+    type: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Collective:
+    group: str
+    ranks: tuple[int, ...]
+    sequence: int
+    peer: int | None
+    worker: bool
+    """The call is not the collective itself, but one that the group makes to carry it out."""
+    state: str
+    """One of "completed", "failed", "pending" and "unknown"."""
+    end_ns: int | None
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -110,6 +142,20 @@ class Call:
     text: str
     host: str | None = None
     """None in a trace from before hosts were recorded."""
+    user_file: str | None = None
+    """The innermost frame outside installed packages and the standard library."""
+    user_line: int | None = None
+    user_function: str | None = None
+    package_file: str | None = None
+    """If `file` belongs to a library, its path from the package's name on."""
+    setup: bool | None = None
+    """Whether it comes before the first call of a model."""
+    grad_enabled: bool | None = None
+    training: bool | None = None
+    interrupted: bool = False
+    """It has no results because of an exception that is only control flow."""
+    error: CallError | None = None
+    collective: Collective | None = None
 
     def __str__(self) -> str:
         return self.text
@@ -135,6 +181,9 @@ def _make_tensor(fields: dict[str, Any]) -> TensorInfo:
 
 def make_call(fields: CallJson) -> Call:
     stack, forward = fields["stack"], fields["forward"]
+    error, collective = fields["error"], fields["collective"]
+    if collective is not None:
+        collective = Collective(**{**collective, "ranks": tuple(collective["ranks"])})
     return Call(
         **{
             **fields,
@@ -144,6 +193,8 @@ def make_call(fields: CallJson) -> Call:
             "outputs": tuple(map(_make_tensor, fields["outputs"])),
             "stack": None if stack is None else tuple(Frame(**frame) for frame in stack),
             "forward": None if forward is None else Forward(**forward),
+            "error": None if error is None else CallError(**error),
+            "collective": collective,
         }
     )
 

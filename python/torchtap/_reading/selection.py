@@ -29,6 +29,7 @@ class Filters(TypedDict, total=False):
     stop: int | None
     tail: int | None
     compiling: bool
+    events: bool
 
 
 def _count(name: str, value: int) -> int:
@@ -62,5 +63,5 @@ def core_filters(filters: Filters) -> dict[str, Any]:
             options["first_step"] = _count(name, steps.start)
             options["end_step"] = _count(name, steps.stop)
         else:
-            options[name] = bool(value) if name == "compiling" else _count(name, value)
+            options[name] = bool(value) if name in ("compiling", "events") else _count(name, value)
     return options

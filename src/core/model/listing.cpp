@@ -42,9 +42,9 @@ Listing::Listing(const std::string& path, Selection selection)
     : Listing(std::vector{path}, std::move(selection)) {}
 
 Listing::Listing(const std::vector<std::string>& paths, Selection selection)
-    : reader_(paths),
-      selection_(std::move(selection)),
-      done_(selection_.start >= selection_.stop) {}
+    : reader_(paths), selection_(std::move(selection)), done_(selection_.start >= selection_.stop) {
+  if (selection_.events) reader_.include_events();
+}
 
 const Entry* Listing::next(size_t& budget) {
   while (!done_ && budget > 0) {
@@ -69,6 +69,10 @@ const Entry* Listing::next(size_t& budget) {
       }
       --selection_.limit;
       return &entry;
+    } else if (counted && call->is_event() && added_ == nullptr) {
+      Entry& entry = numbering_.peek(*call);
+      autograd_.link(entry);
+      if (entry.index >= selection_.start && matches(*call)) return &entry;
     } else if (added_ != nullptr && added_->contains(call->key)) {
       Entry& entry = numbering_.peek(*call);
       autograd_.link(entry);

@@ -30,6 +30,8 @@ struct Selection {
   // Also list the calls that torch.compile makes while compiling. Like the level, and unlike a
   // filter, this changes indices and numbers.
   bool compiling = false;
+  // Also list events. An event has the index of the next call, and uses up no tensor number.
+  bool events = false;
 };
 
 // The calls of one level, in the order in which they ended: producers come before consumers. At

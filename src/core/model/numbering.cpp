@@ -11,6 +11,9 @@ Entry& Numbering::peek(const Call& call) {
       if (slot > tensors) slot = 0;
     }
   }
+  for (uint64_t& number : entry_.inputs) {
+    if (call.is_event() && number >= tensors) number = kUnnumbered;
+  }
   tensors_ = tensors;
   --calls_;
   return entry_;

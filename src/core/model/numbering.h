@@ -13,6 +13,9 @@
 
 namespace torchtap::model {
 
+// In an event, the number of a tensor that no listed call has used yet.
+inline constexpr uint64_t kUnnumbered = UINT64_MAX;
+
 // A call with the numbers that it has in a listing.
 struct Entry {
   const Call* call = nullptr;

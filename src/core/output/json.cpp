@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/model/call_tensors.h"
+#include "core/output/names.h"
 #include "core/output/text.h"
 #include "core/reader/tensor_text.h"
 #include "core/reader/value_reader.h"
@@ -29,14 +30,63 @@ class CallObject {
     write_nesting();
     json_.key("start_ns").integer(call_.start_ns);
     json_.key("duration_ns").integer(call_.duration_ns);
-    json_.key("raised").boolean(call_.raised());
+    json_.key("raised").boolean(call_.failed());
     json_.key("finished").boolean(call_.finished());
     abridged ? write_no_values() : write_values();
     json_.key("host").string_if(names_.process.host.known());
+    write_facts();
     json_.close('}');
   }
 
  private:
+  void write_flag(std::string_view name, std::optional<bool> flag) {
+    json_.key(name);
+    flag ? json_.boolean(*flag) : json_.null();
+  }
+
+  // `flag`, or null if the trace was written without this kRecorded option.
+  void write_flag(std::string_view name, uint64_t option, bool flag) {
+    write_flag(name, names_.has(option) ? std::optional(flag) : std::nullopt);
+  }
+
+  void write_facts() {
+    const StackFrame& user = call_.origin().user;
+    json_.key("user_file").string_if(user.file);
+    json_.key("user_line").integer_if(user.line != 0, user.line);
+    json_.key("user_function").string_if(user.function);
+    json_.key("package_file").string_if(package_file(call_.origin()));
+    write_flag("setup", kRecordedProgram, call_.setup);
+    write_flag("grad_enabled", call_.grad_enabled());
+    write_flag("training", call_.training());
+    json_.key("interrupted").boolean(call_.interrupted());
+    json_.key("error");
+    if (call_.failed() && !call_.error->type.empty()) {
+      json_.open('{');
+      json_.key("type").string(call_.error->type);
+      json_.key("message").string(call_.error->message);
+      json_.close('}');
+    } else {
+      json_.null();
+    }
+    json_.key("collective");
+    call_.collective ? write_collective(*call_.collective) : json_.null();
+  }
+
+  void write_collective(const Collective& collective) {
+    using enum Collective::State;
+    constexpr std::array kStates{"unknown", "pending", "completed", "failed"};
+    json_.open('{');
+    json_.key("group").string(collective.group);
+    json_.key("ranks").integers(collective.ranks());
+    json_.key("sequence").integer(collective.sequence);
+    json_.key("peer").integer_if(collective.peer >= 0, collective.peer);
+    json_.key("worker").boolean(collective.worker);
+    json_.key("state").string(kStates[static_cast<size_t>(collective.state)]);
+    json_.key("end_ns").integer_if(collective.state == kCompleted || collective.state == kFailed,
+                                   collective.end_ns);
+    json_.close('}');
+  }
+
   void write_no_values() {
     for (const char* list : {"inputs", "outputs", "args", "results"}) json_.key(list).raw("[]");
     json_.key("capture").null();
@@ -145,7 +195,7 @@ class CallObject {
     json_.key("levels").open('[');
     if (call_.at(Level::kCall)) json_.string("call");
     if (call_.at(Level::kOp)) json_.string("op");
-    json_.string("all");
+    if (call_.at(Level::kAll)) json_.string("all");
     json_.close(']');
     json_.key("inner").boolean(call_.inner());
   }
@@ -162,6 +212,17 @@ class CallObject {
       write_summary(inputs ? summaries.of_input(index) : summaries.of_output(index));
       json_.key("written");
       write_summary(inputs ? summaries.of_written(index) : nullptr);
+      const TensorName* named = inputs ? call_.input_name(index) : call_.output_name(index);
+      json_.key("name");
+      named != nullptr ? json_.string(named->name) : json_.null();
+      json_.key("kind");
+      named != nullptr ? json_.string(kind_name(named->kind)) : json_.null();
+      json_.key("model");
+      named != nullptr ? json_.integer(named->model) : json_.null();
+      json_.key("shard").boolean(named != nullptr && named->shard);
+      write_flag("requires_grad", kRecordedGradients,
+                 (value.tensor().flags & TensorType::kRequiresGrad) != 0);
+      write_flag("saved", kRecordedProgram, call_.saves(index, !inputs));
       json_.close('}');
       ++index;
     });
@@ -172,7 +233,7 @@ class CallObject {
     const TensorType type = value.tensor();
     const bool has_strides = (type.flags & TensorType::kHasStrides) != 0;
     const bool has_storage = (type.flags & TensorType::kHasStorage) != 0;
-    json_.key("id").integer(number);
+    json_.key("id").integer_if(number != kUnnumbered, number);
     json_.key("dtype").string(names_.dtypes[type.dtype]);
     json_.key("shape");
     write_sizes(value.sizes());
@@ -256,7 +317,7 @@ class CallObject {
         return json_.tagged("device", device_name(DeviceCode::unpack(value.operand), names_));
       case Tag::kTensor:
         json_.open('{');
-        json_.key("tensor").integer(numbers_.front());
+        json_.key("tensor").integer_if(numbers_.front() != kUnnumbered, numbers_.front());
         numbers_ = numbers_.subspan(1);
         return json_.close('}');
     }

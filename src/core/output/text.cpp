@@ -92,7 +92,8 @@ class Line {
     }
     paint(kCyan, [&] {
       out_ += '$';
-      append_integer(out_, numbers_.front());
+      numbers_.front() == kUnnumbered ? out_.push_back('?')
+                                      : append_integer(out_, numbers_.front());
     });
     numbers_ = numbers_.subspan(1);
     if (!with_types_) return;

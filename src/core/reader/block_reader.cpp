@@ -9,7 +9,6 @@
 #include "base/crc32c.h"
 #include "base/error.h"
 #include "base/file_descriptor.h"
-#include "format/directory/directory.h"
 #include "format/format.h"
 
 namespace torchtap::reader {
@@ -26,7 +25,11 @@ BlockReader::BlockReader(std::string path, size_t read_ahead_bytes)
   uint64_t version = 0;
   std::memcpy(&version, header.data() + kSegmentMagic.size(), sizeof version);
   if (version == 0) throw Damage("it has no format version");
-  require_known_version(path_, version);
+  // The manifest has named a version that is known, and no checksum covers this word.
+  if (version > kFormatVersion) {
+    throw Damage("it has format version " + std::to_string(version) +
+                 ", unlike its trace; if a newer torchtap wrote it, upgrade torchtap");
+  }
   CallCount count{};
   std::memcpy(&count, header.data() + kCallCountOffset, sizeof count);
   if (count.calls != count.copy) throw Damage("its header is altered");

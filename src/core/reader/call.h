@@ -66,6 +66,14 @@ struct Call {
   uint64_t random_state = 0;  // A hash of the generator that it drew from, or 0.
   std::optional<Capture> capture;
 
+  bool setup = false;  // It began before its process first called a model.
+  // By the index of the tensor. They may be shorter than `inputs` and `outputs`, and hold nulls.
+  std::vector<const TensorName*> input_names;
+  std::vector<const TensorName*> output_names;
+  std::vector<SavedTensor> saved;          // In ascending order.
+  std::shared_ptr<const CallError> error;  // Set if it raised.
+  std::optional<Collective> collective;
+
   uint64_t start_ns = 0;  // Since the trace began.
   uint64_t duration_ns = 0;
   uint64_t children_ns = 0;
@@ -74,13 +82,43 @@ struct Call {
   // The owners of `arguments` and `results`. A call can span segments.
   std::shared_ptr<const Segment> first_segment;
   std::shared_ptr<const Segment> last_segment;
+  std::shared_ptr<const void> names_owner;  // For names that belong to neither segment.
 
   const Operator& op() const { return *arguments->op; }
   const SegmentHeader& header() const { return first_segment->header(); }
   bool finished() const { return results != nullptr; }
+  // An exception left the call, so it has no results. That is either a failure or control flow.
   bool raised() const { return finished() && (results->flags & kResultRaised) != 0; }
+  bool interrupted() const { return error && error->control_flow; }
+  bool failed() const { return raised() && !interrupted(); }
   bool inner() const { return arguments->role == Role::kInner; }
   bool marker() const { return arguments->role == Role::kMarker; }
+
+  // Events are at no level, and are read only on request: see Reader::include_events().
+  bool is_event() const { return op().has(kOperatorEvent); }
+  std::optional<EventKind> event() const { return op().event; }
+  // These two need event(). EventKind says what they mean.
+  std::string_view event_name() const { return ValueReader(arguments->values).text(); }
+  int64_t event_number() const {
+    ValueReader reader(arguments->values);
+    reader.text();
+    return reader.value().integer();
+  }
+
+  const TensorName* input_name(size_t index) const {
+    return index < input_names.size() ? input_names[index] : nullptr;
+  }
+  const TensorName* output_name(size_t index) const {
+    return index < output_names.size() ? output_names[index] : nullptr;
+  }
+  const TensorName* name_of(const TensorValues& summary) const {
+    return summary.access == Access::kResult ? output_name(summary.tensor)
+                                             : input_name(summary.tensor);
+  }
+  // Whether the autograd node that the call built holds this argument or result.
+  bool saves(size_t index, bool result) const {
+    return std::ranges::binary_search(saved, saved_tensor(index, result));
+  }
 
   const Origin& origin() const {
     static const Origin unknown;
@@ -97,6 +135,16 @@ struct Call {
   bool compiled() const { return (context.flags & kContextCompiled) != 0; }
   bool compiling() const { return (context.flags & kContextCompiling) != 0; }
   bool recomputed() const { return (context.flags & kContextRecomputed) != 0; }
+  // None if the trace does not record it.
+  std::optional<bool> grad_enabled() const {
+    if (!header().has(kRecordedGradients)) return std::nullopt;
+    return (context.flags & kContextGradEnabled) != 0;
+  }
+  // The flag of the call's module. None outside a module's forward code, too.
+  std::optional<bool> training() const {
+    if ((context.flags & (kContextTraining | kContextEvaluating)) == 0) return std::nullopt;
+    return (context.flags & kContextTraining) != 0;
+  }
 
   // Tensor and storage ids are unique only within one process.
   uint64_t process_key() const {
@@ -115,7 +163,7 @@ struct Call {
       case Level::kAll:
         break;
     }
-    return true;
+    return !is_event();
   }
 
   // The duration, less that of the calls of `level` that are nested in this one.

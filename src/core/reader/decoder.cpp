@@ -46,6 +46,10 @@ void check_findings(const Call& call) {
       throw Damage("a summary belongs to no tensor");
     }
   }
+  if (call.input_names.size() > call.inputs.size() ||
+      call.output_names.size() > call.outputs.size()) {
+    throw Damage("a name belongs to no tensor");
+  }
   if (call.capture && call.capture->inputs.size() != call.inputs.size()) {
     throw Damage("a capture does not fit its call");
   }
@@ -89,6 +93,7 @@ Call* Decoder::next_unfinished() {
     Call& call = stack_[depth_ - 1];
     call.results = nullptr;
     call.outputs.clear();
+    call.output_names.clear();
     call.values.clear();
     call.capture.reset();
     if (pop() != nullptr) return &call;
@@ -99,6 +104,7 @@ Call* Decoder::next_unfinished() {
 void Decoder::reset() {
   segment_.reset();
   closed_.reset();
+  awaited_error_.reset();
   depth_ = 0;
 }
 
@@ -116,6 +122,11 @@ Call& Decoder::push() {
   call.children_ns = call.nested_ops_ns = call.nodes = call.random_state = 0;
   call.values.clear();
   call.capture.reset();
+  call.input_names.clear();
+  call.output_names.clear();
+  call.saved.clear();
+  call.error.reset();
+  call.collective.reset();
   return call;
 }
 
@@ -152,6 +163,8 @@ void Decoder::begin_call(uint64_t signature, ByteReader& records) {
   call.key = {next_key_.stream, next_key_.ordinal++};
   call.context = context_;
   call.start_ns = time_ns_;
+  call.setup = time_ns_ - clock_offset_ns_ < setup_end_ns_;
+  awaited_error_.reset();
   share(call.first_segment, segment_);
 }
 
@@ -161,6 +174,12 @@ Call* Decoder::end_call(uint64_t signature, ByteReader& records) {
   read_event(results.tensor_count, records, call.outputs);
   if (call.arguments != nullptr) check_findings(call);
   call.results = &results;
+  if (call.raised()) [[unlikely]] {
+    if (!awaited_error_) awaited_error_ = std::make_shared<CallError>();
+    call.error = awaited_error_;
+  } else {
+    awaited_error_.reset();
+  }
   share(call.last_segment, segment_);
   return pop();
 }
@@ -212,8 +231,27 @@ void Decoder::read_context(uint64_t operand, ByteReader& records) {
     case ContextType::kRandom:
       innermost().random_state = number;
       return;
+    case ContextType::kArgumentName:
+      // A name lives in its segment, and a call keeps only its first and last segments alive.
+      if (innermost().first_segment != segment_) throw Damage("a name is far from its call");
+      return read_name(number, innermost().input_names);
+    case ContextType::kResultName:
+      return read_name(number, innermost().output_names);
+    case ContextType::kSaved: {
+      std::vector<SavedTensor>& saved = innermost().saved;
+      if (number > kMaxSignatureWords || (!saved.empty() && number <= saved.back())) {
+        throw Damage("saved tensors are out of order");
+      }
+      return saved.push_back(static_cast<SavedTensor>(number));
+    }
   }
   // Later versions may add types that have no body.
+}
+
+void Decoder::read_name(uint64_t number, std::vector<const TensorName*>& names) {
+  if (names.size() > kMaxSignatureWords) throw Damage("a name belongs to no tensor");
+  names.resize(names.size() + (number & kMaxNameSkip));
+  if (const TensorName* name = segment().name(number >> kNameSkipBits)) names.push_back(name);
 }
 
 void Decoder::read_event(size_t tensor_count, ByteReader& records,
@@ -237,7 +275,7 @@ void Decoder::read_event(size_t tensor_count, ByteReader& records,
 // Later versions may add words to the end of segment, close, thread and operator notes.
 void Decoder::read_note(uint64_t type, ByteReader& records) {
   std::vector<Word> words = read_words(records);
-  if (type >= kFirstOptionalNote) return;
+  if (type > static_cast<uint64_t>(NoteType::kCollective)) return;
   ValueReader reader(words);
   switch (static_cast<NoteType>(type)) {
     case NoteType::kSegment:
@@ -266,6 +304,14 @@ void Decoder::read_note(uint64_t type, ByteReader& records) {
     case NoteType::kCapture:
       innermost().capture = read_capture(reader);
       return;
+    case NoteType::kName:
+      return segment().define_name(words);
+    case NoteType::kError:
+      if (const auto error = std::exchange(awaited_error_, {})) *error = CallError::parse(words);
+      return;
+    case NoteType::kCollective:
+      innermost().collective = Collective::parse(words);
+      return;
   }
   throw Damage("a note has an unknown type");
 }
@@ -280,8 +326,11 @@ void Decoder::open_segment(SegmentHeader header) {
   }
   const uint64_t open_calls = depth_ == 0 ? 0 : innermost().depth + 1;
   if (open_calls != header.open_calls) throw Damage("it does not continue the segment before it");
-  time_ns_ = header.time_ns + (static_cast<uint64_t>(header.process.start_unix_ns) -
-                               static_cast<uint64_t>(start_unix_ns_));
+  // Names of results come in the same segment as the end of their call.
+  for (Call& open : std::span(stack_).first(depth_)) open.output_names.clear();
+  clock_offset_ns_ =
+      static_cast<uint64_t>(header.process.start_unix_ns) - static_cast<uint64_t>(start_unix_ns_);
+  time_ns_ = header.time_ns + clock_offset_ns_;
   newest_id_ = last_node_ = 0;
   context_ = {};
   values_.reset();

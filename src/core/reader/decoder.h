@@ -34,6 +34,15 @@ class Decoder {
   // `handler` receives the words of each note of deferred summaries.
   void on_deferred(std::function<void(Words)> handler) { on_deferred_ = std::move(handler); }
 
+  // Calls that begin before this time on their process's clock are setup.
+  void set_setup_end(uint64_t time_ns) { setup_end_ns_ = time_ns; }
+
+  // Whether the records to come may still say why `call` raised.
+  bool awaits_error(const Call& call) const { return call.error && call.error == awaited_error_; }
+
+  // What to add to a time on the process's clock to get a time of a Call.
+  uint64_t clock_offset_ns() const { return clock_offset_ns_; }
+
   // Reads on until a call ends and returns it, or returns null when `records` is used up. The call
   // is valid until this decoder is next used.
   Call* next(ByteReader& records);
@@ -56,6 +65,7 @@ class Decoder {
   Call* pop();
   Call& innermost();
   void read_context(uint64_t operand, ByteReader& records);
+  void read_name(uint64_t number, std::vector<const TensorName*>& names);
   uint64_t read_node(uint64_t number);
   void read_note(uint64_t type, ByteReader& records);
   void open_segment(SegmentHeader header);
@@ -71,6 +81,10 @@ class Decoder {
   std::optional<CloseNote> closed_;
   ThreadInfo thread_;
   uint64_t time_ns_ = 0;
+  uint64_t clock_offset_ns_ = 0;
+  uint64_t setup_end_ns_ = 0;
+  // Shared by the calls that have just raised. An error note may follow their ends, and fills it.
+  std::shared_ptr<CallError> awaited_error_;
   uint64_t newest_id_ = 0;
   CallKey next_key_;
   CallContext context_;

@@ -23,6 +23,9 @@ struct Origin : StackFrame {
   OptionalText module;  // Empty for a root model.
   OptionalText module_class;
   OptionalText root_class;
+  StackFrame user;  // The innermost frame outside installed packages and the standard library.
+  // Where the package's name starts in `file`, or 0 if the file is not known to be a library's.
+  size_t package_start = 0;
   std::vector<StackFrame> stack;  // The outermost frame first.
   uint64_t serial = 0;            // Unique, as a key for caches. 0 for the unknown origin.
 };

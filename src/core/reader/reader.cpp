@@ -1,6 +1,7 @@
 #include "core/reader/reader.h"
 
 #include <algorithm>
+#include <charconv>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -13,11 +14,39 @@
 #include "base/file_descriptor.h"
 #include "format/budget.h"
 #include "format/directory/directory.h"
+#include "format/file_names.h"
 
 namespace torchtap::reader {
 namespace {
 
 constexpr size_t kHeaderReadBytes = 8192;
+
+// The bytes of a segment's records, up to any damage.
+size_t record_bytes(const std::string& path) {
+  size_t bytes = 0;
+  try {
+    for (BlockReader blocks(path, kHeaderReadBytes); const auto block = blocks.next();) {
+      bytes += block->size();
+    }
+  } catch (const Damage&) {  // NOLINT(bugprone-empty-catch)
+    // It is reported if this copy is the one that is read.
+  }
+  return bytes;
+}
+
+ProcessSummary summary_of(const std::string& path, const SegmentHeader& header) {
+  ProcessSummary process{header.process, header.torch_version, 0, header.recorded};
+  process.info.rank = read_rank(path, header.process);
+  process.windows = header.windows;
+  const std::string prefix = process_prefix(path, header.process);
+  if (const auto text = read_small_file(prefix + kSetupSuffix.data())) {
+    std::from_chars(text->data(), text->data() + text->size(), process.setup_end_ns);
+  }
+  if (const auto text = read_small_file(prefix + kExceptionSuffix.data())) {
+    process.exception = ProcessException::parse(*text);
+  }
+  return process;
+}
 
 }  // namespace
 
@@ -46,14 +75,10 @@ Reader::Reader(const std::vector<std::string>& paths, std::optional<uint64_t> on
                     " calls, of all levels, were dropped to keep within --max-size");
     }
   }
-  if (only_stream) {
-    std::erase_if(streams_, [&](const StreamFiles& stream) { return stream.key != *only_stream; });
-  }
-  for (const StreamFiles& stream : streams_) total_bytes_ += stream.bytes;
-  group_by_host();
+  group_by_host(only_stream);
 }
 
-void Reader::group_by_host() {
+void Reader::group_by_host(std::optional<uint64_t> only_stream) {
   const auto start_of = [](const ProcessSummary& process) { return process.info.start_unix_ns; };
   if (!processes_.empty()) start_unix_ns_ = start_of(std::ranges::min(processes_, {}, start_of));
 
@@ -73,6 +98,9 @@ void Reader::group_by_host() {
                            [this](const StreamFiles& stream) { return begin_ns(stream); });
   hosts_.resize(std::max<size_t>(numbers.size(), 1));
   for (StreamFiles& stream : streams_) {
+    if (only_stream && stream.key != *only_stream) continue;
+    ++stream_count_;
+    total_bytes_ += stream.bytes;
     stream.names_host = has_several_hosts();
     hosts_[numbers.at(stream.process.host.view())].streams.push_back(&stream);
   }
@@ -91,15 +119,17 @@ void Reader::scan(const std::string& path) {
       const SegmentHeader header = Decoder::read_header(ByteReader(*block));
 
       const ProcessKey key{header.process.pid, header.process.token};
-      const auto [known, added] = processes.try_emplace(
-          key, ProcessSummary{header.process, header.torch_version, 0, header.recorded});
+      const auto [known, added] = processes.try_emplace(key);
       ProcessSummary& process = known->second;
-      if (added) process.info.rank = read_rank(path, header.process);
+      if (added) process = summary_of(path, header);
       StreamFiles& stream = streams[{key, header.stream}];
       if (stream.files.empty()) {
         ++process.streams;
         stream.process = process.info;
         stream.key = header.stream_key();
+        stream.prefix = process_prefix(path, header.process);
+        stream.setup_end_ns = process.setup_end_ns;
+        stream.exception = process.exception;
         stream.buffered = (header.recorded & kRecordedBuffered) != 0;
         stream.time_ns = header.time_ns;
       }
@@ -120,14 +150,50 @@ void Reader::scan(const std::string& path) {
   for (auto& [key, process] : processes) processes_.push_back(std::move(process));
   for (auto& [key, stream] : streams) {
     std::ranges::stable_sort(stream.files, {}, &StreamFiles::File::sequence);
+    drop_copies(stream);
     streams_.push_back(std::move(stream));
   }
 }
 
-bool Reader::has_values() const {
-  return std::ranges::any_of(processes_, [](const ProcessSummary& process) {
-    return (process.recorded & kRecordedValues) != 0;
-  });
+// A segment that was copied within the trace, as by `cp` or a sync tool, would count its calls
+// twice. The copy with the most records is read, because another may date from when the file was
+// growing.
+void Reader::drop_copies(StreamFiles& stream) {
+  std::vector<StreamFiles::File> kept;
+  for (StreamFiles::File& file : stream.files) {
+    if (kept.empty() || kept.back().sequence != file.sequence) {
+      kept.push_back(std::move(file));
+      continue;
+    }
+    if (record_bytes(file.path) > record_bytes(kept.back().path)) std::swap(file, kept.back());
+    warnings_.add(in_quotes(file.path) + " is a copy of " + in_quotes(kept.back().path) +
+                  " and is left out; delete it");
+  }
+  stream.files = std::move(kept);
+}
+
+bool Reader::any_recorded(uint64_t option) const {
+  return std::ranges::any_of(
+      processes_, [&](const ProcessSummary& process) { return (process.recorded & option) != 0; });
+}
+
+std::string_view Reader::windows() const {
+  for (const ProcessSummary& process : processes_) {
+    if (!process.windows.empty()) return process.windows;
+  }
+  return {};
+}
+
+void Reader::name_setup(const StreamFiles& stream, Call& call) {
+  std::shared_ptr<const SetupNames>& names = setup_names_[call.process_key()];
+  if (!names) {
+    std::vector<const StreamFiles*> streams;
+    for (const StreamFiles& other : streams_) {
+      if (other.prefix == stream.prefix) streams.push_back(&other);
+    }
+    names = std::make_shared<SetupNames>(streams);
+  }
+  SetupNames::apply(names, call);
 }
 
 double Reader::progress() const {
@@ -201,9 +267,14 @@ void Reader::wait(Host& host, Cursor cursor) {
 }
 
 bool Reader::advance(Cursor& cursor) {
-  cursor.call = cursor.reader->next();
-  if (cursor.call != nullptr) {
-    const Call& call = *cursor.call;
+  Call* read = cursor.reader->next();
+  while (read != nullptr && read->is_event() && !(events_ && read->event())) {
+    read = cursor.reader->next();
+  }
+  cursor.call = read;
+  if (read != nullptr) {
+    Call& call = *read;
+    if (call.setup) name_setup(*cursor.stream, call);
     cursor.end_ns = call.finished() ? call.start_ns + call.duration_ns : UINT64_MAX;
     return true;
   }

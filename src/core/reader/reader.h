@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/reader/call.h"
+#include "core/reader/setup_names.h"
 #include "core/reader/stream_reader.h"
 
 namespace torchtap::reader {
@@ -20,6 +21,9 @@ struct ProcessSummary {
   uint64_t streams = 0;
   uint64_t recorded = 0;  // The kRecorded flags.
   size_t host = 0;        // Hosts are numbered in the order of their lowest ranks.
+  std::string windows{};  // See SegmentHeader.
+  uint64_t setup_end_ns = 0;
+  std::optional<ProcessException> exception{};
 };
 
 // Streams all calls of a trace, of all threads and processes. The calls of one host come in the
@@ -41,12 +45,18 @@ class Reader {
   // Null at the end. The call is valid until the next one is asked for.
   const Call* next();
 
+  // Makes next() return events too.
+  void include_events() { events_ = true; }
+
   // By host, and then in the order in which they began.
   const std::vector<ProcessSummary>& processes() const { return processes_; }
   bool has_several_hosts() const { return hosts_.size() > 1; }
-  bool has_values() const;
+  bool has_values() const { return any_recorded(kRecordedValues); }
+  bool any_recorded(uint64_t option) const;  // Whether any process has this kRecorded flag.
+  // The values of `run --steps`, if only those steps were recorded. Otherwise empty.
+  std::string_view windows() const;
   int64_t start_unix_ns() const { return start_unix_ns_; }  // The times of calls count from here.
-  size_t stream_count() const { return streams_.size(); }
+  size_t stream_count() const { return stream_count_; }
 
   // How much of the trace has been read, from 0 to 1.
   double progress() const;
@@ -81,7 +91,9 @@ class Reader {
   };
 
   void scan(const std::string& path);
-  void group_by_host();
+  void drop_copies(StreamFiles& stream);
+  void name_setup(const StreamFiles& stream, Call& call);
+  void group_by_host(std::optional<uint64_t> only_stream);
   uint64_t begin_ns(const StreamFiles& stream) const;
   const Call* next_of(Host& host);
   void move_on(Host& host);
@@ -93,9 +105,12 @@ class Reader {
   std::vector<StreamFiles> streams_;
   int64_t start_unix_ns_ = 0;
   uint64_t next_id_ = 0;
+  bool events_ = false;
+  std::unordered_map<uint64_t, std::shared_ptr<const SetupNames>> setup_names_;  // By process key.
 
   std::vector<Host> hosts_;
   Host* last_host_ = nullptr;  // The host of the call that next() last returned.
+  size_t stream_count_ = 0;
   uint64_t total_bytes_ = 0;
   uint64_t finished_bytes_ = 0;
 };

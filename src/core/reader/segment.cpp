@@ -40,6 +40,12 @@ void read_signature(ValueReader& reader, Signature& signature) {
   for (; !reader.done(); ++signature.value_count) reader.skip(signature.tensor_count);
 }
 
+void check_event(const Arguments& arguments) {
+  ValueReader reader(arguments.values);
+  reader.text();
+  if (reader.value().tag != Tag::kInt) throw Damage("an event has no number");
+}
+
 }  // namespace
 
 SegmentHeader SegmentHeader::parse(Words words) {
@@ -63,6 +69,7 @@ SegmentHeader SegmentHeader::parse(Words words) {
   header.memory_formats = read_names(reader);
   header.device_types = read_names(reader);
   if (!reader.done()) header.process.host = HostName(reader.text());
+  if (!reader.done()) header.windows = reader.text();
   if (header.open_calls > kMaxCallDepth) throw Damage("calls nest too deeply");
   return header;
 }
@@ -97,6 +104,10 @@ void Segment::define_operator(std::vector<Word> note) {
     }
   }
   if (!reader.done()) op.flags = reader.word();
+  if (const auto* event = std::ranges::find(kEventNames, op.name);
+      op.has(kOperatorEvent) && event != kEventNames.end()) {
+    op.event = static_cast<EventKind>(event - kEventNames.begin());
+  }
   if (!operators_.emplace(number, std::move(op)).second) {
     throw Damage("an operator is defined twice");
   }
@@ -116,6 +127,7 @@ void Segment::define_arguments(std::vector<Word> note) {
   if (arguments.value_count != arguments.op->parameters.size()) {
     throw Damage("a signature does not fit its operator");
   }
+  if (arguments.op->event) check_event(arguments);
   arguments_.push_back(arguments);
 }
 
@@ -148,8 +160,18 @@ void Segment::define_origin(std::vector<Word> note) {
   const uint64_t frames = reader.word();
   if (frames > kMaxStackFrames) throw Damage("a stack is deeper than the format allows");
   for (uint64_t frame = 0; frame < frames; ++frame) read_frame(origin.stack.emplace_back());
+  if (!reader.done()) {
+    read_frame(origin.user);
+    origin.package_start = std::min<size_t>(reader.word(), origin.file.value_or("").size());
+  }
   origin.serial = next_serial();
   origins_.push_back(std::move(origin));
+}
+
+void Segment::define_name(Words note) {
+  name_bytes_ += note.size_bytes();
+  if (name_bytes_ > kMaxSegmentNameBytes) throw Damage("it defines more than a segment may");
+  names_.push_back(TensorName::parse(note));
 }
 
 void Segment::define_scopes(std::vector<Word> note) {

@@ -12,6 +12,7 @@
 
 #include "base/op_match.h"
 #include "base/words.h"
+#include "core/reader/facts.h"
 #include "core/reader/origin.h"
 #include "format/format.h"
 #include "format/values.h"
@@ -48,9 +49,11 @@ struct SegmentHeader {
   Names layouts;
   Names memory_formats;
   Names device_types;
+  std::string windows;  // The values of `--steps`, separated by commas. Empty if all were recorded.
 
   std::array<uint8_t, 256> dtype_bytes{};
 
+  bool has(uint64_t option) const { return (recorded & option) != 0; }
   uint64_t element_bytes(uint8_t dtype) const { return dtype_bytes[dtype]; }
   uint64_t stream_key() const {
     return mix(mix(process.token, static_cast<uint64_t>(process.pid)), stream);
@@ -70,7 +73,8 @@ struct Operator {
   std::string_view overload;  // "Tensor", or "default"
   std::string dotted_name;    // "aten.add.Tensor"
   std::vector<Parameter> parameters;
-  uint64_t flags = 0;           // The kOperator flags.
+  uint64_t flags = 0;              // The kOperator flags.
+  std::optional<EventKind> event;  // None for an event that a later version adds, too.
   mutable uint64_t traits = 0;  // A cache for model/semantics.h, which is asked about every call.
 
   bool has(uint64_t flag) const { return (flags & flag) != 0; }
@@ -105,6 +109,7 @@ class Segment {
   void define_text(std::vector<Word> note);
   void define_origin(std::vector<Word> note);
   void define_scopes(std::vector<Word> note);
+  void define_name(Words note);
 
   // For each of these, number 0 stands for none.
   OptionalText text(uint64_t number) const {
@@ -115,6 +120,9 @@ class Segment {
   }
   const Scopes* scopes(uint64_t number) const {
     return number == 0 ? nullptr : &defined(scopes_, number - 1);
+  }
+  const TensorName* name(uint64_t number) const {
+    return number == 0 ? nullptr : &defined(names_, number - 1);
   }
 
   const Arguments& arguments(uint64_t number) const { return defined(arguments_, number); }
@@ -138,6 +146,8 @@ class Segment {
   std::deque<std::string_view> texts_;
   std::deque<Origin> origins_;
   std::deque<Scopes> scopes_;
+  std::deque<TensorName> names_;
+  size_t name_bytes_ = 0;
 };
 
 }  // namespace torchtap::reader

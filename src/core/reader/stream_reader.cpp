@@ -6,12 +6,29 @@
 #include <utility>
 
 #include "base/escape.h"
+#include "base/file_descriptor.h"
 
 namespace torchtap::reader {
 namespace {
 
 constexpr size_t kReadAheadBytes = size_t{64} << 10;
 constexpr size_t kMaxWarnings = 100;
+
+// "ValueError at train.py:12 (the first line of its message)".
+std::string exception_text(const std::optional<ProcessException>& exception) {
+  if (!exception) return "an exception";
+  std::string text = exception->type;
+  if (const bool user = !exception->user_file.empty(); user || !exception->file.empty()) {
+    text += " at " + (user ? exception->user_file : exception->file) + ":" +
+            std::to_string(user ? exception->user_line : exception->line);
+  }
+  if (!exception->message.empty()) {
+    text += " (" + exception->message.substr(0, exception->message.find('\n')) + ")";
+  }
+  std::string escaped;
+  append_escaped(escaped, text);
+  return escaped;
+}
 
 }  // namespace
 
@@ -84,13 +101,16 @@ class StreamReader::Lookahead {
 };
 
 StreamReader::StreamReader(const StreamFiles& stream, Decoder decoder, Warnings& warnings)
-    : stream_(stream), decoder_(std::move(decoder)), warnings_(warnings) {}
+    : stream_(stream), decoder_(std::move(decoder)), warnings_(warnings) {
+  decoder_.set_setup_end(stream.setup_end_ns);
+}
 
 StreamReader::~StreamReader() = default;
 
-const Call* StreamReader::next() {
-  Call* call = read_call();
+Call* StreamReader::next() {
+  Call* call = read_call_with_error();
   if (call == nullptr) return nullptr;
+  if (call->collective) read_completion(*call->collective);
   for (TensorValues& values : call->values) {
     if (values.state != TensorValues::State::kDeferred) continue;
     if (!lookahead_) lookahead_ = std::make_unique<Lookahead>(stream_);
@@ -110,6 +130,43 @@ const Call* StreamReader::next() {
     warnings_.add(message);
   }
   return call;
+}
+
+// An exception reaches Python, and so the trace, only after the calls that it ends.
+Call* StreamReader::read_call_with_error() {
+  if (held_.empty()) [[likely]] {
+    Call* call = read_call();
+    if (call == nullptr || !call->error) return call;
+    held_.push_back(*call);
+  }
+  while (decoder_.awaits_error(held_.front())) {
+    const Call* later = read_call();
+    if (later == nullptr) break;
+    held_.push_back(*later);
+  }
+  released_ = std::move(held_.front());
+  held_.pop_front();
+  return &released_;
+}
+
+void StreamReader::read_completion(Collective& collective) {
+  if (!collective.slot) return;
+  std::array<uint8_t, sizeof(Completion)> bytes{};
+  try {
+    FileDescriptor(stream_.prefix + kCompletionsSuffix.data(), O_RDONLY)
+        .read_at(*collective.slot * bytes.size(), bytes);
+  } catch (const std::system_error&) {
+    return;
+  }
+  const auto completion = std::bit_cast<Completion>(bytes);
+  // Under --max-size, a later collective takes over the slot.
+  if (const uint64_t holder = completion.number_and_failed >> 1; holder <= collective.number) {
+    collective.state = Collective::State::kPending;
+  } else if (holder == collective.number + 1) {
+    collective.state = (completion.number_and_failed & 1) != 0 ? Collective::State::kFailed
+                                                               : Collective::State::kCompleted;
+    collective.end_ns = completion.time_ns + decoder_.clock_offset_ns();
+  }
 }
 
 Call* StreamReader::read_call() {
@@ -167,8 +224,8 @@ void StreamReader::finish_file() {
       decoder_.reset();
     }
   } else if (note->is(CloseReason::kException)) {
-    warnings_.add("the trace is incomplete: " + stream_.process_name() +
-                  " ended with an exception");
+    warnings_.add("the trace is incomplete: " + stream_.process_name() + " ended with " +
+                  exception_text(stream_.exception));
   } else if (!note->is(CloseReason::kStopped)) {
     warnings_.add("the trace is incomplete: recording stopped early in " + stream_.process_name() +
                   ", and " + std::to_string(note->lost_calls) + " calls were lost");

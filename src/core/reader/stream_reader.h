@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,6 +28,9 @@ struct StreamFiles {
   bool names_host = false;  // The trace has several, so a pid alone does not name the process.
   uint64_t key = 0;         // As in the CallKey of its calls.
   uint64_t bytes = 0;
+  std::string prefix;         // Of the paths of its process's files.
+  uint64_t setup_end_ns = 0;  // On the process's clock. 0 if it has no setup.
+  std::optional<ProcessException> exception;
   std::vector<File> files;  // In order of sequence.
 
   std::string process_name() const;
@@ -53,7 +57,7 @@ class StreamReader {
   ~StreamReader();
 
   // The next call to end, then the calls that never ended, then null. Valid until the next call.
-  const Call* next();
+  Call* next();
 
   uint64_t bytes_read() const { return bytes_read_; }
 
@@ -64,6 +68,8 @@ class StreamReader {
   class Lookahead;
 
   Call* read_call();
+  Call* read_call_with_error();
+  void read_completion(Collective& collective);
   bool next_block();
   bool open_next_file();
   void finish_file();
@@ -78,6 +84,8 @@ class StreamReader {
   uint64_t bytes_read_ = 0;
   bool warned_of_unfinished_ = false;
   std::unique_ptr<Lookahead> lookahead_;
+  std::deque<Call> held_;  // Calls that were read on the way to an error note, the next one first.
+  Call released_;
 };
 
 }  // namespace torchtap::reader

@@ -31,8 +31,8 @@ bool is_part_of_trace(const fs::directory_entry& entry) {
   };
   // NFS renames a file to .nfsNNN if it is deleted while it is open.
   return !entry.is_directory() &&
-         (any_is({kSegmentSuffix, kRankSuffix, kCaptureSuffix, kErrorSuffix, kWriterSuffix,
-                  kLauncherSuffix},
+         (any_is({kSegmentSuffix, kRankSuffix, kCaptureSuffix, kSetupSuffix, kCompletionsSuffix,
+                  kExceptionSuffix, kErrorSuffix, kWriterSuffix, kLauncherSuffix},
                  entry.path().extension()) ||
           any_is({kManifestName, kLedgerName, kJobName, kLockName}, entry.path().filename()) ||
           entry.path().filename().native().starts_with(".nfs"));

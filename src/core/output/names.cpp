@@ -1,0 +1,44 @@
+#include "core/output/names.h"
+
+#include "base/text/strings.h"
+
+namespace torchtap::output {
+namespace {
+
+std::string file_and_line(std::string_view file, uint32_t line) {
+  return std::string(file) + ":" + std::to_string(line);
+}
+
+std::string_view last_component(std::string_view file) { return file.substr(file.rfind('/') + 1); }
+
+}  // namespace
+
+std::string shown_path(std::string_view path) {
+  constexpr std::string_view kWrapped = "_orig_mod";
+  if (path.find(kWrapped) == std::string_view::npos) return std::string(path);
+  std::string shown;
+  for (const std::string_view part : split(path, '.')) {
+    if (part != kWrapped) shown.append(shown.empty() ? "" : ".").append(part);
+  }
+  return shown;
+}
+
+OptionalText package_file(const Origin& origin) {
+  if (!origin.file) return std::nullopt;
+  if (origin.package_start != 0) return origin.file->substr(origin.package_start);
+  // For a trace that does not record which files are the user's.
+  constexpr std::string_view kPackages = "-packages/";
+  const size_t found = origin.file->rfind(kPackages);
+  if (origin.user.file || found == std::string_view::npos) return std::nullopt;
+  return origin.file->substr(found + kPackages.size());
+}
+
+std::string source_text(const Origin& origin) {
+  if (!origin.file) return {};
+  const std::string innermost =
+      file_and_line(package_file(origin).value_or(last_component(*origin.file)), origin.line);
+  if (!origin.user.file || origin.user.file == origin.file) return innermost;
+  return file_and_line(last_component(*origin.user.file), origin.user.line) + " > " + innermost;
+}
+
+}  // namespace torchtap::output
