@@ -1,12 +1,17 @@
 """Write one HTML page that shows a trace, or two and where they diverge."""
 
 import argparse
+import contextlib
+import errno
 import os
+import stat
 from pathlib import Path
 
 from torchtap._errors import Error
-from torchtap.cli import common
+from torchtap._questions.stats import narrowing
+from torchtap.cli import common, filters
 from torchtap.cli.diff import add_comparison_arguments
+from torchtap.cli.stats import add_setup_argument
 
 _MAX_CALLS = 50_000
 
@@ -28,7 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-source", action="store_true", help="copy no lines of source code into the page"
     )
+    add_setup_argument(parser)
     add_comparison_arguments(parser)
+    filters.add_arguments(parser)
 
 
 def _check_output(output: Path, *, force: bool) -> None:
@@ -40,6 +47,28 @@ def _check_output(output: Path, *, force: bool) -> None:
         raise Error(f"there is no directory {str(output.parent)!r}; create it, or change -o")
     if os.path.lexists(output) and not force and not is_report(output):
         raise Error(f"{str(output)!r} exists and is not a report; change -o, or pass --force")
+
+
+def _write(output: Path, page: bytes) -> None:
+    """Writes a draft and renames it, so that a full disk or a kill leaves the old page whole."""
+    old = output.stat() if output.exists() else None
+    if old is not None and not stat.S_ISREG(old.st_mode):
+        output.write_bytes(page)  # A pipe or a device, such as /dev/stdout, cannot be replaced.
+        return
+    target = Path(os.path.realpath(output))
+    draft = target.with_name(f".torchtap-{os.urandom(6).hex()}.html")
+    try:
+        with draft.open("xb") as file:
+            if old is not None:
+                with contextlib.suppress(OSError):  # Some file systems have no permissions.
+                    os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+            file.write(page)
+            file.flush()
+            os.fsync(file.fileno())  # NFS can report a full disk as late as this.
+        draft.replace(target)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -60,16 +89,22 @@ def execute(arguments: argparse.Namespace) -> int:
         arguments.ranks,
         arguments.rtol,
         arguments.atol,
+        filters.chosen(arguments),
+        arguments.setup,
     )
     with common.question() as (progress, warn):
         page = make_page(paths, options, progress, warn)
     try:
-        output.write_bytes(page.html)
+        _write(output, page.html)
     except OSError as error:
-        raise Error(f"cannot write {str(output)!r}: {error.strerror}; change -o") from error
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = "free some space, or change -o" if full else "change -o"
+        raise Error(f"cannot write {str(output)!r}: {error.strerror}; {remedy}") from error
 
     counts = f"{page.listed:,} calls listed"
     counts += f", {page.folded:,} folded as repeats" if page.folded else ""
     counts += f", {page.left_out:,} left out for lack of room" if page.left_out else ""
     common.tell(f"wrote {str(output)!r} ({len(page.html) / 1e6:.1f} MB): {counts}")
+    if page.listed + page.folded + page.left_out == 0 and narrowing(options.filters):
+        filters.explain_no_calls(options.filters, "op")
     return 0

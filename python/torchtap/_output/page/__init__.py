@@ -15,13 +15,16 @@ from typing import Any
 from torchtap import __version__
 from torchtap._lazy import core
 from torchtap._output.page.findings import Fields, diff_finding, named_calls, nan_finding
+from torchtap._output.page.overview import filter_options, norms_view, overview
 from torchtap._output.page.sources import source_lines
 from torchtap._questions.diff import compare
 from torchtap._questions.nan import find_nan
 from torchtap._reading.listing import OnProgress, Warn, check_trace
+from torchtap._reading.selection import Filters, core_filters
 
 # These leave room below 20 MB for the findings and the page's own files.
 _MAX_DATA_BYTES = 16_000_000
+_MAX_NORM_BYTES = 3_000_000  # Of the data's.
 _MAX_SOURCE_BYTES = 2_000_000
 _MARK = b'<meta name="generator" content="torchtap '
 _SCRIPTS = (
@@ -35,6 +38,8 @@ _SCRIPTS = (
     "charts",
     "values",
     "findings",
+    "parameters",
+    "waste",
     "main",
 )
 
@@ -46,6 +51,8 @@ class Options:
     ranks: tuple[int, int] | None
     rtol: float | None
     atol: float | None
+    filters: Filters
+    setup: bool
 
 
 @dataclass(frozen=True)
@@ -90,17 +97,30 @@ def _read_run(
     if check_trace(path)["values"]:
         nan = nan_finding(find_nan(path, True, progress, _ignore))
     pinned = pinned | {call["index"] for call in named_calls(nan)}
+    parts = {
+        **overview(path, options.filters, options.setup, next(stages)),
+        "norms": norms_view(path, options.filters, _MAX_NORM_BYTES // runs, next(stages)),
+        "filters": filter_options(options.filters),
+    }
+    room = _MAX_DATA_BYTES // runs - len(json.dumps(parts, separators=(",", ":")))
     run: Fields = json.loads(
         core.page_data(
-            os.fsencode(path), options.max_calls, _MAX_DATA_BYTES // runs, pinned, next(stages)
+            os.fsencode(path),
+            options.max_calls,
+            max(room, 0),
+            pinned,
+            next(stages),
+            core_filters(options.filters),
+            options.setup,
         )
     )
-    locations = [(site["file"], site["line"]) for site in run["sites"] if "file" in site]
+    frames = [frame for site in run["sites"] for frame in (site.get("user", {}), site)]
+    locations = [(frame["file"], frame["line"]) for frame in frames if "file" in frame]
     max_bytes = _MAX_SOURCE_BYTES // runs
     run["sources"] = source_lines(locations, run["texts"], max_bytes) if options.source else None
     for file in {file for file, _ in locations}:
         run["texts"][file] = core.printable(run["texts"][file])
-    return {**run, "name": _shown(name_of(path)), "nan": nan}
+    return {**run, **parts, "name": _shown(name_of(path)), "nan": nan}
 
 
 def _hash_source(text: str) -> str:
@@ -133,7 +153,7 @@ def _fill(title: str, data: Any) -> bytes:
 def make_page(paths: Sequence[str], options: Options, progress: OnProgress, warn: Warn) -> Page:
     """The page of one trace, or of two."""
     compared = len(paths) == 2 or options.ranks is not None
-    passes = 2 * len(paths) + compared
+    passes = 4 * len(paths) + compared
     stages = (_stage(progress, number, passes) for number in range(passes))
     pinned: list[set[int]] = [set() for _ in paths]
     diff = None

@@ -15,9 +15,21 @@ function searchPredicate(word) {
   if ((found = /^phase:(\w+)$/.exec(word))) {
     return (call) => PHASES[call.origin.phase].startsWith(found[1]);
   }
-  if ((found = /^is:(nan|inf|raised|unfinished)$/.exec(word))) return (call) => call.has(found[1]);
-  return (call) =>
-    call.origin.words.includes(word) || (call.lowerText ??= call.text.toLowerCase()).includes(word);
+  if ((found = /^is:(\w+)$/.exec(word)) && Object.hasOwn(FLAGS, found[1])) {
+    return (call) => call.has(found[1]);
+  }
+  if (word === "is:collective") return (call) => Boolean(call.facts.collective);
+  if ((found = /^name:(.+)/.exec(word))) {
+    return (call) => call.names.some((name) => name.toLowerCase() === found[1]);
+  }
+  return (call) => call.origin.words.includes(word) || call.words.includes(word);
+}
+
+// The first name among a call's tensors, and how many more there are.
+function namesText({ names }) {
+  if (!names.length) return null;
+  const more = names.length > 1 ? ` +${grouped(names.length - 1)}` : "";
+  return html("span.names", pathText(names.slice(0, 20).join("\n"), names[0], more));
 }
 
 class CallsView {
@@ -38,7 +50,7 @@ class CallsView {
     });
     this.search = html("input", {
       type: "search",
-      placeholder: "Search:  addmm  -view  $12  step:3  is:nan",
+      placeholder: "Search:  addmm  -view  fc.weight  $12  step:3  is:nan",
       "aria-label": "Search the calls",
       spellcheck: false,
       oninput: () => this.layOut(),
@@ -134,7 +146,7 @@ class CallsView {
       this.list.element.focus();
     };
     return html("button.chip", { type: "button", title: "Remove this filter", onclick },
-      html("bdi.clip", text), "×");
+      pathText(text), "×");
   }
 
   row(row) {
@@ -146,8 +158,12 @@ class CallsView {
     const { origin } = row;
     return html(`div.call.${PHASES[origin.phase]}`,
       html("span.number.dim.index", { title: PHASES[origin.phase] }, row.index),
-      html("span.clip.code", { title: row.text }, flagBadges(row), callText(row.briefText)),
-      html("span.clip.dim", html("bdi", origin.moduleText || origin.fileLine)),
+      html("span.stack",
+        html("span.clip.code", { title: row.text }, flagBadges(row), callText(row.briefText)),
+        namesText(row)),
+      origin.moduleText
+        ? html("span.dim.clip.stack", pathText(origin.moduleText))
+        : html("span.clip.dim", { title: origin.fileLine }, html("bdi", origin.fileLine)),
       html("span.number.dim", timeText(row.durationNs)));
   }
 

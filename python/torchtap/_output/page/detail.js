@@ -3,37 +3,52 @@
 const INITIAL_TENSORS = 12;
 
 function flagBadges(call) {
-  const names = { nan: "NaN", inf: "Inf", raised: "raised", unfinished: "unfinished" };
-  return Object.entries(names)
-    .map(([flag, name]) => call.has(flag) && html("span.badge.bad", name));
+  const badges = (selector, names) => Object.entries(names)
+    .map(([flag, name]) => call.has(flag) && html(selector, name));
+  return [
+    badges("span.badge.bad",
+      { nan: "NaN", inf: "Inf", raised: "raised", unfinished: "unfinished" }),
+    badges("span.badge.quiet", { mask: "mask", setup: "setup" }),
+  ];
 }
 
+// The user's line first, then that of any library which made the call.
 function sourceExcerpt(call) {
   const { origin, run } = call;
   if (!origin.fileLine) return html("p.dim", "This call has no known source line.");
-  const caption = html("div.caption.clip", { title: origin.path }, html("bdi", origin.fileLine),
-    origin.function && html("span.dim", " in ", html("bdi", origin.function)),
-    origin.node && call.forward !== null && html("span.dim", ", the forward call"));
-  const lines = run.data.sources?.[origin.file] ?? {};
-  if (!(origin.line in lines)) {
+  const note = origin.node && call.forward !== null && ", the forward call";
+  return [origin.user, origin].map((frame) => frame && frameExcerpt(run, frame, note));
+}
+
+function frameExcerpt(run, frame, note) {
+  const path = run.data.texts[frame.file];
+  const caption = html("div.caption.clip", { title: path },
+    html("bdi", `${frame.package_file ?? path.split("/").pop()}:${frame.line}`),
+    frame.function && html("span.dim", " in ", html("bdi", frame.function)),
+    note && html("span.dim", note));
+  const lines = run.data.sources?.[frame.file] ?? {};
+  if (!(frame.line in lines)) {
     const reason = run.data.sources ? "The source was not found." : "Made with --no-source.";
     return html("div.source", caption, html("div.caption.dim", reason));
   }
-  const numbers = [-2, -1, 0, 1, 2].map((distance) => origin.line + distance)
+  const numbers = [-2, -1, 0, 1, 2].map((distance) => frame.line + distance)
     .filter((number) => number in lines);
-  while (numbers[0] < origin.line && !lines[numbers[0]]) numbers.shift();
-  while (numbers.at(-1) > origin.line && !lines[numbers.at(-1)]) numbers.pop();
+  while (numbers[0] < frame.line && !lines[numbers[0]]) numbers.shift();
+  while (numbers.at(-1) > frame.line && !lines[numbers.at(-1)]) numbers.pop();
   const indent = Math.min(...numbers.filter((number) => lines[number])
     .map((number) => lines[number].search(/\S/)));
   return html("div.source", caption, numbers.map((number) =>
-    html(number === origin.line ? "div.line.current" : "div.line",
+    html(number === frame.line ? "div.line.current" : "div.line",
       html("span.dim", number), html("code", lines[number].slice(indent)))));
 }
 
 function tensorLines(tensors) {
-  const line = ({ number, type, values }) =>
+  const alarming = (values) =>
+    / nan/.test(values) || (/ [+-]inf/.test(values) && !values.endsWith("(mask)"));
+  const line = ({ number, name, type, values }) =>
     html("div.operand", html("span.tensor", `$${number}`), ": ", html("span.type", type),
-      values && html(/ (nan|[+-]inf)/.test(values) ? "div.values.bad" : "div.values", values));
+      name && html("bdi.kind.tensor-name", name),
+      values && html(alarming(values) ? "div.values.bad" : "div.values", values));
   const rest = tensors.slice(INITIAL_TENSORS);
   const more = html("details", html("summary", `${grouped(rest.length)} more`));
   more.addEventListener("toggle", () => fill(more, [], rest.map(line)), { once: true });
@@ -45,14 +60,36 @@ function facts(selector, pairs) {
     .map(([name, value]) => [html("dt", html("bdi", name)), html("dd", value)]));
 }
 
+function collectiveText({ group, members, sequence, peer, worker, state, ns }) {
+  const ranks = members.slice(0, 8).map(([first, count, stride]) => {
+    const last = first + (count - 1) * stride;
+    if (count < 3) return count === 1 ? first : `${first}, ${last}`;
+    return stride === 1 ? `${first}–${last}` : `${first}, ${first + stride} … ${last}`;
+  });
+  const outcome = {
+    completed: `completed after ${timeText(ns)}`,
+    failed: `failed after ${timeText(ns)}`,
+    pending: "not completed",
+  };
+  return [
+    `${worker ? "part of " : ""}number ${sequence} of group ${group}`,
+    ranks.length > 0 && `ranks ${ranks.join(", ")}${members.length > 8 ? " and more" : ""}`,
+    peer !== null && `with rank ${peer}`,
+    !worker && outcome[state],
+  ].filter(Boolean).join("; ");
+}
+
 function originFacts(call, follow) {
   const { origin, run } = call;
   const forward = run.calls.get(call.forward);
-  const when = [`step ${grouped(call.step)}`, PHASES[origin.phase],
+  const when = [call.has("setup") ? "setup" : `step ${grouped(call.step)}`, PHASES[origin.phase],
     origin.recomputed && "recomputed", origin.compiled && "compiled",
     origin.thread && `thread ${origin.thread}`,
     run.data.processes.length > 1 && processText(call.process)];
   return facts("dl.facts", [
+    ["error", call.error && html("bdi.bad", call.error)],
+    ["ended", call.has("interrupted") && "early, by an exception that is only control flow"],
+    ["collective", call.facts.collective && html("bdi", collectiveText(call.facts.collective))],
     ["module", origin.moduleText &&
       [html("bdi", origin.moduleText), html("bdi.kind", origin.module.kind)]],
     ["API", origin.api],
@@ -84,7 +121,9 @@ function callDetail(call, follow) {
 
 function gapDetail(run, { gap, process }) {
   const range = `${gap.first_index}:${gap.last_index + 1}`;
-  const pid = run.data.processes.length > 1 ? ` --pid ${process.pid}` : "";
+  const filters = run.data.filters.filter((option) => !/^--(range|pid)=/.test(option));
+  const byPid = run.data.filters.some((option) => option.startsWith("--pid="));
+  const pid = run.data.processes.length > 1 || byPid ? ` --pid ${process.pid}` : "";
   return [
     html("div.title", html("h2", `${counted(gap.folded + gap.left_out, "call")} not listed`)),
     html("p", `${run.gapText(gap)}.`),
@@ -93,6 +132,6 @@ function gapDetail(run, { gap, process }) {
       "and equally often. Its shapes, arguments and values may differ."),
     gap.left_out > 0 && html("p", "A larger --max-calls lists more, up to a page of 20 MB."),
     html("p", "Totals, value ranges and findings include these calls. To list them:"),
-    html("pre.command", `torchtap show TRACE --range ${range}${pid}`),
+    html("pre.command", [`torchtap show TRACE --range ${range}${pid}`, ...filters].join(" ")),
   ];
 }

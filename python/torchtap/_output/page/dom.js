@@ -50,6 +50,13 @@ function switcher(label, names, selected, choose) {
   return html("span.switcher", { role: "group", "aria-label": label }, buttons);
 }
 
+// A module's path or a tensor's name. If it is too long it loses its start, which is the part that
+// it shares with its neighbours.
+function pathText(title, ...parts) {
+  return html("span.clip.tail", { title },
+    html("bdi", { dir: "ltr" }, parts.length ? parts : title));
+}
+
 function bar(share) {
   return html("span.bar", html("span", { style: { width: `${100 * (share || 0)}%` } }));
 }

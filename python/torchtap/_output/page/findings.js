@@ -3,11 +3,13 @@
 // A call that a finding names, as a link to its row.
 function cardLink(card, run, ...notes) {
   const href = addressOf({ view: "calls", run: run.number, call: card.index });
-  return html(card.listed ? "a.card" : "div.card", card.listed && { href },
+  const listed = card.listed && run.calls.has(card.index);
+  const rest = [card.line, `${card.phase}, ${card.when}`].filter(Boolean);
+  return html(listed ? "a.card" : "div.card", listed && { href },
     html("div.code.clip", { title: card.text },
       html("span.dim", `#${card.index} `), callText(card.text)),
-    html("div.dim.clip", html("bdi", card.origin),
-      `${card.origin && " · "}${card.phase}, ${card.when}`),
+    html("div.dim.stack.where", card.module && pathText(card.module),
+      html("span.clip", card.module && " · ", html("bdi", rest.join(" · ")))),
     notes);
 }
 
@@ -67,6 +69,7 @@ class NanView extends Article {
     const inputs = nan.inputs.map((text) => html("div.values.code", `input ${text}`));
     super(
       verdict(!nan.found, ...nan.harms,
+        run.data.filters.length > 0 && "This covers the whole trace, whatever the filters.",
         nan.unchecked && `${counted(nan.unchecked, "tensor")} could not be read.`),
       nan.origin && [html("h3.cause", nan.cause),
         cardLink(nan.origin, run, inputs, resultLine(nan.origin)), excerptOf(nan.origin, run)],

@@ -13,6 +13,12 @@ Fields = dict[str, Any]
 _MAX_TENSORS = 8
 _MAX_SOURCES = 100
 _MAX_MODULES = 500
+_MAX_PATH_CHARS = 140
+
+
+def _keep_end(path: str) -> str:
+    """The modules of a model share the start of their paths, and differ in the end."""
+    return path if len(path) <= _MAX_PATH_CHARS else f"…{path[1 - _MAX_PATH_CHARS :]}"
 
 
 def _card(fields: CallJson | None, run: int = 0) -> Fields | None:
@@ -27,9 +33,8 @@ def _card(fields: CallJson | None, run: int = 0) -> Fields | None:
         # A call of another level, such as the item inside `tolist()`, has no row of its own.
         "listed": "op" in call.levels,
         "text": wording.clip(call.text, 200),
-        "origin": wording.clip(
-            " · ".join(filter(None, (wording.module_of(call), wording.line_of(call))))
-        ),
+        "module": _keep_end(wording.module_of(call) or ""),
+        "line": wording.clip(wording.line_of(call) or ""),
         "phase": call.phase,
         "when": wording.when(call),
         "result": wording.tensor_text((non_finite or results)[0]) if results else "",
@@ -126,7 +131,7 @@ def diff_finding(report: diff.DiffReport, traces: int) -> Fields:
         "causes": [alone(cause["run"], cause["call"]) for cause in answer["causes"]],
         "extras": [alone(item["run"], item["call"], item["count"]) for item in answer["extras"]],
         "growth": [
-            {**row, "module": wording.clip(diff.module_name(row))}
+            {**row, "module": _keep_end(diff.module_name(row))}
             for row in answer["growth"][:_MAX_MODULES]
         ],
         "more_growth": len(answer["growth"][_MAX_MODULES:]),

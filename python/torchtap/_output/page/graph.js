@@ -22,12 +22,16 @@ function producerNodes(call) {
     groups.get(key).push(input);
   }
   return [...groups.values()].map((tensors) => {
-    const [{ kind, index, op, type }] = tensors;
+    const [{ kind, index, op, type, name: tensorName }] = tensors;
     const producer = call.run.calls.get(index);
     if (producer) return callNode(producer, tensors);
     if (index !== undefined) {
       const title = `Call ${index} is not listed`;
       return { name: shortOp(op), note: `#${index} unlisted`, title };
+    }
+    if (tensorName) {
+      const note = `${tensorsText(tensors)}  ${type}`;
+      return { name: tensorName, isPath: true, title: tensorName, note };
     }
     const [name, title] = kind === "outside"
       ? ["from outside", "No recorded call made this tensor. It may be a parameter or input data"]
@@ -46,11 +50,13 @@ function consumerNodes(call) {
 function callGraph(call, follow) {
   const graph = html("div.graph");
 
-  const nodeElement = ({ call: target, name, note, title, onclick }) => {
+  const nodeElement = ({ call: target, name, isPath, note, title, onclick }) => {
     const action = target ? () => follow(target) : onclick;
     const style = { height: `${NODE_HEIGHT}px` };
     const element = html(action ? "button.node" : "div.node.inert", { title, style },
-      action && { type: "button", onclick: action }, html("b.clip", name), html("span.clip", note));
+      action && { type: "button", onclick: action },
+      isPath ? html("b.clip.stack", pathText(name)) : html("b.clip", name),
+      html("span.clip", note));
     element.classList.toggle("non-finite", Boolean(target?.has("nan") || target?.has("inf")));
     return element;
   };

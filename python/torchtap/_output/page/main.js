@@ -9,6 +9,8 @@ const VIEWS = [
   { name: "values", title: "Values", make: (run) => new ValuesView(run) },
   { name: "nan", title: "NaN", make: (run) => new NanView(run) },
   report.diff && { name: "diff", title: "Diff", make: () => new DiffView(report.diff, runs) },
+  { name: "parameters", title: "Parameters", make: (run) => new ParametersView(run) },
+  { name: "waste", title: "Waste", make: (run) => new WasteView(run) },
 ].filter(Boolean);
 const madeViews = new Map();
 let shown = null;
@@ -49,17 +51,23 @@ function showHeader(current, run) {
   replace(document.getElementById("runs"), runs.length > 1 && current.name !== "diff" &&
     switcher("Run", names, run.number, (number) => go({ view: current.name, run: number })));
 
-  const warnings = (current.name === "diff" ? runs : [run]).flatMap(({ data, number }) =>
-    data.warnings.map((text) => (runs.length > 1 ? `Run ${"AB"[number]}: ${text}` : text)));
+  const [warnings, exceptions] = ["warnings", "exceptions"].map((kind) =>
+    (current.name === "diff" ? runs : [run]).flatMap(({ data, number }) =>
+      data[kind].map((text) => (runs.length > 1 ? `Run ${"AB"[number]}: ${text}` : text))));
+  const { filters, notes } = run.data;
   const unlisted = [
     run.folded && `${grouped(run.folded)} are folded as repeats`,
     run.leftOut && `${grouped(run.leftOut)} are left out for lack of room`,
   ].filter(Boolean);
   replace(document.getElementById("notices"),
+    exceptions.map((text) => html("p.exception", text)),
     warnings.map((warning) => html("p.warning", html("b", "Warning: "), warning)),
+    filters.length + notes.length > 0 && html("p.scope",
+      filters.length > 0 && ["Only the calls that pass ", html("code", filters.join(" ")), ". "],
+      notes.join(" ")),
     unlisted.length > 0 && html("p.folding",
       `Of ${counted(run.data.calls, "call")}, ${unlisted.join(" and ")}. ` +
-      "Totals, value ranges and findings cover all calls. ",
+      "Totals, value ranges and findings include them. ",
       html("a.link", { href: addressOf({ view: "calls", run: run.number, search: "is:folded" }) },
         "See where")));
 }

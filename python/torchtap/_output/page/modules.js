@@ -55,7 +55,7 @@ class ModulesView {
       render: (row) => this.operatorRow(row),
       onOpen: (row) => this.listCalls(this.tree.selected, row.op),
     });
-    this.caption = html("h2.clip");
+    this.caption = html("h2.clip.stack");
     this.computeTotals();
     this.element = html("section.view", this.tiles(), html("div.split.even",
       html("div.pane", this.toolbar(), totalsHeading("Module"), this.tree.element),
@@ -76,6 +76,12 @@ class ModulesView {
     const { data } = this.run;
     const whole = this.totals.get(this.top);
     const { unit, first, last } = data.axis;
+    const spanText = ([from, to]) =>
+      (from === to ? grouped(to) : `${grouped(from)}–${grouped(to)}`);
+    const steps = data.steps.map(spanText);
+    const count = data.steps.reduce((sum, [from, to]) => sum + to - from + 1, 0);
+    const span = steps.length > 3 ? `${grouped(count)} of ${spanText([first, last])}`
+      : steps.join(", ") || spanText([first, last]);
     const tile = (name, text, title) =>
       html("div.tile", { title }, html("span", name), html("strong", text));
     return html("div.tiles",
@@ -83,8 +89,7 @@ class ModulesView {
       tile("Time in operators", timeText(whole.ns), "On the host, over all threads"),
       tile("Length of trace", timeText(data.end_ns)),
       tile("FLOPs", flopsText(whole.flops) || "0", "Of matmuls, convolutions and attention"),
-      last > first && tile(unit === "pass" ? "Passes of the loop" : "Steps",
-        `${grouped(first)}–${grouped(last)}`),
+      last > 0 && tile(unit === "pass" ? "Passes of the loop" : "Steps", span, steps.join(", ")),
       data.processes.length > 1 && tile("Processes", grouped(data.processes.length)),
       data.torch && tile("torch", data.torch));
   }
@@ -160,7 +165,7 @@ class ModulesView {
   }
 
   moduleRow(module) {
-    const open = module.children.length ? this.open.has(module) : null;
+    const open = this.childrenOf(module).length ? this.open.has(module) : null;
     const onclick = (event) => {
       event.stopPropagation();
       this.setOpen(module, !open);
@@ -183,7 +188,7 @@ class ModulesView {
         addTotals(rows.get(totals.op), totals);
       }
     }
-    replace(this.caption, html("bdi", module.path));
+    replace(this.caption, pathText(module.path));
     this.operators.setItems([...rows.values()].sort((a, b) => b[this.measure] - a[this.measure]));
   }
 
@@ -194,7 +199,10 @@ class ModulesView {
   }
 
   listCalls(module, op) {
-    const search = this.phase === null ? "" : `phase:${PHASES[this.phase]}`;
+    const hasSetup = !this.run.data.setup && !(module.id > 1) &&
+      this.run.data.processes.some((process) => process.setup_calls);
+    const search = [this.phase !== null && `phase:${PHASES[this.phase]}`, hasSetup && "-is:setup"]
+      .filter(Boolean).join(" ");
     go({ view: "calls", run: this.run.number, module: module.id, op, search });
   }
 }

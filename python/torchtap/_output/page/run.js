@@ -1,12 +1,14 @@
 // Decodes the data of one trace, which src/core/output/report writes.
 
 const PHASES = ["forward", "backward", "optimizer"];
-const FLAGS = { raised: 1, unfinished: 2, nan: 4, inf: 8 };
+const FLAGS =
+  { raised: 1, unfinished: 2, nan: 4, inf: 8, mask: 16, interrupted: 32, setup: 64 };
 const PRODUCER_KINDS = ["made", "written", "outside", "forgotten"];
 
 class Call {
   constructor(run, process, row) {
-    const [index, origin, form, step, durationNs, flags, forward, text, inputs, results] = row;
+    const [index, origin, form, step, durationNs, flags, forward, text, facts, inputs, results] =
+      row;
     this.run = run;
     this.process = process;
     this.index = index;
@@ -17,12 +19,26 @@ class Call {
     this.flags = flags;
     this.forward = forward;
     this.text = text;
+    this.facts = facts;
     this.inputRows = inputs;
     this.resultRows = results;
   }
 
   get flops() {
     return this.form[0];
+  }
+
+  get error() {
+    return this.run.data.texts[this.facts.error];
+  }
+
+  get names() {
+    return Object.values(this.facts.names ?? {}).map((name) => this.run.data.texts[name]);
+  }
+
+  // What a search looks through, besides the words of the call's origin.
+  get words() {
+    return (this.lowerText ??= [this.text, this.error, ...this.names].join("\n").toLowerCase());
   }
 
   // The text with only the first result, since a long list would push the operator out of view.
@@ -55,7 +71,9 @@ class Call {
   }
 
   tensor([number, type, values]) {
-    return { number, type: this.run.data.texts[type], values: this.run.data.texts[values] };
+    const { texts } = this.run.data;
+    const name = texts[this.facts.names?.[number]];
+    return { number, name, type: texts[type], values: texts[values] };
   }
 
   has(flag) {
@@ -99,13 +117,12 @@ class Run {
 
   readOrigin(origin) {
     const module = this.modules[origin.module];
-    const path = this.data.texts[origin.file];
-    const fileLine = path === undefined ? "" : `${path.split("/").pop()}:${origin.line}`;
+    const fileLine = this.data.texts[origin.source] ?? "";
     const moduleText = origin.module === 0 ? "" : module.path;
     const op = this.data.ops[origin.op];
     const { api, node, scope } = origin;
     const words = [op, moduleText, module.kind, fileLine, api, node, scope].join("\n");
-    return { ...origin, op, module, moduleText, path, fileLine, words: words.toLowerCase() };
+    return { ...origin, op, module, moduleText, fileLine, words: words.toLowerCase() };
   }
 
   // `rows` holds calls, the gaps between them and, if there are several processes, their headings.

@@ -5,9 +5,9 @@ const SIZES = [["largest", "largest magnitude"], ["rms", "root mean square"]];
 
 function readCell(cell) {
   if (!cell) return null;
-  const [min, max, rms, nans, infs] = cell.map(real);
+  const [min, max, rms, nans, infs, masked] = cell.map(real);
   const largest = min === null ? null : Math.max(-min, max);
-  return { min, max, rms, largest, nans, infs };
+  return { min, max, rms, largest, nans, infs, masked };
 }
 
 function needsValues() {
@@ -27,9 +27,7 @@ class ValuesView {
     this.rows = this.ranges.rows.map(({ module, phase, cells }) =>
       ({ module: run.modules[module], phase, cells: cells.map(readCell) }));
     const phases = [...new Set(this.rows.map(({ phase }) => phase))].sort();
-    // The column after the last optimizer step is often empty, so drop empty columns at the end.
-    this.columns = this.ranges.columns;
-    while (this.rows.every(({ cells }) => !cells[this.columns - 1])) --this.columns;
+    this.columns = this.ranges.columns.length;
     [this.phase] = phases;
     [[this.size]] = SIZES;
     const first = this.rows.find(({ module, phase }) => module.id !== 0 && phase === this.phase);
@@ -71,9 +69,7 @@ class ValuesView {
   }
 
   positions(column) {
-    const { axis } = this.run.data;
-    const first = axis.first + column * this.ranges.width;
-    return [first, Math.min(first + this.ranges.width - 1, axis.last)];
+    return this.ranges.columns[column];
   }
 
   columnText(column) {
@@ -117,14 +113,14 @@ class ValuesView {
       const share = (Math.log(cell[this.size]) - low) / (high - low);
       context.fillStyle = cell.nans ? NAN_COLOUR : rampColour(Number.isNaN(share) ? 0.5 : share);
       context.fillRect(column, 0, 1, 4);
-      // Masks are full of Inf, so Inf gets only a stripe and the cell keeps its colour.
+      // The other values are still of interest, so Inf gets only a stripe.
       context.fillStyle = INF_COLOUR;
       if (cell.infs) context.fillRect(column, 0, 1, 1);
     });
     const percent = 100 / this.columns;
     const style = { left: `${percent * this.column}%`, width: `${percent}%` };
     return html("div.heat",
-      html("span.clip", { title: module.path }, html("bdi.name", module.path),
+      pathText(module.path, html("bdi.name", module.path),
         module.kind !== module.path && html("bdi.kind", module.kind)),
       html("span.cells", canvas, html("span.cursor", { style })));
   }
@@ -137,6 +133,7 @@ class ValuesView {
       ["root mean square", figureText(cell.rms, 4)],
       ["NaN", cell.nans && html("span.bad", grouped(cell.nans))],
       ["Inf", cell.infs && html("span.bad", grouped(cell.infs))],
+      ["masked with Inf", cell.masked && grouped(cell.masked)],
     ];
     const overSteps = this.run.data.axis.unit === "pass" ? "Over passes" : "Over steps";
     const overLayers = `Over layers, in ${this.columnText(this.column)}`;
@@ -149,7 +146,7 @@ class ValuesView {
       html("h3", overSteps),
       rangeChart({
         label: overSteps,
-        cells: row.cells.slice(0, this.columns),
+        cells: row.cells,
         marked: this.column,
         ends: this.ends(),
         choose: (column) => this.chooseColumn(column),

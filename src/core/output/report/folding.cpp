@@ -17,6 +17,7 @@ constexpr size_t kMaxLike = 4;
 Folding::Folding(const Survey& survey, uint64_t max_calls, const std::set<uint64_t>& pinned)
     : pinned_(pinned),
       by_passes_(survey.axis().passes),
+      last_position_(survey.axis().last),
       all_fit_(survey.calls() <= max_calls),
       room_for_pins_(pinned.empty() ? 0 : max_calls / 5) {
   const auto room = static_cast<double>(max_calls - room_for_pins_);
@@ -38,10 +39,16 @@ uint64_t Folding::add(const Entry& entry, const CallSite& site) {
   Process& process = processes_[entry.call->process_key()];
   Round& round = process.round;
   const bool anchor = site.hash == process.survey.anchor;
-  if (step != round.step || (anchor && round.has_anchor)) end_round(process);
+  const bool long_setup = entry.call->setup && process.survey.setup_calls > process.room_at_end;
+  if (step != round.step || (anchor && round.has_anchor) ||
+      (round.long_setup && !entry.call->setup)) {
+    end_round(process);
+  }
+  round.long_setup = long_setup;
 
   process.anchors += anchor ? 1 : 0;
-  const uint64_t position = by_passes_ ? std::max<uint64_t>(process.anchors, 1) - 1 : step;
+  const uint64_t position =
+      by_passes_ ? std::max<uint64_t>(process.anchors, 1) - 1 : std::min(step, last_position_);
   round.step = step;
   round.position = position;
   round.has_anchor = round.has_anchor || anchor;
@@ -72,9 +79,10 @@ void Folding::end_round(Process& process) {
     chosen.push_back(calls);
   } else if (!repeats) {
     // If a round is too long, its start is listed, and some room is kept for later rounds.
-    const uint64_t taken = calls.size() <= process.room    ? calls.size()
-                           : process.room >= kMinPartCalls ? process.room - process.room / 4
-                                                           : 0;
+    const uint64_t room = round.long_setup ? process.room / 4 : process.room;
+    const uint64_t taken = calls.size() <= room    ? calls.size()
+                           : room >= kMinPartCalls ? room - room / 4
+                                                   : 0;
     process.room -= taken;
     if (taken != 0) {
       chosen.push_back({calls.begin, calls.begin + taken});

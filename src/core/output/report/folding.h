@@ -3,7 +3,8 @@
 // The calls of a process are cut into rounds: where its step changes, and where its main loop
 // begins another pass within a step. A round is listed if it is the first with its operators and
 // lines, if it holds a pinned call, or if it ends the process. Others are folded. Rounds that are
-// new but exceed the limit on calls are left out.
+// new but exceed the limit on calls are left out. A long setup is a round of its own, and gets only
+// a part of the room, so that loading a model does not crowd out its first step.
 #pragma once
 
 #include <cstdint>
@@ -52,6 +53,7 @@ class Folding {
     uint64_t position = 0;
     uint64_t fingerprint = 0;  // A sum, since threads interleave differently each time.
     bool has_anchor = false;
+    bool long_setup = false;
     std::vector<uint64_t> pins;
   };
   struct Process {
@@ -70,6 +72,7 @@ class Folding {
 
   const std::set<uint64_t>& pinned_;
   bool by_passes_;
+  uint64_t last_position_;
   bool all_fit_;
   uint64_t room_for_pins_;
   std::map<uint64_t, Process> processes_;

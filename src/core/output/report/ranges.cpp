@@ -29,14 +29,15 @@ void write_rounded(JsonWriter& json, double value) {
 
 }  // namespace
 
-Ranges::Ranges(const Survey& survey) : first_(survey.axis().first) {
+Ranges::Ranges(const Survey& survey) : axis_(survey.axis()) {
   const size_t rows = std::clamp<size_t>(survey.module_phases(), 1, kMaxRangeRows);
-  const uint64_t span = survey.axis().last - first_;
+  const uint64_t span = axis_.places() - 1;
   width_ = span / std::min(kMaxCells / rows, kMaxColumns) + 1;
   columns_ = span / width_ + 1;
 }
 
-void Ranges::add(const Call& call, const CallSite& site, uint64_t position) {
+void Ranges::add(const Call& call, const CallSite& site, uint64_t position,
+                 const Infinities& infinities) {
   if (!call.finished() || call.values.empty()) return;
   const std::vector<CallTensor> outputs = output_tensors(call);
   std::vector<CallTensor> inputs;
@@ -51,7 +52,7 @@ void Ranges::add(const Call& call, const CallSite& site, uint64_t position) {
     Cell* cell = cell_of({site.module, call.phase()}, position);
     if (cell == nullptr) return;
     cell->nans += values.summary.nans;
-    cell->infs += values.infs();
+    (infinities.masked(values) ? cell->masked : cell->infs) += values.infs();
     if (values.finite() == 0) continue;
     cell->min = std::min(cell->min, values.summary.min);
     cell->max = std::max(cell->max, values.summary.max);
@@ -66,11 +67,11 @@ Ranges::Cell* Ranges::cell_of(const Key& key, uint64_t position) {
     return nullptr;
   }
   std::vector<Cell>& row = rows_.try_emplace(key, columns_).first->second;
-  return &row[std::min<uint64_t>((position - first_) / width_, columns_ - 1)];
+  return &row[axis_.place_of(position) / width_];
 }
 
 void Ranges::write_cell(JsonWriter& json, const Cell& cell) {
-  if (cell.finite + cell.nans + cell.infs == 0) return json.null();
+  if (cell.finite + cell.nans + cell.infs + cell.masked == 0) return json.null();
   json.open('[');
   const double rms =
       std::sqrt(cell.sum_of_squares / std::max(1.0, static_cast<double>(cell.finite)));
@@ -79,13 +80,18 @@ void Ranges::write_cell(JsonWriter& json, const Cell& cell) {
   }
   json.integer(cell.nans);
   json.integer(cell.infs);
+  json.integer(cell.masked);
   json.close(']');
 }
 
 void Ranges::write(JsonWriter& json) const {
   json.open('{');
-  json.key("width").integer(width_);
-  json.key("columns").integer(columns_);
+  json.key("columns").open('[');
+  for (size_t column = 0; column < columns_; ++column) {
+    const uint64_t end = std::min((column + 1) * width_, axis_.places());
+    json.integers(std::array{axis_.position_at(column * width_), axis_.position_at(end - 1)});
+  }
+  json.close(']');
   json.key("rows_left_out").boolean(rows_left_out_);
   json.key("rows").objects(rows_, [&](const auto& row) {
     const auto [module, phase] = row.first;

@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include "core/output/report/pass.h"
 #include "core/reader/progress.h"
 
 namespace torchtap::output {
@@ -16,7 +17,8 @@ struct ReportLimits {
   std::set<uint64_t> pinned;  // The indices of calls that are listed in any case.
 };
 
-// A JSON object. Totals and value ranges cover all calls, whichever are listed.
-std::string page_data(const std::string& path, const ReportLimits& limits, Progress& progress);
+// A JSON object. Totals and value ranges cover all calls in `scope`, whichever are listed.
+std::string page_data(const std::string& path, const ReportLimits& limits, Progress& progress,
+                      const ReportScope& scope = {});
 
 }  // namespace torchtap::output

@@ -1,11 +1,14 @@
 #include "core/output/report/rows.h"
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 #include <set>
 #include <utility>
 
 #include "base/text/numbers.h"
+#include "base/text/strings.h"
+#include "core/output/names.h"
 #include "core/output/text.h"
 #include "core/reader/tensor_text.h"
 
@@ -14,29 +17,59 @@ namespace {
 
 constexpr size_t kMaxCallBytes = 400;
 constexpr size_t kMaxValueBytes = 200;
+constexpr size_t kMaxMessageBytes = 1000;
 
-enum RowFlag : uint8_t { kRowRaised = 1, kRowUnfinished = 2, kRowNan = 4, kRowInf = 8 };
+enum RowFlag : uint8_t {
+  kRowRaised = 1,
+  kRowUnfinished = 2,
+  kRowNan = 4,
+  kRowInf = 8,
+  kRowMask = 16,
+  kRowInterrupted = 32,
+  kRowSetup = 64,
+};
 
-unsigned flags_of(const Call& call) {
-  unsigned flags = (call.raised() ? kRowRaised : 0) | (call.finished() ? 0 : kRowUnfinished);
+unsigned flags_of(const Call& call, const Infinities& infinities) {
+  unsigned flags = (call.failed() ? kRowRaised : 0) | (call.finished() ? 0 : kRowUnfinished) |
+                   (call.interrupted() ? kRowInterrupted : 0) | (call.setup ? kRowSetup : 0);
   for (const TensorValues& values : call.values) {
     if (values.access == Access::kRead || values.has(TensorValues::kUninitialised)) continue;
-    flags |= (values.summary.nans != 0 ? kRowNan : 0) | (values.infs() != 0 ? kRowInf : 0);
+    if (values.summary.nans != 0) flags |= kRowNan;
+    if (values.infs() != 0) flags |= infinities.masked(values) ? kRowMask : kRowInf;
   }
   return flags;
 }
 
+void write_collective_facts(JsonWriter& json, const Call& call, const Collective& collective) {
+  constexpr std::array kStates{"unknown", "pending", "completed", "failed"};
+  json.open('{');
+  json.key("group").string(shown_name(collective.group));
+  json.key("members").array(collective.members, [&](const Collective::Run& run) {
+    json.integers(std::array{run.first, run.count, run.stride});
+  });
+  json.key("sequence").integer(collective.sequence);
+  json.key("peer").integer_if(collective.peer >= 0, collective.peer);
+  json.key("worker").boolean(collective.worker);
+  json.key("state").string(kStates[static_cast<size_t>(collective.state)]);
+  json.key("ns").integer(collective.end_ns - std::min(collective.end_ns, call.start_ns));
+  json.close('}');
+}
+
 }  // namespace
 
-Rows::Rows(Survey& survey, std::map<uint64_t, std::vector<Stretch>> stretches) : survey_(survey) {
+Rows::Rows(Survey& survey, const Infinities& infinities,
+           std::map<uint64_t, std::vector<Stretch>> stretches)
+    : survey_(survey), infinities_(infinities) {
   for (auto& [key, found] : stretches) processes_[key].stretches = std::move(found);
 }
 
-void Rows::add(const Entry& entry) {
+void Rows::add(const Entry& entry, bool chosen) {
   const Call& call = *entry.call;
-  const CallSite site = survey_.call_site_of(call);
+  const CallSite site =
+      chosen ? survey_.call_site_of(call) : CallSite{.op = survey_.op_of(call.op())};
   const std::vector<CallTensor> inputs = input_tensors(call);
   const std::vector<Producers::OfInput>& producers = producers_.add(entry, inputs, site.op);
+  if (!chosen) return count_uses(producers);
 
   Process& process = processes_[call.process_key()];
   if (process.stretch == process.stretches.size()) return;  // The trace has changed meanwhile.
@@ -89,11 +122,12 @@ void Rows::write_call(JsonWriter& json, const Entry& entry, const CallSite& site
   json.open('[');
   for (const uint64_t field :
        {entry.index, uint64_t{site_index(call, site)}, uint64_t{form_index(call)},
-        call.context.step, call.duration_ns, uint64_t{flags_of(call)}}) {
+        call.context.step, call.duration_ns, uint64_t{flags_of(call, infinities_)}}) {
     json.integer(field);
   }
   json.integer_if(entry.forward_index);
   json.string(clipped(text_of(entry), kMaxCallBytes));
+  write_facts(json, entry);
 
   const CallSummaries summaries(call);
   json.open('[');
@@ -113,6 +147,32 @@ void Rows::write_call(JsonWriter& json, const Entry& entry, const CallSite& site
   json.close(']');
   write_results(json, entry, inputs, summaries);
   json.close(']');
+}
+
+// The names of the call's tensors by their numbers, its error and its collective.
+void Rows::write_facts(JsonWriter& json, const Entry& entry) {
+  const Call& call = *entry.call;
+  std::map<uint64_t, const TensorName*> names;
+  for (size_t at = 0; at < call.inputs.size(); ++at) {
+    if (const TensorName* name = call.input_name(at)) names[entry.inputs[at]] = name;
+  }
+  for (size_t at = 0; at < call.outputs.size(); ++at) {
+    if (const TensorName* name = call.output_name(at)) names[entry.outputs[at]] = name;
+  }
+  json.open('{');
+  if (!names.empty()) {
+    json.key("names").open('{');
+    for (const auto& [number, name] : names) {
+      json.key(std::to_string(number)).integer(texts_.add_text(printable(shown_path(name->name))));
+    }
+    json.close('}');
+  }
+  if (call.failed() && call.error && !call.error->type.empty()) {
+    const std::string text = call.error->type + ": " + call.error->message;
+    json.key("error").integer(texts_.add_text(clipped(printable(text), kMaxMessageBytes)));
+  }
+  if (call.collective) write_collective_facts(json.key("collective"), call, *call.collective);
+  json.close('}');
 }
 
 // What the call returned or wrote, each once.
@@ -146,7 +206,9 @@ void Rows::write_tensor(JsonWriter& json, const Call& call, const CallTensor& te
   }
   json.integer(number);
   json.integer(texts_.add_text(clipped(std::move(type), kMaxValueBytes)));
-  json.integer(texts_.add_text(values != nullptr ? format_values(*values) : ""));
+  std::string figures = values != nullptr ? format_values(*values) : "";
+  if (values != nullptr && infinities_.masked(*values)) figures += " (mask)";
+  json.integer(texts_.add_text(figures));
 }
 
 uint32_t Rows::site_index(const Call& call, const CallSite& site) {
@@ -162,6 +224,15 @@ uint32_t Rows::site_index(const Call& call, const CallSite& site) {
     if (origin.file) {
       json.key("file").integer(texts_.add_text(*origin.file));
       json.key("line").integer(origin.line);
+      json.key("source").integer(texts_.add_text(printable(source_text(origin))));
+    }
+    name("package_file", package_file(origin));
+    if (origin.user.file && origin.user.file != origin.file) {
+      json.key("user").open('{');
+      json.key("file").integer(texts_.add_text(*origin.user.file));
+      json.key("line").integer(origin.user.line);
+      name("function", origin.user.function);
+      json.close('}');
     }
     name("function", origin.function);
     name("api", origin.api);
@@ -209,6 +280,7 @@ void Rows::write(JsonWriter& json) const {
   json.key("processes").objects(order | std::views::values, [&](uint64_t key) {
     const ProcessSurvey& found = survey_.processes().at(key);
     json.key("pid").integer(found.info.pid);
+    json.key("setup_calls").integer(found.setup_calls);
     json.key("rank").integer_if(found.info.rank >= 0, found.info.rank);
     json.key("host").string_if(found.info.host.known());
     json.key("calls").integer(found.calls);

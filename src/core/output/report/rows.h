@@ -11,6 +11,7 @@
 
 #include "core/model/producers.h"
 #include "core/output/report/folding.h"
+#include "core/output/report/infinities.h"
 #include "core/output/report/json_table.h"
 #include "core/output/report/survey.h"
 
@@ -18,9 +19,11 @@ namespace torchtap::output {
 
 class Rows {
  public:
-  Rows(Survey& survey, std::map<uint64_t, std::vector<Stretch>> stretches);
+  Rows(Survey& survey, const Infinities& infinities,
+       std::map<uint64_t, std::vector<Stretch>> stretches);
 
-  void add(const Entry& entry);
+  // Takes each entry. `chosen` tells whether it passes the filters.
+  void add(const Entry& entry, bool chosen);
 
   uint64_t listed() const { return unlisted_uses_.size(); }
   // Roughly the size of what write() will write.
@@ -45,12 +48,14 @@ class Rows {
                     const TensorValues* values);
   void write_results(JsonWriter& json, const Entry& entry, const std::vector<CallTensor>& inputs,
                      const CallSummaries& summaries);
+  void write_facts(JsonWriter& json, const Entry& entry);
   uint32_t site_index(const Call& call, const CallSite& site);
   uint32_t form_index(const Call& call);
   static void write_gap(JsonWriter& json, const Process& process, uint64_t last_index);
   void count_uses(const std::vector<Producers::OfInput>& producers);
 
   Survey& survey_;
+  const Infinities& infinities_;
   std::map<uint64_t, Process> processes_;
   Producers producers_;
   // For each listed call, how many calls that are not listed use its results.

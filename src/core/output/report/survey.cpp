@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/model/cost.h"
-#include "core/model/listing.h"
+#include "core/output/names.h"
 #include "core/output/text.h"
 
 namespace torchtap::output {
@@ -29,28 +29,40 @@ uint64_t hash_of_text(const OptionalText& text) {
 
 }  // namespace
 
-Survey::Survey(const std::string& path, Progress& progress)
+Survey::Survey(const std::string& path, const ReportScope& scope, Progress& progress)
     : modules_{{-1, "(no module)", ""}, {-1, "(too many modules to list)", ""}},
       ops_{"(too many operators to list)"} {
-  Listing listing(path, {});
-  listing.visit(progress, [&](const Entry& entry) {
-    const Call& call = *entry.call;
-    const auto [site, totals] = known(call);
-    ++totals->calls;
-    totals->self_ns += call.self_ns(Level::kOp);
-    totals->flops += static_cast<double>(flops_of(call));
-
-    const ProcessSurvey first{call.header().process, entry.index};
-    ++processes_.try_emplace(call.process_key(), first).first->second.calls;
-    if (call.phase() == Phase::kForward) count_repeat(call, site, entry.index);
-    axis_.first = calls_++ == 0 ? call.context.step : std::min(axis_.first, call.context.step);
-    axis_.last = std::max(axis_.last, call.context.step);
-    end_ns_ = std::max(end_ns_, call.start_ns + call.duration_ns);
-    return true;
-  });
+  RecordedSteps recorded;
+  std::set<uint64_t> steps;
+  const auto listing =
+      visit_all(path, scope.filters, UINT64_MAX, progress, [&](const Entry& entry, bool chosen) {
+        const Call& call = *entry.call;
+        recorded.see(call);
+        end_ns_ = std::max(end_ns_, call.start_ns + call.duration_ns);
+        if (!chosen) {
+          op_of(call.op());  // It may be the producer of a call that is listed.
+          return true;
+        }
+        const auto [site, totals] = known(call);
+        if (scope.setup || !call.setup) {
+          ++totals->calls;
+          totals->self_ns += call.self_ns(Level::kOp);
+          totals->flops += static_cast<double>(flops_of(call));
+        }
+        ++calls_;
+        end_index_ = entry.index + 1;
+        const ProcessSurvey first{call.header().process, entry.index};
+        ProcessSurvey& process = processes_.try_emplace(call.process_key(), first).first->second;
+        ++process.calls;
+        process.setup_calls += call.setup ? 1 : 0;
+        if (call.setup) return true;
+        if (call.phase() == Phase::kForward) count_repeat(call, site, entry.index);
+        if (steps.empty() || call.context.step != *steps.rbegin()) steps.insert(call.context.step);
+        return true;
+      });
   find_loops();
-
-  const Reader& reader = listing.reader();
+  const Reader& reader = listing->reader();
+  choose_axis(recorded, steps, !reader.windows().empty());
   has_values_ = reader.has_values();
   warnings_ = reader.warnings();
   if (!reader.processes().empty()) torch_version_ = reader.processes().front().torch_version;
@@ -84,7 +96,8 @@ Survey::Known Survey::describe(const Call& call) {
 uint32_t Survey::module_of(const Origin& origin) {
   if (!origin.module) return kNoModule;
   uint32_t module = child_of(-1, origin.root_class.value_or(""));
-  for (std::string_view rest = *origin.module; !rest.empty() && module != kOtherModules;) {
+  const std::string path = shown_path(*origin.module);
+  for (std::string_view rest = path; !rest.empty() && module != kOtherModules;) {
     const size_t end = std::min(rest.find('.'), rest.size());
     module = child_of(module, rest.substr(0, end));
     rest.remove_prefix(std::min(end + 1, rest.size()));
@@ -142,8 +155,9 @@ void Survey::find_loops() {
     const auto [process_key, passes] = key;
     ProcessSurvey& process = processes_[process_key];
     // A site on its own shows no loop, unless it makes most of the calls.
-    const bool matters = loop.sites == 1 ? 2 * passes > process.calls
-                                         : loop.sites * passes * kMinLoopShare >= process.calls;
+    const uint64_t calls = process.calls - process.setup_calls;
+    const bool matters =
+        loop.sites == 1 ? 2 * passes > calls : loop.sites * passes * kMinLoopShare >= calls;
     const std::pair score{loop.sites_in_modules, loop.sites};
     if (!matters || score <= best[process_key]) continue;
     best[process_key] = score;
@@ -151,11 +165,22 @@ void Survey::find_loops() {
     process.passes = passes >= kMinPasses ? passes : 0;
   }
   repeats_ = {};
+}
 
+void Survey::choose_axis(const RecordedSteps& recorded, const std::set<uint64_t>& chosen,
+                         bool windows) {
   uint64_t passes = 0;
   for (const auto& [key, process] : processes_) passes = std::max(passes, process.passes);
-  // What follows a single optimizer step does not count as a second step.
-  if (axis_.last - axis_.first < 2 && passes != 0) axis_ = {true, 0, passes - 1};
+  if (passes != 0 && !windows && recorded.numbers().size() < 2) {
+    axis_ = {true, 0, passes - 1};
+    return;
+  }
+  if (chosen.empty()) return;
+  axis_.steps.assign(chosen.begin(), chosen.end());
+  // The calls that follow the last step are shown with it.
+  if (chosen.size() > 1 && axis_.steps.back() == recorded.epilogue()) axis_.steps.pop_back();
+  axis_.first = axis_.steps.front();
+  axis_.last = axis_.steps.back();
 }
 
 size_t Survey::module_phases() const {
@@ -173,6 +198,8 @@ void Survey::write(JsonWriter& json) const {
   json.key("first").integer(axis_.first);
   json.key("last").integer(axis_.last);
   json.close('}');
+  json.key("steps").array(consecutive_runs(axis_.steps),
+                          [&](const auto& run) { json.integers(run); });
   json.key("warnings").strings(warnings_);
   json.key("ops").strings(ops_);
 
@@ -188,6 +215,7 @@ void Survey::write(JsonWriter& json) const {
 
   json.key("totals").open('[');
   for (const auto& [key, totals] : totals_) {
+    if (totals.calls == 0) continue;
     const auto [module, phase, op] = key;
     json.open('[');
     for (const uint64_t field : {uint64_t{module}, static_cast<uint64_t>(phase), uint64_t{op},

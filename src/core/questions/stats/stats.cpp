@@ -1,144 +1,124 @@
-// Calls with the same signature and origin add to the same counters. So the counters are looked up
-// once for each such pair, and a call costs only a few additions.
 #include "core/questions/stats/stats.h"
 
 #include <algorithm>
-#include <functional>
+#include <utility>
 
-#include "core/reader/tensor_text.h"
-#include "core/reader/value_reader.h"
+#include "base/op_match.h"
+#include "core/model/steps.h"
+#include "core/questions/stats/tree.h"
 
 namespace torchtap::questions {
 namespace {
 
-// A program with dynamic shapes can have a new shape in every call.
-constexpr size_t kMaxShapesPerOp = 10'000;
-constexpr size_t kMaxShapeBytes = size_t{32} << 20;
-
-GroupKey group_of(const Call& call, GroupBy by) {
-  const Origin& origin = call.origin();
-  GroupKey key;
-  switch (by) {
-    case GroupBy::kOp:
-      key.name = call.op().name;
-      key.overload = call.op().overload;
-      break;
-    case GroupBy::kApi:
-      key.name = origin.api;
-      break;
-    case GroupBy::kModule:
-      key.name = origin.module;
-      key.module_class = origin.module_class;
-      key.root_class = origin.root_class;
-      break;
-    case GroupBy::kLine:
-      key.name = origin.file;
-      key.line = origin.line;
-      break;
-    case GroupBy::kPhase:
-      key.name = phase_name(call.phase());
-      break;
-  }
-  return key;
-}
-
-class StatsTable {
+class StatsPass {
  public:
-  explicit StatsTable(GroupBy by) : by_(by) {}
+  explicit StatsPass(const StatsRequest& request)
+      : request_(request), table_(request.by, request.level) {}
 
-  // Counts the call under its shapes and dtypes, or its operator, and returns its row.
-  StatsRow& count(const Call& call) {
-    uint64_t key = call.arguments->serial;
-    if (by_ != GroupBy::kOp) {
-      const auto phase = static_cast<uint64_t>(call.phase());
-      key = mix(by_ == GroupBy::kPhase ? phase : call.origin().serial, key) | uint64_t{1} << 63;
-    }
-    Counters& counters = counters_.get(key, [&] { return counters_of(call); });
-    ++*counters.detail;
-    if (by_ == GroupBy::kOp) {
-      if (!call.finished() || call.results->serial != counters.results_serial) {
-        find_dtypes(call, counters);
-      }
-      for (uint64_t* calls : counters.dtypes) ++*calls;
-    }
-    return *counters.row;
+  // Takes every call, since waste depends on the writes of those that the filters reject.
+  // `passes()` tells whether the call passes the filters.
+  void see(const Call& call, const auto& passes) {
+    steps_.see(call);
+    const WasteKind waste = waste_.judge(call);
+    const bool is_collective = call.collective && call.at(Level::kOp) && !call.compiling();
+    if (waste == WasteKind::kNone && !is_collective) return;
+    if ((call.setup && !request_.setup) || !passes()) return;
+    if (waste != WasteKind::kNone) waste_.count(call, waste);
+    if (is_collective) collectives_.add(call);
   }
 
-  std::vector<StatsRow> take_rows() {
-    std::vector<StatsRow> rows;
-    rows.reserve(rows_.size());
-    for (auto& [key, row] : rows_) rows.push_back(std::move(row));
-    std::ranges::stable_sort(rows, std::greater(), &StatsRow::self_ns);
-    return rows;
+  // Takes the calls of the level that pass the filters.
+  void count(const Call& call, const Cost& cost) {
+    setup_calls_ += call.setup ? 1 : 0;
+    if (!call.setup || request_.setup) table_.add(call, cost);
+  }
+
+  Stats finish(const Reader& reader) {
+    Stats stats{table_.take_rows()};
+    for (const StatsRow& row : stats.rows) {
+      stats.calls += row.calls;
+      stats.cost += row.cost;
+    }
+    if (request_.by == GroupBy::kLine) {
+      stats.rows = request_.tree ? line_tree(stats.rows) : join_callers(std::move(stats.rows));
+    } else if (request_.by == GroupBy::kModule && request_.tree) {
+      stats.rows = module_tree(stats.rows);
+    }
+    stats.waste = waste_.rows();
+    stats.collectives = collectives_.take_rows();
+    if (reader.any_recorded(kRecordedProgram) || reader.processes().empty()) {
+      stats.setup_calls = setup_calls_;
+    }
+    stats.windows = reader.windows();
+    stats.steps = steps_.numbers();
+    stats.epilogue = steps_.epilogue();
+    stats.processes = reader.processes();
+    stats.warnings = reader.warnings();
+    return stats;
   }
 
  private:
-  struct Counters {
-    StatsRow* row = nullptr;
-    uint64_t* detail = nullptr;  // In the row's `shapes` or `ops`.
-    uint64_t results_serial = 0;
-    std::vector<uint64_t*> dtypes;  // For the arguments, and the results that were seen last.
-  };
-
-  Counters counters_of(const Call& call) {
-    const GroupKey key = group_of(call, by_);
-    StatsRow& row = rows_[key];
-    if (row.calls == 0) row.key = key;
-    if (by_ != GroupBy::kOp) return {&row, &row.ops[call.op().dotted_name]};
-
-    std::string shapes;
-    for_each_tensor(call.arguments->values, [&](const Value& tensor) {
-      if (!shapes.empty()) shapes += ", ";
-      append_tensor_type(shapes, tensor, call.header());
-    });
-    const auto known = row.shapes.find(shapes);
-    if (known != row.shapes.end()) return {&row, &known->second};
-    if (row.shapes.size() >= kMaxShapesPerOp || shape_bytes_ >= kMaxShapeBytes) {
-      return {&row, &row.other_shapes};
-    }
-    shape_bytes_ += shapes.size() + sizeof(*known) + 4 * sizeof(void*);
-    return {&row, &row.shapes[shapes]};
-  }
-
-  static void find_dtypes(const Call& call, Counters& counters) {
-    counters.dtypes.clear();
-    const auto add = [&](const Value& tensor) {
-      const std::string dtype(call.header().dtypes[tensor.tensor().dtype]);
-      uint64_t* calls = &counters.row->dtypes[dtype];
-      if (std::ranges::count(counters.dtypes, calls) == 0) counters.dtypes.push_back(calls);
-    };
-    for_each_tensor(call.arguments->values, add);
-    if (call.finished()) for_each_tensor(call.results->values, add);
-    counters.results_serial = call.finished() ? call.results->serial : 0;
-  }
-
-  GroupBy by_;
-  std::map<GroupKey, StatsRow> rows_;
-  SignatureCache<Counters> counters_;
-  size_t shape_bytes_ = 0;
+  const StatsRequest& request_;
+  StatsTable table_;
+  WasteFinder waste_;
+  CollectiveTable collectives_;
+  RecordedSteps steps_;
+  uint64_t setup_calls_ = 0;
 };
+
+Stats total_all(const std::string& path, const StatsRequest& request, Progress& progress) {
+  Reader reader(path);
+  StatsPass pass(request);
+  CostMeter costs(request.level);
+  while (const Call* call = reader.next()) {
+    progress.tick(reader);
+    pass.see(*call, [] { return true; });
+    if (call->compiling() && !request.compiling) continue;
+    const Cost cost = costs.charge(*call);
+    if (call->at(request.level)) pass.count(*call, cost);
+  }
+  return pass.finish(reader);
+}
+
+bool passes_filters(const Selection& filters, const Call& call) {
+  const auto matches_op = [&](const std::string& pattern) {
+    return op_matches(pattern, call.op().name, call.op().overload);
+  };
+  return filters.origin.matches_context(call) && filters.origin.matches(call.origin()) &&
+         (filters.patterns.empty() || std::ranges::any_of(filters.patterns, matches_op));
+}
+
+Stats total_filtered(const std::string& path, const StatsRequest& request, Selection filters,
+                     Progress& progress) {
+  filters.level = request.level;
+  filters.compiling = request.compiling;
+  filters.events = false;
+  // The listing goes on to the end, because the steps and warnings are those of the whole trace.
+  const uint64_t stop = std::exchange(filters.stop, UINT64_MAX);
+  Listing listing(path, filters);
+  StatsPass pass(request);
+  // A wasteful call need not be of the listing's level. It then has the index of the next that is.
+  uint64_t next_index = 0;
+  listing.measure_costs();
+  listing.watch([&](const Call& call) {
+    pass.see(call, [&] {
+      return next_index >= filters.start && next_index < stop && passes_filters(filters, call);
+    });
+  });
+  listing.watch_rejected([&](const Entry& entry) { next_index = entry.index + 1; });
+  listing.visit(progress, [&](const Entry& entry) {
+    next_index = entry.index + 1;
+    if (entry.index < stop) pass.count(*entry.call, entry.cost);
+    return true;
+  });
+  return pass.finish(listing.reader());
+}
 
 }  // namespace
 
 Stats total_calls(const std::string& path, const StatsRequest& request, Progress& progress) {
-  Reader reader(path);
-  StatsTable table(request.by);
-  WasteFinder waste;
-  CostMeter costs(request.level);
-  while (const Call* call = reader.next()) {
-    progress.tick(reader);
-    waste.see(*call);
-    if (call->compiling() && !request.compiling) continue;
-    const Cost cost = costs.charge(*call);
-    if (!call->at(request.level)) continue;
-    StatsRow& row = table.count(*call);
-    ++row.calls;
-    row.raised += call->raised() ? 1 : 0;
-    row.total_ns += call->duration_ns;
-    row.self_ns += call->self_ns(request.level);
-    row.cost += cost;
-  }
-  return {table.take_rows(), waste.rows(), reader.warnings()};
+  return request.filters ? total_filtered(path, request, *request.filters, progress)
+                         : total_all(path, request, progress);
 }
 
 }  // namespace torchtap::questions

@@ -5,12 +5,14 @@
 
 #include "base/saturating.h"
 #include "core/model/cost.h"
+#include "core/output/names.h"
 #include "core/reader/tensor_text.h"
 
 namespace torchtap::questions {
 namespace {
 
 constexpr size_t kMaxTypesShown = 4;
+constexpr size_t kMaxTensorsNamed = 10'000;
 
 std::string_view dtype_of(const Call& call, const CallTensor& tensor) {
   return call.header().dtypes[tensor.type.tensor().dtype];
@@ -80,25 +82,28 @@ WasteFinder::Suspicion WasteFinder::suspect(const Call& call) {
   return found;
 }
 
-void WasteFinder::see(const Call& call) {
-  if (call.marker() && call.op().name == kCompiledRegionName) ++compiled_regions_;
+WasteKind WasteFinder::judge(const Call& call) {
+  constexpr WasteKind kNone = WasteKind::kNone;
+  if (call.marker() && call.op().name == kCompiledRegionName) ++gaps_;
   // tolist() and numpy() make no call of level `op`.
   const bool hands_out = call.depth == 0 && is(call, Trait::kReadsOut);
   if (!call.finished() || call.raised() || call.inner() || call.compiling() ||
       !(call.at(Level::kOp) || hands_out)) {
-    return;
+    return kNone;
   }
   const Suspicion& suspicion = suspicions_.get(*call.arguments, [&] { return suspect(call); });
   note_writes(call);
+  // What a process group does to carry out a collective is not the program's choice.
+  if (suspicion.kind == kNone || (call.collective && call.collective->worker)) return kNone;
   switch (suspicion.kind) {
     case WasteKind::kNone:
-      return;
+      break;
     case WasteKind::kRepeatedCast:
     case WasteKind::kRepeatedCopy:
       // The user cannot avoid the copies that autograd and checkpointing make.
       if (call.phase() == Phase::kBackward || call.recomputed() || call.within_op ||
           !repeats(call, suspicion.hash)) {
-        return;
+        return kNone;
       }
       break;
     case WasteKind::kHostRead:
@@ -108,20 +113,30 @@ void WasteFinder::see(const Call& call) {
         writes_.write({storage, Region::whole_storage()});
       }
       // Optimizers keep their step counts on the host, to read them cheaply.
-      if (call.phase() == Phase::kOptimizer && on_host(call, input_tensors(call).back())) return;
+      if (call.phase() == Phase::kOptimizer && on_host(call, input_tensors(call).back()))
+        return kNone;
       break;
     case WasteKind::kPromotion:
-      if (call.phase() == Phase::kBackward) return;
+      if (call.phase() == Phase::kBackward) return kNone;
       break;
   }
-  count(call, suspicion.kind);
+  return suspicion.kind;
+}
+
+// The steps between two windows of `run --steps` have run unseen.
+void WasteFinder::note_step(const Call& call) {
+  if (call.header().windows.empty()) return;
+  uint64_t& last = steps_[call.process_key()];
+  if (call.context.step > last && call.context.step - last > 1) ++gaps_;
+  last = std::max(last, call.context.step);
 }
 
 // Whether the same copy was made before, and neither it nor its source has been written since.
 bool WasteFinder::repeats(const Call& call, uint64_t signature) {
   if (call.outputs.empty()) return false;
+  note_step(call);
   const Memory source = input_tensors(call)[0].memory(call);
-  Copy made{output_tensors(call)[0].memory(call), 0, compiled_regions_};
+  Copy made{output_tensors(call)[0].memory(call), 0, gaps_};
   // With values, a changed hash also shows a write from outside torch.
   for (const TensorValues& values : call.values) {
     if (values.access != Access::kResult) made.source_hash = values.summary.hash;
@@ -132,9 +147,8 @@ bool WasteFinder::repeats(const Call& call, uint64_t signature) {
     const auto* version = writes_.latest(memory);
     return version != nullptr && version->time <= last.time;
   };
-  const bool repeated = last.compiled_regions == compiled_regions_ &&
-                        last.source_hash == made.source_hash && untouched(source) &&
-                        untouched(last.result);
+  const bool repeated = last.gaps == gaps_ && last.source_hash == made.source_hash &&
+                        untouched(source) && untouched(last.result);
   // Start to track both. Until now they may have been written at any time.
   for (const uint64_t storage : {source.storage, made.result.storage}) {
     if (!writes_.tracks(storage)) writes_.write({storage, Region::whole_storage()});
@@ -156,31 +170,54 @@ void WasteFinder::note_writes(const Call& call) {
   });
 }
 
-void WasteFinder::count(const Call& call, WasteKind kind) {
+Waste* WasteFinder::row_of(const Call& call, WasteKind kind) {
   const Origin& origin = call.origin();
-  Waste& row = *row_cache_.get(mix(origin.serial, call.arguments->serial) | uint64_t{1} << 63, [&] {
-    const std::optional<std::string> file(origin.file);
-    Waste& found = rows_[{kind, file, origin.line, call.op().dotted_name}];
-    if (found.calls > 0) return &found;
-    found = {kind, file, origin.line, std::string(call.op().name), std::string(call.op().overload)};
-    found.api = origin.api;
-    found.module = origin.module;
-    append_types(found.types, call, input_tensors(call));
-    if (kind != WasteKind::kHostRead) {
-      found.types += " -> ";
-      append_types(found.types, call, output_tensors(call));
-    }
-    return &found;
-  });
+  Waste row{kind, std::optional<std::string>(origin.file), origin.line, std::string(call.op().name),
+            std::string(call.op().overload)};
+  row.user = UserLine::of(origin);
+  Waste*& known = rows_by_key_[{line_key(row), row.user}];
+  if (known != nullptr) return known;
+  row.api = origin.api;
+  row.module = origin.module;
+  row.label = source_text(origin);
+  append_types(row.types, call, input_tensors(call));
+  if (kind != WasteKind::kHostRead) {
+    row.types += " -> ";
+    append_types(row.types, call, output_tensors(call));
+  }
+  return known = &rows_.emplace_back(std::move(row));
+}
+
+void WasteFinder::count(const Call& call, WasteKind kind) {
+  const uint64_t key = mix(call.origin().serial, call.arguments->serial) | uint64_t{1} << 63;
+  Waste& row = *row_cache_.get(key, [&] { return row_of(call, kind); });
   ++row.calls;
   row.total_ns += call.duration_ns;
   row.bytes = saturating_sum(row.bytes, cost_of(call).bytes);
+  const auto named = std::ranges::find_if(call.input_names, std::identity());
+  if (named != call.input_names.end())
+    count_under(row.tensors, (*named)->name, 1, kMaxTensorsNamed);
 }
 
 std::vector<Waste> WasteFinder::rows() const {
   std::vector<Waste> rows;
-  rows.reserve(rows_.size());
-  for (const auto& [key, row] : rows_) rows.push_back(row);
+  std::map<LineKey, size_t> places;
+  for (const Waste& caller : rows_) {
+    const auto [place, added] = places.try_emplace(line_key(caller), rows.size());
+    Waste& row = added ? rows.emplace_back(caller) : rows[place->second];
+    row.callers.push_back(caller);
+    if (added) continue;
+    row.calls += caller.calls;
+    row.total_ns += caller.total_ns;
+    row.bytes = saturating_sum(row.bytes, caller.bytes);
+    for (const auto& [name, calls] : caller.tensors) {
+      count_under(row.tensors, name, calls, kMaxTensorsNamed);
+    }
+  }
+  for (Waste& row : rows) {
+    if (row.callers.size() == 1) row.callers.clear();
+    std::ranges::stable_sort(row.callers, std::greater(), &Waste::total_ns);
+  }
   std::ranges::stable_sort(rows, std::greater(), &Waste::total_ns);
   return rows;
 }

@@ -1,0 +1,32 @@
+// Tells the infinities of an attention or logit mask from those of an overflow, by their summaries.
+#pragma once
+
+#include "core/model/semantics.h"
+
+namespace torchtap::model {
+
+// Nothing but zeros and infinities, as in `torch.full((n, n), -inf).triu(1)`.
+inline bool looks_like_mask(const TensorValues& values) {
+  return values.summary.nans == 0 && values.summary.min == 0 && values.summary.max == 0;
+}
+
+// A computed mask: `keep.float().log()`, or the sum of two masks that hold `finfo(dtype).min`.
+inline bool may_serve_as_mask(const TensorValues& values) {
+  constexpr double kLowestHalf = -65504;
+  const Summary& summary = values.summary;
+  return summary.nans == 0 && summary.positive_infs == 0 && values.finite() != 0 &&
+         summary.max == 0 && (summary.min == 0 || summary.min <= kLowestHalf);
+}
+
+// Whether `result` has infinities that the masked argument does not account for, as when
+// `(scores + mask).half()` overflows in a position that is not masked.
+inline bool overflows_beside_mask(const Call& call, const TensorValues& mask,
+                                  const TensorValues& result) {
+  const bool is_bias = mask.tensor == 0 && is(call, Trait::kAddsBias);
+  const bool flips = !is_bias && is(call, Trait::kCanFlipSign);
+  if (!flips && result.summary.positive_infs != 0 && mask.summary.positive_infs == 0) return true;
+  return call.inputs.size() == 1 && !is(call, Trait::kSpreadsValues) &&
+         result.count == mask.count && result.infs() > mask.infs();
+}
+
+}  // namespace torchtap::model
