@@ -88,6 +88,14 @@ def test_the_table_has_a_row_for_each_op_with_the_most_self_time_first(trace):
     )
 
 
+def test_the_row_of_a_call_that_raised_has_the_message(trace):
+    with pytest.raises(RuntimeError) as caught:
+        torch.ones(6).view(5)
+    error = f"RuntimeError: {caught.value}"
+    assert rows_by_op(trace)["aten::view"]["errors"] == {error: 1}
+    assert re.search(rf"aten\.view.* # raised {re.escape(error)}\n", cli("stats", trace).stdout)
+
+
 def test_shapes_are_listed_under_their_op(trace):
     listed = r"aten\.neg\.default .*\n +1,200  f32\[2, 3\]\n +1  i64\[5\]\n"
     assert re.search(listed, cli("stats", trace, "--shapes").stdout)

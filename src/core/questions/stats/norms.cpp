@@ -18,8 +18,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/escape.h"
 #include "base/saturating.h"
+#include "base/text/strings.h"
 #include "core/model/call_tensors.h"
 
 namespace torchtap::questions {
@@ -348,16 +348,15 @@ class ProcessNorms {
   std::optional<uint64_t> backward_step_;  // Of the latest backward pass.
 };
 
-void require_values_and_names(const std::string& path, const Reader& reader) {
-  const bool names = reader.any_recorded(kRecordedProgram) || reader.processes().empty();
-  if (!names) {
-    throw TraceError(in_quotes(path) + " holds no names of parameters" +
-                     (reader.has_values() ? "" : " and no values") +
-                     ", as it comes from an older torchtap or from a program without Python; "
-                     "record it with `torchtap run --values`");
+void require_values_and_names(const Reader& reader) {
+  if (!reader.any_recorded(kRecordedProgram) && !reader.processes().empty()) {
+    throw TraceError(concat({"the trace holds no names of parameters",
+                             reader.has_values() ? "" : " and no values",
+                             ": it is from an older torchtap, or of a program without Python; "
+                             "record the program again with `torchtap run --values`"}));
   }
   if (!reader.has_values()) {
-    throw TraceError(in_quotes(path) + " holds no values; record it with `torchtap run --values`");
+    throw TraceError("the trace holds no values; record it with `torchtap run --values`");
   }
 }
 
@@ -365,7 +364,7 @@ void require_values_and_names(const std::string& path, const Reader& reader) {
 
 RunNorms follow_norms(const std::string& path, Progress& progress) {
   Reader reader(path);
-  require_values_and_names(path, reader);
+  require_values_and_names(reader);
   reader.include_events();
   RunNorms run;
   std::map<std::tuple<int64_t, int64_t, uint64_t>, ProcessNorms> processes;  // By rank first.
@@ -391,9 +390,9 @@ RunNorms follow_norms(const std::string& path, Progress& progress) {
   }
   for (auto& [key, process] : processes) process.finish(run.models);
   if (run.models.empty()) {
-    throw TraceError("no parameter in " + in_quotes(path) +
-                     " has a name; names come from named_parameters(), so record a program that "
-                     "calls an nn.Module with parameters");
+    throw TraceError(
+        "no parameter in the trace has a name; names come from named_parameters(), so "
+        "record a program that calls an nn.Module with parameters");
   }
   run.windows = reader.windows();
   run.warnings = reader.warnings();

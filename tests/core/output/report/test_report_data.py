@@ -1,14 +1,16 @@
 """Which calls a page lists, and what it holds of them."""
 
 import random
+import resource
 import shutil
+from collections import Counter
 
 import pytest
 import torch
 from torch import nn
 
 import torchtap
-from commands import ROOT, assert_error, cli, python, show_json, write
+from commands import ROOT, assert_error, cli, here, python, show_json, write
 from pages import listed_and_gaps, make_page, run_of
 from torchtap import _core
 
@@ -16,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("folder")
 
 GOLDEN = ROOT / "tests/golden/v1.ttap"
 MADE, WRITTEN, OUTSIDE = range(3)
+INF, MASK = 8, 16
 
 
 def test_a_long_training_lists_its_first_unusual_and_last_steps_and_that_of_the_nan():
@@ -171,6 +174,58 @@ def test_only_a_report_is_replaced_without_force(folder):
     assert notes.read_text() == "<p>my notes"
     assert cli("report", GOLDEN, "-o", notes, "--force").returncode == 0
     assert notes.read_bytes() == page
+
+
+def test_a_write_that_fails_half_way_leaves_the_old_page_and_nothing_else(folder):
+    def allow_a_part():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(old) // 2, len(old) // 2))
+
+    assert cli("report", GOLDEN).returncode == 0
+    page = folder / "v1.html"
+    old = page.read_bytes()
+    done = cli("report", GOLDEN, "--no-source", preexec_fn=allow_a_part)
+    assert (done.returncode, "error: cannot write 'v1.html'" in done.stderr) == (2, True)
+    assert (page.read_bytes(), list(folder.iterdir())) == (old, [page])
+
+
+def test_a_new_page_keeps_the_permissions_of_the_old_and_a_link_to_it(folder):
+    page, link = write("page.html", "old"), folder / "link.html"
+    page.chmod(0o640)
+    link.symlink_to(page)
+    assert cli("report", GOLDEN, "-o", link, "--force").returncode == 0
+    assert (link.is_symlink(), page.stat().st_mode & 0o777) == (True, 0o640)
+    assert cli("report", GOLDEN, "-o", "/dev/stdout", "--force").stdout == page.read_text()
+
+
+def test_a_long_setup_does_not_crowd_out_the_first_step():
+    with torchtap.record("out.ttap") as trace:
+        model = nn.Linear(2, 2)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for _ in range(2000):
+            x = torch.ones(2)
+        for _ in range(50):
+            model(x).sum().backward()
+            optimizer.step()
+    listed, _ = listed_and_gaps(run_of(make_page("out.ttap", "--max-calls", "500")))
+    assert {call.index for call in trace.calls(step=0) if not call.setup} <= set(listed)
+
+
+def test_only_an_inf_that_the_program_did_not_ask_for_is_marked():
+    scores, given = torch.ones(2, 2), torch.tensor([0, -torch.inf])
+    with torchtap.record("out.ttap", values=True) as trace:
+        masks = here() + 1
+        masked = (scores + torch.full((2, 2), -torch.inf).triu(1)).half().t().clone()
+        scores.masked_fill(scores.tril() == 0, -torch.inf), scores + given
+        accidents = here() + 1
+        (masked * 1e6).abs(), scores / 0 + given, masked.sum()
+    (process,) = run_of(make_page("out.ttap"))["processes"]
+    flags = {row[0]: row[5] for row in process["rows"]}
+    marked = Counter(
+        (call.line, flags[call.index] & (INF | MASK))
+        for call in trace
+        if any(t.summary and t.summary.posinf + t.summary.neginf for t in call.outputs)
+    )
+    assert marked == {(masks, MASK): 5, (masks + 1, MASK): 2, (accidents, INF): 5}
 
 
 @pytest.mark.parametrize(
