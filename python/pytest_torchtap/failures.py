@@ -1,7 +1,6 @@
 """`pytest --torchtap`: records each test, and keeps the traces of those that fail."""
 
 import contextlib
-import glob
 import hashlib
 import re
 import shlex
@@ -16,9 +15,7 @@ import torchtap
 from torchtap._adapter.options import parse_max_size
 from torchtap._adapter.recorder import load_recorder
 from torchtap._questions.nan import find_nan
-from torchtap._questions.stats import read_stats
 from torchtap._reading.listing import check_trace, read_lines
-from torchtap._reading.selection import Filters
 
 _LAST_CALLS = 10
 _MAX_NAME_LENGTH = 120
@@ -32,17 +29,12 @@ def _name_for(nodeid: str) -> str:
     return f"{readable}-{digest}.ttap"
 
 
-def _last_calls_filter(path: Path) -> Filters:
-    """Leaves out pytest's own calls. It prints an assertion's tensors, at dozens of calls each."""
-    rows = read_stats(path, "op", False, lambda _: None, "line").rows
-    files = {row.name for row in rows if isinstance(row, torchtap.OriginStats) and row.name}
-    own = [glob.escape(file) for file in files if "_pytest" not in Path(file).parts]
-    return {"tail": _LAST_CALLS, "file": own if len(own) < len(files) else None}
-
-
 def _describe(path: Path) -> str:
     warnings: list[str] = []
-    last = "".join(read_lines(path, "columns", "op", _last_calls_filter(path), warnings.append))
+    # pytest prints an assertion's tensors, at dozens of calls each.
+    options = {"skipped_file": [b"_pytest/*"]}
+    pieces = read_lines(path, "columns", "op", {"tail": _LAST_CALLS}, warnings.append, options)
+    last = "".join(pieces)
     parts = [f"The last calls:\n{last}" if last else "The test made no operator call.\n"]
     if check_trace(path)["values"]:
         report = find_nan(path, False, None, lambda _: None)

@@ -19,6 +19,7 @@ from torchtap._questions.nan import NanReport
 from torchtap._questions.stats import OpStats, OriginStats, Waste
 from torchtap._questions.why import Why
 from torchtap._reading.calls import Call, CallError, Collective, Forward, Frame, Summary, TensorInfo
+from torchtap._reading.events import Event, ProcessException
 from torchtap._reading.listing import Level
 from torchtap._record import log, record, step
 from torchtap._trace import Trace, load
@@ -32,6 +33,7 @@ __all__ = [
     "Collective",
     "DiffReport",
     "Error",
+    "Event",
     "Forward",
     "Frame",
     "InterceptWarning",
@@ -40,6 +42,7 @@ __all__ = [
     "OpStats",
     "Origin",
     "OriginStats",
+    "ProcessException",
     "Summary",
     "TensorInfo",
     "Trace",

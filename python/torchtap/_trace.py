@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, overload
 
 from torchtap._errors import TraceWarning
+from torchtap._lazy import core
 from torchtap._questions.diff import DiffReport, compare
 from torchtap._questions.nan import NanReport, find_nan
 from torchtap._questions.stats import Grouping, OpStats, OriginStats, Waste, read_stats
 from torchtap._questions.why import Why, explain
 from torchtap._reading.calls import Call, parse_calls
+from torchtap._reading.events import Event, ProcessException, parse_events
 from torchtap._reading.listing import (
     Level,
     StrPath,
@@ -21,6 +23,7 @@ from torchtap._reading.listing import (
     count_calls,
     open_export,
     read_lines,
+    read_windows,
 )
 from torchtap._reading.selection import Filters
 
@@ -54,6 +57,29 @@ class Trace:
         count_calls(self._path, problems.append)
         return not problems
 
+    @property
+    def windows(self) -> tuple[str, ...]:
+        """The values of `run --steps`, if only those steps were recorded. Otherwise empty."""
+        return read_windows(self._path)
+
+    @property
+    def exceptions(self) -> tuple[ProcessException, ...]:
+        """The exception that ended each process, or the `record` block, if one did.
+
+        Raises `TraceError` for a trace that does not record exceptions.
+        """
+        found = core.exceptions(os.fsencode(self._path))
+        return tuple(ProcessException(**fields) for fields in found)
+
+    def events(self, level: Level = "op", **filters: Unpack[Filters]) -> Iterator[Event]:
+        """Models, optimizer steps, and the tensors that were returned, exported or saved.
+
+        Indices and tensor numbers are those of `level`. Raises `TraceError` for a trace that does
+        not record events.
+        """
+        options = {"only_events": True}
+        return parse_events(read_lines(self._path, "events", level, filters, self._warn, options))
+
     def calls(self, level: Level = "op", **filters: Unpack[Filters]) -> Iterator[Call]:
         """The calls of `level` that pass the filters, which are those of `torchtap show`."""
         return parse_calls(read_lines(self._path, "json", level, filters, self._warn))
@@ -80,9 +106,24 @@ class Trace:
         """Repeated casts and copies, host reads and promotions to float64, the most time first."""
         return read_stats(self._path, "op", False, self._warn).waste
 
-    def why(self, tensor: int, *, at: int | None = None, depth: int = 6) -> Why:
-        """What made `$tensor`, as the call with index `at` saw it or else at the end."""
-        return explain(self._path, tensor, at, depth, None, self._warn)
+    def why(
+        self,
+        tensor: int | str,
+        *,
+        at: int | None = None,
+        depth: int = 6,
+        rank: int | None = None,
+        pid: int | None = None,
+        model: int | str | None = None,
+    ) -> Why:
+        """What made a tensor, as the call with index `at` saw it or else at the end.
+
+        `tensor` is a number, or a name such as "enc.0.weight.grad". If several tensors have that
+        name, `rank`, `pid` and `model` (a number or a class) choose one.
+        """
+        return explain(
+            self._path, tensor, at, depth, None, self._warn, rank=rank, pid=pid, model=model
+        )
 
     def nan(self, *, all: bool = False) -> NanReport:
         """The call that made the first harmful NaN or Inf. `all` lists harmless ones too."""
@@ -95,14 +136,19 @@ class Trace:
         rtol: float | None = None,
         atol: float | None = None,
         ranks: tuple[int, int] | None = None,
+        **filters: Unpack[Filters],
     ) -> DiffReport:
-        """Where this run, A, and `other` diverge, or where two `ranks` of this one do."""
+        """Where this run, A, and `other` diverge, or where two `ranks` of this one do.
+
+        Only the calls that pass the filters are compared. Indices are those of run B. Raises
+        `TraceError` if filters or windows of steps leave nothing to compare.
+        """
         if other is None and ranks is None:
             raise ValueError("there is nothing to compare with; give another trace, or ranks")
         if other is not None and not isinstance(other, Trace):
             raise TypeError(f"diff takes a Trace, not {other!r}; open it with torchtap.load")
         paths = (self._path, self._path if other is None else other.path)
-        return compare(paths, ranks, rtol, atol, None, self._warn)
+        return compare(paths, ranks, rtol, atol, None, self._warn, filters=filters)
 
     def to_arrow(
         self,

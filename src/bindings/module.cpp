@@ -6,6 +6,8 @@
 #include "base/text/strings.h"
 #include "base/text/table.h"
 #include "bindings/bindings.h"
+#include "core/output/fact_text.h"
+#include "core/output/names.h"
 #include "core/reader/tensor_text.h"
 #include "format/format.h"
 
@@ -33,4 +35,6 @@ NB_MODULE(_core, module) {
       nb::arg("rows"), nb::arg("right_aligned"));
   module.def("short_dtype", &short_dtype);
   module.def("printable", &printable);
+  module.def("shown_path", &shown_path);
+  module.def("error_text", &error_text);
 }

@@ -2,6 +2,7 @@
 #include <nanobind/stl/optional.h>
 
 #include "bindings/bindings.h"
+#include "bindings/selection.h"
 #include "core/questions/diff/diff.h"
 #include "core/questions/nan/nan.h"
 #include "core/questions/stats/stats.h"
@@ -48,6 +49,19 @@ void bind_questions(nb::module_& module) {
       "path"_a, "tensor"_a, "before"_a, "depth"_a, "progress"_a.none());
 
   module.def(
+      "why_named",
+      [](const nb::bytes& path, const nb::bytes& name, uint64_t before, size_t depth,
+         std::optional<int64_t> rank, std::optional<int64_t> pid,
+         const std::optional<nb::bytes>& model, const nb::object& callback) {
+        Progress progress = progress_to(callback);
+        NameQuery query{to_string(name), before, rank, pid};
+        if (model) query.model = to_string(*model);
+        return to_str(why_answer(explain_tensor(to_string(path), query, depth, progress)));
+      },
+      "path"_a, "name"_a, "before"_a, "depth"_a, "rank"_a.none(), "pid"_a.none(), "model"_a.none(),
+      "progress"_a.none());
+
+  module.def(
       "nan",
       [](const nb::bytes& path, bool all, const nb::object& callback) {
         Progress progress = progress_to(callback);
@@ -59,16 +73,21 @@ void bind_questions(nb::module_& module) {
       "diff",
       [](const nb::bytes& a, const nb::bytes& b, std::optional<int64_t> rank_a,
          std::optional<int64_t> rank_b, std::optional<double> rtol, std::optional<double> atol,
-         bool aligned, const nb::object& callback) {
+         bool aligned, const nb::dict& filters, const nb::object& callback) {
         Progress progress = progress_to(callback);
         std::optional<Tolerance> tolerance;
         if (rtol || atol) tolerance = {rtol.value_or(0), atol.value_or(0)};
-        return to_str(
-            diff_answer({RunChoice{to_string(a), rank_a}, RunChoice{to_string(b), rank_b}},
-                        tolerance, aligned, progress));
+        // `tail` counts the calls of run B, within its rank. Each run then has its own rank.
+        const nb::dict options = nb::cast<nb::dict>(filters.attr("copy")());
+        options["rank"] = rank_b;
+        Selection selection = select({to_string(b)}, Level::kOp, options);
+        selection.origin.rank.reset();
+        return to_str(diff_answer({RunChoice{to_string(a), rank_a, selection},
+                                   RunChoice{to_string(b), rank_b, selection}},
+                                  tolerance, aligned, progress));
       },
       "a"_a, "b"_a, "rank_a"_a.none(), "rank_b"_a.none(), "rtol"_a.none(), "atol"_a.none(),
-      "aligned"_a, "progress"_a.none());
+      "aligned"_a, "filters"_a, "progress"_a.none());
 }
 
 }  // namespace torchtap::bindings

@@ -7,10 +7,13 @@
 #include <set>
 #include <utility>
 
+#include "base/error.h"
 #include "bindings/bindings.h"
 #include "bindings/selection.h"
 #include "core/model/listing.h"
 #include "core/model/semantics.h"
+#include "core/model/tensor_lookup.h"
+#include "core/output/fact_text.h"
 #include "core/output/json.h"
 #include "core/output/listing_text.h"
 
@@ -23,7 +26,7 @@ namespace {
 constexpr size_t kCallsPerPiece = 200'000;
 constexpr size_t kBytesPerPiece = size_t{64} << 10;
 
-enum class Style : uint8_t { kPlain, kColumns, kColour, kJson, kCaptured };
+enum class Style : uint8_t { kPlain, kColumns, kColour, kJson, kCaptured, kEvents };
 
 ListingStyle style_for(const Reader& reader, Level level, Style style, const nb::dict& options) {
   const auto& processes = reader.processes();
@@ -41,13 +44,34 @@ ListingStyle style_for(const Reader& reader, Level level, Style style, const nb:
           .values = wanted("values")};
 }
 
+// One line of JSON, with the fields of Python's `Event`.
+void append_event_json(std::string& out, const Entry& entry, NamedMemory* names) {
+  const Call& call = *entry.call;
+  const std::optional<EventKind> kind = call.event();
+  if (!kind) return;
+  JsonWriter json(out);
+  json.open('{');
+  json.key("kind").string(event_kind_name(*kind));
+  json.key("name").string(call.event_name());
+  json.key("number").integer(call.event_number());
+  json.key("text").string(event_text(entry, names).line());
+  write_call(json.key("call"), entry);
+  json.close('}');
+  out += '\n';
+}
+
+bool labels_tensors(Style style) {
+  return style == Style::kColumns || style == Style::kColour || style == Style::kEvents;
+}
+
 class Lines {
  public:
   Lines(const nb::bytes& path, Level level, Style style, const nb::dict& options)
       : listing_(to_string(path), select({to_string(path)}, level, options)),
         style_(style),
         indent_(level == Level::kAll),
-        text_(style_for(listing_.reader(), level, style, options)) {}
+        names_(labels_tensors(style) ? &listing_.follow_names() : nullptr),
+        text_(style_for(listing_.reader(), level, style, options), names_) {}
 
   // Some whole lines, perhaps none. Returns nullopt at the end of the listing.
   std::optional<nb::str> read() {
@@ -61,6 +85,8 @@ class Lines {
         append_text(out, *entry, {.indent = indent_});
       } else if (style_ == Style::kJson || (style_ == Style::kCaptured && entry->call->capture)) {
         append_json(out, *entry);
+      } else if (style_ == Style::kEvents) {
+        append_event_json(out, *entry, names_);
       } else if (style_ != Style::kCaptured) {
         text_.append(out, *entry);
       }
@@ -74,6 +100,7 @@ class Lines {
   Listing listing_;
   Style style_;
   bool indent_;
+  NamedMemory* names_;
   ListingText text_;
 };
 
@@ -85,6 +112,37 @@ nb::dict recorded_options(const nb::bytes& path) {
   options["values"] = (recorded & kRecordedValues) != 0;
   options["stacks"] = (recorded & kRecordedStacks) != 0;
   return options;
+}
+
+// A dict for each, with the fields of Python's `ProcessException`.
+nb::list process_exceptions(const nb::bytes& path) {
+  const Reader reader(to_string(path));
+  if (!reader.processes().empty() && !reader.any_recorded(kRecordedProgram)) {
+    throw TraceError(lacks_program_facts("exceptions"));
+  }
+  const auto text_if = [](std::string_view text) {
+    return text.empty() ? nb::none() : nb::object(to_str(text));
+  };
+  const auto number_if = [](bool known, int64_t number) {
+    return known ? nb::cast(number) : nb::none();
+  };
+  nb::list all;
+  for (const ProcessSummary& process : reader.processes()) {
+    if (!process.exception) continue;
+    const ProcessException& exception = *process.exception;
+    const nb::dict fields;
+    fields["type"] = to_str(exception.type);
+    fields["message"] = to_str(exception.message);
+    fields["file"] = text_if(exception.file);
+    fields["line"] = number_if(exception.line != 0, exception.line);
+    fields["user_file"] = text_if(exception.user_file);
+    fields["user_line"] = number_if(exception.user_line != 0, exception.user_line);
+    fields["pid"] = process.info.pid;
+    fields["rank"] = number_if(process.info.rank >= 0, process.info.rank);
+    fields["host"] = text_if(process.info.host.view());
+    all.append(fields);
+  }
+  return all;
 }
 
 }  // namespace
@@ -99,13 +157,22 @@ void bind_reading(nb::module_& module) {
       .value("columns", Style::kColumns)
       .value("colour", Style::kColour)
       .value("json", Style::kJson)
-      .value("captured", Style::kCaptured);
+      .value("captured", Style::kCaptured)
+      .value("events", Style::kEvents);
   nb::enum_<Phase>(module, "Phase")
       .value("forward", Phase::kForward)
       .value("backward", Phase::kBackward)
       .value("optimizer", Phase::kOptimizer);
 
   module.def("check_trace", &recorded_options);
+  module.def("exceptions", &process_exceptions);
+  module.def("windows",
+             [](const nb::bytes& path) { return to_str(Reader(to_string(path)).windows()); });
+  module.def("unknown_tensor",
+             [](const std::vector<nb::bytes>& paths, const std::vector<nb::bytes>& patterns) {
+               Progress progress = progress_to(nb::none());
+               return unknown_tensor_pattern(to_strings(paths), to_strings(patterns), progress);
+             });
   module.def("count_calls", [](const nb::bytes& path) {
     Progress progress = progress_to(nb::none());
     Reader reader(to_string(path));

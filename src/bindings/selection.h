@@ -40,11 +40,14 @@ inline Selection select(const std::vector<std::string>& paths, Level level,
   selection.start = option<uint64_t>(options, "start").value_or(0);
   selection.stop = option<uint64_t>(options, "stop").value_or(UINT64_MAX);
   selection.compiling = option<bool>(options, "compiling").value_or(false);
-  selection.events = option<bool>(options, "events").value_or(false);
+  selection.only_events = option<bool>(options, "only_events").value_or(false);
+  selection.events = selection.only_events || option<bool>(options, "events").value_or(false);
+  selection.tensors = patterns(options, "tensor");
   OriginFilter& filter = selection.origin;
   filter.apis = patterns(options, "api");
   filter.modules = patterns(options, "module");
   filter.files = patterns(options, "file");
+  filter.skipped_files = patterns(options, "skipped_file");
   filter.scopes = patterns(options, "scope");
   filter.phase = option<Phase>(options, "phase");
   filter.first_step = option<uint64_t>(options, "first_step").value_or(0);

@@ -1,7 +1,11 @@
+#include <algorithm>
 #include <array>
 #include <filesystem>
+#include <string>
+#include <utility>
 
 #include "base/error.h"
+#include "core/model/tensor_lookup.h"
 #include "core/output/export/files.h"
 #include "core/output/export/tables.h"
 #include "core/output/json.h"
@@ -29,11 +33,16 @@ struct Asked {
 
   Level level() const { return static_cast<Level>(variant % 3); }
   bool odd() const { return variant % 2 != 0; }
+
+  // Events are read wherever the trace can have them.
+  Selection selection() const {
+    return {.level = level(), .events = Reader(path).any_recorded(kRecordedProgram)};
+  }
 };
 
 template <typename Append>
-void list_with(Asked& asked, const Selection& selection, const Append& append) {
-  Listing(asked.path, selection).visit(asked.progress, [&](const Entry& entry) {
+void list_with(Asked& asked, Listing& listing, const Append& append) {
+  listing.visit(asked.progress, [&](const Entry& entry) {
     std::string out;
     append(out, entry);
     return true;
@@ -42,27 +51,50 @@ void list_with(Asked& asked, const Selection& selection, const Append& append) {
 
 template <auto Write>
 void export_file(Asked& asked) {
-  Listing listing(asked.path, {.level = asked.level()});
+  Listing listing(asked.path, asked.selection());
   Write(listing, [](std::string_view) {}, asked.progress);
 }
 
 void compare(Asked& asked) {
   const auto tolerance = asked.odd() ? std::optional(Tolerance{1e-3, 1e-6}) : std::nullopt;
-  diff_answer({RunChoice{asked.path, {}}, RunChoice{asked.other_path, {}}}, tolerance,
-              asked.variant >= 8, asked.progress);
+  Selection selection;
+  if (asked.variant % 8 >= 4) selection.start = asked.variant;
+  if (asked.variant % 4 >= 2) selection.origin.phase = Phase::kForward;
+  diff_answer({RunChoice{asked.path, {}, selection}, RunChoice{asked.other_path, {}, selection}},
+              tolerance, asked.variant >= 8, asked.progress);
+}
+
+void explain_by_name(Asked& asked) {
+  NameQuery query{asked.odd() ? "0.weight.grad" : "_orig_mod.0.weight"};
+  if (asked.variant % 4 >= 2) query.at = uint64_t{2} * asked.variant;
+  if (asked.variant >= 12) query.model = "0";
+  why_answer(explain_tensor(asked.path, query, 2, asked.progress));
+}
+
+void filter_by_name(Asked& asked) {
+  Selection selection = asked.selection();
+  selection.tensors = {asked.odd() ? "*.grad" : "0.weight"};
+  unknown_tensor_pattern({asked.path}, selection.tensors, asked.progress);
+  Listing listing(asked.path, selection);
+  list_with(asked, listing, append_json);
 }
 
 // One for each input, since all together would make the fuzzer ten times as slow.
-constexpr std::array<void (*)(Asked&), 14> kQuestions{
+constexpr std::array<void (*)(Asked&), 16> kQuestions{
     compare,
     [](Asked& asked) { nan_answer(asked.path, asked.odd(), asked.progress); },
     [](Asked& asked) {
       why_answer(explain_tensor(asked.path, asked.variant, UINT64_MAX, 3, asked.progress));
     },
-    [](Asked& asked) { list_with(asked, {.level = asked.level()}, append_json); },
     [](Asked& asked) {
-      ListingText text({true, true, true, true, true, true, true, true});
-      list_with(asked, {.level = asked.level()},
+      Listing listing(asked.path, asked.selection());
+      list_with(asked, listing, append_json);
+    },
+    [](Asked& asked) {
+      Listing listing(asked.path, asked.selection());
+      ListingText text({true, true, true, true, true, true, asked.odd(), true, true},
+                       &listing.follow_names());
+      list_with(asked, listing,
                 [&](std::string& out, const Entry& entry) { text.append(out, entry); });
     },
     [](Asked& asked) {
@@ -88,7 +120,7 @@ constexpr std::array<void (*)(Asked&), 14> kQuestions{
     export_file<export_perfetto>,
     export_file<export_dot>,
     [](Asked& asked) {
-      Listing listing(asked.path, {.level = asked.level()});
+      Listing listing(asked.path, asked.selection());
       const BatchSink drop = [](const Batch&) {};
       export_tables(listing, drop, drop, asked.progress);
     },
@@ -97,16 +129,25 @@ constexpr std::array<void (*)(Asked&), 14> kQuestions{
       const ReportLimits limits{uint64_t{1} << asked.variant, asked.odd() ? 4000 : SIZE_MAX, {3}};
       page_data(asked.path, limits, asked.progress);
     },
+    explain_by_name,
+    filter_by_name,
 };
 
+// The files that belong to a process, by the letter that their part of an input starts with.
+constexpr auto kProcessFiles = std::to_array<std::pair<char, std::string_view>>(
+    {{'R', kRankSuffix}, {'S', kSetupSuffix}, {'C', kCompletionsSuffix}, {'X', kExceptionSuffix}});
+
 void write_part(const std::string& directory, size_t number, std::string_view part) {
+  const auto* of_process = std::ranges::find_if(
+      kProcessFiles, [&](const auto& file) { return part.starts_with(file.first); });
   if (part.starts_with('L')) {
     write_file(directory + "/" + kLedgerName.data(), part.substr(1));
   } else if (part.starts_with('E')) {
     write_file(directory + "/" + std::to_string(number) + kErrorSuffix.data(), part.substr(1));
-  } else if (part.starts_with('R')) {
+  } else if (of_process != kProcessFiles.end()) {
     for (const Reader reader(directory); const ProcessSummary& process : reader.processes()) {
-      write_file(process_prefix(directory, process.info).append(kRankSuffix), part.substr(1));
+      write_file(process_prefix(directory, process.info).append(of_process->second),
+                 part.substr(1));
     }
   } else {
     write_file(directory + "/" + std::to_string(number) + kSegmentSuffix.data(),

@@ -1,16 +1,16 @@
 """A trace as an HTML table, for notebooks."""
 
 import html
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from torchtap._lazy import core
+from torchtap._questions import wording
 from torchtap._reading.calls import Call, parse_calls
-from torchtap._reading.listing import count_calls, read_lines
+from torchtap._reading.listing import count_calls, read_lines, read_windows
 from torchtap._reading.selection import Filters
 
-_HEADINGS = ("index", "call", "module", "line", "phase", "step", "time")
+_HEADINGS = ("index", "call", "names", "module", "line", "phase", "step", "time")
 _CALLS_AT_EACH_END = 10
 _MAX_CELL_CHARS = 160
 
@@ -26,10 +26,12 @@ def _row(cells: Iterable[object], tag: str = "td") -> str:
 
 
 def _call_row(call: Call) -> str:
-    module = call.module or call.module_class
-    line = call.file and f"{os.path.basename(call.file)}:{call.line}"
+    text = " ".join(filter(None, (call.text, wording.error_of(call))))
+    module = core.shown_path(call.module or "") or call.module_class
+    step = "setup" if call.setup else call.step
     time = core.format_duration(call.duration_ns)
-    return _row((call.index, call.text, module, line, call.phase, call.step, time))
+    names, line = wording.names_of(call), wording.line_of(call)
+    return _row((call.index, text, names, module, line, call.phase, step, time))
 
 
 def _call_rows(path: Path, start: int, stop: int) -> list[str]:
@@ -50,7 +52,9 @@ def calls_table(path: Path) -> str:
         ]
     else:
         rows = _call_rows(path, 0, count)
-    notes = (f"{path.name}: {count:,} call{'' if count == 1 else 's'} at level op", *warnings)
+    notes = [f"{path.name}: {count:,} call{'' if count == 1 else 's'} at level op", *warnings]
+    if windows := read_windows(path):
+        notes.append(wording.windows_text(windows))
     return (
         f"<table><thead>{_row(_HEADINGS, 'th')}</thead><tbody>{''.join(rows)}</tbody></table>"
         + "".join(f"<p><code>{html.escape(core.printable(note))}</code></p>" for note in notes)

@@ -11,6 +11,15 @@ class Answer(TypedDict):
     warnings: list[str]
 
 
+class View(TypedDict):
+    """A tensor that is a view of a named one, such as a weight's transpose."""
+
+    tensor: int
+    view_of: str
+    model: int
+    shard: bool
+
+
 def parse_answer(text: str, warn: Warn, *, restore_calls: bool = False) -> Any:
     """The core abridges a wide call when it cites it again. `restore_calls` undoes that."""
     calls: dict[object, CallJson] = {}

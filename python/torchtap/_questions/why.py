@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, cast
 
 from torchtap._lazy import core
 from torchtap._questions import wording
@@ -21,13 +22,17 @@ _VERBS = {"produced": "made by", "view": "is a view:", "written": "last written 
 class WhyNode(TypedDict):
     tensor: int
     kind: Literal["produced", "view", "written", "outside", "repeated", "deeper"]
+    name: str | None
+    view_of: str | None
+    model: int | None
+    shard: bool
     call: CallJson | None
     abridged: bool
     inputs: list[WhyNode]
 
 
 class WhyAnswer(WhyNode, Answer):
-    pass
+    windows: list[str]
 
 
 @dataclass(frozen=True)
@@ -41,19 +46,54 @@ class Why:
     inputs: tuple[Why, ...]
     json: WhyNode = field(repr=False, compare=False)
 
+    @property
+    def name(self) -> str | None:
+        """The tensor's name, if it is a parameter, a buffer, a gradient or optimizer state."""
+        return self.json["name"]
+
+    @property
+    def view_of(self) -> str | None:
+        """The name of such a tensor, if this one is its transpose, a slice or another view."""
+        return self.json["view_of"]
+
     def __str__(self) -> str:
-        return wording.join_lines(_lines(self, "", ""))
+        lines = list(_lines(self, "", ""))
+        # Only the root is a whole answer.
+        if windows := cast(WhyAnswer, self.json).get("windows"):
+            lines.append(
+                f"{wording.windows_text(windows)}. Calls in other steps may have made or changed "
+                "these tensors."
+            )
+        return wording.join_lines(lines)
 
 
 def explain(
-    path: StrPath, tensor: int, at: int | None, depth: int, progress: OnProgress, warn: Warn
+    path: StrPath,
+    tensor: int | str,
+    at: int | None,
+    depth: int,
+    progress: OnProgress,
+    warn: Warn,
+    *,
+    rank: int | None = None,
+    pid: int | None = None,
+    model: int | str | None = None,
 ) -> Why:
-    if tensor < 0 or (at or 0) < 0 or not 1 <= depth <= MAX_DEPTH:
+    if isinstance(tensor, str) and re.fullmatch(r"\$[0-9]+", tensor):
+        tensor = int(tensor[1:])
+    if (not isinstance(tensor, str) and tensor < 0) or (at or 0) < 0 or not 1 <= depth <= MAX_DEPTH:
         raise ValueError(f"tensor and index count from 0, and depth goes from 1 to {MAX_DEPTH}")
-    before = NO_END if at is None else min(at, NO_END)
-    answer: WhyAnswer = parse_answer(
-        core.why(os.fsencode(path), min(tensor, NO_END), before, depth, progress), warn
-    )
+    if not isinstance(tensor, str) and (rank, pid, model) != (None, None, None):
+        raise ValueError(f"${tensor} is one tensor already; rank, pid and model go with a name")
+    trace, before = os.fsencode(path), NO_END if at is None else min(at, NO_END)
+    if isinstance(tensor, str):
+        chosen = None if model is None else os.fsencode(str(model))
+        text = core.why_named(
+            trace, os.fsencode(tensor), before, depth, rank, pid, chosen, progress
+        )
+    else:
+        text = core.why(trace, min(tensor, NO_END), before, depth, progress)
+    answer: WhyAnswer = parse_answer(text, warn)
     return _make_why(answer, {})
 
 
@@ -68,13 +108,16 @@ def _make_why(node: WhyNode, calls: dict[int, Call]) -> Why:
 
 def _label(node: Why) -> str:
     name = f"${node.tensor}"
+    if (known := node.name or node.view_of) is not None:
+        label = wording.name_text(known, node.json["model"], node.json["shard"])
+        name += f" ({label})" if node.name else f" (view of {label})"
     if node.call is None:
         return f"{name} ..."
     if node.kind == "outside":
         return f"{name} comes from outside the trace; call {node.call.index} uses it first"
     if node.kind == "repeated":
         return f"{name}: see call {node.call.index}"
-    return f"{name} {_VERBS[node.kind]} call {wording.one_line(node.call).lstrip()}"
+    return f"{name} {_VERBS[node.kind]} call {wording.one_line(node.call, names=False).lstrip()}"
 
 
 def _lines(node: Why, first_prefix: str, prefix: str) -> Iterator[str]:

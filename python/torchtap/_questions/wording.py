@@ -2,15 +2,19 @@
 
 import linecache
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from torchtap._lazy import core
-from torchtap._reading.calls import Call, Summary, TensorInfo
+from torchtap._questions.answer import View
+from torchtap._reading.calls import Call, Collective, Summary, TensorInfo
 
 _MAX_CALL_CHARS = 140
+_MAX_NAMES = 4
 _MAX_SOURCE_BYTES = 10_000_000
 
 Tensor = tuple[TensorInfo, Summary | None]
+Views = Mapping[int, str] | None
+"""The label of each tensor that is a view of a named one, by its number."""
 
 
 def join_lines(lines: Iterable[str]) -> str:
@@ -28,13 +32,64 @@ def op_of(call: Call) -> str:
 def module_of(call: Call) -> str | None:
     if call.module is None:
         return None
-    return core.printable(f"{call.module or 'the root'} ({call.module_class})")
+    return core.printable(f"{core.shown_path(call.module) or 'the root'} ({call.module_class})")
+
+
+def _in_library(call: Call) -> bool:
+    """Whether the user's line is known, and is not the innermost one."""
+    return call.user_file is not None and call.user_file != call.file
 
 
 def line_of(call: Call) -> str | None:
+    """The user's line first, then any library's: "train.py:12 > peft/tuners/lora/layer.py:771"."""
     if call.file is None:
         return None
-    return core.printable(f"{os.path.basename(call.file)}:{call.line}")
+    line = f"{call.package_file or os.path.basename(call.file)}:{call.line}"
+    if _in_library(call):
+        line = f"{os.path.basename(call.user_file or '')}:{call.user_line} > {line}"
+    return core.printable(line)
+
+
+def name_text(name: str, model: int | None, shard: bool) -> str:
+    text = core.printable(core.shown_path(name)) + (f" of model {model}" if model else "")
+    return f"shard of {text}" if shard else text
+
+
+def view_labels(views: Iterable[View]) -> Views:
+    return {
+        view["tensor"]: f"view of {name_text(view['view_of'], view['model'], view['shard'])}"
+        for view in views
+    }
+
+
+def label_of(tensor: TensorInfo, views: Views = None) -> str | None:
+    """Its name, or that of the tensor that it is a view of."""
+    if tensor.name is not None:
+        return name_text(tensor.name, tensor.model, tensor.shard)
+    return (views or {}).get(tensor.id)
+
+
+def names_of(call: Call, views: Views = None) -> str:
+    """Such as "$1 = fc.bias, $3 = view of fc.weight"."""
+    labels = {tensor.id: label for tensor in call.inputs if (label := label_of(tensor, views))}
+    labels.update({tensor.id: label for tensor in call.outputs if (label := label_of(tensor))})
+    shown = ", ".join(f"${number} = {labels[number]}" for number in list(labels)[:_MAX_NAMES])
+    return f"{shown} and {len(labels) - _MAX_NAMES:,} more" if len(labels) > _MAX_NAMES else shown
+
+
+def error_of(call: Call) -> str | None:
+    return core.error_text(call.error.type, call.error.message) if call.error else None
+
+
+def collective_text(collective: Collective) -> str:
+    text = f"collective {collective.sequence} of group {core.printable(collective.group)}"
+    if collective.worker:
+        return f"part of {text}"
+    return text if collective.peer is None else f"{text} with rank {collective.peer}"
+
+
+def windows_text(windows: Sequence[str]) -> str:
+    return core.printable(f"Only steps {', '.join(windows)} were recorded")
 
 
 def lines_on_disk(file: str) -> list[str]:
@@ -44,22 +99,28 @@ def lines_on_disk(file: str) -> list[str]:
     return linecache.getlines(file)
 
 
-def source_of(call: Call) -> str:
-    if not call.file or not call.line:
+def _source_at(file: str | None, line: int | None) -> str:
+    if not file or not line:
         return ""
-    line = "".join(lines_on_disk(call.file)[call.line - 1 : call.line])
-    return clip(core.printable(line.strip()))
+    return clip(core.printable("".join(lines_on_disk(file)[line - 1 : line]).strip()))
+
+
+def source_of(call: Call) -> str:
+    return _source_at(call.file, call.line)
 
 
 def when(call: Call) -> str:
     rank = "" if call.rank is None else f" on rank {call.rank}"
-    return f"step {call.step}{rank}"
+    return f"step {call.step}{' (setup)' if call.setup else ''}{rank}"
 
 
-def one_line(call: Call) -> str:
-    notes = [line_of(call), call.module and module_of(call)]
+def one_line(call: Call, views: Views = None, *, names: bool = True) -> str:
+    notes = [line_of(call), core.shown_path(call.module or "") and module_of(call)]
     notes.append(None if call.phase == "forward" else call.phase)
+    notes.append("setup" if call.setup else None)
     notes.append(None if call.rank is None else f"rank {call.rank}")
+    notes += [collective_text(call.collective) if call.collective else None, error_of(call)]
+    notes.append(names_of(call, views) if names else None)
     comment = "  ".join(filter(None, notes))
     return f"{call.index:>6}  {clip(call.text, 110)}" + (f"  # {comment}" if comment else "")
 
@@ -98,29 +159,48 @@ def results_or_outputs(call: Call) -> list[Tensor]:
     return list(results_of(call)) or [(tensor, None) for tensor in call.outputs]
 
 
-def tensor_text(tensor: Tensor, digits: int = 4) -> str:
+def tensor_text(tensor: Tensor, digits: int = 4, views: Views = None) -> str:
     info, summary = tensor
     values = f"  {values_of(summary, digits)}" if summary else ""
-    return f"${info.id}: {type_of(info)}{values}"
+    label = label_of(info, views)
+    return f"${info.id}: {type_of(info)}{f' ({label})' if label else ''}{values}"
 
 
 def labelled(name: str, text: str) -> str:
     return f"  {name:<8} {text}"
 
 
-def call_fields(call: Call) -> list[str]:
+def _line_fields(call: Call) -> Iterator[str]:
+    """The user's line and its source, then the same for the library that this line called."""
+    frames = [("line", call.file, call.file, call.line)]
+    if _in_library(call):
+        frames = [
+            ("line", call.user_file, call.user_file, call.user_line),
+            ("inside", call.package_file or call.file, call.file, call.line),
+        ]
+    forward = call.forward is not None and not call.recomputed
+    for name, shown, file, line in frames:
+        note = " (the forward call)" if forward and name == "line" else ""
+        yield labelled(name, core.printable(f"{shown}:{line}{note}"))
+        if source := _source_at(file, line):
+            yield labelled("", f"  {source}")
+
+
+def call_fields(call: Call, views: Views = None) -> list[str]:
     """The call, and where it comes from."""
     lines = [labelled("call", f"{call.index}: {clip(call.text)}")]
+    if names := names_of(call, views):
+        lines.append(labelled("names", names))
+    if error := error_of(call):
+        lines.append(labelled("error", error))
+    if call.collective:
+        lines.append(labelled("group", collective_text(call.collective)))
     if call.api:
         lines.append(labelled("api", core.printable(call.api)))
     if module := module_of(call):
         lines.append(labelled("module", module))
     if call.file:
-        forward = call.forward is not None and not call.recomputed
-        location = core.printable(f"{call.file}:{call.line}")
-        lines.append(labelled("line", f"{location} (the forward call)" if forward else location))
-        if source := source_of(call):
-            lines.append(labelled("", f"  {source}"))
+        lines += _line_fields(call)
     phase = f"{call.phase} (recomputed)" if call.recomputed else call.phase
     if call.node:
         built_by = f", the backward of {call.forward.op}" if call.forward else ""

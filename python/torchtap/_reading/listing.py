@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, get_args
 
 from torchtap._lazy import core
@@ -27,15 +27,23 @@ def check_trace(path: StrPath) -> dict[str, bool]:
     return core.check_trace(os.fsencode(path))
 
 
+def read_windows(path: StrPath) -> tuple[str, ...]:
+    """The values of `run --steps`. Empty if all steps were recorded."""
+    return tuple(filter(None, core.windows(os.fsencode(path)).split(",")))
+
+
 def read_lines(
     path: StrPath,
     style: str,
     level: Level,
     filters: Filters,
     warn: Warn,
-    layout: dict[str, bool] | None = None,
+    layout: Mapping[str, object] | None = None,
 ) -> Iterator[str]:
-    """Yields a listing in pieces of whole lines, then calls `warn` with the trace's warnings."""
+    """Yields a listing in pieces of whole lines, then calls `warn` with the trace's warnings.
+
+    `layout` holds the core's options that are not public filters.
+    """
     options = {**core_filters(filters), **(layout or {})}
     lines = core.Lines(os.fsencode(path), core_level(level), core.Style[style], options)
 

@@ -20,6 +20,7 @@ class Filters(TypedDict, total=False):
     module: Patterns
     file: Patterns
     scope: Patterns
+    tensor: Patterns
     phase: Phase | None
     step: int | range | None
     thread: int | None
@@ -48,7 +49,7 @@ def core_filters(filters: Filters) -> dict[str, Any]:
             )
         if value is None:
             continue
-        if name in ("op", "api", "module", "file", "scope"):
+        if name in ("op", "api", "module", "file", "scope", "tensor"):
             options[name] = [
                 os.fsencode(text) for text in ([value] if isinstance(value, str) else value)
             ]

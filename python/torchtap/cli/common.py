@@ -37,6 +37,14 @@ def add_level_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_events_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--events",
+        action="store_true",
+        help="also events: models, optimizer steps, and tensors that are returned or leave torch",
+    )
+
+
 def add_colour_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--color",

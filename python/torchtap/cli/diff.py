@@ -5,7 +5,7 @@ import math
 
 from torchtap._errors import Error
 from torchtap._questions.diff import compare
-from torchtap.cli import common
+from torchtap.cli import common, filters
 
 
 def _tolerance(text: str) -> float:
@@ -38,14 +38,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "b", metavar="TRACE_B", nargs="?", help="the second run; not needed with --ranks"
     )
     add_comparison_arguments(parser)
+    filters.add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="one JSON object")
 
 
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.b is None and arguments.ranks is None:
         raise Error("there is nothing to compare with; give a second trace, or --ranks 0 1")
+    if arguments.ranks is not None and arguments.rank is not None:
+        raise Error("--rank takes the same rank of both runs; give it or --ranks, not both")
+    chosen = filters.chosen(arguments)
     paths = (arguments.a, arguments.a if arguments.b is None else arguments.b)
     with common.question() as (progress, warn):
-        report = compare(paths, arguments.ranks, arguments.rtol, arguments.atol, progress, warn)
+        report = compare(
+            paths, arguments.ranks, arguments.rtol, arguments.atol, progress, warn, filters=chosen
+        )
     common.print_answer(report, as_json=arguments.json)
     return int(not report.identical)

@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--force", action="store_true", help="replace an existing export")
     common.add_level_arguments(parser)
     filters.add_arguments(parser)
+    common.add_events_argument(parser)
 
 
 def _is_table(path: Path) -> bool:
@@ -116,7 +117,7 @@ def execute(arguments: argparse.Namespace) -> int:
     common.warn(*source.warnings())
 
     if calls == 0:
-        filters.explain_no_calls(chosen, arguments.level)
+        filters.explain_no_calls(chosen, arguments.level, arguments.traces)
     elif arguments.output != "-":
         common.tell(f"wrote {calls:,} call{'s' * (calls != 1)} to {arguments.output!r}")
     if arguments.format == "dot" and calls > _GRAPHVIZ_SLOW_ABOVE_CALLS:

@@ -1,10 +1,14 @@
 """The options that filter the calls of a trace."""
 
 import argparse
+import os
 import re
+from collections.abc import Sequence
 from typing import cast
 
-from torchtap._reading.selection import NO_END, PHASES, Filters
+from torchtap._lazy import core
+from torchtap._reading.listing import StrPath, read_windows
+from torchtap._reading.selection import NO_END, PHASES, Filters, core_filters
 from torchtap.cli import common
 
 
@@ -37,8 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, help_text in (
         ("api", "only calls of these functions, such as conv2d or 'torch.linalg.*'"),
         ("module", "only calls inside the module with this path, or in modules of this class"),
-        ("file", "only calls from this file, such as model.py or model.py:42"),
+        ("file", "only calls whose innermost or user's line is here: model.py or model.py:42"),
         ("scope", "only calls inside this record_function range"),
+        ("tensor", "only calls that touch a tensor of this name, such as fc.weight or '*.grad'"),
     ):
         parser.add_argument(f"--{name}", metavar="PATTERN", action="append", help=help_text)
     parser.add_argument("--phase", choices=PHASES, help="only calls of this phase")
@@ -59,9 +64,26 @@ def chosen(arguments: argparse.Namespace) -> Filters:
     return cast(Filters, filters)
 
 
-def explain_no_calls(filters: Filters, level: str) -> None:
-    narrowed = any(v is not None for k, v in filters.items() if k not in ("start", "compiling"))
-    if narrowed or filters["start"]:
+def _specific_hint(filters: Filters, traces: Sequence[StrPath]) -> str | None:
+    names = core_filters(filters).get("tensor")
+    if names and traces and (hint := core.unknown_tensor(list(map(os.fsencode, traces)), names)):
+        return hint
+    if (
+        filters.get("step") is not None
+        and len(traces) == 1
+        and (windows := read_windows(traces[0]))
+    ):
+        return core.printable(f"the trace was recorded with --steps {', '.join(windows)}")
+    return None
+
+
+def explain_no_calls(filters: Filters, level: str, traces: Sequence[StrPath] = ()) -> None:
+    """With `traces`, it can tell that a name or a step is not in them."""
+    others = ("start", "compiling", "events")
+    narrowed = any(value is not None for name, value in filters.items() if name not in others)
+    if hint := _specific_hint(filters, traces):
+        common.tell(f"no call matches; {hint}")
+    elif narrowed or filters["start"]:
         hint = "`torchtap stats` lists the operators and counts the calls"
         if filters.get("op") and level == "op":
             hint += ". Composites such as conv2d and linear are found by --api, or at --level call"

@@ -30,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         const=_TAIL,
         help=f"only the last N calls ({_TAIL} by default): shows where a job hangs or crashed",
     )
+    common.add_events_argument(parser)
+    parser.add_argument("--only-events", action="store_true", help="events, and no calls")
     parser.add_argument("--values", action="store_true", help="also show summaries of the tensors")
     parser.add_argument("--stacks", action="store_true", help="also show whole Python stacks")
     form = parser.add_mutually_exclusive_group()
@@ -58,13 +60,15 @@ def execute(arguments: argparse.Namespace) -> int:
         if not check_trace(arguments.trace)[name]:
             raise Error(f"the trace holds no {name}; record it with `torchtap run --{name}`")
     chosen = filters.chosen(arguments)
-    layout = {"tree": arguments.tree, **details}
+    layout = {"tree": arguments.tree, "only_events": arguments.only_events, **details}
     found = False
     for piece in read_lines(
         arguments.trace, _style(arguments), arguments.level, chosen, common.warn, layout
     ):
         sys.stdout.write(piece)
         found = True
-    if not found:
-        filters.explain_no_calls(chosen, arguments.level)
+    if not found and arguments.only_events:
+        common.tell("no event matches")
+    elif not found:
+        filters.explain_no_calls(chosen, arguments.level, [arguments.trace])
     return 0

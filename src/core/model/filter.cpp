@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/glob.h"
+#include "core/model/named_memory.h"
 
 namespace torchtap::model {
 namespace {
@@ -28,23 +29,37 @@ bool matches_api(const std::string& pattern, const Origin& origin) {
 }
 
 bool matches_module(const std::string& pattern, const Origin& origin) {
-  return origin.module && module_matches(pattern, *origin.module, origin.module_class);
+  if (!origin.module) return false;
+  if (module_matches(pattern, *origin.module, origin.module_class)) return true;
+  const std::string plain = without_compile_wrapper(pattern);
+  // The pattern `_orig_mod` alone means the compiled model, and not every root.
+  return (!plain.empty() || pattern.empty()) &&
+         module_matches(plain, without_compile_wrapper(*origin.module), std::nullopt);
 }
 
-bool matches_file(std::string_view pattern, const Origin& origin) {
-  if (!origin.file) return false;
+bool matches_frame(std::string_view pattern, const StackFrame& frame) {
+  if (!frame.file) return false;
   if (const size_t colon = pattern.rfind(':'); colon != std::string_view::npos) {
     uint32_t line = 0;
     if (std::from_chars(pattern.begin() + colon + 1, pattern.end(), line).ptr == pattern.end()) {
-      if (line != origin.line) return false;
+      if (line != frame.line) return false;
       pattern = pattern.substr(0, colon);
     }
   }
   if (pattern.starts_with("./")) pattern.remove_prefix(2);
-  return suffix_matches(std::string(pattern), *origin.file, '/');
+  return suffix_matches(std::string(pattern), *frame.file, '/');
+}
+
+bool matches_file(std::string_view pattern, const Origin& origin) {
+  return matches_frame(pattern, origin) || matches_frame(pattern, origin.user);
 }
 
 }  // namespace
+
+bool name_matches(const std::string& pattern, std::string_view name) {
+  return glob_matches(pattern, name) ||
+         glob_matches(without_compile_wrapper(pattern), without_compile_wrapper(name));
+}
 
 bool OriginFilter::matches(const Origin& origin) const {
   const auto any = [&](const std::vector<std::string>& patterns, auto test) {
@@ -52,7 +67,8 @@ bool OriginFilter::matches(const Origin& origin) const {
              return test(pattern, origin);
            });
   };
-  return any(apis, matches_api) && any(modules, matches_module) && any(files, matches_file);
+  return any(apis, matches_api) && any(modules, matches_module) && any(files, matches_file) &&
+         (skipped_files.empty() || !any(skipped_files, matches_frame));
 }
 
 bool OriginFilter::matches_context(const Call& call) const {

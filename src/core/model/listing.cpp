@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <deque>
+#include <unordered_map>
 #include <utility>
 
+#include "base/error.h"
 #include "base/op_match.h"
+#include "base/text/strings.h"
 #include "core/model/semantics.h"
 
 namespace torchtap::model {
@@ -36,14 +39,41 @@ std::vector<Call>::iterator position_in_flow(const Call& call, std::vector<Call>
   return nested;
 }
 
+// Globs are slow, and a few names come again and again.
+NamedMemory::Wanted named_by(std::vector<std::string> patterns) {
+  constexpr size_t kMaxKnownNames = size_t{1} << 16;
+  return [patterns = std::move(patterns),
+          known = std::unordered_map<std::string, bool>()](const TensorName& name) mutable {
+    if (known.size() == kMaxKnownNames) known.clear();
+    const auto [found, added] = known.try_emplace(name.name);
+    if (added) {
+      found->second = std::ranges::any_of(
+          patterns, [&](const std::string& pattern) { return name_matches(pattern, name.name); });
+    }
+    return found->second;
+  };
+}
+
 }  // namespace
+
+std::string lacks_program_facts(std::string_view facts) {
+  return concat({"the trace holds no ", facts,
+                 ": it is from an older torchtap, or of a program without Python; record the "
+                 "program again with `torchtap run`"});
+}
 
 Listing::Listing(const std::string& path, Selection selection)
     : Listing(std::vector{path}, std::move(selection)) {}
 
 Listing::Listing(const std::vector<std::string>& paths, Selection selection)
     : reader_(paths), selection_(std::move(selection)), done_(selection_.start >= selection_.stop) {
+  const bool by_name = !selection_.tensors.empty();
+  if ((by_name || selection_.events) && !reader_.processes().empty() &&
+      !reader_.any_recorded(kRecordedProgram)) {
+    throw TraceError(lacks_program_facts(by_name ? "names of tensors" : "events"));
+  }
   if (selection_.events) reader_.include_events();
+  if (by_name) selected_tensors_.emplace(named_by(selection_.tensors));
 }
 
 const Entry* Listing::next(size_t& budget) {
@@ -56,14 +86,15 @@ const Entry* Listing::next(size_t& budget) {
       break;
     }
     const bool counted = selection_.compiling || !call->compiling();
-    const Cost cost = costs_ && counted ? costs_->charge(*call) : Cost();
+    const Cost cost = costs_ && counted && !call->is_event() ? costs_->charge(*call) : Cost();
     if (counted && call->at(selection_.level)) {
       Entry& entry = numbering_.enter(*call);
       entry.cost = cost;
       autograd_.note_index(entry);
       autograd_.link(entry);
       done_ = entry.index + 1 >= selection_.stop;
-      if (entry.index < selection_.start || selection_.limit == 0 || !matches(*call)) {
+      if (entry.index < selection_.start || selection_.limit == 0 || selection_.only_events ||
+          !matches(*call)) {
         if (on_rejected_) on_rejected_(entry);
         continue;
       }
@@ -71,6 +102,7 @@ const Entry* Listing::next(size_t& budget) {
       return &entry;
     } else if (counted && call->is_event() && added_ == nullptr) {
       Entry& entry = numbering_.peek(*call);
+      entry.cost = {};
       autograd_.link(entry);
       if (entry.index >= selection_.start && matches(*call)) return &entry;
     } else if (added_ != nullptr && added_->contains(call->key)) {
@@ -86,6 +118,8 @@ const Call* Listing::read() {
   const Call* call = reader_.next();
   if (call == nullptr) return nullptr;
   if (watcher_) watcher_(*call);
+  if (names_) names_->see(*call);
+  if (selected_tensors_) selected_tensors_->see(*call);
   autograd_.claim_nodes(*call);
   return call;
 }
@@ -144,11 +178,12 @@ bool Listing::matches(const Call& call) {
       })) {
     return false;
   }
-  return selection_.patterns.empty() || matches_.get(*call.arguments, [&] {
+  const bool op_fits = selection_.patterns.empty() || matches_.get(*call.arguments, [&] {
     return std::ranges::any_of(selection_.patterns, [&](const std::string& pattern) {
       return op_matches(pattern, call.op().name, call.op().overload);
     });
   });
+  return op_fits && (!selected_tensors_ || selected_tensors_->is_touched_by(call));
 }
 
 uint64_t count_calls(Reader& reader, Progress& progress) {

@@ -7,11 +7,13 @@
 #include <map>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/model/autograd_links.h"
 #include "core/model/cost.h"
 #include "core/model/filter.h"
+#include "core/model/named_memory.h"
 #include "core/model/numbering.h"
 #include "core/reader/progress.h"
 #include "core/reader/reader.h"
@@ -32,12 +34,25 @@ struct Selection {
   bool compiling = false;
   // Also list events. An event has the index of the next call, and uses up no tensor number.
   bool events = false;
+  bool only_events = false;  // With `events`: list no call.
+  // Globs for names of tensors. A call must touch one: see NamedMemory::is_touched_by().
+  std::vector<std::string> tensors;
+
+  // Whether a filter other than the range of indices is set.
+  bool has_filter() const {
+    return !patterns.empty() || !tensors.empty() || origin != OriginFilter();
+  }
+  bool has_range() const { return start != 0 || stop != std::numeric_limits<uint64_t>::max(); }
 };
+
+// The error for a trace without kRecordedProgram. `facts` are those that were asked for.
+std::string lacks_program_facts(std::string_view facts);
 
 // The calls of one level, in the order in which they ended: producers come before consumers. At
 // level `all` each outermost call comes as a tree instead, with a call before those it made.
 class Listing {
  public:
+  // Throws TraceError if the selection needs names or events, and the trace has none.
   Listing(const std::string& path, Selection selection);
   Listing(const std::vector<std::string>& paths, Selection selection);
 
@@ -62,6 +77,9 @@ class Listing {
   // Sets each entry's `cost`.
   void measure_costs() { costs_.emplace(selection_.level); }
 
+  // The names of the calls read so far, whatever the filters. Ask before the first entry.
+  NamedMemory& follow_names() { return names_ ? *names_ : names_.emplace(); }
+
   // Calls `see` with each call of any level as it ends, before its entry is listed.
   void watch(std::function<void(const Call&)> see) { watcher_ = std::move(see); }
 
@@ -84,6 +102,8 @@ class Listing {
   SignatureCache<bool> matches_;
   SignatureCache<bool> origin_matches_;
   std::optional<CostMeter> costs_;
+  std::optional<NamedMemory> names_;
+  std::optional<NamedMemory> selected_tensors_;
   std::function<void(const Call&)> watcher_;
   std::function<void(const Entry&)> on_rejected_;
   bool done_ = false;

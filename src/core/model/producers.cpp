@@ -21,7 +21,8 @@ bool changes_view_in_place(const Call& call) {
 
 class ProducerSearch {
  public:
-  explicit ProducerSearch(std::span<ProducerQuery> queries) : unanswered_(queries.size()) {
+  ProducerSearch(std::span<ProducerQuery> queries, NamedMemory& names)
+      : names_(names), unanswered_(queries.size()) {
     for (ProducerQuery& query : queries) {
       by_tensor_.emplace(query.tensor, &query);
       by_storage_.emplace(query.memory.storage, &query);
@@ -77,12 +78,13 @@ class ProducerSearch {
   }
 
   void answer(ProducerQuery& query, const Entry& entry, const Effect& effect) {
-    if (!kept_) kept_ = std::make_shared<const KeptEntry>(entry);
+    if (!kept_) kept_ = std::make_shared<const NamedEntry>(entry, names_);
     if (!query.call) --unanswered_;
     query.call = kept_;
     query.effect = effect;
   }
 
+  NamedMemory& names_;
   Effects effects_;
   std::multimap<uint64_t, ProducerQuery*> by_tensor_;
   std::multimap<uint64_t, ProducerQuery*> by_storage_;
@@ -90,7 +92,7 @@ class ProducerSearch {
   size_t unanswered_;
 
   // Of the current call, made when first needed.
-  std::shared_ptr<const KeptEntry> kept_;
+  std::shared_ptr<const NamedEntry> kept_;
   std::vector<CallTensor> inputs_;
   std::vector<CallTensor> outputs_;
 };
@@ -165,8 +167,8 @@ Producers::OfInput Producers::find(const Call& call, const CallTensor& input, ui
 
 std::vector<std::string> find_producers(const std::string& path, std::span<ProducerQuery> queries,
                                         Progress& progress) {
-  ProducerSearch search(queries);
   Listing listing(path, {});
+  ProducerSearch search(queries, listing.follow_names());
   listing.visit(progress, [&](const Entry& entry) { return search.add(entry); });
   return listing.reader().warnings();
 }

@@ -15,6 +15,7 @@
 
 #include "base/recent_map.h"
 #include "core/model/call_tensors.h"
+#include "core/model/named_memory.h"
 #include "core/model/numbering.h"
 #include "core/model/storage_versions.h"
 #include "core/reader/progress.h"
@@ -92,7 +93,7 @@ struct ProducerQuery {
   uint64_t before = 0;
 
   // The answer. Queries with the same producer share the call.
-  std::shared_ptr<const KeptEntry> call;
+  std::shared_ptr<const NamedEntry> call;
   Effect effect;
 };
 

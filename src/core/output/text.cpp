@@ -24,7 +24,9 @@ class Line {
     if (call_.finished() && call_.results->value_count > 0) write_results();
     paint(call_.inner() ? kDim : kBold, [&] { append_escaped(out_, call_.op().dotted_name); });
     write_arguments();
-    if (!call_.finished() || call_.raised()) {
+    if (call_.interrupted()) {
+      paint(kDim, [&] { out_ += "  # interrupted"; });
+    } else if (!call_.finished() || call_.raised()) {
       paint(kRed, [&] { out_ += call_.finished() ? "  # raised" : "  # unfinished"; });
     }
     out_ += '\n';

@@ -1,16 +1,22 @@
 #include "core/questions/answer.h"
 
+#include "base/text/strings.h"
 #include "core/model/listing.h"
 #include "core/output/json.h"
 
 namespace torchtap::questions {
 
+void write_windows(JsonWriter& json, std::string_view windows) {
+  json.key("windows").strings(split(windows, ','));
+}
+
 void CitedCalls::fetch(const std::string& path, Progress& progress) {
   if (wanted_.empty()) return;
   Listing listing(path, {});
   listing.add_calls(wanted_);
+  NamedMemory& names = listing.follow_names();
   listing.visit(progress, [&](const Entry& entry) {
-    if (wanted_.contains(entry.call->key)) found_.try_emplace(entry.call->key, entry);
+    if (wanted_.contains(entry.call->key)) found_.try_emplace(entry.call->key, entry, names);
     return found_.size() < wanted_.size();
   });
 }
@@ -26,6 +32,20 @@ void CitedCalls::write(JsonWriter& json, const std::optional<CallKey>& key, bool
   if (kept == nullptr) return json.null();
   const bool wide = kept->call.inputs.size() + kept->call.outputs.size() > kWideCallTensors;
   write_call(json, kept->entry, wide && (briefly || !written_.insert(kept).second));
+}
+
+void CitedCalls::write_views(JsonWriter& json) const {
+  std::map<uint64_t, SharedName> views;
+  for (const auto& [key, kept] : found_) {
+    // The new tensors of a call of another level borrow numbers that later tensors get.
+    if (kept.call.at(Level::kOp)) views.insert(kept.views.begin(), kept.views.end());
+  }
+  json.objects(views, [&](const auto& view) {
+    json.key("tensor").integer(view.first);
+    json.key("view_of").string(view.second->name);
+    json.key("model").integer(view.second->model);
+    json.key("shard").boolean(view.second->shard);
+  });
 }
 
 }  // namespace torchtap::questions

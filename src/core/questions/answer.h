@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "base/text/json_writer.h"
-#include "core/model/numbering.h"
+#include "core/model/named_memory.h"
 #include "core/reader/progress.h"
 
 namespace torchtap::questions {
@@ -34,6 +34,9 @@ std::string_view name_among(Enum value, std::initializer_list<std::string_view> 
   return names.begin()[static_cast<size_t>(value)];
 }
 
+// The values of `run --steps`. Empty if all steps were recorded.
+void write_windows(JsonWriter& json, std::string_view windows);
+
 // The calls that an answer cites. A question keeps only their keys while it reads the trace, and
 // fetches the calls in one more pass.
 class CitedCalls {
@@ -53,9 +56,12 @@ class CitedCalls {
   // each abridged repeat. With `briefly`, it is abridged the first time too.
   void write(JsonWriter& json, const std::optional<CallKey>& key, bool briefly = false) const;
 
+  // A list of the calls' tensors that are views of named ones, such as a weight's transpose.
+  void write_views(JsonWriter& json) const;
+
  private:
   std::set<CallKey> wanted_;
-  std::map<CallKey, KeptEntry> found_;
+  std::map<CallKey, NamedEntry> found_;
   mutable std::set<const KeptEntry*> written_;
 };
 

@@ -26,7 +26,7 @@ uint64_t write_pieces(Listing& listing, Writer& writer, std::string& out, const 
   uint64_t count = 0;
   listing.visit(progress, [&](const Entry& entry) {
     writer.add(entry);
-    ++count;
+    count += entry.call->is_event() ? 0 : 1;
     if (out.size() >= kPieceBytes) {
       sink(out);
       out.clear();

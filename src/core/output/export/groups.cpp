@@ -1,5 +1,7 @@
 #include "core/output/export/groups.h"
 
+#include "core/output/names.h"
+
 namespace torchtap::output {
 namespace {
 
@@ -28,7 +30,8 @@ std::vector<Group> groups_around(const Call& call) {
     const auto add = [&](std::string_view name) {
       groups.push_back({Group::Kind::kModule, std::string(name)});
     };
-    const std::string_view path = *origin.module;
+    const std::string shown = shown_path(*origin.module);
+    const std::string_view path = shown;
     add(origin.root_class.value_or("model"));
     for (size_t dot = path.find('.'); dot != std::string_view::npos && groups.size() < kMaxGroups;
          dot = path.find('.', dot + 1)) {

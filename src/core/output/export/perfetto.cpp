@@ -3,17 +3,21 @@
 // Note [Slices nest]
 // A track takes begin and end events, which Perfetto sorts by time and pairs like brackets. Calls
 // nest by themselves. Groups begin and end only where an outermost call of the level does, and
-// those of a thread come in order, so no group cuts a call.
+// those of a thread come in order, so no group cuts a call. Collectives overlap without nesting, so
+// a process group has as many tracks as it has collectives in flight at once.
 #include <algorithm>
 #include <map>
 #include <set>
 #include <unordered_map>
 #include <utility>
 
+#include "base/text/strings.h"
 #include "core/model/cost.h"
 #include "core/output/export/files.h"
 #include "core/output/export/groups.h"
 #include "core/output/export/protobuf.h"
+#include "core/output/fact_text.h"
+#include "core/output/names.h"
 
 namespace torchtap::output {
 namespace {
@@ -28,7 +32,7 @@ constexpr uint64_t kClearsState = 1, kNeedsState = 2;
 }  // namespace packet
 namespace event {
 constexpr uint32_t kCategory = 3, kAnnotation = 4, kType = 9, kName = 10, kTrack = 11, kFlow = 47;
-constexpr uint64_t kBegin = 1, kEnd = 2;
+constexpr uint64_t kBegin = 1, kEnd = 2, kInstant = 3;
 }  // namespace event
 namespace annotation {
 constexpr uint32_t kName = 1, kBool = 2, kUnsigned = 3, kText = 6, kInternedText = 17;
@@ -38,7 +42,7 @@ constexpr uint32_t kCategory = 1, kEventName = 2, kAnnotationName = 3, kText = 2
 constexpr uint32_t kId = 1, kValue = 2;
 }  // namespace interned
 namespace track {
-constexpr uint32_t kUuid = 1, kProcess = 3, kThread = 4;
+constexpr uint32_t kUuid = 1, kName = 2, kProcess = 3, kThread = 4, kParent = 5;
 constexpr uint32_t kPid = 1, kTid = 2, kThreadName = 5, kProcessName = 6;
 }  // namespace track
 }  // namespace pb
@@ -84,23 +88,32 @@ class Interner {
 
 class PerfettoWriter {
  public:
-  PerfettoWriter(std::string& out, Level level) : out_(out), proto_(out), level_(level) {}
+  PerfettoWriter(std::string& out, Listing& listing)
+      : out_(out),
+        proto_(out),
+        level_(listing.level()),
+        reader_(listing.reader()),
+        memory_(listing.follow_names()) {}
 
   void add(const Entry& entry) {
     const Call& call = *entry.call;
     Thread& thread = thread_of(call);
     const uint64_t end_ns = call.start_ns + call.duration_ns;
+    Process& process = processes_[call.process_key()];
+    process.end_ns = std::max(process.end_ns, end_ns);
+    if (call.is_event()) return add_event(thread, entry);
     const bool outermost = level_ == Level::kOp ? !call.within_op : call.depth == 0;
     if (outermost && call.start_ns >= thread.end_ns) {
       regroup(thread, entry);
       thread.end_ns = end_ns;
       if (!call.finished()) thread.groups.clear();  // They did not end either.
     }
-    begin(thread, call.start_ns, "call", call.op().dotted_name, [&] {
+    begin(thread.track, call.start_ns, "call", call.op().dotted_name, [&] {
       annotate_call(entry);
       link_built_nodes(call);
     });
-    if (call.finished()) end(thread, end_ns);
+    if (call.finished()) end(thread.track, end_ns);
+    if (call.collective) add_span(process, entry, *call.collective);
   }
 
   // For level `call`: gathers the nodes that were built within each outermost call.
@@ -115,6 +128,13 @@ class PerfettoWriter {
 
   void finish() {
     for (auto& [key, thread] : threads_) close_groups(thread, 0);
+    for (const ProcessSummary& summary : reader_.processes()) {
+      const auto process =
+          processes_.find(mix(summary.info.token, static_cast<uint64_t>(summary.info.pid)));
+      if (summary.exception && process != processes_.end()) {
+        add_exception(process->second, *summary.exception);
+      }
+    }
   }
 
  private:
@@ -123,6 +143,53 @@ class PerfettoWriter {
     uint64_t end_ns = 0;  // Of its last outermost call.
     std::vector<Group> groups;
   };
+
+  struct Process {
+    uint64_t pid = 0;
+    uint64_t track = 0;
+    uint64_t end_ns = 0;  // Of its last call.
+    // For each process group, its tracks by the time at which each is free again.
+    std::map<std::string, std::multimap<uint64_t, uint64_t>> group_tracks;
+  };
+
+  void add_event(const Thread& thread, const Entry& entry) {
+    const EventText text = event_text(entry, &memory_);
+    mark(pb::event::kInstant, thread.track, entry.call->start_ns, "event", text.heading, [&] {
+      annotate_number("index", entry.index, pb::annotation::kUnsigned);
+      annotate_text("tensors", join(text.tensors, ", "));
+      annotate_origin(entry.call->origin());
+    });
+  }
+
+  // From the call to the completion. One that never completed stays open.
+  void add_span(Process& process, const Entry& entry, const Collective& collective) {
+    if (collective.worker || collective.state == Collective::State::kUnknown) return;
+    const Call& call = *entry.call;
+    std::multimap<uint64_t, uint64_t>& tracks = process.group_tracks[collective.group];
+    const bool reuses = !tracks.empty() && tracks.begin()->first <= call.start_ns;
+    const uint64_t track = reuses ? tracks.extract(tracks.begin()).mapped()
+                                  : describe_child_track(process, "group " + collective.group);
+    begin(track, call.start_ns, "collective", call.op().dotted_name, [&] {
+      annotate_number("index", entry.index, pb::annotation::kUnsigned);
+      annotate_collective(collective);
+    });
+    if (!has_ended(collective)) return;
+    const uint64_t end_ns = std::max(collective.end_ns, call.start_ns);
+    end(track, end_ns);
+    tracks.emplace(end_ns, track);
+  }
+
+  // The trace does not say when it was raised, so it follows the process's last call.
+  void add_exception(const Process& process, const ProcessException& exception) {
+    const uint64_t track = describe_child_track(process, "exception");
+    mark(pb::event::kInstant, track, process.end_ns, "exception", exception.type, [&] {
+      annotate_text("message", exception.message);
+      annotate_text("file", exception.file);
+      annotate_count("line", exception.line);
+      annotate_text("user_file", exception.user_file);
+      annotate_count("user_line", exception.user_line);
+    });
+  }
 
   template <typename Write>
   void packet(const Write& write) {
@@ -153,15 +220,27 @@ class PerfettoWriter {
     return tracks_;
   }
 
+  uint64_t describe_child_track(const Process& process, std::string_view name) {
+    packet([&] {
+      proto_.message(pb::packet::kTrack, [&] {
+        proto_.number(pb::track::kUuid, ++tracks_);
+        proto_.text(pb::track::kName, name);
+        proto_.number(pb::track::kParent, process.track);
+      });
+    });
+    return tracks_;
+  }
+
   uint64_t pid_of(const Call& call) {
-    uint64_t& pid = pids_[call.process_key()];
-    if (pid == 0) {
-      const ProcessInfo& process = call.header().process;
-      pid = unused_id(process.pid);
-      describe_track(pb::track::kProcess, pid,
-                     [&] { proto_.text(pb::track::kProcessName, process_title(process)); });
+    Process& process = processes_[call.process_key()];
+    if (process.pid == 0) {
+      const ProcessInfo& info = call.header().process;
+      process.pid = unused_id(info.pid);
+      process.track = describe_track(pb::track::kProcess, process.pid, [&] {
+        proto_.text(pb::track::kProcessName, process_title(info));
+      });
     }
-    return pid;
+    return process.pid;
   }
 
   Thread& thread_of(const Call& call) {
@@ -178,22 +257,28 @@ class PerfettoWriter {
   }
 
   template <typename Write>
-  void event(const Thread& thread, uint64_t time_ns, uint64_t type, const Write& write) {
+  void event(uint64_t track, uint64_t time_ns, uint64_t type, const Write& write) {
     proto_.number(pb::packet::kTimestamp, time_ns);
     proto_.message(pb::packet::kEvent, [&] {
       proto_.number(pb::event::kType, type);
-      proto_.number(pb::event::kTrack, thread.track);
+      proto_.number(pb::event::kTrack, track);
       write();
     });
   }
 
   template <typename Write>
-  void begin(const Thread& thread, uint64_t time_ns, std::string_view category,
-             std::string_view name, const Write& write) {
+  void begin(uint64_t track, uint64_t time_ns, std::string_view category, std::string_view name,
+             const Write& write) {
+    mark(pb::event::kBegin, track, time_ns, category, name, write);
+  }
+
+  template <typename Write>
+  void mark(uint64_t type, uint64_t track, uint64_t time_ns, std::string_view category,
+            std::string_view name, const Write& write) {
     packet([&] {
       proto_.number(pb::packet::kFlags,
                     pb::packet::kNeedsState | (names_.must_clear() ? pb::packet::kClearsState : 0));
-      event(thread, time_ns, pb::event::kBegin, [&] {
+      event(track, time_ns, type, [&] {
         proto_.number(pb::event::kCategory, names_.id_of(pb::interned::kCategory, category));
         proto_.number(pb::event::kName, names_.id_of(pb::interned::kEventName, name));
         write();
@@ -204,12 +289,12 @@ class PerfettoWriter {
     });
   }
 
-  void end(const Thread& thread, uint64_t time_ns) {
-    packet([&] { event(thread, time_ns, pb::event::kEnd, [] {}); });
+  void end(uint64_t track, uint64_t time_ns) {
+    packet([&] { event(track, time_ns, pb::event::kEnd, [] {}); });
   }
 
   void close_groups(Thread& thread, size_t kept) {
-    for (; thread.groups.size() > kept; thread.groups.pop_back()) end(thread, thread.end_ns);
+    for (; thread.groups.size() > kept; thread.groups.pop_back()) end(thread.track, thread.end_ns);
   }
 
   void regroup(Thread& thread, const Entry& entry) {
@@ -219,14 +304,15 @@ class PerfettoWriter {
     auto group = std::ranges::mismatch(groups, thread.groups).in1;
     close_groups(thread, static_cast<size_t>(group - groups.begin()));
     for (; group != groups.end(); ++group) {
-      begin(thread, call.start_ns, kCategories[static_cast<size_t>(group->kind)], group->name, [&] {
-        if (group->node == 0) return;
-        if (level_ == Level::kCall) {
-          flow(call, group->node);
-        } else if (entry.forward_index && entry.forward_id) {
-          flow(call, *entry.forward_id);
-        }
-      });
+      begin(thread.track, call.start_ns, kCategories[static_cast<size_t>(group->kind)], group->name,
+            [&] {
+              if (group->node == 0) return;
+              if (level_ == Level::kCall) {
+                flow(call, group->node);
+              } else if (entry.forward_index && entry.forward_id) {
+                flow(call, *entry.forward_id);
+              }
+            });
     }
     thread.groups = std::move(groups);
   }
@@ -257,37 +343,100 @@ class PerfettoWriter {
     annotate(name, [&] { proto_.number(field, value); });
   }
 
+  // These four leave out what is zero, empty or unknown.
+  void annotate_count(std::string_view name, uint64_t count) {
+    if (count != 0) annotate_number(name, count, pb::annotation::kUnsigned);
+  }
+
+  void annotate_text(std::string_view name, std::string_view text) {
+    if (!text.empty()) annotate(name, [&] { proto_.text(pb::annotation::kText, text); });
+  }
+
+  void annotate_interned(std::string_view name, const OptionalText& text) {
+    if (!text) return;
+    annotate_number(name, names_.id_of(pb::interned::kText, *text), pb::annotation::kInternedText);
+  }
+
+  void annotate_flag(std::string_view name, std::optional<bool> flag) {
+    if (flag) annotate_number(name, *flag ? 1 : 0, pb::annotation::kBool);
+  }
+
+  void annotate_origin(const Origin& origin) {
+    annotate_interned("api", origin.api);
+    annotate_interned("module", origin.module);
+    annotate_interned("module_class", origin.module_class);
+    annotate_interned("user_file", origin.user.file);
+    annotate_count("user_line", origin.user.line);
+    annotate_interned("file", origin.file);
+    annotate_count("line", origin.line);
+    annotate_interned("package_file", package_file(origin));
+  }
+
+  void annotate_collective(const Collective& collective) {
+    annotate_interned("group", collective.group);
+    annotate_text("ranks", members_text(collective));
+    annotate_number("sequence", collective.sequence, pb::annotation::kUnsigned);
+    if (collective.peer >= 0) {
+      annotate_number("peer", static_cast<uint64_t>(collective.peer), pb::annotation::kUnsigned);
+    }
+    annotate_interned("state", state_name(collective.state));
+    if (collective.worker) annotate_flag("worker", true);
+  }
+
+  void annotate_tensors(const Entry& entry) {
+    const Call& call = *entry.call;
+    const auto add = [](std::string& list, uint64_t number) {
+      append_integer(list.append(list.empty() ? "$" : ", $"), number);
+    };
+    std::string names;
+    for (const LabelledTensor& tensor : labelled_tensors(entry, &memory_)) {
+      add(names, tensor.number);
+      names.append(" = ").append(tensor.label);
+    }
+    std::string saved;
+    std::string requiring;
+    for_each_name(call, [&](const Value& type, const TensorRef& /*tensor*/,
+                            const TensorName* /*name*/, size_t index, bool is_result) {
+      const uint64_t number = (is_result ? entry.outputs : entry.inputs)[index];
+      if (call.saves(index, is_result)) add(saved, number);
+      if ((type.tensor().flags & TensorType::kRequiresGrad) != 0) add(requiring, number);
+    });
+    annotate_text("names", names);
+    annotate_text("saved", saved);
+    annotate_text("requires_grad", requiring);
+  }
+
   void annotate_call(const Entry& entry) {
     const Call& call = *entry.call;
-    const Origin& origin = call.origin();
     annotate_number("index", entry.index, pb::annotation::kUnsigned);
-    annotate("text", [&] { proto_.text(pb::annotation::kText, text_of(entry)); });
-    using Text = std::pair<std::string_view, OptionalText>;
-    for (const auto& [name, text] :
-         {Text{"api", origin.api}, Text{"module", origin.module},
-          Text{"module_class", origin.module_class}, Text{"file", origin.file}}) {
-      if (!text) continue;
-      annotate_number(name, names_.id_of(pb::interned::kText, *text),
-                      pb::annotation::kInternedText);
+    annotate_text("text", text_of(entry));
+    annotate_tensors(entry);
+    annotate_origin(call.origin());
+    annotate_count("flops", entry.cost.flops);
+    annotate_count("bytes", entry.cost.bytes);
+    annotate_count("non_finite", non_finite_results(call));
+    annotate_flag("grad_enabled", call.grad_enabled());
+    annotate_flag("training", call.training());
+    if (call.setup) annotate_flag("setup", true);
+    if (call.interrupted()) annotate_flag("interrupted", true);
+    if (call.failed()) {
+      annotate_flag("raised", true);
+      annotate_text("error_type", call.error->type);
+      annotate_text("error_message", call.error->message);
     }
-    const Cost& cost = entry.cost;
-    using Count = std::pair<std::string_view, uint64_t>;
-    for (const auto& [name, count] :
-         {Count{"line", origin.line}, Count{"flops", cost.flops}, Count{"bytes", cost.bytes},
-          Count{"non_finite", non_finite_results(call)}}) {
-      if (count != 0) annotate_number(name, count, pb::annotation::kUnsigned);
-    }
-    if (call.raised()) annotate_number("raised", 1, pb::annotation::kBool);
+    if (call.collective) annotate_collective(*call.collective);
   }
 
   std::string& out_;
   Protobuf proto_;
   Level level_;
+  const Reader& reader_;
+  NamedMemory& memory_;
   Interner names_;
   std::unordered_map<uint64_t, std::vector<uint64_t>> building_;  // By stream.
   std::vector<uint64_t> built_;
   uint64_t tracks_ = 0;
-  std::map<uint64_t, uint64_t> pids_;
+  std::map<uint64_t, Process> processes_;
   std::map<std::pair<uint64_t, uint64_t>, Thread> threads_;
   std::set<int64_t> ids_;
   int64_t next_spare_id_ = kFirstSpareId;
@@ -298,7 +447,7 @@ class PerfettoWriter {
 uint64_t export_perfetto(Listing& listing, const PieceSink& sink, Progress& progress) {
   std::string out;
   listing.measure_costs();
-  PerfettoWriter writer(out, listing.level());
+  PerfettoWriter writer(out, listing);
   if (listing.level() == Level::kCall) listing.watch([&](const Call& call) { writer.see(call); });
   return write_pieces(listing, writer, out, sink, progress);
 }

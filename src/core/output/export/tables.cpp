@@ -9,6 +9,8 @@
 #include "core/model/call_tensors.h"
 #include "core/model/cost.h"
 #include "core/output/export/groups.h"
+#include "core/output/fact_text.h"
+#include "core/output/names.h"
 #include "core/output/text.h"
 #include "core/reader/tensor_text.h"
 
@@ -45,7 +47,10 @@ struct TensorRow : CallRow {
   uint64_t number;
   const CallTensor& tensor;
   const TensorValues* values;
+  const TensorName* name;
+  SharedName holder;  // Without a name: the named tensor that it is a view of.
 
+  const TensorName* name_or_holder() const { return name != nullptr ? name : holder.get(); }
   TensorType type() const { return tensor.type.tensor(); }
   bool has(TensorType::Flag flag) const { return (type().flags & flag) != 0; }
   bool checked() const { return values != nullptr && values->checked(); }
@@ -90,6 +95,46 @@ void fill_scopes(Column& out, const ListedRow& row) {
 
 void fill_optional(Column& out, std::optional<uint64_t> number) {
   out.count_if(number.has_value(), number.value_or(0));
+}
+
+void fill_flag(Column& out, std::optional<bool> flag) { flag ? out.boolean(*flag) : out.null(); }
+
+// Null if the trace was written without this kRecorded option.
+void fill_recorded(Column& out, const CallRow& row, uint64_t option, bool flag) {
+  row.call.header().has(option) ? out.boolean(flag) : out.null();
+}
+
+template <std::string CallError::* Member>
+void fill_error(Column& out, const ListedRow& row) {
+  const Call& call = row.call;
+  call.failed() && !call.error->type.empty() ? out.text(*call.error.*Member) : out.null();
+}
+
+template <void (*Fill)(Column&, const Collective&)>
+void fill_collective(Column& out, const ListedRow& row) {
+  const std::optional<Collective>& collective = row.call.collective;
+  collective ? Fill(out, *collective) : out.null();
+}
+void put_group(Column& out, const Collective& collective) { out.text(collective.group); }
+void put_members(Column& out, const Collective& collective) {
+  for (const int64_t rank : collective.ranks()) out.child().integer(rank);
+  out.end_list();
+}
+void put_sequence(Column& out, const Collective& collective) { out.count(collective.sequence); }
+void put_peer(Column& out, const Collective& collective) {
+  collective.peer >= 0 ? out.integer(collective.peer) : out.null();
+}
+void put_worker(Column& out, const Collective& collective) { out.boolean(collective.worker); }
+void put_state(Column& out, const Collective& collective) {
+  out.text(state_name(collective.state));
+}
+void put_end(Column& out, const Collective& collective) {
+  out.count_if(has_ended(collective), collective.end_ns);
+}
+
+void fill_event(Column& out, const ListedRow& row) {
+  const std::optional<EventKind> kind = row.call.event();
+  kind ? out.text(event_kind_name(*kind)) : out.null();
 }
 
 void fill_rank(Column& out, const CallRow& row) {
@@ -188,7 +233,7 @@ constexpr auto kCallFields = std::to_array<Field<ListedRow>>({
      [](auto& out, auto& row) { out.count(row.epoch_ns + row.call.start_ns); }},
     {"duration_ns", kInt, [](auto& out, auto& row) { out.count(row.call.duration_ns); }},
     {"self_ns", kInt, [](auto& out, auto& row) { out.count(row.call.self_ns(row.level)); }},
-    {"raised", kBool, fill_test<&Call::raised>},
+    {"raised", kBool, fill_test<&Call::failed>},
     {"finished", kBool, fill_test<&Call::finished>},
     {"flops", kInt, fill_cost<&Cost::flops>},
     {"bytes", kInt, fill_cost<&Cost::bytes>},
@@ -197,6 +242,35 @@ constexpr auto kCallFields = std::to_array<Field<ListedRow>>({
     {"text", kText, [](auto& out, auto& row) { out.text(text_of(row.entry)); }},
     {"host", kText,
      [](auto& out, auto& row) { out.text_if(row.call.header().process.host.known()); }},
+    {"user_file", kText, [](auto& out, auto& row) { out.text_if(row.call.origin().user.file); }},
+    {"user_line", kInt,
+     [](auto& out,
+        auto&
+            row) { out.count_if(row.call.origin().user.line != 0, row.call.origin().user.line); }},
+    {"user_function", kText,
+     [](auto& out, auto& row) { out.text_if(row.call.origin().user.function); }},
+    {"package_file", kText,
+     [](auto& out, auto& row) { out.text_if(package_file(row.call.origin())); }},
+    {"setup", kBool,
+     [](auto& out, auto& row) { fill_recorded(out, row, kRecordedProgram, row.call.setup); }},
+    {"grad_enabled", kBool, [](auto& out, auto& row) { fill_flag(out, row.call.grad_enabled()); }},
+    {"training", kBool, [](auto& out, auto& row) { fill_flag(out, row.call.training()); }},
+    {"interrupted", kBool, fill_test<&Call::interrupted>},
+    {"error_type", kText, fill_error<&CallError::type>},
+    {"error_message", kText, fill_error<&CallError::message>},
+    {"collective_group", kText, fill_collective<put_group>},
+    {"collective_ranks", kInts, fill_collective<put_members>},
+    {"collective_sequence", kInt, fill_collective<put_sequence>},
+    {"collective_peer", kInt, fill_collective<put_peer>},
+    {"collective_worker", kBool, fill_collective<put_worker>},
+    {"collective_state", kText, fill_collective<put_state>},
+    {"collective_end_ns", kInt, fill_collective<put_end>},
+    {"event", kText, fill_event},
+    {"event_name", kText,
+     [](auto& out, auto& row) { row.call.event() ? out.text(row.call.event_name()) : out.null(); }},
+    {"event_number", kInt,
+     [](auto& out,
+        auto& row) { row.call.event() ? out.integer(row.call.event_number()) : out.null(); }},
 });
 
 constexpr auto kTensorFields = std::to_array<Field<TensorRow>>({
@@ -208,7 +282,7 @@ constexpr auto kTensorFields = std::to_array<Field<TensorRow>>({
      [](auto& out, auto& row) {
        row.tensor.parameter != nullptr ? out.text(row.tensor.parameter->name) : out.null();
      }},
-    {"tensor", kInt, [](auto& out, auto& row) { out.count(row.number); }},
+    {"tensor", kInt, [](auto& out, auto& row) { out.count_if(row.number != kUnnumbered, row.number); }},
     {"dtype", kText,
      [](auto& out, auto& row) { out.text(row.call.header().dtypes[row.type().dtype]); }},
     {"shape", kInts, [](auto& out, auto& row) { fill_sizes(out, row.tensor.type.sizes()); }},
@@ -249,6 +323,34 @@ constexpr auto kTensorFields = std::to_array<Field<TensorRow>>({
      [](auto& out, auto& row) {
        row.checked() ? out.boolean(row.values->has(TensorValues::kUninitialised)) : out.null();
      }},
+    {"call_id", kInt, [](auto& out, auto& row) { out.count(row.call.id); }},
+    {"name", kText,
+     [](auto& out, auto& row) { row.name != nullptr ? out.text(row.name->name) : out.null(); }},
+    {"view_of", kText,
+     [](auto& out, auto& row) { row.holder ? out.text(row.holder->name) : out.null(); }},
+    {"kind", kText,
+     [](auto& out, auto& row) {
+       const TensorName* name = row.name_or_holder();
+       name != nullptr ? out.text(kind_name(name->kind)) : out.null();
+     }},
+    {"model", kInt,
+     [](auto& out, auto& row) {
+       const TensorName* name = row.name_or_holder();
+       name != nullptr ? out.count(name->model) : out.null();
+     }},
+    {"shard", kBool,
+     [](auto& out, auto& row) {
+       const TensorName* name = row.name_or_holder();
+       out.boolean(name != nullptr && name->shard);
+     }},
+    {"requires_grad", kBool,
+     [](auto& out, auto& row) {
+       fill_recorded(out, row, kRecordedGradients, row.has(TensorType::kRequiresGrad));
+     }},
+    {"saved", kBool,
+     [](auto& out, auto& row) {
+       fill_recorded(out, row, kRecordedProgram, row.call.saves(row.position, row.role == "output"));
+     }},
 });
 
 template <typename Row>
@@ -287,20 +389,28 @@ class Table {
   Batch batch_;
 };
 
-void add_tensors(Table<TensorRow>& table, const CallRow& row) {
+void add_tensors(Table<TensorRow>& table, const CallRow& row, NamedMemory& names) {
+  const auto add = [&](std::string_view role, size_t at, const CallTensor& tensor,
+                       const TensorValues* values) {
+    const bool result = role == "output";
+    const TensorName* name = result ? row.call.output_name(at) : row.call.input_name(at);
+    table.add({row, role, at, (result ? row.entry.outputs : row.entry.inputs)[at], tensor, values,
+               name,
+               name == nullptr ? names.holder_of(row.call, tensor.type, *tensor.ref) : nullptr});
+  };
   const CallSummaries summaries(row.call);
   const std::vector<CallTensor> inputs = input_tensors(row.call);
   for (size_t at = 0; at < inputs.size(); ++at) {
-    table.add({row, "input", at, row.entry.inputs[at], inputs[at], summaries.of_input(at)});
+    add("input", at, inputs[at], summaries.of_input(at));
   }
   for (size_t at = 0; at < inputs.size(); ++at) {
     const TensorValues* written = summaries.of_written(at);
     if (written == nullptr && !inputs[at].written) continue;
-    table.add({row, "written", at, row.entry.inputs[at], inputs[at], written});
+    add("written", at, inputs[at], written);
   }
   const std::vector<CallTensor> outputs = output_tensors(row.call);
   for (size_t at = 0; at < outputs.size(); ++at) {
-    table.add({row, "output", at, row.entry.outputs[at], outputs[at], summaries.of_output(at)});
+    add("output", at, outputs[at], summaries.of_output(at));
   }
 }
 
@@ -312,6 +422,7 @@ uint64_t export_tables(Listing& listing, const BatchSink& calls, const BatchSink
   Table<TensorRow> tensor_table(kTensorFields, tensors);
   SignatureCache<std::string> processes;
   listing.measure_costs();
+  NamedMemory& names = listing.follow_names();
   const auto epoch_ns = static_cast<uint64_t>(listing.reader().start_unix_ns());
   uint64_t count = 0;
   listing.visit(progress, [&](const Entry& entry) {
@@ -320,8 +431,8 @@ uint64_t export_tables(Listing& listing, const BatchSink& calls, const BatchSink
                         return process_label(call.header().process);
                       })};
     if (calls) call_table.add({row, listing.level(), epoch_ns});
-    if (tensors) add_tensors(tensor_table, row);
-    ++count;
+    if (tensors) add_tensors(tensor_table, row, names);
+    count += call.is_event() ? 0 : 1;
     return true;
   });
   call_table.flush();

@@ -56,7 +56,8 @@ struct RequiredOp {
   uint64_t calls = 0;
 
   // The tallies are filled only if the backend is not known to run the overload.
-  Tally dtypes, shapes, apis, modules, lines;
+  Tally dtypes, shapes, names, apis, modules, lines, user_lines;
+  Tally sources;  // For text: the user's line, and then any library's.
   std::map<std::string, CallSignature> signatures;
 
   // The operators in the decomposition that the backend also lacks. Unset until it has been tried.

@@ -1,6 +1,7 @@
 #include "core/questions/coverage/render_coverage.h"
 
 #include "core/catalog/output.h"
+#include "core/output/names.h"
 
 namespace torchtap::questions::coverage {
 namespace {
@@ -25,7 +26,9 @@ std::string tally_lines(std::string_view name, const Tally& tally) {
   std::string out;
   const auto all = tally.sorted();
   for (size_t index = 0; index < std::min(all.size(), kTallyEntriesShown); ++index) {
-    std::string text = all[index].first.empty() ? "(the root)" : all[index].first;
+    std::string text = all[index].first;
+    if (name == "modules" || name == "tensors") text = shown_path(text);
+    if (text.empty()) text = "(the root)";
     if (name == "shapes" && text.size() > kMaxShapesLength) {
       text.replace(kMaxShapesLength, std::string::npos, "...");
     }
@@ -54,8 +57,9 @@ std::string gap_text(const RequiredOp& required, bool colour) {
   Strings dtypes;
   for (const auto& entry : required.dtypes.sorted()) dtypes.push_back(entry.first);
   if (!dtypes.empty()) out += field_line("dtypes", join(dtypes, ", "));
-  return concat({out, tally_lines("shapes", required.shapes), tally_lines("api", required.apis),
-                 tally_lines("modules", required.modules), tally_lines("lines", required.lines),
+  return concat({out, tally_lines("shapes", required.shapes),
+                 tally_lines("tensors", required.names), tally_lines("api", required.apis),
+                 tally_lines("modules", required.modules), tally_lines("lines", required.sources),
                  "\n"});
 }
 
@@ -83,6 +87,8 @@ void write_required_op(JsonWriter& json, const RequiredOp& required) {
     write_tally(json.key("apis"), required.apis);
     write_tally(json.key("modules"), required.modules);
     write_tally(json.key("lines"), required.lines);
+    write_tally(json.key("user_lines"), required.user_lines);
+    write_tally(json.key("names"), required.names);
   }
   json.close('}');
 }

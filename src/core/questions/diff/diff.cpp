@@ -7,6 +7,8 @@
 //   3. The first pair of calls whose results differ is the lane's difference. Extra calls are not
 //      a difference themselves, but the memory that they write is tracked, so that they can be
 //      named as the cause of a later one. The earliest difference of all lanes is the answer.
+//
+// Filters and windows of steps narrow which calls take part (scope.h).
 #include "core/questions/diff/diff.h"
 
 #include <algorithm>
@@ -15,6 +17,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/error.h"
 #include "base/recent_map.h"
 #include "core/model/storage_versions.h"
 #include "core/questions/diff/alignment.h"
@@ -135,8 +138,12 @@ class LaneComparison {
       const DiffCall* a = lanes_[0].at(0);
       const DiffCall* b = lanes_[1].at(0);
       if (a == nullptr && b == nullptr) break;
-      if (b != nullptr) now_ns_ = b->time_ns;
-      const Move move = a != nullptr && b != nullptr ? next_move(lanes_, comparer_, diverged_)
+      if (b != nullptr) {
+        now_ns_ = b->time_ns;
+        judged_ = lanes_[1].scope().judged.contains(b->key);
+      }
+      const bool apart = diverged_ || differed_unjudged_;
+      const Move move = a != nullptr && b != nullptr ? next_move(lanes_, comparer_, apart)
                                                      : Move{false, a == nullptr ? size_t{1} : 0, 1};
       if (move.pair) {
         pair(*a, *b);
@@ -168,12 +175,12 @@ class LaneComparison {
     AlignedCalls alone;
     alone.calls[run] = call.key;
     keep(alone);
-    tally_.extra({run, call.key}, call.keys[DiffCall::kSameLine], 1, !diverged_);
-    if (diverged_) return;
+    if (judged_) tally_.extra({run, call.key}, call.keys[DiffCall::kSameLine], 1, !diverged_);
+    if (diverged_ || (!values_ && !judged_)) return;
     if (!values_) return diverge({DifferenceKind::kStructure, {run, call.key}, {}, {}, now_ns_});
 
     RunState& state = runs_[run];
-    if (!state.trailing) state.trailing = {now_ns_, call.key};
+    if (judged_ && !state.trailing) state.trailing = {now_ns_, call.key};
     Lineage lineage{call.key, call.key, {}};
     bool uninitialised = false;
     for (const DiffTensor& input : call.inputs) {
@@ -197,7 +204,9 @@ class LaneComparison {
           output.written ? state.parameters.find(output.memory.storage) : state.parameters.end();
       if (parameter == state.parameters.end() || !output.values.checked()) continue;
       parameter->second.latest = output;
-      if (!parameter->second.extra_write) parameter->second.extra_write = {now_ns_, call.key};
+      if (judged_ && !parameter->second.extra_write) {
+        parameter->second.extra_write = {now_ns_, call.key};
+      }
     }
   }
 
@@ -222,7 +231,7 @@ class LaneComparison {
                               : a.keys[DiffCall::kExact] == b.keys[DiffCall::kExact];
     const bool excused = !same && !diverged_ && !judge(a, b);
     if (same) lines_agree_ = a.keys[DiffCall::kSameLine] == b.keys[DiffCall::kSameLine];
-    tally_.pair(a, b, !same && !excused);
+    if (judged_) tally_.pair(a, b, !same && !excused);
     keep({{a.key, b.key}, !same && !excused});
     if (diverged_) return;
     remember(runs_[0], a, b, excused);
@@ -251,7 +260,7 @@ class LaneComparison {
     }
   }
 
-  // For a pair whose results differ. If that is a real difference, reports it and returns true.
+  // For a pair whose results differ. Returns whether that is a real difference, and reports it.
   bool judge(const DiffCall& a, const DiffCall& b) {
     if (each_logs_its_own(a, b)) return false;
     Difference difference{DifferenceKind::kResult, {1, b.key}, {a.key, b.key}, {}, b.time_ns};
@@ -301,7 +310,11 @@ class LaneComparison {
       if (!b.reads_out || raw(a) || raw(b)) return false;
       difference.kind = DifferenceKind::kUninitialised;
     }
-    diverge(std::move(difference));
+    if (judged_) {
+      diverge(std::move(difference));
+    } else {
+      differed_unjudged_ = true;
+    }
     return true;
   }
 
@@ -375,6 +388,8 @@ class LaneComparison {
   std::optional<RunCall> shifting_draw_;
   bool lines_agree_ = true;  // Whether the last pair with equal results came from the same line.
   bool diverged_ = false;
+  bool judged_ = true;  // Whether run B is within the range of indices.
+  bool differed_unjudged_ = false;
   bool earliest_ = false;  // Whether no lane before this one diverges sooner.
   std::deque<AlignedCalls> aligned_;
   uint64_t now_ns_ = 0;  // On run B's clock.
@@ -388,11 +403,15 @@ DiffFindings compare_runs(const std::array<RunChoice, 2>& runs, std::optional<To
   const std::array<bool, 2> has_values{Reader(runs[0].path).has_values(),
                                        Reader(runs[1].path).has_values()};
   found.values = has_values[0] && has_values[1];
+  progress.begin_pass(0, 0);
+  const DiffScope scope = DiffScope::of(runs, found.values, progress);
+  found.filtered = scope.filtered;
+  found.steps = scope.steps;
   std::array<RunLanes, 2> lanes;
   const auto read_lanes = [&](bool split) {
     for (const size_t run : {0, 1}) {
       progress.begin_pass(0.2 * static_cast<double>(run), 0.2 * static_cast<double>(run + 1));
-      lanes[run] = RunLanes::read(runs[run], found.values, split, progress);
+      lanes[run] = RunLanes::read(runs[run], scope.runs[run], found.values, split, progress);
     }
   };
   read_lanes(false);
@@ -412,22 +431,29 @@ DiffFindings compare_runs(const std::array<RunChoice, 2>& runs, std::optional<To
   for (const auto& [a, b] : pair_lanes(lanes[0], lanes[1], by_rank)) {
     if (a == nullptr || b == nullptr) {
       const Lane& lane = a != nullptr ? *a : *b;
+      if (lane.judged_calls == 0) continue;
       const RunCall first{a != nullptr ? size_t{0} : 1, lane.first_call};
-      tally.extra(first, lane.opening, lane.calls, true);
+      tally.extra(first, lane.opening, lane.judged_calls, true);
       // A helper thread may come and go, but not the main thread of a rank.
       if (!found.values ||
           (lane.process == 0 && lane.thread == 0 && lane.part != Lane::Part::kNodes)) {
         tally.differ(0, {DifferenceKind::kStructure, first, {}, {}, UINT64_MAX});
       }
     } else if (a->whole == b->whole) {
-      found.matched += a->calls;
-    } else {
-      std::array<LaneWindow, 2> windows{LaneWindow(runs[0].path, *a, found.values, progress),
-                                        LaneWindow(runs[1].path, *b, found.values, progress)};
+      found.matched += b->judged_calls;
+    } else if (b->judged_calls != 0) {
+      std::array<LaneWindow, 2> windows{
+          LaneWindow(runs[0].path, *a, scope.runs[0], found.values, progress),
+          LaneWindow(runs[1].path, *b, scope.runs[1], found.values, progress)};
       LaneComparison(windows, comparer, found.values, tally).run();
     }
   }
   tally.finish(runs[1].path, progress);
+  if ((found.filtered || !found.steps.empty()) && !found.difference && found.matched == 0) {
+    throw TraceError(
+        "cannot tell whether the runs differ, because no selected call is made by both; select "
+        "more calls");
+  }
   return found;
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/model/listing.h"
 #include "core/reader/call.h"
 #include "core/reader/progress.h"
 
@@ -21,7 +22,12 @@ struct Tolerance {
 struct RunChoice {
   std::string path;
   std::optional<int64_t> rank;  // All ranks if there is none.
+  // Its filters choose the calls to compare. A range of indices counts only for run B: see scope.h.
+  Selection selection{};
 };
+
+// From the first step to before the second.
+using StepRange = std::array<uint64_t, 2>;
 
 // A call of run A, which is run 0, or of run B.
 struct RunCall {
@@ -86,8 +92,11 @@ struct DiffFindings {
   std::vector<ModuleGrowth> growth;   // In the order in which they first differ.
   std::vector<AlignedCalls> aligned;  // Around the difference.
   std::vector<std::string> warnings;
+  bool filtered = false;
+  std::vector<StepRange> steps;  // Those compared. Empty unless a run was recorded with --steps.
 };
 
+// Throws TraceError if filters or windows of steps leave nothing to compare.
 DiffFindings compare_runs(const std::array<RunChoice, 2>& runs, std::optional<Tolerance> tolerance,
                           Progress& progress);
 

@@ -60,6 +60,10 @@ class DiffWriter {
     });
     json.key("growth").objects(found_.growth,
                                [&](const ModuleGrowth& row) { write_growth(json, row); });
+    json.key("filtered").boolean(found_.filtered);
+    json.key("steps").array(found_.steps, [&](const StepRange& steps) { json.integers(steps); });
+    calls_[0].write_views(json.key("views_in_a"));
+    calls_[1].write_views(json.key("views_in_b"));
     if (found_.aligned.empty()) return;
     json.key("aligned").objects(found_.aligned, [&](const AlignedCalls& row) {
       write_pair(json, row.calls, true);

@@ -5,9 +5,6 @@
 #include <tuple>
 #include <utility>
 
-#include "base/error.h"
-#include "base/escape.h"
-
 namespace torchtap::questions {
 namespace {
 
@@ -25,7 +22,8 @@ bool Lane::holds(const Call& call) const {
   return call.thread.number == thread && (part == Part::kAll || part == part_of(call));
 }
 
-RunLanes RunLanes::read(const RunChoice& run, bool values, bool split, Progress& progress) {
+RunLanes RunLanes::read(const RunChoice& run, const RunScope& scope, bool values, bool split,
+                        Progress& progress) {
   Reader reader(run.path);
   std::map<uint64_t, size_t> ordinals;
   std::map<uint64_t, size_t> hosts;
@@ -35,10 +33,6 @@ RunLanes RunLanes::read(const RunChoice& run, bool values, bool split, Progress&
     ordinals[key] = per_rank[process.info.rank]++;
     hosts[key] = process.host;
   }
-  if (run.rank && !per_rank.contains(*run.rank)) {
-    throw TraceError(in_quotes(run.path) + " holds no rank " + std::to_string(*run.rank) +
-                     "; `torchtap show --json` gives the rank of each call");
-  }
 
   RunLanes found;
   std::map<std::tuple<uint64_t, uint64_t, Lane::Part>, Lane> lanes;
@@ -46,7 +40,10 @@ RunLanes RunLanes::read(const RunChoice& run, bool values, bool split, Progress&
   while (const Call* call = reader.next()) {
     progress.tick(reader);
     const int64_t rank = call->header().process.rank;
-    if (!DiffCall::counts(*call, values) || run.rank.value_or(rank) != rank) continue;
+    if (!DiffCall::counts(*call, values) || run.rank.value_or(rank) != rank ||
+        !scope.selected.contains(call->key)) {
+      continue;
+    }
     hashed.assign(*call, values, false);
     const Lane::Part part = split ? part_of(*call) : Lane::Part::kAll;
     Lane& lane = lanes[{call->key.stream, call->thread.number, part}];
@@ -59,7 +56,11 @@ RunLanes RunLanes::read(const RunChoice& run, bool values, bool split, Progress&
     lane.calls_in_nodes += call->context.node_name ? 1 : 0;
     lane.whole = mix(lane.whole, hashed.keys[DiffCall::kExact]);
     if (lane.calls <= kOpeningCalls) lane.opening = lane.whole;
-    if (values) found.unchecked += std::ranges::count(call->values, false, &TensorValues::checked);
+    if (scope.judged.contains(call->key)) {
+      ++lane.judged_calls;
+      if (values)
+        found.unchecked += std::ranges::count(call->values, false, &TensorValues::checked);
+    }
     if (const auto [row, added] = found.modules.try_emplace(hashed.module); added) {
       row->second.module = call->origin().module;
       row->second.phase = call->phase();
@@ -135,7 +136,10 @@ const DiffCall* LaneWindow::at(size_t distance) {
     const Call* call = reader_.next();
     if (call == nullptr) return nullptr;
     progress_.tick(reader_);
-    if (!lane_.holds(*call) || !DiffCall::counts(*call, values_)) continue;
+    if (!lane_.holds(*call) || !DiffCall::counts(*call, values_) ||
+        !scope_.selected.contains(call->key)) {
+      continue;
+    }
     if (spare_.empty()) spare_.emplace_back();
     slots_.emplace_back(std::move(spare_.back())).call.assign(*call, values_, true);
     spare_.pop_back();

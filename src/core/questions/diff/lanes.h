@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "core/questions/diff/diff_call.h"
+#include "core/questions/diff/scope.h"
 #include "core/reader/reader.h"
 
 namespace torchtap::questions {
@@ -34,6 +35,7 @@ struct Lane {
   uint64_t whole = 0;
   size_t host = 0;
   uint64_t process_key = 0;
+  uint64_t judged_calls = 0;
 
   bool holds(const Call& call) const;
 };
@@ -44,7 +46,8 @@ struct RunLanes {
   std::vector<std::string> warnings;
   std::map<uint64_t, ModuleGrowth> modules;  // By DiffCall::module.
 
-  static RunLanes read(const RunChoice& run, bool values, bool split, Progress& progress);
+  static RunLanes read(const RunChoice& run, const RunScope& scope, bool values, bool split,
+                       Progress& progress);
   bool has_autograd_thread() const;
   bool has_several_ranks() const;
 };
@@ -56,13 +59,19 @@ std::vector<std::array<const Lane*, 2>> pair_lanes(const RunLanes& a, const RunL
 // The calls of a lane that are yet to be matched. It reads ahead only as far as it is asked to.
 class LaneWindow {
  public:
-  LaneWindow(const std::string& path, const Lane& lane, bool values, Progress& progress)
-      : reader_(path, lane.stream), lane_(lane), values_(values), progress_(progress) {}
+  LaneWindow(const std::string& path, const Lane& lane, const RunScope& scope, bool values,
+             Progress& progress)
+      : reader_(path, lane.stream),
+        lane_(lane),
+        scope_(scope),
+        values_(values),
+        progress_(progress) {}
 
   // Null beyond the end of the lane or of the window. Valid until it is popped.
   const DiffCall* at(size_t distance);
   void pop();
   const Lane& lane() const { return lane_; }
+  const RunScope& scope() const { return scope_; }
   uint64_t remaining() const { return lane_.calls - popped_; }
 
   // How far ahead the first call is that matches `wanted`.
@@ -82,6 +91,7 @@ class LaneWindow {
 
   Reader reader_;
   const Lane& lane_;
+  const RunScope& scope_;
   bool values_;
   Progress& progress_;
   std::deque<Slot> slots_;

@@ -79,6 +79,8 @@ std::string nan_answer(const std::string& path, bool all, Progress& progress) {
     json.key("harmless").integer(harmless);
     json.key("checked").integer(found.checked);
     json.key("unchecked").integer(found.unchecked);
+    calls.write_views(json.key("views"));
+    write_windows(json, Reader(path).windows());
     if (all) write_sources(json, found.sources, calls);
   });
 }

@@ -17,6 +17,17 @@ constexpr size_t kMaxFollowedNodes = 500;
 // repeats of calls have held this many tensors in all, further repeats are abridged.
 constexpr size_t kMaxRepeatedTensors = 10'000;
 
+void name_node(WhyNode& node, const NamedEntry& user, const TensorName* own) {
+  if (node.name && !node.is_view) return;
+  if (own != nullptr) {
+    node.name = *own;
+    node.is_view = false;
+  } else if (const auto view = user.views.find(node.tensor); view != user.views.end()) {
+    node.name = *view->second;
+    node.is_view = true;
+  }
+}
+
 // A breadth-first walk. Its nodes are added in the order of their queries.
 class Walk {
  public:
@@ -49,7 +60,9 @@ class Walk {
   ProducerQuery query_for_root(uint64_t tensor, uint64_t before) {
     ProducerQuery query{tensor, {}, before};
     std::optional<uint64_t> first_index;
-    Listing(path_, {}).visit(progress_, [&](const Entry& entry) {
+    Listing listing(path_, {});
+    tree_.windows = listing.reader().windows();
+    listing.visit(progress_, [&](const Entry& entry) {
       const bool is_input = std::ranges::count(entry.inputs, tensor) != 0;
       const auto& numbers = is_input ? entry.inputs : entry.outputs;
       const auto index = static_cast<size_t>(std::ranges::find(numbers, tensor) - numbers.begin());
@@ -73,10 +86,16 @@ class Walk {
     const Effect& effect = query.effect;
     tree_.nodes[node].call = query.call;
     tree_.nodes[node].kind = effect.kind;
-    if (!query.call || effect.kind == Production::kOutside) return;
+    if (!query.call) return;
     const Entry& entry = query.call->entry;
     const Call& call = *entry.call;
     const bool written = effect.kind == Production::kWritten;
+    if (effect.tensor == query.tensor) {
+      const bool is_input = written || effect.kind == Production::kOutside;
+      name_node(tree_.nodes[node], *query.call,
+                is_input ? call.input_name(effect.index) : call.output_name(effect.index));
+    }
+    if (effect.kind == Production::kOutside) return;
     const std::vector<CallTensor> inputs = input_tensors(call);
     const CallTensor result = written ? inputs[effect.index] : output_tensors(call)[effect.index];
     const int64_t item = is(call, Trait::kPerListItem) ? result.position : -1;
@@ -91,6 +110,7 @@ class Walk {
       if (feeds(call, inputs[index], result) && tensors.insert(entry.inputs[index]).second) {
         children.push_back(
             add_node({entry.inputs[index], inputs[index].memory(call), entry.index}));
+        name_node(tree_.nodes.back(), *query.call, call.input_name(index));
       }
     }
     // A write through another view leaves the rest of the tensor as it was.
@@ -117,6 +137,7 @@ class WhyWriter {
         node.repeated ? "repeated"
                       : name_among(node.call ? node.kind : Production::kForgotten,
                                    {"produced", "written", "outside", "deeper", "view"}));
+    write_name(node);
     const bool abridged = node.call && must_abridge(node.call->entry);
     json_.key("call");
     node.call ? write_call(json_, node.call->entry, abridged) : json_.null();
@@ -126,6 +147,15 @@ class WhyWriter {
   }
 
  private:
+  void write_name(const WhyNode& node) {
+    const TensorName* name = node.name ? &*node.name : nullptr;
+    const OptionalText text = name != nullptr ? OptionalText(name->name) : std::nullopt;
+    json_.key("name").string_if(node.is_view ? std::nullopt : text);
+    json_.key("view_of").string_if(node.is_view ? text : std::nullopt);
+    json_.key("model").integer_if(name != nullptr, name != nullptr ? name->model : 0);
+    json_.key("shard").boolean(name != nullptr && name->shard);
+  }
+
   bool must_abridge(const Entry& entry) {
     if (written_.insert(entry.index).second) return false;
     const size_t tensors = entry.inputs.size() + entry.outputs.size();
@@ -147,9 +177,21 @@ WhyTree explain_tensor(const std::string& path, uint64_t tensor, uint64_t before
   return Walk(path, progress).run(tensor, before, depth);
 }
 
+WhyTree explain_tensor(const std::string& path, const NameQuery& query, size_t depth,
+                       Progress& progress) {
+  progress.begin_pass(0, 0);
+  FoundTensor found = find_tensor(path, query, progress);
+  WhyTree tree = explain_tensor(path, found.number, query.at, depth, progress);
+  tree.nodes.front().name = std::move(found.name);
+  tree.nodes.front().is_view = false;
+  return tree;
+}
+
 std::string why_answer(const WhyTree& tree) {
-  return make_answer(tree.warnings,
-                     [&](JsonWriter& json) { WhyWriter(json, tree).write(tree.nodes.front()); });
+  return make_answer(tree.warnings, [&](JsonWriter& json) {
+    WhyWriter(json, tree).write(tree.nodes.front());
+    write_windows(json, tree.windows);
+  });
 }
 
 }  // namespace torchtap::questions
