@@ -1,5 +1,6 @@
 """Writes a fuzzer's first inputs: `seeds.py trace|snapshot FOLDER`. targets.h has their forms."""
 
+import contextlib
 import os
 import struct
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 GOLDEN = Path(__file__).parents[1] / "golden"
 MAGIC = b"TTAPSEG\n"
 QUESTIONS = 16
+MAX_FILE_BYTES = 256
 
 
 def records_of(segment):
@@ -21,12 +23,16 @@ def records_of(segment):
 
 
 def bare(trace):
-    return b"".join(MAGIC + records_of(segment) for segment in sorted(trace.glob("*.seg")))
+    parts = [records_of(segment) for segment in sorted(trace.glob("*.seg"))]
+    for letter, suffix in ((b"S", "setup"), (b"C", "completions"), (b"X", "exception")):
+        parts += [letter + file.read_bytes()[:MAX_FILE_BYTES] for file in trace.glob(f"*.{suffix}")]
+    return b"".join(MAGIC + part for part in parts)
 
 
 def recordings(scale):
     """Small traces of what the analyses care about. Another `scale` gives a run that differs."""
     import torch
+    import torch.utils.checkpoint
 
     import torchtap
 
@@ -45,9 +51,33 @@ def recordings(scale):
             model(torch.tensor([torch.nan])).sum().backward()
         torch.optim.SGD(model.parameters(), foreach=True).step()
 
-    for program in (nan_in_backward, views_and_writes, training_step):
+    def events_and_errors():
+        model = torch.nn.Sequential(torch.nn.Linear(1, scale, bias=False))
+        x = torch.ones(1, requires_grad=True)
+        y = torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False)
+        y.sum().backward()
+        y.detach().numpy()
+        y.view(5)
+
+    def collectives():
+        torch.distributed.all_reduce(torch.ones(scale), async_op=True).wait()
+        torch.distributed.all_gather([torch.empty(scale)], torch.ones(scale))
+
+    if not torch.distributed.is_initialized():
+        store = torch.distributed.HashStore()
+        torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    for program in (
+        nan_in_backward,
+        views_and_writes,
+        training_step,
+        events_and_errors,
+        collectives,
+    ):
         with tempfile.TemporaryDirectory() as folder:
-            with torchtap.record(folder, values=True, stacks=True):
+            with (
+                contextlib.suppress(RuntimeError),
+                torchtap.record(folder, values=True, stacks=True),
+            ):
                 program()
             yield bare(Path(folder))
 

@@ -36,13 +36,13 @@ def fits(value, hint, seen):
 
 
 def test_answers_have_exactly_the_keys_and_types_that_python_declares():
-    traces = []
+    traces, model = [], nn.Linear(2, 1)
     for shift in (0.0, 2.0):
         with torchtap.record(values=True) as trace:
             x = torch.ones(2)
             if shift:
                 x.neg_()
-            x.sub(shift).sqrt().sum().item()
+            model(x.sub(shift).sqrt()).sum().item()
         traces.append(trace)
     good, bad = traces
     aligned = compare((good.path, bad.path), None, None, None, None, print, aligned=True)
@@ -59,7 +59,7 @@ def test_answers_have_exactly_the_keys_and_types_that_python_declares():
         assert fits(answer, hint, seen), answer
         assert not fits({**answer, "undeclared": 1}, hint, seen)
     nested = {"Harm", "Source", "ChangedArgument", "RunCall", "ExtraCalls", "Growth", "WhyNode"}
-    assert seen >= nested | {"AlignedCalls"}
+    assert seen >= nested | {"AlignedCalls", "View"}
 
 
 def peak_megabytes(*arguments):
