@@ -10,7 +10,7 @@ from torchtap._reading.calls import real
 from torchtap._reading.listing import OnProgress, StrPath, Warn
 from torchtap._reading.selection import Filters, core_filters
 
-NORM_FILTERS = ("module", "step", "rank", "pid")
+NORM_FILTERS = ("module", "tensor", "step", "rank", "pid")
 """The filters that choose parameters or steps. The others choose calls, and do not apply."""
 
 Norms = tuple[float | None, ...]

@@ -148,7 +148,7 @@ def shown_waste(waste: Sequence[Waste]) -> list[Waste]:
 def waste_cells(row: Waste) -> tuple[str, ...]:
     what = f"{_AS_WRITTEN.get(row.api or '', row.api or row.op)}: {row.types}"
     if row.tensors:
-        name = ".".join(part for part in next(iter(row.tensors)).split(".") if part != "_orig_mod")
+        name = core.shown_path(next(iter(row.tensors)))
         unnamed = sum(row.tensors.values()) < row.calls
         what += f", of {name}{' (and others)' if unnamed else _and_more(len(row.tensors) - 1)}"
     amounts = (f"{row.calls:,}", _duration(row.total_ns), amount(row.bytes))

@@ -78,6 +78,8 @@ def execute(arguments: argparse.Namespace) -> int:
     paths = [arguments.trace] if arguments.other is None else [arguments.trace, arguments.other]
     if len(paths) == 1 and not arguments.ranks and (arguments.rtol, arguments.atol) != (None, None):
         raise Error("a tolerance needs two runs; give a second trace, or --ranks 0 1")
+    if arguments.ranks is not None and arguments.rank is not None:
+        raise Error("--rank takes the same rank of both runs; give it or --ranks, not both")
     for path in paths:
         check_trace(path)
     output = Path(arguments.output or "-vs-".join(map(name_of, paths)) + ".html")
@@ -106,5 +108,5 @@ def execute(arguments: argparse.Namespace) -> int:
     counts += f", {page.left_out:,} left out for lack of room" if page.left_out else ""
     common.tell(f"wrote {str(output)!r} ({len(page.html) / 1e6:.1f} MB): {counts}")
     if page.listed + page.folded + page.left_out == 0 and narrowing(options.filters):
-        filters.explain_no_calls(options.filters, "op")
+        filters.explain_no_calls(options.filters, "op", paths)
     return 0

@@ -112,7 +112,7 @@ def _show_norms(chosen: Filters, arguments: argparse.Namespace) -> None:
         option = "range" if others[0] in ("start", "stop") else others[0]
         raise Error(
             f"--{option} is about calls, and does not apply to --by parameter; "
-            "choose parameters with --module, --step, --rank or --pid"
+            "choose parameters with --module, --tensor, --step, --rank or --pid"
         )
     with common.question() as (progress, warn):
         max_steps = 0 if arguments.json else norms_text.TREND_STEPS
@@ -163,6 +163,6 @@ def execute(arguments: argparse.Namespace) -> int:
     else:
         _print_stats(stats, arguments)
     if not stats.rows and not stats.json["setup_calls"] and narrowing(chosen):
-        filters.explain_no_calls(chosen, arguments.level)
+        filters.explain_no_calls(chosen, arguments.level, [arguments.trace])
     common.warn(*warnings)
     return 0

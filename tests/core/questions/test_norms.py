@@ -12,6 +12,7 @@ from torch import nn
 
 import torchtap
 from commands import ROOT, assert_error, cli
+from guides import code_blocks, follow
 
 STEPS = 3
 
@@ -114,7 +115,7 @@ def test_norms_are_those_of_torch(name):
 @pytest.mark.usefixtures("own_torch_state")
 def test_a_fused_optimizer_gets_the_gradient_that_it_unscales_itself():
     truth, trace = truth_and_trace(lambda look: train(adam(fused=True), look, scale=True))
-    (row,) = trace.stats(by="parameter", module="mix.bias")
+    (row,) = trace.stats(by="parameter", tensor="mix.bias")
     scaled = truth["mix.bias", "grad_norms"]
     assert list(row.grad_norms) == pytest.approx([norm / 2**16 for norm in scaled])
     assert list(row.raw_grad_norms) == pytest.approx(scaled)
@@ -202,6 +203,17 @@ def test_a_long_run_has_a_line_for_each_parameter_and_keeps_its_spikes():
     assert (figures[2:], trend.count("#"), "!" in trend) == (["inf", "480"], 1, True)
     (row,) = json.loads(cli("stats", trace.path, "--by", "parameter", "--json").stdout)["rows"]
     assert (row["steps"], row["grad_norms"][480]) == (list(range(500)), {"float": "inf"})
+
+
+def test_the_guide_shows_what_its_commands_print(folder):
+    output = follow("stats.md", folder, PYTHONIOENCODING="utf-8")
+    shown = (ROOT / "docs/stats.md").read_text().split("```\n")[3]
+    assert "max grad" in shown
+    assert re.sub(r"[\d. ]+", " ", shown) in re.sub(r"[\d. ]+", " ", output)
+    (code,) = code_blocks("stats.md", "python")
+    names = {}
+    exec(code, names)
+    assert (names["row"].name, len(names["row"].steps)) == ("2.bias", 12)
 
 
 def test_it_says_which_fact_is_missing():

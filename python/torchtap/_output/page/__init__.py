@@ -159,7 +159,14 @@ def make_page(paths: Sequence[str], options: Options, progress: OnProgress, warn
     diff = None
     if compared:
         how = (options.ranks, options.rtol, options.atol)
-        report = compare((paths[0], paths[-1]), *how, next(stages), _ignore, aligned=True)
+        report = compare(
+            (paths[0], paths[-1]),
+            *how,
+            next(stages),
+            _ignore,
+            aligned=True,
+            filters=options.filters,
+        )
         diff = {**diff_finding(report, len(paths)), "ranks": options.ranks}
         del report  # It can hold wide calls, and the page needs the memory.
         for call in named_calls(diff):

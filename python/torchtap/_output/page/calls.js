@@ -20,7 +20,8 @@ function searchPredicate(word) {
   }
   if (word === "is:collective") return (call) => Boolean(call.facts.collective);
   if ((found = /^name:(.+)/.exec(word))) {
-    return (call) => call.names.some((name) => name.toLowerCase() === found[1]);
+    // A name can stand among other words, as in "view of fc.weight of model 1".
+    return (call) => call.names.some((name) => name.toLowerCase().split(" ").includes(found[1]));
   }
   return (call) => call.origin.words.includes(word) || call.words.includes(word);
 }

@@ -60,25 +60,6 @@ function facts(selector, pairs) {
     .map(([name, value]) => [html("dt", html("bdi", name)), html("dd", value)]));
 }
 
-function collectiveText({ group, members, sequence, peer, worker, state, ns }) {
-  const ranks = members.slice(0, 8).map(([first, count, stride]) => {
-    const last = first + (count - 1) * stride;
-    if (count < 3) return count === 1 ? first : `${first}, ${last}`;
-    return stride === 1 ? `${first}–${last}` : `${first}, ${first + stride} … ${last}`;
-  });
-  const outcome = {
-    completed: `completed after ${timeText(ns)}`,
-    failed: `failed after ${timeText(ns)}`,
-    pending: "not completed",
-  };
-  return [
-    `${worker ? "part of " : ""}number ${sequence} of group ${group}`,
-    ranks.length > 0 && `ranks ${ranks.join(", ")}${members.length > 8 ? " and more" : ""}`,
-    peer !== null && `with rank ${peer}`,
-    !worker && outcome[state],
-  ].filter(Boolean).join("; ");
-}
-
 function originFacts(call, follow) {
   const { origin, run } = call;
   const forward = run.calls.get(call.forward);
@@ -89,7 +70,7 @@ function originFacts(call, follow) {
   return facts("dl.facts", [
     ["error", call.error && html("bdi.bad", call.error)],
     ["ended", call.has("interrupted") && "early, by an exception that is only control flow"],
-    ["collective", call.facts.collective && html("bdi", collectiveText(call.facts.collective))],
+    ["group", call.facts.collective && html("bdi", call.facts.collective)],
     ["module", origin.moduleText &&
       [html("bdi", origin.moduleText), html("bdi.kind", origin.module.kind)]],
     ["API", origin.api],

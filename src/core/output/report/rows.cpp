@@ -1,13 +1,13 @@
 #include "core/output/report/rows.h"
 
 #include <algorithm>
-#include <array>
 #include <ranges>
 #include <set>
 #include <utility>
 
 #include "base/text/numbers.h"
 #include "base/text/strings.h"
+#include "core/output/fact_text.h"
 #include "core/output/names.h"
 #include "core/output/text.h"
 #include "core/reader/tensor_text.h"
@@ -17,7 +17,6 @@ namespace {
 
 constexpr size_t kMaxCallBytes = 400;
 constexpr size_t kMaxValueBytes = 200;
-constexpr size_t kMaxMessageBytes = 1000;
 
 enum RowFlag : uint8_t {
   kRowRaised = 1,
@@ -40,21 +39,6 @@ unsigned flags_of(const Call& call, const Infinities& infinities) {
   return flags;
 }
 
-void write_collective_facts(JsonWriter& json, const Call& call, const Collective& collective) {
-  constexpr std::array kStates{"unknown", "pending", "completed", "failed"};
-  json.open('{');
-  json.key("group").string(shown_name(collective.group));
-  json.key("members").array(collective.members, [&](const Collective::Run& run) {
-    json.integers(std::array{run.first, run.count, run.stride});
-  });
-  json.key("sequence").integer(collective.sequence);
-  json.key("peer").integer_if(collective.peer >= 0, collective.peer);
-  json.key("worker").boolean(collective.worker);
-  json.key("state").string(kStates[static_cast<size_t>(collective.state)]);
-  json.key("ns").integer(collective.end_ns - std::min(collective.end_ns, call.start_ns));
-  json.close('}');
-}
-
 }  // namespace
 
 Rows::Rows(Survey& survey, const Infinities& infinities,
@@ -69,6 +53,7 @@ void Rows::add(const Entry& entry, bool chosen) {
       chosen ? survey_.call_site_of(call) : CallSite{.op = survey_.op_of(call.op())};
   const std::vector<CallTensor> inputs = input_tensors(call);
   const std::vector<Producers::OfInput>& producers = producers_.add(entry, inputs, site.op);
+  named_.see(call);
   if (!chosen) return count_uses(producers);
 
   Process& process = processes_[call.process_key()];
@@ -152,26 +137,19 @@ void Rows::write_call(JsonWriter& json, const Entry& entry, const CallSite& site
 // The names of the call's tensors by their numbers, its error and its collective.
 void Rows::write_facts(JsonWriter& json, const Entry& entry) {
   const Call& call = *entry.call;
-  std::map<uint64_t, const TensorName*> names;
-  for (size_t at = 0; at < call.inputs.size(); ++at) {
-    if (const TensorName* name = call.input_name(at)) names[entry.inputs[at]] = name;
-  }
-  for (size_t at = 0; at < call.outputs.size(); ++at) {
-    if (const TensorName* name = call.output_name(at)) names[entry.outputs[at]] = name;
-  }
+  const std::vector<LabelledTensor> names = labelled_tensors(entry, &named_);
   json.open('{');
   if (!names.empty()) {
     json.key("names").open('{');
-    for (const auto& [number, name] : names) {
-      json.key(std::to_string(number)).integer(texts_.add_text(printable(shown_path(name->name))));
+    for (const auto& [number, label] : names) {
+      json.key(std::to_string(number)).integer(texts_.add_text(label));
     }
     json.close('}');
   }
   if (call.failed() && call.error && !call.error->type.empty()) {
-    const std::string text = call.error->type + ": " + call.error->message;
-    json.key("error").integer(texts_.add_text(clipped(printable(text), kMaxMessageBytes)));
+    json.key("error").integer(texts_.add_text(error_text(call.error->type, call.error->message)));
   }
-  if (call.collective) write_collective_facts(json.key("collective"), call, *call.collective);
+  if (call.collective) json.key("collective").string(collective_text(call));
   json.close('}');
 }
 

@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/model/named_memory.h"
 #include "core/model/producers.h"
 #include "core/output/report/folding.h"
 #include "core/output/report/infinities.h"
@@ -58,6 +59,7 @@ class Rows {
   const Infinities& infinities_;
   std::map<uint64_t, Process> processes_;
   Producers producers_;
+  NamedMemory named_;
   // For each listed call, how many calls that are not listed use its results.
   std::unordered_map<uint64_t, uint64_t> unlisted_uses_;
   JsonTable sites_;

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "core/model/filter.h"
+#include "core/model/listing.h"
 #include "core/reader/progress.h"
 
 namespace torchtap::questions {
@@ -70,9 +70,9 @@ RunNorms follow_norms(const std::string& path, Progress& progress);
 std::vector<ModelNorms> join_ranks(std::vector<ModelNorms> models,
                                    const std::set<int64_t>& group_members);
 
-// Of `filter`, only modules, steps, the rank and the pid apply. A series of more than `max_steps`
-// is thinned out, unless that is 0.
-std::string norms_answer(const std::string& path, const OriginFilter& filter, size_t max_steps,
+// Of `filters`, only modules, tensors, steps, the rank and the pid apply. A series of more than
+// `max_steps` is thinned out, unless that is 0.
+std::string norms_answer(const std::string& path, const Selection& filters, size_t max_steps,
                          Progress& progress);
 
 }  // namespace torchtap::questions

@@ -18,13 +18,19 @@ NormSeries& series_of(ParameterNorms& parameter) {
   return parameter.shard.empty() ? parameter.whole : parameter.shard;
 }
 
-void filter_parameters(ModelNorms& model, const OriginFilter& filter) {
+void filter_parameters(ModelNorms& model, const Selection& filters) {
+  const OriginFilter& filter = filters.origin;
   std::erase_if(model.parameters, [&](const ParameterNorms& parameter) {
     const auto matches = [&](const std::string& pattern) {
       return module_matches(pattern, parameter.name, parameter.module_class) ||
              module_matches(pattern, shown_path(parameter.name), std::nullopt);
     };
-    return !filter.modules.empty() && std::ranges::none_of(filter.modules, matches);
+    const auto names = [&](const std::string& pattern) {
+      return name_matches(pattern, parameter.name) ||
+             name_matches(pattern, parameter.name + ".grad");
+    };
+    return (!filter.modules.empty() && std::ranges::none_of(filter.modules, matches)) ||
+           (!filters.tensors.empty() && std::ranges::none_of(filters.tensors, names));
   });
   for (ParameterNorms& parameter : model.parameters) {
     std::erase_if(series_of(parameter), [&](const StepNorms& step) {
@@ -129,8 +135,9 @@ void write_parameter(JsonWriter& json, const ModelNorms& model, size_t group,
 
 }  // namespace
 
-std::string norms_answer(const std::string& path, const OriginFilter& filter, size_t max_steps,
+std::string norms_answer(const std::string& path, const Selection& filters, size_t max_steps,
                          Progress& progress) {
+  const OriginFilter& filter = filters.origin;
   RunNorms run = follow_norms(path, progress);
   std::erase_if(run.models, [&](const ModelNorms& model) {
     const ProcessInfo& process = model.processes[0];
@@ -138,7 +145,7 @@ std::string norms_answer(const std::string& path, const OriginFilter& filter, si
            filter.rank.value_or(process.rank) != process.rank;
   });
   std::vector<ModelNorms> models = join_ranks(std::move(run.models), run.group_members);
-  for (ModelNorms& model : models) filter_parameters(model, filter);
+  for (ModelNorms& model : models) filter_parameters(model, filters);
   std::erase_if(models, [](const ModelNorms& model) { return model.parameters.empty(); });
 
   return make_answer(run.warnings, [&](JsonWriter& json) {

@@ -1,9 +1,7 @@
 #include "core/questions/stats/stats.h"
 
-#include <algorithm>
 #include <utility>
 
-#include "base/op_match.h"
 #include "core/model/steps.h"
 #include "core/questions/stats/tree.h"
 
@@ -80,14 +78,6 @@ Stats total_all(const std::string& path, const StatsRequest& request, Progress& 
   return pass.finish(reader);
 }
 
-bool passes_filters(const Selection& filters, const Call& call) {
-  const auto matches_op = [&](const std::string& pattern) {
-    return op_matches(pattern, call.op().name, call.op().overload);
-  };
-  return filters.origin.matches_context(call) && filters.origin.matches(call.origin()) &&
-         (filters.patterns.empty() || std::ranges::any_of(filters.patterns, matches_op));
-}
-
 Stats total_filtered(const std::string& path, const StatsRequest& request, Selection filters,
                      Progress& progress) {
   filters.level = request.level;
@@ -102,7 +92,7 @@ Stats total_filtered(const std::string& path, const StatsRequest& request, Selec
   listing.measure_costs();
   listing.watch([&](const Call& call) {
     pass.see(call, [&] {
-      return next_index >= filters.start && next_index < stop && passes_filters(filters, call);
+      return next_index >= filters.start && next_index < stop && listing.matches(call);
     });
   });
   listing.watch_rejected([&](const Entry& entry) { next_index = entry.index + 1; });
