@@ -16,6 +16,7 @@ enum class Use : uint8_t {
 };
 
 struct OperatorTraits {
+  OperatorTraits() = default;  // Has no traits and no parameters.
   OperatorTraits(const c10::OperatorHandle& handle, const c10::FunctionSchema& schema);
 
   std::vector<Use> uses;  // By parameter.
