@@ -4,11 +4,12 @@ import os
 import sys
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal, Protocol
 
 from torchtap._adapter.options import Options, parse_max_size
+from torchtap._adapter.steps import Steps, steps_as_text
 from torchtap._errors import TraceWarning
 from torchtap._lazy import core
 from torchtap._reading.listing import StrPath, core_level
@@ -44,6 +45,7 @@ def record(
     inner: bool = False,
     max_size: int | str | None = None,
     force: bool = False,
+    steps: Steps | Iterable[Steps] | None = None,
 ) -> Iterator[Trace]:
     """Records the operator calls of all threads of this process while the block runs.
 
@@ -55,11 +57,15 @@ def record(
         max_size: Keep only the newest calls within this much disk: bytes, or text such as "2GB".
         force: Replace an existing trace at `path`, unless it is being written. Anything that is
             not a trace is never replaced.
+        steps: Record only these steps, counted from the start of the block: a number, a range,
+            text as `torchtap run --steps` takes it, or several of those.
     """
     from torchtap._adapter.recorder import load_recorder
 
     budget = None if max_size is None else parse_max_size(max_size)
-    options = Options(values=values, stacks=stacks, inner=inner, max_size=budget)
+    options = Options(
+        values=values, stacks=stacks, inner=inner, max_size=budget, steps=steps_as_text(steps)
+    )
     # Before importing the core, which would turn the GIL on in a free-threaded Python.
     recorder = load_recorder()
 
@@ -68,6 +74,9 @@ def record(
     recording = recorder.start_trace(trace.path, options, follow_forks=False)
     try:
         yield trace
+    except Exception as error:
+        recorder.stop(recording, exception=error)
+        raise
     finally:
         recorder.stop(recording)
 

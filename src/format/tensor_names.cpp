@@ -7,9 +7,6 @@
 namespace torchtap::format {
 namespace {
 
-// A program that makes new models without end would otherwise fill the memory.
-constexpr size_t kMaxProcessNames = size_t{1} << 20;
-
 NameRecord& name_slot(NameId id) {
   static const ZeroPages<NameRecord, kMaxProcessNames> records;
   return records[id];

@@ -20,6 +20,8 @@ struct NameRecord {
 
 // Names are numbered from 1 for the life of the process, so that the hot path handles only numbers.
 using NameId = uint32_t;
+// A program that makes new models without end would otherwise fill the memory.
+inline constexpr size_t kMaxProcessNames = size_t{1} << 20;
 
 // Each call adds a name, whose texts must be interned. Returns 0 once the table is full.
 NameId add_name(const NameRecord& record);

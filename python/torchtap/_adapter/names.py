@@ -8,6 +8,8 @@ import collections
 import ctypes
 import operator
 import os
+import site
+import sysconfig
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -66,6 +68,15 @@ def _bodies(function: Any, names: TorchNames) -> list[types.CodeType]:
     return [function.__code__]
 
 
+def library_folders() -> tuple[str, ...]:
+    """Where the standard library, installed packages and their commands are, each with a slash."""
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
+    folders += [*site.getsitepackages(), site.getusersitepackages()]
+    return tuple(
+        {os.path.join(f, "") for folder in folders for f in (folder, os.path.realpath(folder))}
+    )
+
+
 def configure_origins(library: ctypes.PyDLL) -> None:
     """Passes the facts that origins need to src/adapter/python/frames/loaded_torch.cpp."""
     import torch
@@ -93,6 +104,7 @@ def configure_origins(library: ctypes.PyDLL) -> None:
     settings = (
         os.path.join(os.path.dirname(torch.__file__), ""),
         os.path.join(os.path.dirname(torchtap.__file__), ""),
+        library_folders(),
         torch.nn.Module,
         torch.nn.Sequential,
         getattr(torch.nn.Module, names["python.module_call"][0]).__code__,
@@ -100,3 +112,21 @@ def configure_origins(library: ctypes.PyDLL) -> None:
         {**methods, **by_operator, **special_cases},
     )
     library.torchtap_configure(ctypes.py_object(settings))
+
+
+def watch_program(library: ctypes.PyDLL) -> None:
+    """Passes what src/adapter/python/program/watch.cpp needs from torch."""
+    import torch
+
+    native: Any = torch._C
+    tensor_methods = vars(native.TensorBase)
+    functions = {
+        **{name: tensor_methods[name] for name in ("numpy", "untyped_storage", "data_ptr")},
+        "apply": vars(native._FunctionBase)["apply"],
+        "run_backward": vars(native._ImperativeEngine)["run_backward"],
+        "to_dlpack": native._to_dlpack,
+        "to_dlpack_versioned": native._to_dlpack_versioned,
+        "log_usage": native._log_api_usage_once,
+    }
+    settings = (native.TensorBase, torch.optim.Optimizer, vars(native._functions), functions)
+    library.torchtap_watch_program(ctypes.py_object(settings))

@@ -17,6 +17,8 @@ class Options:
     stop_on_nan: bool = False
     capture: tuple[str, ...] = ()
     capture_size: int = DEFAULT_CAPTURE_SIZE
+    steps: tuple[str, ...] = ()
+    """The steps to record, as `parse_steps` takes them. Empty for all."""
 
 
 def parse_size(size: int | str) -> int:

@@ -6,10 +6,12 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from torchtap._adapter.exception import encode_exception
 from torchtap._adapter.loading import import_torch, load_adapter
-from torchtap._adapter.names import configure_origins
+from torchtap._adapter.names import configure_origins, watch_program
 from torchtap._adapter.options import Options
 from torchtap._adapter.sources import RECORDER
+from torchtap._adapter.steps import parse_steps
 from torchtap._adapter.torch_install import TorchInstall
 from torchtap._errors import AdapterError
 
@@ -22,6 +24,9 @@ class _RawOptions(ctypes.Structure):
         ("consumer", ctypes.c_void_p),
         ("torch_version", ctypes.c_char_p),
         ("capture", ctypes.c_char_p),
+        ("steps_text", ctypes.c_char_p),
+        ("steps", ctypes.POINTER(ctypes.c_uint64)),
+        ("step_count", ctypes.c_uint64),
         ("capture_bytes", ctypes.c_uint64),
         ("max_bytes", ctypes.c_uint64),
         ("values", ctypes.c_bool),
@@ -46,16 +51,22 @@ class Recorder:
         self._start = without_gil.torchtap_start
         self._start.argtypes = (ctypes.POINTER(_RawOptions), ctypes.POINTER(ctypes.c_uint64))
         self._stop = without_gil.torchtap_stop
-        self._stop.argtypes = (ctypes.c_uint64, ctypes.c_bool)
+        self._stop.argtypes = (ctypes.c_uint64, ctypes.c_bool, ctypes.c_char_p, ctypes.c_size_t)
         self._start.restype = self._stop.restype = ctypes.c_char_p
         self.step: Callable[[], object] = without_gil.torchtap_step
         self.flush: Callable[[], object] = without_gil.torchtap_flush
         """Makes all calls so far readable, even on a file system without shared mappings."""
         configure_origins(self._with_gil)
+        watch_program(self._with_gil)
 
     def start_trace(self, directory: Path, options: Options, *, follow_forks: bool) -> int:
+        windows = [window for text in options.steps for window in parse_steps(text)]
+        numbers = [number for window in windows for number in window]
         return self._begin(
             _RawOptions(
+                steps_text=",".join(options.steps).encode(),
+                steps=(ctypes.c_uint64 * len(numbers))(*numbers),
+                step_count=len(windows),
                 directory=os.fsencode(directory),
                 capture=os.fsencode("\n".join(options.capture)),
                 capture_bytes=options.capture_size,
@@ -70,10 +81,14 @@ class Recorder:
 
     def start_live(self, consumer: int) -> int:
         """`consumer` is the address of a LiveConsumer, which must outlive the recording."""
-        return self._begin(_RawOptions(consumer=consumer, capture=b""))
+        return self._begin(_RawOptions(consumer=consumer, capture=b"", steps_text=b""))
 
-    def stop(self, recording: int, *, exception: bool = False) -> None:
-        self._check("stop", self._stop(recording, exception))
+    def stop(
+        self, recording: int, *, exception: BaseException | None = None, died: bool = False
+    ) -> None:
+        """`exception` is what ends the recording. With `died`, it ends the process too."""
+        encoded = b"" if exception is None else encode_exception(exception)
+        self._check("stop", self._stop(recording, died, encoded, len(encoded)))
 
     def on_alarm(self, handler: Callable[[], type[BaseException] | None]) -> None:
         self._with_gil.torchtap_on_alarm(ctypes.py_object(handler))
@@ -86,7 +101,7 @@ class Recorder:
             failure = self._start(options, recording)
         except BaseException:
             # KeyboardInterrupt is raised when the C call returns, after the recording has started.
-            self._stop(recording, False)
+            self._stop(recording, False, b"", 0)
             raise
         self._check("start", failure)
         return recording.value

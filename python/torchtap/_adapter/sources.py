@@ -45,9 +45,14 @@ def unit_files(folders: tuple[str, ...]) -> list[Path]:
 _RECORD = ("adapter/record", "adapter/identity", "adapter/device", "adapter/compat", "format")
 RECORDER = Adapter(
     "recorder",
-    (_RECORD, ("scan",), ("adapter/python/frames", "base")),
+    (
+        _RECORD,
+        ("scan",),
+        ("adapter/distributed",),
+        ("adapter/python/frames", "adapter/python/program", "base"),
+    ),
     needs_python=True,
-    canaries=("native", "operators", "recording"),
+    canaries=("native", "operators", "recording", "facts"),
 )
 INTERCEPTOR = Adapter(
     "interceptor",
@@ -71,6 +76,7 @@ PRELOAD = Adapter(
     (
         (*_RECORD, "adapter/libtorch", "adapter/libtorch/preload"),
         ("scan",),
+        ("adapter/distributed",),
         ("format/directory", "base"),
     ),
     canaries=("native", "operators"),

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 _ERROR_SUFFIX = ".error"
@@ -35,7 +36,7 @@ def _size_text(size: float) -> str:
     return f"{size:.1f} GB"
 
 
-def _describe(folder: Path, name: str) -> str:
+def _describe(folder: Path, name: str, steps: Sequence[str]) -> str:
     sizes, failures = [], []
     for path in sorted(folder.iterdir()):
         # Another launcher's processes may be dropping segments to keep within --max-size.
@@ -48,6 +49,11 @@ def _describe(folder: Path, name: str) -> str:
         failures[0] += f" (and {len(failures) - 1} more)"
     if not sizes:
         nothing = "no operator call was recorded (Python's -I, -E and -S prevent recording)"
+        if steps:
+            nothing = (
+                f"no operator call was made in steps {','.join(steps)} (steps count from 0, and "
+                "one ends at each optimizer.step() or torchtap.step())"
+            )
         return f"wrote {name}, which is empty: {failures[0] if failures else nothing}"
     ending = f"next: `torchtap show {name}` or `torchtap stats {name}`"
     if failures:
@@ -55,11 +61,11 @@ def _describe(folder: Path, name: str) -> str:
     return f"wrote {name} ({_size_text(sum(sizes))}); {ending}"
 
 
-def print_exit_message(start_directory: str, trace: str) -> None:
+def print_exit_message(start_directory: str, trace: str, steps: Sequence[str] = ()) -> None:
     """Says on stderr where the trace is and what to run next."""
     name = shlex.quote(os.path.join(".", trace) if trace.startswith("-") else trace)
     try:
-        text = _describe(Path(start_directory, trace), name)
+        text = _describe(Path(start_directory, trace), name, steps)
     except OSError as error:
         text = f"the trace {name} can no longer be read: {error.strerror}"
     write_stderr(f"torchtap: {text}\n")

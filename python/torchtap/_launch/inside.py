@@ -12,10 +12,20 @@ from torchtap._launch.watcher import dismiss_watcher
 _stops = contextlib.ExitStack()
 
 
-def _died_of_exception() -> bool:
-    """pytest and the interactive prompt also set sys.last_traceback, without ending the program."""
+def _fatal_exception() -> BaseException | None:
+    """The exception that is ending this process, if one is."""
+    # A multiprocessing worker runs its finalizers while its exception is still in flight.
+    error = sys.exc_info()[1]
+    if isinstance(error, SystemExit):
+        # The workers of torch.multiprocessing.spawn pass their exception on, and then exit.
+        return error.__context__ if error.code else None
+    if error is not None:
+        return error
+    # pytest and the interactive prompt also set these, without ending the program.
     traceback = getattr(sys, "last_traceback", None)
-    return traceback is not None and traceback.tb_frame.f_back is None and not hasattr(sys, "ps1")
+    if traceback is not None and traceback.tb_frame.f_back is None and not hasattr(sys, "ps1"):
+        return sys.last_value
+    return None
 
 
 def _stop_with_worker(_: object = None) -> None:
@@ -45,7 +55,12 @@ def start(encoded: str) -> None:
 
         recorder.on_alarm(Alarm(trace, recorder.flush))
     recording = recorder.start_trace(trace, settings.options, follow_forks=True)
-    _stops.callback(lambda: recorder.stop(recording, exception=_died_of_exception()))
+
+    def stop() -> None:
+        error = _fatal_exception()
+        recorder.stop(recording, exception=error, died=error is not None)
+
+    _stops.callback(stop)
     if settings.upcast or settings.check_precision:
         from torchtap._launch import precision
 
@@ -60,4 +75,4 @@ def finish(encoded: str) -> None:
     _stops.close()
     if os.getpid() == settings.first_pid:
         dismiss_watcher(settings.watcher_pid, settings.launcher_mark)
-        print_exit_message(settings.start_directory, settings.trace)
+        print_exit_message(settings.start_directory, settings.trace, settings.options.steps)

@@ -32,5 +32,6 @@ class Settings:
     def decode(text: str) -> "Settings":
         fields = json.loads(text.partition(":")[2])
         options = fields.pop("options")
-        options["capture"] = tuple(options["capture"])
+        for name in ("capture", "steps"):
+            options[name] = tuple(options[name])
         return Settings(**fields, options=Options(**options))

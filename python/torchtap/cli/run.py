@@ -10,10 +10,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torchtap._adapter.options import DEFAULT_CAPTURE_SIZE, Options, parse_max_size, parse_size
+from torchtap._adapter.steps import steps_as_text
 from torchtap._errors import Error
 
 _SITE = Path(__file__).absolute().parents[1] / "_launch" / "site"
-_TAKES_VALUE = ("-o", "--output", "--job", "--max-size", "--capture", "--capture-size", "--upcast")
+_TAKES_VALUE = (
+    "-o",
+    "--output",
+    "--job",
+    "--max-size",
+    "--capture",
+    "--capture-size",
+    "--upcast",
+    "--steps",
+)
 
 
 def _size(parse: Callable[[str], int]) -> Callable[[str], int]:
@@ -30,6 +40,13 @@ def _capture(text: str) -> str:
     if not re.fullmatch(r"[0-9]{1,18}|(?![0-9]+$)[A-Za-z0-9_.:*?!\[\]-]+", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not nan, an index or an operator pattern")
     return text
+
+
+def _steps(text: str) -> str:
+    try:
+        return steps_as_text(text)[0]
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _job_name(text: str) -> str:
@@ -68,6 +85,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--stacks", action="store_true", help="also store whole Python stacks")
     parser.add_argument("--inner", action="store_true", help="also store calls made by kernels")
+    parser.add_argument(
+        "--steps",
+        metavar="A:B",
+        type=_steps,
+        action="append",
+        default=[],
+        help="record only steps A to B-1, or with A:B/N those of every N steps; can be repeated",
+    )
     parser.add_argument(
         "--max-size",
         metavar="SIZE",
@@ -142,7 +167,7 @@ def _plan(program: list[str]) -> tuple[list[str], str]:
 
 
 def _refuse_python_options(arguments: argparse.Namespace, program: str) -> None:
-    for option in ("stacks", "stop_on_nan", "upcast", "check_precision"):
+    for option in ("stacks", "steps", "stop_on_nan", "upcast", "check_precision"):
         if getattr(arguments, option):
             flag = "--" + option.replace("_", "-")
             raise Error(f"{flag} needs Python, and {program!r} is a libtorch program; leave it out")
@@ -179,6 +204,7 @@ def execute(arguments: argparse.Namespace) -> int:
         stop_on_nan=arguments.stop_on_nan,
         capture=tuple(arguments.capture),
         capture_size=arguments.capture_size,
+        steps=tuple(arguments.steps),
     )
     here = os.getcwd()
     watcher_pid = watcher.start_watcher(here, trace, mark)

@@ -20,6 +20,7 @@
 #endif
 
 #include <cstdint>
+#include <memory>
 
 #include "base/layers.h"
 
@@ -73,6 +74,17 @@ inline PyObject* local_of(const RawFrame* frame, int index) {
 }
 
 #endif
+
+// `frame` or its nearest caller that is running Python code, or null.
+inline RawFrame* running_frame(RawFrame* frame) {
+  while (frame != nullptr && !is_running(frame)) frame = caller_of(frame);
+  return frame;
+}
+
+struct ReleaseObject {
+  void operator()(PyObject* object) const { Py_DECREF(object); }
+};
+using OwnedObject = std::unique_ptr<PyObject, ReleaseObject>;
 
 inline bool is_finalizing() {
 #if PY_VERSION_HEX < 0x030D0000

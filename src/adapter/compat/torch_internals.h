@@ -17,6 +17,7 @@
 #include <utility>
 #include <variant>
 
+#include "adapter/compat/expose.h"
 #include "adapter/compat/torch_names.h"
 
 #ifndef NDEBUG
@@ -25,19 +26,6 @@
 
 namespace torchtap::adapter {
 namespace exposed {
-
-// Gives access to a private member: C++ does not check access in the arguments of an explicit
-// instantiation. `object.*member(Name{})` then reads the member.
-template <typename Name, auto kMember>
-struct Expose {
-  friend constexpr auto member(Name /*name*/) { return kMember; }
-};
-
-#define TORCHTAP_EXPOSE(Name, pointer)  \
-  struct Name {                         \
-    friend constexpr auto member(Name); \
-  };                                    \
-  template struct Expose<Name, pointer>
 
 TORCHTAP_EXPOSE(Callee, &at::RecordFunction::fn_);
 TORCHTAP_EXPOSE(OperatorDef, &c10::OperatorHandle::operatorDef_);

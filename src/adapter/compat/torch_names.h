@@ -138,10 +138,22 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     {"distributed.module", "torch.distributed.distributed_c10d"},
     {"distributed.world", "_world"},
     {"distributed.default_group", "_default_pg"},
+    {"distributed.default_group_name", "0"},
+    {"distributed.gloo_type", "N4c10d16ProcessGroupGlooE"},
+    {"distributed.group_argument", "process_group"},
+    {"distributed.peer_argument", "dst"},
+    {"distributed.peer_argument", "src"},
+    {"distributed.point_to_point", "c10d::send"},
+    {"distributed.point_to_point", "c10d::recv_*"},
+    {"distributed.local_tensor", "_local_tensor"},
 
     // Python frames, with files relative to torch's folder.
     {"python.module_call", "_wrapped_call_impl"},
     {"python.module_children", "_modules"},
+    {"python.module_parameters", "_parameters"},
+    {"python.module_buffers", "_buffers"},
+    // Parametrizations call their modules while they are being registered.
+    {"python.parametrize_file", "nn/utils/parametrize.py"},
     // Pooling and `unique` dispatch to one of two functions, which these closure cells hold.
     {"python.dispatched_body", "if_false"},
     {"python.dispatched_body", "if_true"},
@@ -150,6 +162,14 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     {"python.backward_function", "grad"},
     {"python.checkpoint_file", "utils/checkpoint.py"},
     {"python.checkpoint_function", "checkpoint"},
+    {"python.control_flow_exception", "_StopRecomputationError"},
+    // A tensor's storage is pickled from this method, within this public function for torch.save.
+    {"python.reduce_function", "_reduce_ex_internal"},
+    {"python.save_file", "serialization.py"},
+    // The attributes that show the saved tensors of a node, and those of an autograd.Function.
+    {"python.saved_attribute", "_raw_saved_*"},
+    {"python.saved_by_function", "_raw_saved_tensors"},
+    {"python.function_class", "_forward_cls"},
     {"python.optimizer_file", "optim/*"},
     {"python.optimizer_function", "step"},
     {"python.step_range", "Optimizer.step#*"},

@@ -34,6 +34,7 @@ void remove_entry(StorageEntry& entry, DroppedStorages& dropped) {
   entry.base_impl.store(nullptr, std::memory_order_relaxed);
   entry.contents.store(0, std::memory_order_relaxed);
   entry.sample.store(0, std::memory_order_relaxed);
+  entry.name.store(0, std::memory_order_relaxed);
   entry.storage.store(nullptr, std::memory_order_release);
 }
 

@@ -27,8 +27,10 @@ struct alignas(64) StorageEntry {
   std::atomic<const void*> base_impl;
 
   // For the ValueRecorder: flags and a count of writes, and a hash of a few sampled words.
-  std::atomic<uint64_t> contents;
-  std::atomic<uint64_t> sample;
+  std::atomic<uint32_t> contents;
+  std::atomic<uint32_t> sample;
+
+  std::atomic<uint64_t> name;  // For name_table.h. 0 if no tensor on the storage has one.
 };
 
 StorageEntry* find_storage(const c10::StorageImpl* storage);

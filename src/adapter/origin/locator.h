@@ -26,6 +26,7 @@ struct alignas(64) CallOrigin {
   bool starts_backward = false;  // In backward() or grad(), before they enter the autograd engine.
   bool in_closure = false;       // In the closure that was passed to an optimizer's step().
   bool recomputed = false;
+  uint8_t mode = 0;  // kContextTraining, kContextEvaluating, or 0 if unknown or outside a module.
   OriginRecord record;
 };
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "adapter/record/observer.h"
+#include "adapter/record/program.h"
 #include "adapter/record/value_encoder.h"
 
 using namespace torchtap::adapter;
@@ -32,6 +33,9 @@ struct TorchtapOptions {
   const LiveConsumer* consumer;
   const char* torch_version;
   const char* capture;  // The values of --capture, one per line.
+  const char* steps_text;
+  const StepWindow* steps;
+  uint64_t step_count;
   uint64_t capture_bytes;
   uint64_t max_bytes;
   bool values;
@@ -53,6 +57,8 @@ extern "C" [[gnu::visibility("default")]] const char* torchtap_start(const Torch
     options.vocabulary = vocabulary(given->torch_version);
     options.recorded = (given->values ? kRecordedValues : 0) |
                        (given->stacks ? kRecordedStacks : 0) | (given->inner ? kRecordedInner : 0);
+    if (Program::instance != nullptr) options.recorded |= kRecordedProgram;
+    options.steps = {{given->steps, given->steps + given->step_count}, given->steps_text};
     options.max_bytes = given->max_bytes;
     options.capture = CaptureOptions::parse(given->capture, given->capture_bytes);
     options.stop_on_nan = given->stop_on_nan;
@@ -61,9 +67,13 @@ extern "C" [[gnu::visibility("default")]] const char* torchtap_start(const Torch
   });
 }
 
-extern "C" [[gnu::visibility("default")]] const char* torchtap_stop(uint64_t id, bool exception) {
-  return report_errors(
-      [&] { stop_recording(id, exception ? CloseReason::kException : CloseReason::kStopped); });
+extern "C" [[gnu::visibility("default")]] const char* torchtap_stop(uint64_t id, bool died,
+                                                                    const char* exception,
+                                                                    size_t exception_bytes) {
+  return report_errors([&] {
+    stop_recording(id, died ? CloseReason::kException : CloseReason::kStopped,
+                   {exception, exception_bytes});
+  });
 }
 
 extern "C" [[gnu::visibility("default")]] void torchtap_step() { mark_step(); }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "adapter/compat/torch_internals.h"
+#include "adapter/identity/name_table.h"
 #include "adapter/record/thread_recorder.h"
 
 namespace torchtap::adapter {
@@ -21,14 +22,11 @@ void on_end(const at::RecordFunction& event, at::ObserverContext* context);
 std::unique_ptr<at::ObserverContext> on_scope_begin(const at::RecordFunction& event);
 void on_scope_end(const at::RecordFunction& event, at::ObserverContext* context);
 
-// End callbacks can still arrive after these have been removed.
-std::vector<at::CallbackHandle> add_callbacks() {
-  return {at::addGlobalCallback(at::RecordFunctionCallback(&on_begin, &on_end)
-                                    .needsInputs(true)
-                                    .needsOutputs(true)
-                                    .scopes({at::RecordScope::FUNCTION})),
-          at::addGlobalCallback(at::RecordFunctionCallback(&on_scope_begin, &on_scope_end)
-                                    .scopes({at::RecordScope::USER_SCOPE}))};
+// End callbacks can still arrive after a callback has been removed.
+void set_callback(std::optional<at::CallbackHandle>& handle, bool wanted,
+                  const at::RecordFunctionCallback& callback) {
+  if (wanted && !handle) handle = at::addGlobalCallback(callback);
+  if (!wanted && handle) at::removeCallback(*std::exchange(handle, {}));
 }
 
 // Never destroyed: threads may call operators until the process is gone.
@@ -39,33 +37,45 @@ class Observer {
   uint64_t start(RecordingOptions options) {
     const std::scoped_lock control(control_);
     const auto recording = std::make_shared<Recording>(++last_id_, std::move(options));
-    forget_summaries();
-    if (callbacks_.empty()) {
-      TensorIds::forget_storageless();
-      callbacks_ = add_callbacks();
+    if (recordings_.empty()) TensorIds::forget_storageless();
+    {
+      const std::scoped_lock lock(mutex_);
+      recordings_.push_back(recording);
+      for (const auto& thread : threads_) thread->attach(recording);
     }
-    const std::scoped_lock lock(mutex_);
-    recordings_.push_back(recording);
-    for (const auto& thread : threads_) thread->attach(recording);
+    update_callbacks();
     return recording->id();
   }
 
-  void stop(uint64_t id, CloseReason reason) {
+  void stop(uint64_t id, CloseReason reason, std::string_view exception) {
     for (ThreadRecorder* thread : threads()) thread->fetch_summaries();
     DroppedStorages dropped;
     {
       const std::scoped_lock control(control_);
+      const auto found = std::ranges::find(recordings_, id, &Recording::id);
+      if (found == recordings_.end()) return;
+      (*found)->end_setup(false);
+      if (!exception.empty()) (*found)->write_exception(exception);
       for (Attachment& attachment : detach(id, dropped)) attachment.close(reason);
-      if (recordings_.empty()) {
-        std::ranges::for_each(std::exchange(callbacks_, {}), at::removeCallback);
-      }
+      update_callbacks();
     }
     dropped.release();
   }
 
   void mark_step() {
-    const std::scoped_lock lock(mutex_);
-    for (const auto& recording : recordings_) recording->mark_step();
+    bool changed = false;
+    {
+      const std::scoped_lock lock(mutex_);
+      for (const auto& recording : recordings_) changed |= recording->mark_step();
+    }
+    if (changed) windows_changed();
+  }
+
+  void windows_changed() {
+    // No later call may come to fetch them.
+    for (ThreadRecorder* thread : threads()) thread->fetch_summaries();
+    const std::scoped_lock control(control_);
+    update_callbacks();
   }
 
   // The pointers stay valid, because ThreadRecorders are never destroyed.
@@ -93,6 +103,22 @@ class Observer {
 
  private:
   explicit Observer(pthread_key_t exit_key) : exit_key_(exit_key) {}
+
+  // Needs `control_`. Scopes are observed outside the windows too, to count optimizer steps.
+  void update_callbacks() {
+    const bool records = std::ranges::any_of(recordings_, &Recording::in_window);
+    // Storages may have changed while nothing was recorded.
+    forget_summaries();
+    recording_period = records ? ++last_period_ : 0;
+    set_callback(calls_callback_, records,
+                 at::RecordFunctionCallback(&on_begin, &on_end)
+                     .needsInputs(true)
+                     .needsOutputs(true)
+                     .scopes({at::RecordScope::FUNCTION}));
+    set_callback(scopes_callback_, !recordings_.empty(),
+                 at::RecordFunctionCallback(&on_scope_begin, &on_scope_end)
+                     .scopes({at::RecordScope::USER_SCOPE}));
+  }
 
   static Observer*& instance() {
     static Observer* observer = [] {
@@ -122,10 +148,16 @@ class Observer {
     Observer& parent = get();
     auto* child = new Observer(parent.exit_key_);
     child->last_id_ = parent.last_id_;
-    child->callbacks_ = std::move(parent.callbacks_);
+    child->last_period_ = parent.last_period_ + 1;
+    child->calls_callback_ = parent.calls_callback_;
+    child->scopes_callback_ = parent.scopes_callback_;
     for (const auto& recording : parent.recordings_) {
       if (recording->options().follow_forks) child->recordings_.push_back(recording->forked());
+      recording->end_setup(false);
     }
+    const bool records = std::ranges::any_of(child->recordings_, &Recording::in_window);
+    recording_period = records ? child->last_period_ : 0;
+    forget_shared_names();
     TensorIds::after_fork();
     this_thread = nullptr;
     instance() = child;
@@ -135,7 +167,6 @@ class Observer {
     const std::scoped_lock lock(mutex_);
     std::vector<Attachment> attachments;
     const auto found = std::ranges::find(recordings_, id, &Recording::id);
-    if (found == recordings_.end()) return attachments;
     for (const auto& thread : threads_) {
       if (auto attachment = thread->detach(**found)) attachments.push_back(std::move(*attachment));
     }
@@ -152,7 +183,9 @@ class Observer {
   // it, but never under `mutex_`.
   std::mutex control_;
   uint64_t last_id_ = 0;
-  std::vector<at::CallbackHandle> callbacks_;
+  uint64_t last_period_ = 0;
+  std::optional<at::CallbackHandle> calls_callback_;
+  std::optional<at::CallbackHandle> scopes_callback_;
 
   // Also taken by a thread at its first call and at its exit.
   std::mutex mutex_;
@@ -160,14 +193,6 @@ class Observer {
   std::vector<std::unique_ptr<ThreadRecorder>> threads_;
   std::vector<ThreadRecorder*> idle_;  // Recorders whose thread has ended, for reuse.
 };
-
-ThreadRecorder& recorder_of_this_thread() {
-  ThreadRecorder*& thread = this_thread;
-  if (thread == nullptr) [[unlikely]] {
-    thread = Observer::get().adopt_this_thread();
-  }
-  return *thread;
-}
 
 std::unique_ptr<at::ObserverContext> on_begin(const at::RecordFunction& event) {
   if (const c10::FunctionSchema* schema = schema_of(event)) {
@@ -191,10 +216,12 @@ std::unique_ptr<at::ObserverContext> on_scope_begin(const at::RecordFunction& ev
 }
 
 void on_scope_end(const at::RecordFunction& event, at::ObserverContext* /*context*/) {
-  if (event.isAsync()) return;
-  if (event.threadId() != at::RecordFunction::currentThreadId()) {
+  if (event.isAsync()) {
+    if (const OpenCollective* collective = OpenCollective::current()) collective->range_ended();
+  } else if (event.threadId() != at::RecordFunction::currentThreadId()) {
     for (ThreadRecorder* thread : Observer::get().threads()) thread->end_scope(event);
   } else if (ThreadRecorder* thread = this_thread) {
+    thread->end_optimizer_step(event);
     thread->end_scope(event);
   }
 }
@@ -210,12 +237,28 @@ uint64_t start_recording(RecordingOptions options) {
   return id;
 }
 
-void stop_recording(uint64_t id, CloseReason reason) { Observer::get().stop(id, reason); }
+void stop_recording(uint64_t id, CloseReason reason, std::string_view exception) {
+  Observer::get().stop(id, reason, exception);
+}
 
 void flush_recordings() {
   for (ThreadRecorder* thread : Observer::get().threads()) thread->flush();
 }
 
 void mark_step() { Observer::get().mark_step(); }
+
+void windows_changed() { Observer::get().windows_changed(); }
+
+ThreadRecorder& recorder_of_this_thread() {
+  ThreadRecorder*& thread = this_thread;
+  if (thread == nullptr) [[unlikely]] {
+    thread = Observer::get().adopt_this_thread();
+  }
+  return *thread;
+}
+
+ThreadRecorder* recorder_of_this_thread_if_any() { return this_thread; }
+
+std::vector<ThreadRecorder*> all_recorders() { return Observer::get().threads(); }
 
 }  // namespace torchtap::adapter

@@ -1,6 +1,7 @@
 #include "adapter/record/origin_tracker.h"
 
 #include <ATen/SequenceNumber.h>
+#include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <atomic>
@@ -164,9 +165,10 @@ Context OriginTracker::context(const TrackedCall& tracked) const {
   } else if (scopes_.in_optimizer() && !origin.in_closure && origin.record.module.key == 0) {
     phase = Phase::kOptimizer;
   }
-  context.flags = static_cast<uint64_t>(phase) | (compiled() ? kContextCompiled : 0) |
-                  (origin.compiling ? kContextCompiling : 0) |
-                  (tracked.recomputed ? kContextRecomputed : 0);
+  context.flags =
+      static_cast<uint64_t>(phase) | (compiled() ? kContextCompiled : 0) |
+      (origin.compiling ? kContextCompiling : 0) | (tracked.recomputed ? kContextRecomputed : 0) |
+      (c10::GradMode::is_enabled() ? kContextGradEnabled : 0) | (tracked.in_node ? 0 : origin.mode);
   return context;
 }
 

@@ -77,6 +77,7 @@ class OriginTracker {
     nodes_.pop_back();
     return true;
   }
+  const void* frame_of_node() const { return nodes_.back().frame; }
   size_t open_nodes() const { return nodes_.size(); }
   bool accumulates_gradient() const { return !nodes_.empty() && nodes_.back().accumulates; }
 

@@ -1,5 +1,6 @@
 #include "adapter/record/recording.h"
 
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -20,6 +21,7 @@ namespace torchtap::adapter {
 namespace {
 
 constinit std::atomic<uint64_t> all_steps = 0;
+constinit std::atomic<int> recordings_in_setup = 0;
 
 uint64_t read_clock(clockid_t clock) {
   timespec now{};
@@ -84,17 +86,37 @@ Recording::Recording(uint64_t id, RecordingOptions options)
       process_(this_process()),
       start_clock_ns_(monotonic_ns()),
       environment_rank_(process_.rank),
-      rank_(process_.rank) {
+      rank_(process_.rank),
+      in_window_(options_.steps.contains(0)) {
+  options_.recorded |= kRecordedGradients;
+  if (!options_.steps.windows.empty()) {
+    void* page = ::mmap(nullptr, sizeof(ClosedWindows), PROT_READ | PROT_WRITE,
+                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (page == MAP_FAILED) throw std::bad_alloc();
+    closed_windows_ = new (page) ClosedWindows(0);
+  }
   if (options_.capture.any()) {
     capturer_ =
         std::make_shared<Capturer>(options_.capture, process_prefix(options_.directory, process_));
   }
+  ++recordings_in_setup;
+}
+
+Recording::~Recording() {
+  end_setup(false);
+  if (closed_windows_ != nullptr) ::munmap(closed_windows_, sizeof(ClosedWindows));
 }
 
 std::shared_ptr<Recording> Recording::forked() const {
   auto child = std::make_shared<Recording>(id_, options_);
   child->optimizer_steps_ = optimizer_steps_.load();
   child->marked_steps_ = marked_steps_.load();
+  child->in_window_ = in_window();
+  if (closed_windows_ != nullptr && in_window()) {
+    child->parent_window_ = closed_windows_;
+    child->closed_at_fork_ = *closed_windows_;
+  }
+  if (!in_setup_) child->end_setup(false);
   // The rank that the parent got from its process group takes precedence over inherited variables.
   if (child->process_.rank < 0 || child->process_.rank == environment_rank_) {
     child->rank_ = child->process_.rank = rank_;
@@ -102,23 +124,91 @@ std::shared_ptr<Recording> Recording::forked() const {
   return child;
 }
 
-void Recording::count_optimizer_step() {
+bool Recording::count_optimizer_step() {
   ++optimizer_steps_;
-  ++all_steps;
+  return step_changed();
 }
 
-void Recording::mark_step() {
+bool Recording::mark_step() {
   ++marked_steps_;
+  return step_changed();
+}
+
+bool Recording::step_changed() {
   ++all_steps;
+  end_setup(false);
+  parent_window_ = nullptr;
+  const bool inside = options_.steps.contains(step());
+  if (in_window_.exchange(inside) == inside) return false;
+  if (!inside) ++*closed_windows_;
+  return true;
+}
+
+bool Recording::follow_parent() {
+  const ClosedWindows* parent = parent_window_;
+  return parent != nullptr && *parent != closed_at_fork_ && in_window_.exchange(false);
+}
+
+bool Recording::any_in_setup() { return recordings_in_setup.load(std::memory_order_relaxed) > 0; }
+
+void Recording::end_setup(bool by_model) {
+  if (!in_setup_.load(std::memory_order_relaxed) || !in_setup_.exchange(false)) return;
+  --recordings_in_setup;
+  if (!by_model || options_.consumer || !in_window()) return;
+  try {
+    create_small_file(path_of(kSetupSuffix), std::to_string(since_start(monotonic_ns())) + "\n");
+  } catch (const std::exception& error) {
+    fail(error);
+  }
+}
+
+std::optional<uint64_t> Recording::completion_slot(uint64_t collective) {
+  if (options_.consumer) return std::nullopt;
+  std::call_once(completions_opened_, [this] {
+    try {
+      completions_.emplace(path_of(kCompletionsSuffix), O_WRONLY | O_CREAT);
+    } catch (const std::exception& error) {
+      fail(error);
+    }
+  });
+  if (!completions_) return std::nullopt;
+  if (options_.max_bytes == 0) return collective;
+  // A ring of a 512th of the budget, or of one page.
+  return collective % (std::max<uint64_t>(options_.max_bytes / 512, 4096) / sizeof(Completion));
+}
+
+void Recording::complete_collective(uint64_t collective, bool failed) {
+  const auto slot = completion_slot(collective);
+  if (!slot || !completions_) return;
+  const Completion completion{(collective + 1) << 1 | (failed ? 1 : 0),
+                              since_start(monotonic_ns())};
+  try {
+    completions_->write_at(*slot * sizeof completion,
+                           std::bit_cast<std::array<uint8_t, sizeof completion>>(completion));
+  } catch (const std::exception& error) {
+    fail(error);
+  }
+}
+
+std::string Recording::path_of(std::string_view suffix) const {
+  return process_prefix(options_.directory, process_).append(suffix);
 }
 
 uint64_t Recording::steps_of_all() { return all_steps.load(std::memory_order_relaxed); }
 
 [[gnu::noinline]] void Recording::set_rank(int64_t rank) {
   if (rank < 0 || rank_.exchange(rank) == rank || options_.consumer) return;
-  FileDescriptor(process_prefix(options_.directory, process_).append(kRankSuffix),
-                 O_WRONLY | O_CREAT | O_TRUNC)
+  FileDescriptor(path_of(kRankSuffix), O_WRONLY | O_CREAT | O_TRUNC)
       .write_at(0, std::to_string(rank) + "\n");
+}
+
+void Recording::write_exception(std::string_view content) {
+  if (options_.consumer || failed() || streams_ == 0) return;
+  try {
+    create_small_file(path_of(kExceptionSuffix), content);
+  } catch (const std::exception& error) {
+    fail(error);
+  }
 }
 
 std::unique_ptr<StreamWriter> Recording::open_stream() {
@@ -131,6 +221,7 @@ std::unique_ptr<StreamWriter> Recording::open_stream() {
   }
   StreamOptions options{process_, stream, options_.vocabulary};
   options.recorded = options_.recorded;
+  options.windows = options_.steps.text;
   return std::make_unique<StreamWriter>(std::move(sink), options);
 }
 
@@ -162,6 +253,10 @@ void Recording::close_stream(StreamWriter& writer, CloseReason reason) const {
 
 void Attachment::begin(Words definition, Event arguments, const CallOrigin& origin,
                        Context& context) {
+  if (skipped_calls_ > 0 || (!recording_->in_window() && !in_call())) [[unlikely]] {
+    ++skipped_calls_;
+    return;
+  }
   try {
     if (!recording_->failed()) [[likely]] {
       if (!thread_recorded_) [[unlikely]] {
@@ -189,6 +284,10 @@ void Attachment::attempt(const Write& write) {
 }
 
 void Attachment::end(Event results, Findings findings) {
+  if (skipped_calls_ > 0) [[unlikely]] {
+    --skipped_calls_;
+    return;
+  }
   // Calls nest, so when none is open this one began before the recording did.
   if (!writer_ || writer_->open_calls() == 0 || recording_->failed()) return;
   results.time_ns = recording_->since_start(results.time_ns);
@@ -198,6 +297,10 @@ void Attachment::end(Event results, Findings findings) {
   }
   if (!recording_->capturer()) findings.capture = {};
   attempt([&] { writer_->end(results, findings); });
+}
+
+void Attachment::add_note(NoteType type, Words words) {
+  if (writer_ && !recording_->failed()) attempt([&] { writer_->add_note(type, words); });
 }
 
 void Attachment::resolve(uint64_t first_ticket, std::span<const Summary> summaries) {

@@ -11,6 +11,7 @@
 #include <cstring>
 #include <limits>
 
+#include "adapter/compat/autograd_internals.h"
 #include "adapter/compat/torch_internals.h"
 #include "format/values.h"
 
@@ -43,6 +44,12 @@ TensorType basic_type(const c10::TensorImpl& impl) {
     type.device = {static_cast<uint8_t>(device->type()), device->index()};
   }
   return type;
+}
+
+// It is added after the geometry is hashed, because a tensor keeps its identity when it changes.
+Word requires_grad_bit(const c10::TensorImpl& impl) {
+  constexpr Word kBit = TensorType{.flags = TensorType::kRequiresGrad}.pack() << kTagBits;
+  return requires_grad(impl) ? kBit : 0;
 }
 
 uint16_t flags_of(c10::DispatchKeySet keys) {
@@ -144,6 +151,7 @@ void put_nested_sizes(WordBuffer& out, TensorType type, const at::native::Nested
     if (layout == c10::kStrided) put_sizes(out, strides_of(impl), type.rank);
   }
   seen.geometry = hash_words(out.words().subspan(start), seen.geometry + seen.offset);
+  out[start] |= requires_grad_bit(impl);
   return seen;
 }
 
@@ -153,7 +161,7 @@ const c10::TensorImpl* SeenTensor::impl() const { return tensor->unsafeGetTensor
 
 // A view is never asked for its grad_fn, because that could rebuild it and so call operators.
 uint64_t SeenTensor::autograd_kind() const {
-  if (impl()->autograd_meta() == nullptr) return 0;
+  if (autograd_meta_of(*impl()) == nullptr) return 0;
   return tensor->is_view() ? 1 : tensor->is_leaf() ? 0 : 2;
 }
 
@@ -196,6 +204,7 @@ SeenTensor put_tensor(WordBuffer& out, const at::TensorBase& tensor) {
     words[1 + rank + dim] = static_cast<Word>(strides[dim]);
     geometry = mix(sizes[dim], strides[dim] ^ geometry);
   }
+  words[0] |= requires_grad_bit(impl);
   return {&tensor, storage, offset, geometry};
 }
 

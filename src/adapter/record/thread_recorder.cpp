@@ -1,5 +1,8 @@
 #include "adapter/record/thread_recorder.h"
 
+#include "adapter/identity/name_table.h"
+#include "adapter/record/observer.h"
+
 #include <ATen/Parallel.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/csrc/autograd/graph_task.h>
@@ -77,22 +80,19 @@ bool ThreadRecorder::resolves_argument(const Frame& parent, const at::RecordFunc
                              [impl](const KnownTensor& known) { return known.impl == impl; });
 }
 
-// Runs `action` without recording the calls that it makes. If it throws, the recordings stop.
-template <typename Action>
-void ThreadRecorder::guarded(const Action& action) {
-  skipped_depth_ = 1;
-  try {
-    action();
-  } catch (const std::exception& error) {
-    const std::scoped_lock lock(lock_);
-    for (const Attachment& attachment : attachments_) attachment.recording().fail(error);
-  }
-  skipped_depth_ = 0;
+[[gnu::noinline]] void ThreadRecorder::fail(const std::exception& error) {
+  const std::scoped_lock lock(lock_);
+  for (const Attachment& attachment : attachments_) attachment.recording().fail(error);
 }
 
 [[gnu::flatten]] void ThreadRecorder::begin_call(const at::RecordFunction& event,
                                                  const c10::FunctionSchema& schema) {
   bool inner = !frames_.empty() && made_by_kernel(event, schema);
+  // A functional collective names its group only in the call that its kernel makes.
+  if (inner && frames_.back().op != nullptr && frames_.back().op->traits.has(kOperatorCollective))
+      [[unlikely]] {
+    guarded([&] { begin_collective(event, schema, frames_.back()); });
+  }
   const void* python_frame = nullptr;
   if (!inner || (wants() & kRecordedInner) != 0) python_frame = Locator::top_frame();
   // A worker thread of a parallel kernel has no Python frames and no open call, but its calls are
@@ -140,6 +140,10 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
   for (const SeenTensor& tensor : encoder_.tensors()) TensorIds::prefetch(tensor);
   frame.tracked = locate(op.name, frame.tracked.frame, frames_.size() - 1);
   frame.op = &op;
+  if (step_with_new_state_ != nullptr && frames_.size() == 1 && origins_.open_nodes() == 0 &&
+      !frame.tracked.origin->in_closure) [[unlikely]] {
+    Program::instance->name_new_optimizer_state();
+  }
   if (frame.role != Role::kInner) {
     const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
     frame.route = op.routes.get((encoder_.keys() | local.included_) - local.excluded_);
@@ -154,10 +158,10 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
   if (const StreamWriter* writer = attachments_[0].writer()) {
     writer->prefetch_begin(key, *frame.tracked.origin->without_stack);
   }
-  references_.clear();
-  for (const SeenTensor& tensor : encoder_.tensors()) {
-    const TensorRef& reference = references_.emplace_back(ids_.argument(tensor));
-    arguments_.push_back({tensor.impl(), tensor.storage, reference.id});
+  identify_arguments();
+  for (const TensorRef* reference = references_.data();
+       const SeenTensor& tensor : encoder_.tensors()) {
+    arguments_.push_back({tensor.impl(), tensor.storage, reference++->id});
     // The ZeroTensor fallback materialises each such argument with two calls: zeros and expand.
     if (frame.route.fills_zeros && !op.is_view && tensor.impl()->_is_zerotensor()) {
       frame.zero_fills += 2;
@@ -174,13 +178,57 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
   }
 
   Context context = origins_.context(frame.tracked);
-  const Event begun{words.words(), references_, monotonic_ns(), key};
+  const Event begun{words.words(), references_, monotonic_ns(), key, names_};
+  raised_.store(Raised::kNo, std::memory_order_relaxed);
   for (Attachment& attachment : attachments_) {
     if (op.traits.has(kOperatorCollective)) attachment.recording().set_rank(distributed_rank());
     if (frame.role != Role::kInner || attachment.wants(kRecordedInner)) {
       attachment.begin(op.definition, begun, *frame.tracked.origin, context);
     }
   }
+  if (frame.tracked.frame == nullptr && origins_.open_nodes() == 0) describe_worker_call(frame);
+  if (op.traits.has(kOperatorCollective) && frame.role == Role::kKernel && !frame.route.handler)
+      [[unlikely]] {
+    lock.unlock();
+    begin_collective(event, *frame.schema, frame);
+  }
+}
+
+// Needs the lock.
+void ThreadRecorder::identify_arguments() {
+  references_.clear();
+  names_.clear();
+  for (const SeenTensor& tensor : encoder_.tensors()) {
+    const auto index = static_cast<uint32_t>(references_.size());
+    references_.push_back(ids_.argument(tensor));
+    if (const NameId name = find_name(tensor)) names_.push_back({index, name});
+  }
+}
+
+// `frame` is the innermost call that has been written, and `event` is that call or one that it
+// makes.
+[[gnu::noinline]] void ThreadRecorder::begin_collective(const at::RecordFunction& event,
+                                                        const c10::FunctionSchema& schema,
+                                                        Frame& frame) {
+  const std::span inputs(event.inputs().data(), event.inputs().size());
+  if (frame.has_collective || frame.role != Role::kKernel ||
+      inputs.size() < schema.arguments().size()) {
+    return;
+  }
+  const auto collective = OpenCollective::of(schema, inputs.last(schema.arguments().size()));
+  if (!collective) return;
+  collectives_.reserve(collectives_.size() + 1);
+  const std::scoped_lock lock(lock_);
+  OpenCollective::enter(collective, attachments_);
+  collectives_.push_back(collective);
+  frame.has_collective = true;
+}
+
+// Needs the lock.
+[[gnu::noinline]] void ThreadRecorder::describe_worker_call(const Frame& frame) {
+  const OpenCollective* collective = collectives_.empty() ? OpenCollective::current() : nullptr;
+  if (collective == nullptr || frame.role == Role::kInner) return;
+  for (Attachment& attachment : attachments_) collective->describe(attachment, true);
 }
 
 [[gnu::noinline]] void ThreadRecorder::begin_values(std::span<const c10::IValue> arguments,
@@ -219,6 +267,9 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
 // These steps can run Python, so they come last, and never inside a kernel, which may hold locks.
 void ThreadRecorder::after_call() {
   ids_.release_dropped();
+  if ((wants() & kFollowsParent) != 0) [[unlikely]] {
+    follow_parent();
+  }
   if (const auto flush = flush_.load(std::memory_order_relaxed)) guarded(flush);
   if (const size_t waiting = values_.queue().size()) [[unlikely]] {
     const uint64_t steps = Recording::steps_of_all();
@@ -244,23 +295,45 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
   for (const SeenTensor& tensor : encoder_.tensors()) TensorIds::prefetch(tensor);
   const uint64_t key = signature_key(encoder_.words().words());
   origins_.claim_nodes(frame.tracked);
+  if (frame.has_collective) [[unlikely]] {
+    collectives_.back()->leave(raised ? std::span<const c10::IValue>() : stack, raised);
+    collectives_.pop_back();
+  }
+
+  const auto arguments = std::span(arguments_).subspan(frame.first_argument);
+  Findings findings{frame.tracked.first_node, frame.tracked.nodes, {}, 0, {}};
+  if (Program::instance != nullptr) {
+    if (raised) Program::instance->await_exception();
+    if (findings.nodes != 0 && !op.is_view) {
+      findings.saved =
+          saved_.find(findings.first_node, findings.nodes, arguments, encoder_.tensors());
+    }
+  }
 
   std::unique_lock lock(lock_);
   if (attachments_.empty()) return;
   if (const StreamWriter* writer = attachments_[0].writer()) writer->prefetch_end(key);
   references_.clear();
-  const auto arguments = std::span(arguments_).subspan(frame.first_argument);
+  names_.clear();
+  const bool is_gradient = accumulation_.parameter != nullptr && makes_gradient(frame);
   for (const SeenTensor& tensor : encoder_.tensors()) {
+    const auto index = static_cast<uint32_t>(references_.size());
     references_.push_back(ids_.result(tensor, arguments, op.mutates, frame.first_id));
+    if (is_gradient) set_name(tensor, accumulation_.gradient);
+    if (references_.back().storage >= frame.first_id && !is_gradient) continue;
+    if (const NameId name = find_name(tensor)) names_.push_back({index, name});
   }
 
-  Findings findings{frame.tracked.first_node, frame.tracked.nodes, {}, 0, {}};
   if (frame.has_values || frame.has_draft) {
     lock.unlock();
     end_values(frame, findings);
     lock.lock();
   }
-  const Event results{encoder_.words().words(), references_, time_ns, key};
+  const Event results{encoder_.words().words(), references_, time_ns, key, names_};
+  raised_.store(!raised                     ? Raised::kNo
+                : origins_.open_nodes() > 0 ? Raised::kInBackward
+                                            : Raised::kYes,
+                std::memory_order_relaxed);
   for (Attachment& attachment : attachments_) {
     if (frame.role != Role::kInner || attachment.wants(kRecordedInner)) {
       attachment.end(results, findings);
@@ -302,11 +375,13 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
 void ThreadRecorder::begin_range(const at::RecordFunction& event) {
   if (skipped_depth_ > 0 || wants() == 0) return;
   constexpr std::string_view kNodePrefix = torch_name("autograd.node_range");
-  const std::string_view name = name_of(event);
+  const std::string_view name = adapter::name_of(event);
   guarded([&] {
     if (name.starts_with(kNodePrefix)) {
       const std::string_view node = name.substr(kNodePrefix.size());
       if (origins_.begin_node(event, node, frames_.size())) write_marker(kCompiledRegionName, node);
+      if (origins_.accumulates_gradient()) begin_accumulation(origins_.frame_of_node());
+      if (Recording::any_in_setup()) end_setup(false);
       if ((wants() & kRecordedValues) != 0 && starts_unseeded_backward(origins_.open_nodes()))
         write_marker(kBackwardRootName, node);
     } else if (is_torch_name("compile.region_range", name)) {
@@ -321,35 +396,16 @@ void ThreadRecorder::begin_range(const at::RecordFunction& event) {
 }
 
 void ThreadRecorder::end_range(const at::RecordFunction& event) {
-  if (origins_.end_node(event) || regions_.empty() || regions_.back() != &event) return;
+  if (origins_.end_node(event)) {
+    if (accumulation_.nodes <= origins_.open_nodes()) return;
+    // A hook may have replaced the gradient, as DDP's does with a view of its bucket.
+    name_gradient();
+    accumulation_ = {};
+    return;
+  }
+  if (regions_.empty() || regions_.back() != &event) return;
   regions_.pop_back();
   origins_.count_region(-1);
-}
-
-void ThreadRecorder::write_marker(std::string_view kind, std::string_view name) {
-  // A marker is written as a call of a made-up operator, whose number no real operator can have.
-  const Word number = (Word{1} << 40) + (kind == kBackwardRootName ? 1 : 0);
-  WordBuffer definition;
-  definition.push(number);
-  put_text(definition, kind);
-  put_text(definition, "");
-  definition.push(1);
-  put_text(definition, "name");
-  definition.append(std::array<Word, 2>{0, kOperatorKeepsValues});
-  WordBuffer signature;
-  signature.append(std::array{number, static_cast<Word>(Role::kMarker)});
-  put_text(signature, name);
-
-  const TrackedCall tracked = locate(Text::intern(kind), Locator::top_frame(), frames_.size());
-  const uint64_t time_ns = monotonic_ns();
-  const std::scoped_lock lock(lock_);
-  Context context = origins_.context(tracked);
-  for (Attachment& attachment : attachments_) {
-    if (kind == kBackwardRootName && !attachment.wants(kRecordedValues)) continue;
-    attachment.begin(definition.words(), {signature.words(), {}, time_ns}, *tracked.origin,
-                     context);
-    attachment.end({std::array<Word, 1>{}, {}, time_ns}, {});
-  }
 }
 
 void ThreadRecorder::begin_scope(const at::RecordFunction& event) {
@@ -358,12 +414,40 @@ void ThreadRecorder::begin_scope(const at::RecordFunction& event) {
     const std::scoped_lock lock(lock_);
     origins_.scopes().push(event);
   });
+  if (recording_period.load(std::memory_order_relaxed) != 0 && Program::instance != nullptr &&
+      is_torch_name("python.step_range", adapter::name_of(event)) &&
+      Program::instance->begin_optimizer_step()) {
+    step_with_new_state_ = &event;
+  }
+}
+
+void ThreadRecorder::end_optimizer_step(const at::RecordFunction& event) {
+  if (step_with_new_state_ != &event) return;
+  step_with_new_state_ = nullptr;
+  Program::instance->end_optimizer_step();
 }
 
 void ThreadRecorder::end_scope(const at::RecordFunction& event) {
-  const std::scoped_lock lock(lock_);
-  if (!origins_.scopes().remove(event)) return;
-  for (const Attachment& attachment : attachments_) attachment.recording().count_optimizer_step();
+  bool changed = false;
+  {
+    const std::scoped_lock lock(lock_);
+    if (!origins_.scopes().remove(event)) return;
+    for (const Attachment& attachment : attachments_) {
+      changed |= attachment.recording().count_optimizer_step();
+    }
+  }
+  if (changed) windows_changed();
+}
+
+[[gnu::noinline]] void ThreadRecorder::follow_parent() {
+  bool changed = false;
+  {
+    const std::scoped_lock lock(lock_);
+    for (const Attachment& attachment : attachments_) {
+      changed |= attachment.recording().follow_parent();
+    }
+  }
+  if (changed) windows_changed();
 }
 
 void ThreadRecorder::prepare(uint64_t recording) {
@@ -388,6 +472,10 @@ void ThreadRecorder::thread_ended() {
   frames_.clear();
   arguments_.clear();
   regions_.clear();
+  collectives_.clear();
+  accumulation_ = {};
+  step_with_new_state_ = nullptr;
+  raised_ = Raised::kNo;
   origins_.thread_ended();
 }
 
@@ -416,6 +504,7 @@ void ThreadRecorder::attachments_changed() {
     const RecordingOptions& options = attachment.recording().options();
     if (options.consumer) flush = options.consumer->flush;
     if (attachment.recording().capturer()) capturer_ = attachment.recording().capturer();
+    if (attachment.recording().follows_parent()) wants |= kFollowsParent;
     wants |= kWantsCalls | options.recorded | (options.stop_on_nan ? kWantsAlarms : 0);
   }
   flush_ = flush;

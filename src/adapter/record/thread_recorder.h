@@ -3,11 +3,13 @@
 //
 //   1. decides whether the call is inner, and skips it unless inner calls are wanted (route.h);
 //   2. encodes the arguments as a signature (value_encoder.h);
-//   3. finds the origin (origin_tracker.h) and the tensors' ids (identity/tensor_ids.h);
+//   3. finds the origin (origin_tracker.h) and the tensors' ids and names (identity/);
 //   4. summarises or captures the arguments, if asked to (value_recorder.h, capturer.h);
 //   5. appends a record to each active recording (recording.h).
 //
-// The end of the call does the same for the results.
+// The end of the call does the same for the results, and finds what autograd has saved
+// (saved_tensors.h). thread_names.cpp and thread_markers.cpp hold the parts that are not about
+// calls.
 #pragma once
 
 #include <ATen/record_function.h>
@@ -22,9 +24,11 @@
 
 #include "adapter/identity/tensor_ids.h"
 #include "adapter/record/capturer.h"
+#include "adapter/record/collective.h"
 #include "adapter/record/operator_table.h"
 #include "adapter/record/origin_tracker.h"
 #include "adapter/record/recording.h"
+#include "adapter/record/saved_tensors.h"
 #include "adapter/record/value_encoder.h"
 #include "adapter/record/value_recorder.h"
 #include "base/spin_lock.h"
@@ -52,11 +56,20 @@ class ThreadRecorder {
   void begin_range(const at::RecordFunction& event);
   void end_range(const at::RecordFunction& event);
   void begin_scope(const at::RecordFunction& event);
+  void end_optimizer_step(const at::RecordFunction& event);  // Before end_scope().
   void prepare(uint64_t recording);
   void thread_ended();
+  // program.h describes these.
+  NameId name_of(const at::Tensor& tensor);
+  void give_name(const at::Tensor& tensor, NameId name);
+  bool record_event(EventKind kind, std::string_view name, int64_t number,
+                    std::span<const at::Tensor* const> tensors);
+  void end_setup(bool by_model);
+  bool awaits_error() const { return raised_ != Raised::kNo; }
 
   // For any thread.
   void end_scope(const at::RecordFunction& event);
+  void write_error(Words note, bool from_other_thread);
   void fetch_summaries();
   void flush();
   void attach(std::shared_ptr<Recording> recording);
@@ -68,6 +81,10 @@ class ThreadRecorder {
   static constexpr uint64_t kWantsCalls = uint64_t{1} << 32;
   static constexpr uint64_t kWantsCaptures = uint64_t{1} << 33;
   static constexpr uint64_t kWantsAlarms = uint64_t{1} << 34;
+  static constexpr uint64_t kFollowsParent = uint64_t{1} << 35;
+
+  // Whether the last record is the end of a call that raised.
+  enum class Raised : uint8_t { kNo, kYes, kInBackward };
 
   // A call in progress.
   struct Frame {
@@ -78,6 +95,7 @@ class ThreadRecorder {
     bool reentered = false;
     bool has_values = false;
     bool has_draft = false;
+    bool has_collective = false;
     uint32_t zero_fills = 0;  // Calls that the ZeroTensor fallback has yet to make.
     // The exceptions in flight at the start. A call without results has raised if there are more at
     // its end.
@@ -94,8 +112,26 @@ class ThreadRecorder {
     std::optional<CaptureDraft> draft;
   };
 
+  // The AccumulateGrad node that is running, if its parameter has a name.
+  struct Accumulation {
+    const at::Tensor* parameter = nullptr;
+    NameId gradient = 0;
+    const void* python_frame = nullptr;
+    size_t nodes = 0;  // How many nodes are running, including this one.
+  };
+
+  void fail(const std::exception& error);
+  // Runs `action` without recording the calls that it makes. If it throws, the recordings stop.
   template <typename Action>
-  void guarded(const Action& action);
+  void guarded(const Action& action) {
+    skipped_depth_ = 1;
+    try {
+      action();
+    } catch (const std::exception& error) {
+      fail(error);
+    }
+    skipped_depth_ = 0;
+  }
   uint64_t wants() const { return wants_.load(std::memory_order_relaxed); }
 
   void begin_call(const at::RecordFunction& event, const c10::FunctionSchema& schema);
@@ -104,11 +140,22 @@ class ThreadRecorder {
   bool resolves_argument(const Frame& parent, const at::RecordFunction& event) const;
   TrackedCall locate(const Text& op, const void* python_frame, size_t depth);
   void write_begin(const at::RecordFunction& event, Frame& frame);
+  void identify_arguments();
+  void begin_collective(const at::RecordFunction& event, const c10::FunctionSchema& schema,
+                        Frame& frame);
+  void describe_worker_call(const Frame& frame);
   void write_end(const at::RecordFunction& event, Frame& frame, uint64_t time_ns);
   void begin_values(std::span<const c10::IValue> arguments, Frame& frame);
   void end_values(Frame& frame, Findings& findings);
   void write_marker(std::string_view kind, std::string_view name);
+  void write_event(EventKind kind, std::string_view name, int64_t number,
+                   std::span<const at::Tensor* const> tensors);
+  SeenTensor see(const at::Tensor& tensor);
+  void begin_accumulation(const void* python_frame);
+  void name_gradient();
+  bool makes_gradient(const Frame& frame) const;
   void after_call();
+  void follow_parent();
   void attachments_changed();
 
   // Only the owning thread uses these.
@@ -119,7 +166,13 @@ class ThreadRecorder {
   ValueEncoder encoder_;
   std::vector<Use> uses_;  // One for each of the encoder's tensors.
   std::vector<TensorRef> references_;
+  std::vector<NamedTensor> names_;
   OriginTracker origins_;
+  SavedTensorFinder saved_;
+  Accumulation accumulation_;
+  const at::RecordFunction* step_with_new_state_ = nullptr;  // See Program::begin_optimizer_step().
+  std::vector<std::shared_ptr<OpenCollective>> collectives_;
+  WordBuffer scratch_;
   std::vector<const at::RecordFunction*> regions_;
   ValueRecorder values_;
   std::vector<Draft> drafts_;
@@ -134,6 +187,7 @@ class ThreadRecorder {
   std::shared_ptr<Capturer> capturer_;
   // Written under the lock and read without.
   std::atomic<uint64_t> wants_ = 0;
+  std::atomic<Raised> raised_ = Raised::kNo;
   std::atomic<void (*)()> flush_ = nullptr;
 };
 

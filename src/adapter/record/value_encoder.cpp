@@ -52,6 +52,16 @@ void ValueEncoder::put(const c10::IValue& value, IntMeaning meaning, size_t dept
   }
 }
 
+void ValueEncoder::put_tensors(std::span<const at::Tensor* const> tensors) {
+  const size_t head = words_.size();
+  words_.push(0);
+  size_t count = 0;
+  for (; count < tensors.size() && has_room(0); ++count) {
+    tensors_.push_back(put_tensor(words_, *tensors[count]));
+  }
+  words_[head] = value_head(Tag::kList, count);
+}
+
 bool ValueEncoder::has_room(size_t words) const { return words_.size() + words <= kSignatureRoom; }
 
 [[gnu::noinline, gnu::flatten]] void ValueEncoder::put_items(bool list,

@@ -27,6 +27,7 @@ class ValueEncoder {
   }
 
   void put(const c10::IValue& value, IntMeaning meaning, size_t depth = 0);
+  void put_tensors(std::span<const at::Tensor* const> tensors);  // As a list. They are defined.
 
   WordBuffer& words() { return words_; }
   std::span<const SeenTensor> tensors() const { return tensors_; }

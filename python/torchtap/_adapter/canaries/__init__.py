@@ -6,7 +6,8 @@ a suite of canaries:
 
     native        the dispatcher, autograd's ranges and the layouts, from C++ alone
     operators     the operators that the recorder knows by name
-    recording     a recorded program, read back
+    recording     the origins, levels and values of recorded programs
+    facts         their names, saved tensors, events and exceptions, and what collectives use
     interception  handlers and overrides
 
 All of this runs in a separate process: see self_test.py.
@@ -25,7 +26,7 @@ from torchtap._adapter import cache
 from torchtap._adapter.canaries.suite import Subject, Suite, announce
 from torchtap._adapter.names import TorchNames, read_names
 
-SUITES = ("native", "operators", "recording", "interception")
+SUITES = ("native", "operators", "recording", "facts", "interception")
 
 
 def load_suite(name: str) -> Suite:

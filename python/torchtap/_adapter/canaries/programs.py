@@ -1,6 +1,7 @@
 """The small programs that the self-test records. Each takes the torch module."""
 
 import contextlib
+import io
 import math
 from collections.abc import Callable
 from typing import Any
@@ -54,6 +55,51 @@ def transforms(torch: Any) -> None:
     torch.vmap(torch.tan)(x)
 
 
+def naming(torch: Any) -> None:
+    class Block(torch.nn.Module):  # type: ignore[misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.norm = torch.nn.BatchNorm1d(2)
+
+        def forward(self, x: Any) -> Any:
+            return self.norm(x)
+
+    model = Block()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    for _ in range(2):
+        model(torch.ones(2, 2)).sum().backward()
+        optimizer.step()
+
+
+def parametrizing(torch: Any) -> None:
+    layer = torch.nn.Linear(1, 1)
+    torch.nn.utils.parametrize.register_parametrization(layer, "weight", torch.nn.Tanh())
+
+
+def saving(torch: Any) -> None:
+    class Keep(torch.autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(context: Any, x: Any) -> Any:
+            context.save_for_backward(x)
+            return x.clone()
+
+    x = torch.ones(3, requires_grad=True)
+    x.exp().mul(torch.ones(3))[torch.zeros(1, dtype=torch.long)]
+    Keep.apply(x)
+
+
+def exporting(torch: Any) -> None:
+    x = torch.ones(2)
+    torch.save(x, io.BytesIO())
+    torch.utils.dlpack.to_dlpack(x)
+    x.__dlpack__(max_version=(1, 0))
+
+
+def raising(torch: Any) -> None:
+    with contextlib.suppress(IndexError):
+        torch.ones(2).select(0, 5)
+
+
 def compiling(torch: Any) -> None:
     def function(x: Any) -> Any:
         return x.sin()
@@ -79,6 +125,11 @@ PROGRAMS: tuple[Callable[[Any], None], ...] = (
     functions,
     values,
     transforms,
+    naming,
+    parametrizing,
+    saving,
+    exporting,
+    raising,
     compiling,
     collective,
 )

@@ -25,7 +25,7 @@ class Subject:
     library: ctypes.CDLL
     libtorch: str
     reader: str
-    """A Python that can run `-m torchtap show`."""
+    """A Python that can load the compiled core."""
     scratch: Path
 
     @functools.cached_property

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <vector>
 
 #include "format/context.h"
 
@@ -25,6 +26,7 @@ struct LoadedTorch {
 
   std::string torch_folder;  // Both end with a slash.
   std::string torchtap_folder;
+  std::vector<std::string> library_folders;  // Of the standard library, packages and their scripts.
   PyTypeObject* module_type = nullptr;
   PyTypeObject* sequential_type = nullptr;
   const PyCodeObject* module_call = nullptr;

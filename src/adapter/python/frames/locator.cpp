@@ -10,6 +10,7 @@
 #include "adapter/origin/locator.h"
 #include "adapter/python/frames/describe.h"
 #include "adapter/python/frames/loaded_torch.h"
+#include "adapter/python/frames/module_calls.h"
 #include "adapter/python/frames/module_index.h"
 #include "base/words.h"
 
@@ -129,10 +130,16 @@ const CallOrigin* Locator::locate(const void* top, const OriginQuery& query) {
   };
   auto* const innermost = static_cast<RawFrame*>(const_cast<void*>(top));
   const PyCodeObject* const module_call = cache_->module_call;
+  ModuleCallCursor calls;
   for (const RawFrame* frame = innermost; frame != nullptr && frame != query.since;
        frame = caller_of(frame)) {
     add(position_of(frame));
-    if (code_of(frame) == module_call) add(reinterpret_cast<uintptr_t>(local_of(frame, 0)));
+    if (code_of(frame) != module_call) continue;
+    const PyObject* module = local_of(frame, 0);
+    const ModuleCall* call = calls.next(module);
+    // A temporary module has a new address each time, and does not affect the origin.
+    if (call != nullptr && call->temporary) continue;
+    add(reinterpret_cast<uintptr_t>(module) + (call != nullptr ? uint64_t{call->mode} << 48 : 0));
   }
 
   Cache::Slot& slot = cache_->slot_of(key);

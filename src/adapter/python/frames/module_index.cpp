@@ -1,58 +1,31 @@
 #include "adapter/python/frames/module_index.h"
 
 #include <algorithm>
-#include <string_view>
-#include <unordered_set>
-#include <utility>
+#include <string>
 
-#include "adapter/compat/torch_names.h"
-#include "adapter/python/frames/loaded_torch.h"
+#include "adapter/python/frames/module_fields.h"
+#include "base/words.h"
 
 namespace torchtap::adapter {
 namespace {
 
-constexpr int kMaxModuleDepth = 200;
-
-// Calls `visit(name, child)` until it returns true. A TorchScript module shows no children.
-template <typename Visit>
-bool any_child(PyObject* module, const Visit& visit) {
-  static PyObject* const key =
-      PyUnicode_InternFromString(torch_name_c_str("python.module_children"));
-  PyObject* fields = PyObject_GenericGetDict(module, nullptr);
-  if (fields == nullptr) {
-    PyErr_Clear();
-    return false;
-  }
-  PyObject* children = PyDict_GetItem(fields, key);
-  Py_DECREF(fields);
-  if (children == nullptr || !PyDict_Check(children)) return false;
-  PyObject* name = nullptr;
-  PyObject* child = nullptr;
-  for (Py_ssize_t next = 0; PyDict_Next(children, &next, &name, &child) != 0;) {
-    if (PyObject_TypeCheck(child, LoadedTorch::get().module_type) && visit(name, child))
-      return true;
-  }
-  return false;
-}
-
-bool holds(PyObject* holder, PyObject* module) {
+// Searches the first `limit` modules below `holder`, nearest first.
+bool is_below(PyObject* holder, PyObject* module, size_t limit) {
   std::vector<PyObject*> waiting{holder};
-  std::unordered_set<PyObject*> seen;
-  while (!waiting.empty()) {
-    PyObject* parent = waiting.back();
-    waiting.pop_back();
-    const bool found = any_child(parent, [&](PyObject* /*name*/, PyObject* child) {
-      if (seen.insert(child).second) waiting.push_back(child);
-      return child == module;
+  ska::flat_hash_set<PyObject*> parents;
+  for (size_t next = 0; next < waiting.size() && waiting.size() <= limit; ++next) {
+    PyObject* children = children_of(waiting[next]);
+    if (children == nullptr || !PyDict_Check(children) || PyDict_GET_SIZE(children) == 0 ||
+        !parents.insert(waiting[next]).second) {
+      continue;
+    }
+    any_child(waiting[next], [&](PyObject* /*name*/, PyObject* child) {
+      waiting.push_back(child);
+      return child == module || waiting.size() > limit;
     });
-    if (found) return true;
+    if (waiting.back() == module) return true;
   }
   return false;
-}
-
-Text class_of(PyObject* module) {
-  const std::string_view name = Py_TYPE(module)->tp_name;
-  return Text::intern(name.substr(name.rfind('.') + 1));
 }
 
 }  // namespace
@@ -62,49 +35,86 @@ ModuleIndex& ModuleIndex::get() {
   return *index;
 }
 
-const ModuleIndex::Member* ModuleIndex::Root::find(PyObject* module) const {
-  const auto found = members.find(module);
-  if (found == members.end() || !found->second.self.alive() || !found->second.parent.alive()) {
-    return nullptr;
-  }
-  return &found->second;
+const ModuleIndex::Member* ModuleIndex::Root::find(PyObject* module) {
+  const auto found = indices.find(module);
+  if (found == indices.end()) return nullptr;
+  Member& member = members[found->second];
+  return confirm(member) && members[member.parent].self.alive() ? &member : nullptr;
 }
 
-void ModuleIndex::name(std::span<PyObject* const> calls, std::span<PyObject* const> holders,
-                       OriginRecord& record, std::vector<WeakRef>& dependencies) {
-  if (owners_.size() + roots_.size() > sweep_at_) sweep();
+// Whether the member is alive. The first time, that is known from its parent still holding it.
+bool ModuleIndex::Root::confirm(Member& member) {
+  if (member.path.key != 0) return member.self.alive();
+  Member& parent = members[member.parent];
+  PyObject* holder = confirm(parent) ? parent.self.get() : nullptr;
+  if (holder == nullptr || item_of(children_of(holder), member.name.get()) != member.module) {
+    return false;
+  }
+  std::string path(parent.path.view);
+  path.append(member.parent == 0 ? "" : ".").append(bytes_of(member.name.get()));
+  member.self = WeakRef(member.module);
+  member.path = Text::intern(path);
+  return member.self.alive();
+}
+
+// In the order of named_modules(), which gives a shared module its first name.
+void ModuleIndex::Root::add(PyObject* module, uint32_t parent, PyObject* name, int depth) {
+  const auto index = static_cast<uint32_t>(members.size());
+  if (depth == kMaxModuleDepth || !indices.emplace(module, index).second) return;
+  members.push_back({module, parent, OwnedObject(Py_XNewRef(name))});
+  any_child(module, [&](PyObject* key, PyObject* child) {
+    if (PyUnicode_CheckExact(key)) add(child, index, key, depth + 1);
+    return false;
+  });
+}
+
+ModulePosition ModuleIndex::locate(std::span<PyObject* const> calls,
+                                   std::span<PyObject* const> holders, bool enclosed,
+                                   std::vector<WeakRef>& dependencies) {
+  if (owners_.size() + roots_.size() + searched_.size() > sweep_at_) sweep();
   std::vector<Root*> roots;
-  PyObject* enclosing = nullptr;
+  ModulePosition position;
   for (PyObject* module : calls) {
-    dependencies.emplace_back(module);
-    const auto has_module = [module](const Root* root) { return root->find(module) != nullptr; };
-    if (!roots.empty() && std::ranges::none_of(roots, has_module) && holds(enclosing, module)) {
+    const auto has_module = [module](Root* root) { return root->find(module) != nullptr; };
+    if (!roots.empty() && std::ranges::none_of(roots, has_module) &&
+        holds(position.module, module)) {
       for (Root* root : roots) index(*root);
     }
     const auto known = std::ranges::find_if(roots, has_module);
     Root* root = known != roots.end() ? *known : owner_of(module);
     if (root == nullptr || (roots.empty() && root->self.get() == module)) {
-      const auto holder = std::ranges::find_if(
-          holders, [module](PyObject* outer) { return outer != module && holds(outer, module); });
-      if (holder != holders.end()) {
-        add_root(*holder);
-        root = owner_of(module);
-      }
+      if (Root* outer = adopt(holders, module)) root = outer;
     }
-    if (root == nullptr) {
-      if (record.module.key != 0 && is_temporary(module)) continue;
+    if (root == nullptr && !((enclosed || !roots.empty()) && is_temporary(module))) {
       root = &add_root(module);
     }
-    const Member* member = root->find(module);
-    if (member == nullptr) continue;
-    roots.push_back(root);
-    enclosing = module;
-    dependencies.push_back(member->parent);
-    dependencies.push_back(root->self);
-    record.module = member->path;
-    record.module_class = class_of(module);
-    record.root_class = class_of(root->self.get());
+    const Member* member = root != nullptr ? root->find(module) : nullptr;
+    if (member == nullptr) {
+      dependencies.emplace_back(module);
+      continue;
+    }
+    dependencies.push_back(member->self);
+    if (PyObject* parent = root->members[member->parent].module; parent != position.module) {
+      dependencies.push_back(root->members[member->parent].self);
+    }
+    if (std::ranges::find(roots, root) == roots.end()) {
+      roots.push_back(root);
+      dependencies.push_back(root->self);
+    }
+    position = {module, root->self.get(), member->path};
   }
+  return position;
+}
+
+ModulePosition ModuleIndex::find(PyObject* module) {
+  Root* root = owner_of(module);
+  const Member* member = root != nullptr ? root->find(module) : nullptr;
+  if (member == nullptr) return {module, nullptr, {}};
+  return {module, root->self.get(), member->path};
+}
+
+bool ModuleIndex::is_temporary_in(PyObject* enclosing, PyObject* module) {
+  return owner_of(module) == nullptr && is_temporary(module) && !holds(enclosing, module);
 }
 
 // Whether the module was made for one call, as in `nn.ReLU()(x)` or `self.layers[:2](x)`.
@@ -115,14 +125,43 @@ bool ModuleIndex::is_temporary(PyObject* module) {
   });
 }
 
+// Code that makes a module for each call would have its whole model searched each time. So after
+// one search in vain for a class, only the modules nearest to the holder are searched.
+bool ModuleIndex::holds(PyObject* holder, PyObject* module) {
+  constexpr size_t kNearbyModules = 16;
+  const uint64_t key =
+      mix(reinterpret_cast<uintptr_t>(holder), reinterpret_cast<uintptr_t>(Py_TYPE(module)));
+  const auto searched = searched_.find(key);
+  if (searched != searched_.end() && searched->second.alive()) {
+    return is_below(holder, module, kNearbyModules);
+  }
+  if (is_below(holder, module, SIZE_MAX)) return true;
+  searched_[key] = WeakRef(holder);
+  return false;
+}
+
+// The root of `module` if one of `holders` holds it. A holder is indexed whole, even if it does
+// not, because holds() would no longer search all of it for the next module of that class.
+ModuleIndex::Root* ModuleIndex::adopt(std::span<PyObject* const> holders, PyObject* module) {
+  for (PyObject* holder : holders) {
+    if (holder == module) continue;
+    if (owner_of(holder) == nullptr ? add_root(holder).find(module) != nullptr
+                                    : holds(holder, module) && add_root(holder).find(module)) {
+      return owner_of(module);
+    }
+  }
+  return nullptr;
+}
+
 // The outermost live root that holds `module`, which may be that root itself.
 ModuleIndex::Root* ModuleIndex::owner_of(PyObject* module) {
   const auto holding = [&](PyObject* candidate) -> Root* {
     const auto found = roots_.find(candidate);
     if (found == roots_.end() || found->second.self.get() == nullptr) return nullptr;
     Root& root = found->second;
-    const auto member = root.members.find(module);
-    if (member != root.members.end() && !member->second.parent.alive()) index(root);
+    if (root.find(module) != nullptr) return &root;
+    if (root.indices.count(module) == 0) return nullptr;
+    index(root);  // The module has moved, or has died and left its address to another.
     return root.find(module) != nullptr ? &root : nullptr;
   };
   Root* best = holding(module);
@@ -140,7 +179,7 @@ ModuleIndex::Root* ModuleIndex::owner_of(PyObject* module) {
 
 ModuleIndex::Root& ModuleIndex::add_root(PyObject* module) {
   Root& root = roots_[module];
-  if (!root.self.alive()) root = {WeakRef(module), {}};
+  if (!root.self.alive()) root = {WeakRef(module), {}, {}};
   index(root);
   return root;
 }
@@ -148,53 +187,50 @@ ModuleIndex::Root& ModuleIndex::add_root(PyObject* module) {
 void ModuleIndex::index(Root& root) {
   PyObject* self = root.self.get();
   if (self == nullptr) return;
-  const auto before = std::exchange(root.members, {});
-  std::string path;
-  visit(root, self, self, path, 0);
+  const std::vector<Member> before = std::exchange(root.members, {});
+  root.indices.clear();
+  root.add(self, 0, nullptr, 0);
+  root.members[0].self = root.self;
+  root.members[0].path = Text::intern("");
 
-  bool changed = std::ranges::any_of(before, [&](const auto& old) {
-    const Member* now = root.find(old.first);
-    return old.second.self.alive() && (now == nullptr || now->path.key != old.second.path.key);
+  bool changed = std::ranges::any_of(before, [&](const Member& old) {
+    if (!old.self.alive()) return false;
+    const Member* now = root.find(old.module);
+    return now == nullptr || now->path.key != old.path.key;
   });
-  for (const auto& [module, member] : root.members) {
-    if (module == self) continue;
-    PyObject*& owner = owners_[module];
-    const auto other = roots_.find(owner);
-    if (other != roots_.end() && other->second.self.alive() && other->second.find(module)) continue;
+  owners_.reserve(root.members.size());
+  for (const Member& member : std::span(root.members).subspan(1)) {
+    PyObject*& owner = owners_[member.module];
+    if (owner != nullptr) {
+      const auto other = roots_.find(owner);
+      if (other != roots_.end() && other->second.self.alive() &&
+          (owner == self || other->second.find(member.module) != nullptr)) {
+        continue;
+      }
+    }
     owner = self;
     // A module that was taken for a root turns out to be part of this model.
-    const auto own = roots_.find(module);
+    const auto own = roots_.find(member.module);
     changed |= own != roots_.end() && own->second.self.alive();
   }
   if (changed) ++changes;
 }
 
-// In the order of named_modules(), which gives a shared module its first name.
-void ModuleIndex::visit(Root& root, PyObject* module, PyObject* parent, std::string& path,
-                        int depth) {
-  if (root.members.contains(module) || depth == kMaxModuleDepth) return;
-  root.members.emplace(module, Member{WeakRef(module), WeakRef(parent), Text::intern(path)});
-  const size_t length = path.size();
-  any_child(module, [&](PyObject* name, PyObject* child) {
-    path.append(depth == 0 ? "" : ".").append(bytes_of(name));
-    visit(root, child, module, path, depth + 1);
-    path.resize(length);
-    return false;
-  });
-}
-
 void ModuleIndex::refresh() {
+  searched_.clear();
   sweep();
   for (auto& [address, root] : roots_) index(root);
 }
 
 void ModuleIndex::sweep() {
   std::erase_if(roots_, [](const auto& root) { return !root.second.self.alive(); });
-  std::erase_if(owners_, [this](const auto& owner) {
-    const auto root = roots_.find(owner.second);
-    return root == roots_.end() || !root->second.members.contains(owner.first);
-  });
-  sweep_at_ = 2 * (owners_.size() + roots_.size()) + 256;
+  std::erase_if(searched_, [](const auto& holder) { return !holder.second.alive(); });
+  for (auto owner = owners_.begin(); owner != owners_.end();) {
+    const auto root = roots_.find(owner->second);
+    const bool stale = root == roots_.end() || root->second.indices.count(owner->first) == 0;
+    owner = stale ? owners_.erase(owner) : std::next(owner);
+  }
+  sweep_at_ = 2 * (owners_.size() + roots_.size() + searched_.size()) + 256;
 }
 
 }  // namespace torchtap::adapter

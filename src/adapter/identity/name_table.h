@@ -1,0 +1,29 @@
+// The names of tensors, shared by all threads.
+//
+// A name belongs to a storage and a geometry rather than to a TensorImpl, so `weight.detach()` and
+// `weight.data` have it too, and it ends when the storage does. A storage's entry holds one name. A
+// storage with several, such as a bucket of DDP, has them in a map under a lock.
+#pragma once
+
+#include "adapter/identity/seen_tensor.h"
+#include "adapter/identity/storage_table.h"
+#include "format/tensor_names.h"
+
+namespace torchtap::adapter {
+
+NameId find_name(const StorageEntry& entry, uint64_t geometry);
+
+// 0 if the tensor has no name.
+inline NameId find_name(const SeenTensor& tensor) {
+  const StorageEntry* entry = tensor.storage != nullptr ? find_storage(tensor.storage) : nullptr;
+  if (entry == nullptr || entry->name.load(std::memory_order_relaxed) == 0) return 0;
+  return find_name(*entry, tensor.geometry);
+}
+
+// The tensor must have been given an id. A tensor without a storage cannot be named.
+void set_name(const SeenTensor& tensor, NameId name);
+
+// Call it in a forked child, whose other threads may have been using the map.
+void forget_shared_names();
+
+}  // namespace torchtap::adapter

@@ -1,0 +1,47 @@
+// The module calls that are in progress on a thread, with what was read from each module as its
+// call began. Reading it later would need the GIL. python/program/module_hooks.cpp keeps this
+// stack. It lacks calls that bypass the class's call slot, as `model.__call__(x)` does, so the
+// thread's frames remain the truth about which modules are being called.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "adapter/compat/cpython.h"
+
+namespace torchtap::adapter {
+
+struct ModuleCall {
+  PyObject* module = nullptr;
+  uint8_t mode = 0;  // As in CallOrigin.
+  // It belongs to no model, as in `nn.ReLU()(x)`, and so counts as part of the enclosing module.
+  bool temporary = false;
+};
+
+inline std::vector<ModuleCall>& module_calls() {
+  thread_local std::vector<ModuleCall> calls;
+  return calls;
+}
+
+// Pairs the frames that call modules, innermost first, with the thread's ModuleCalls.
+class ModuleCallCursor {
+ public:
+  // Null if the stack lacks this call.
+  const ModuleCall* next(const PyObject* module) {
+    // A class that overrides `__call__` is on the stack before it has such a frame, if it ever
+    // does.
+    constexpr size_t kMaxSkipped = 4;
+    for (size_t index = calls_.size(); index-- > 0 && calls_.size() - index <= kMaxSkipped;) {
+      if (calls_[index].module != module) continue;
+      const ModuleCall* found = &calls_[index];
+      calls_ = calls_.first(index);
+      return found;
+    }
+    return nullptr;
+  }
+
+ private:
+  std::span<const ModuleCall> calls_ = module_calls();
+};
+
+}  // namespace torchtap::adapter

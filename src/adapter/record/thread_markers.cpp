@@ -1,0 +1,124 @@
+// The records of a ThreadRecorder that are not calls of operators: markers, events and errors.
+#include "adapter/record/thread_recorder.h"
+#include "format/values.h"
+
+namespace torchtap::adapter {
+namespace {
+
+// A marker is written as a call of a made-up operator, whose number no real operator can have.
+constexpr Word kFirstMarkerNumber = Word{1} << 40;
+constexpr Word kFirstEventNumber = kFirstMarkerNumber + 2;
+
+std::vector<Word> made_up_operator(Word number, std::string_view name, uint64_t flags,
+                                   std::initializer_list<std::string_view> parameters) {
+  WordBuffer definition;
+  definition.push(number);
+  put_text(definition, name);
+  put_text(definition, "");
+  definition.push(parameters.size());
+  for (const std::string_view parameter : parameters) {
+    put_text(definition, parameter);
+    definition.push(0);
+  }
+  definition.push(kOperatorKeepsValues | flags);
+  return {definition.words().begin(), definition.words().end()};
+}
+
+struct EventOperator {
+  const Text* name;
+  std::vector<Word> definition;
+};
+
+const EventOperator& operator_of(EventKind kind) {
+  static const auto* const operators = [] {
+    auto* all = new std::vector<EventOperator>();
+    for (const std::string_view name : kEventNames) {
+      all->push_back(
+          {&Text::intern(name), made_up_operator(kFirstEventNumber + all->size(), name,
+                                                 kOperatorEvent, {"name", "number", "tensors"})});
+    }
+    return all;
+  }();
+  return (*operators)[static_cast<size_t>(kind)];
+}
+
+}  // namespace
+
+void ThreadRecorder::write_marker(std::string_view kind, std::string_view name) {
+  const Word number = kFirstMarkerNumber + (kind == kBackwardRootName ? 1 : 0);
+  const std::vector<Word> definition = made_up_operator(number, kind, 0, {"name"});
+  WordBuffer signature;
+  signature.append(std::array{number, static_cast<Word>(Role::kMarker)});
+  put_text(signature, name);
+
+  const TrackedCall tracked = locate(Text::intern(kind), Locator::top_frame(), frames_.size());
+  const uint64_t time_ns = monotonic_ns();
+  const std::scoped_lock lock(lock_);
+  Context context = origins_.context(tracked);
+  raised_ = Raised::kNo;
+  for (Attachment& attachment : attachments_) {
+    if (kind == kBackwardRootName && !attachment.wants(kRecordedValues)) continue;
+    attachment.begin(definition, {signature.words(), {}, time_ns}, *tracked.origin, context);
+    attachment.end({std::array<Word, 1>{}, {}, time_ns}, {});
+  }
+}
+
+bool ThreadRecorder::record_event(EventKind kind, std::string_view name, int64_t number,
+                                  std::span<const at::Tensor* const> tensors) {
+  if (skipped_depth_ > 0 || !frames_.empty()) return false;
+  // Recomputation and compiled graphs call modules too, whose results the program never sees.
+  if (kind == EventKind::kReturned && (origins_.open_nodes() > 0 || origins_.compiled())) {
+    return true;
+  }
+  guarded([&] { write_event(kind, name, number, tensors); });
+  return true;
+}
+
+void ThreadRecorder::write_event(EventKind kind, std::string_view name, int64_t number,
+                                 std::span<const at::Tensor* const> tensors) {
+  const EventOperator& op = operator_of(kind);
+  const TrackedCall tracked = locate(*op.name, Locator::top_frame(), 0);
+  encoder_.clear();
+  WordBuffer& words = encoder_.words();
+  words.append(std::array{op.definition[0], static_cast<Word>(Role::kMarker)});
+  put_text(words, name.substr(0, kMaxTextBytes));
+  put_int(words, number);
+  encoder_.put_tensors(tensors);
+
+  std::unique_lock lock(lock_);
+  if (attachments_.empty()) return;
+  identify_arguments();
+  Findings findings;
+  if ((wants() & kRecordedValues) != 0 && !tracked.origin->compiling &&
+      (kind == EventKind::kReturned || kind == EventKind::kExported)) {
+    lock.unlock();
+    static const OperatorTraits reads_only;
+    uses_.assign(encoder_.tensors().size(), Use::kRead);
+    values_.begin(reads_only, {}, encoder_.tensors(), uses_, {});
+    values_.end(reads_only, {});
+    findings.values = values_.values();
+    lock.lock();
+  }
+  Context context = origins_.context(tracked);
+  Event event{words.words(), references_, monotonic_ns()};
+  event.names = names_;
+  raised_ = Raised::kNo;
+  for (Attachment& attachment : attachments_) {
+    attachment.begin(op.definition, event, *tracked.origin, context);
+    attachment.end({std::array<Word, 1>{}, {}, event.time_ns}, findings);
+  }
+}
+
+void ThreadRecorder::write_error(Words note, bool from_other_thread) {
+  const std::scoped_lock lock(lock_);
+  if (raised_ == Raised::kNo || (from_other_thread && raised_ != Raised::kInBackward)) return;
+  raised_ = Raised::kNo;
+  for (Attachment& attachment : attachments_) attachment.add_note(NoteType::kError, note);
+}
+
+void ThreadRecorder::end_setup(bool by_model) {
+  const std::scoped_lock lock(lock_);
+  for (const Attachment& attachment : attachments_) attachment.recording().end_setup(by_model);
+}
+
+}  // namespace torchtap::adapter
