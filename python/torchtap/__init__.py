@@ -16,6 +16,7 @@ from torchtap._intercept.api import Origin, intercept, origin, override
 from torchtap._intercept.cpp import cmake_prefix_path, extension_flags
 from torchtap._questions.diff import DiffReport
 from torchtap._questions.nan import NanReport
+from torchtap._questions.norms import ParameterStats
 from torchtap._questions.stats import OpStats, OriginStats, Waste
 from torchtap._questions.why import Why
 from torchtap._reading.calls import Call, CallError, Collective, Forward, Frame, Summary, TensorInfo
@@ -42,6 +43,7 @@ __all__ = [
     "OpStats",
     "Origin",
     "OriginStats",
+    "ParameterStats",
     "ProcessException",
     "Summary",
     "TensorInfo",

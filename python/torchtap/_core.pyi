@@ -34,6 +34,8 @@ class GroupBy(enum.Enum):
     module = 2
     line = 3
     phase = 4
+    module_class = 5
+    step = 6
 
 class Lines:
     def __init__(
@@ -60,7 +62,17 @@ class Export:
     def first_process(self) -> str: ...
     def warnings(self) -> list[str]: ...
 
-def stats(path: bytes, level: Level, by: GroupBy, compiling: bool, progress: _Progress) -> str: ...
+def stats(
+    path: bytes,
+    level: Level,
+    by: GroupBy,
+    compiling: bool,
+    setup: bool,
+    tree: bool,
+    filters: dict[str, Any] | None,
+    progress: _Progress,
+) -> str: ...
+def norms(path: bytes, filters: dict[str, Any], max_steps: int, progress: _Progress) -> str: ...
 def why(path: bytes, tensor: int, before: int, depth: int, progress: _Progress) -> str: ...
 def why_named(
     path: bytes,
@@ -85,7 +97,13 @@ def diff(
     progress: _Progress,
 ) -> str: ...
 def page_data(
-    path: bytes, max_calls: int, max_bytes: int, pinned: set[int], progress: _Progress
+    path: bytes,
+    max_calls: int,
+    max_bytes: int,
+    pinned: set[int],
+    progress: _Progress,
+    filters: dict[str, Any] = ...,
+    setup: bool = ...,
 ) -> str: ...
 def check_trace(path: bytes, /) -> dict[str, bool]: ...
 def exceptions(path: bytes, /) -> list[dict[str, Any]]: ...

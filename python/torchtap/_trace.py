@@ -12,7 +12,16 @@ from torchtap._errors import TraceWarning
 from torchtap._lazy import core
 from torchtap._questions.diff import DiffReport, compare
 from torchtap._questions.nan import NanReport, find_nan
-from torchtap._questions.stats import Grouping, OpStats, OriginStats, Waste, read_stats
+from torchtap._questions.norms import ParameterStats
+from torchtap._questions.stats import (
+    Grouping,
+    OpStats,
+    OriginStats,
+    Rows,
+    Waste,
+    read_parameters,
+    read_stats,
+)
 from torchtap._questions.why import Why, explain
 from torchtap._reading.calls import Call, parse_calls
 from torchtap._reading.events import Event, ProcessException, parse_events
@@ -90,21 +99,65 @@ class Trace:
 
     @overload
     def stats(
-        self, level: Level = ..., *, by: Literal["op"] = ..., compiling: bool = ...
-    ) -> list[OpStats]: ...
+        self,
+        level: Level = ...,
+        *,
+        by: Literal["op"] = ...,
+        setup: bool = ...,
+        **filters: Unpack[Filters],
+    ) -> Rows[OpStats]: ...
     @overload
     def stats(
-        self, level: Level = ..., *, by: Grouping, compiling: bool = ...
-    ) -> list[OriginStats]: ...
+        self,
+        level: Level = ...,
+        *,
+        by: Grouping,
+        tree: bool = ...,
+        setup: bool = ...,
+        **filters: Unpack[Filters],
+    ) -> Rows[OriginStats]: ...
+    @overload
     def stats(
-        self, level: Level = "op", *, by: Grouping | Literal["op"] = "op", compiling: bool = False
-    ) -> list[OpStats] | list[OriginStats]:
-        """Totals by operator overload, api, module, line or phase, the most self time first."""
-        return read_stats(self._path, level, compiling, self._warn, by).rows
+        self,
+        level: Level = ...,
+        *,
+        tree: Literal[True],
+        setup: bool = ...,
+        **filters: Unpack[Filters],
+    ) -> Rows[OriginStats]: ...
+    @overload
+    def stats(
+        self, *, by: Literal["parameter"], **filters: Unpack[Filters]
+    ) -> Rows[ParameterStats]: ...
+    def stats(
+        self,
+        level: Level = "op",
+        *,
+        by: Grouping | Literal["op", "parameter"] = "op",
+        tree: bool = False,
+        setup: bool = False,
+        **filters: Unpack[Filters],
+    ) -> Rows[OpStats] | Rows[OriginStats] | Rows[ParameterStats]:
+        """Totals of the calls that pass the filters, or the norms of each parameter over steps.
 
-    def waste(self) -> list[Waste]:
+        The calls of setup count only with `setup`. In a `tree`, a module includes its children.
+        """
+        if by == "parameter":
+            if tree or setup or level != "op":
+                raise ValueError("level, tree and setup are about calls; drop them for parameters")
+            return read_parameters(self._path, filters, self._warn)
+        by = "module" if tree and by == "op" else by
+        compiling = filters.get("compiling", False)
+        return read_stats(
+            self._path, level, compiling, self._warn, by, setup=setup, tree=tree, filters=filters
+        ).rows
+
+    def waste(self, *, setup: bool = False, **filters: Unpack[Filters]) -> Rows[Waste]:
         """Repeated casts and copies, host reads and promotions to float64, the most time first."""
-        return read_stats(self._path, "op", False, self._warn).waste
+        compiling = filters.get("compiling", False)
+        return read_stats(
+            self._path, "op", compiling, self._warn, setup=setup, filters=filters
+        ).waste
 
     def why(
         self,

@@ -5,6 +5,7 @@
 #include "bindings/selection.h"
 #include "core/questions/diff/diff.h"
 #include "core/questions/nan/nan.h"
+#include "core/questions/stats/norms.h"
 #include "core/questions/stats/stats.h"
 #include "core/questions/why/why.h"
 
@@ -29,15 +30,30 @@ void bind_questions(nb::module_& module) {
       .value("api", GroupBy::kApi)
       .value("module", GroupBy::kModule)
       .value("line", GroupBy::kLine)
-      .value("phase", GroupBy::kPhase);
+      .value("phase", GroupBy::kPhase)
+      .value("module_class", GroupBy::kClass)
+      .value("step", GroupBy::kStep);
   module.def(
       "stats",
-      [](const nb::bytes& path, Level level, GroupBy by, bool compiling,
+      [](const nb::bytes& path, Level level, GroupBy by, bool compiling, bool setup, bool tree,
+         const std::optional<nb::dict>& filters, const nb::object& callback) {
+        Progress progress = progress_to(callback);
+        StatsRequest request{level, by, compiling, setup, tree};
+        if (filters) request.filters = select({to_string(path)}, level, *filters);
+        return to_str(stats_answer(to_string(path), request, progress));
+      },
+      "path"_a, "level"_a, "by"_a, "compiling"_a, "setup"_a, "tree"_a, "filters"_a.none(),
+      "progress"_a.none());
+
+  module.def(
+      "norms",
+      [](const nb::bytes& path, const nb::dict& filters, size_t max_steps,
          const nb::object& callback) {
         Progress progress = progress_to(callback);
-        return to_str(stats_answer(to_string(path), {level, by, compiling}, progress));
+        const Selection selection = select({to_string(path)}, Level::kOp, filters);
+        return to_str(norms_answer(to_string(path), selection, max_steps, progress));
       },
-      "path"_a, "level"_a, "by"_a, "compiling"_a, "progress"_a.none());
+      "path"_a, "filters"_a, "max_steps"_a, "progress"_a.none());
 
   module.def(
       "why",

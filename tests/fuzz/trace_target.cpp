@@ -14,6 +14,7 @@
 #include "core/questions/coverage/render_coverage.h"
 #include "core/questions/diff/diff.h"
 #include "core/questions/nan/nan.h"
+#include "core/questions/stats/norms.h"
 #include "core/questions/stats/stats.h"
 #include "core/questions/why/why.h"
 #include "format/file_names.h"
@@ -102,10 +103,15 @@ constexpr std::array<void (*)(Asked&), 16> kQuestions{
       if (asked.odd()) selection.origin = {.apis = {"F.*"}, .files = {"*.py:7"}};
       start_of_tail({asked.path}, selection, 2, asked.progress);
     },
-    [](Asked& asked) { stats_answer(asked.path, {asked.level()}, asked.progress); },
     [](Asked& asked) {
-      const auto by = static_cast<GroupBy>(1 + asked.variant % 4);
-      stats_answer(asked.path, {asked.level(), by, true}, asked.progress);
+      asked.odd() ? norms_answer(asked.path, {}, asked.variant / 2, asked.progress)
+                  : stats_answer(asked.path, {asked.level()}, asked.progress);
+    },
+    [](Asked& asked) {
+      const auto by = static_cast<GroupBy>(1 + asked.variant % 6);
+      StatsRequest request{asked.level(), by, true, asked.variant < 12, asked.variant >= 6};
+      if (asked.variant % 4 == 0) request.filters = Selection{.start = 1, .stop = 40};
+      stats_answer(asked.path, request, asked.progress);
     },
     [](Asked& asked) {
       const auto backend = catalog::Backend::named(golden_catalog(), asked.odd() ? "mps" : "vmap");
@@ -127,7 +133,9 @@ constexpr std::array<void (*)(Asked&), 16> kQuestions{
     [](Asked& asked) {
       // Small limits make it fold, and try again with fewer calls.
       const ReportLimits limits{uint64_t{1} << asked.variant, asked.odd() ? 4000 : SIZE_MAX, {3}};
-      page_data(asked.path, limits, asked.progress);
+      ReportScope scope{.setup = asked.variant >= 8};
+      if (asked.variant % 4 == 2) scope.filters.origin.phase = Phase::kForward;
+      page_data(asked.path, limits, asked.progress, scope);
     },
     explain_by_name,
     filter_by_name,

@@ -86,6 +86,9 @@ class Listing {
   // Calls `see` with each entry that the filters reject.
   void watch_rejected(std::function<void(const Entry&)> see) { on_rejected_ = std::move(see); }
 
+  // Whether a call of any level passes the filters, apart from the range of indices.
+  bool matches(const Call& call);
+
   Level level() const { return selection_.level; }
   const Reader& reader() const { return reader_; }
 
@@ -94,7 +97,6 @@ class Listing {
   const Call* next_in_flow_order();
   const Call* next_in_tree_order();
   void release_tree(std::vector<Call>& tree);
-  bool matches(const Call& call);
 
   Reader reader_;
   Selection selection_;

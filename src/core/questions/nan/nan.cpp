@@ -20,9 +20,9 @@
 #include "base/error.h"
 #include "base/escape.h"
 #include "base/recent_map.h"
+#include "core/model/masks.h"
 #include "core/model/storage_versions.h"
 #include "core/questions/nan/ledger.h"
-#include "core/questions/nan/masks.h"
 
 namespace torchtap::questions {
 namespace {
