@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kRecentSummaries = 1024;
 
-// A summary's head byte holds three flags, then its form, then these two bits.
+// A summary's head byte holds three flags, then its form, then these two bits and one more flag.
 enum Form : uint8_t { kNoValues, kTicket, kRepeated, kWhole };
 constexpr unsigned kFormShift = 3;
 constexpr uint8_t kHasNonFinite = 32;
@@ -81,7 +81,7 @@ TensorValues ValuesCodec::read(ByteReader& bytes) {
   values.tensor = static_cast<uint32_t>(owner >> 2);
   values.access = static_cast<Access>(owner & 3);
   const auto head = bytes.fixed<uint8_t>();
-  values.flags = head & ((1U << kFormShift) - 1);
+  values.flags = head & (((1U << kFormShift) - 1) | TensorValues::kPartial);
 
   const auto form = static_cast<Form>(head >> kFormShift & 3);
   if (form == kNoValues) return values;

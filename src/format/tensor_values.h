@@ -27,6 +27,9 @@ struct TensorValues {
     kParameter = 1,      // A leaf that requires a gradient.
     kUninitialised = 2,  // Some of its storage may never have been written.
     kProduced = 4,       // A recorded call has written its storage.
+    // The tensor is large and the call touches little of it, so it was skipped. Any summary is of
+    // the touched elements alone.
+    kPartial = 128,
   };
 
   // Its index among the call's result tensors if `access` is kResult, else among its arguments.
@@ -38,7 +41,9 @@ struct TensorValues {
   uint64_t ticket = 0;
   Summary summary{};
 
-  bool checked() const { return state == State::kChecked; }
+  // Whether `count` and `summary` are known. They are those of the whole tensor if it is checked.
+  bool summarised() const { return state == State::kChecked; }
+  bool checked() const { return summarised() && !has(kPartial); }
   bool has(Flag flag) const { return (flags & flag) != 0; }
   uint64_t infs() const { return summary.positive_infs + summary.negative_infs; }
   uint64_t non_finite() const { return summary.nans + infs(); }

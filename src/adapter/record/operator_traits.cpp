@@ -20,6 +20,15 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
   has_scratch = is("op.returns_scratch");
   seeds_backward = is("op.seeds_backward");
   uses_generator = handle.hasTag(at::Tag::nondeterministic_seeded);
+  wraps_memory = is("op.wraps_data") || is("op.maps_file");
+  indexing = is("op.gathers")            ? Indexing::kResult
+             : is("op.touches_slices")   ? Indexing::kSlices
+             : is("op.touches_rows")     ? Indexing::kRows
+             : is("op.touches_by_list")  ? Indexing::kIndexList
+             : is("op.touches_elements") ? Indexing::kElements
+             : is("op.touches_flat")     ? Indexing::kFlat
+                                         : Indexing::kNone;
+  overwrites_part = is("op.overwrites_part");
   if (is("op.wraps_data")) flags |= kOperatorWrapsData;
   if (is("op.reads_out")) flags |= kOperatorReadsOut;
   if (!delivers_values && is_torch_name("distributed.namespace", space))
@@ -46,6 +55,7 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
                (normalises && is_torch_name("argument.batch_norm_statistic", argument.name()))) {
       use = Use::kMutated;
     }
+    if (argument.name() == "accumulate" || argument.name() == "reduce") accumulate = uses.size();
     uses.push_back(use);
   }
 }

@@ -1,7 +1,9 @@
 // What an operator does with the values of its tensors, from its schema, tags and name.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "adapter/compat/torch_internals.h"
@@ -13,6 +15,17 @@ enum class Use : uint8_t {
   kRead,
   kMutated,
   kOverwritten,
+};
+
+// How to tell which elements of its first argument an operator touches.
+enum class Indexing : uint8_t {
+  kNone,       // All of them.
+  kResult,     // Its result is a copy of them.
+  kSlices,     // (self, dim, index), as index_copy_.
+  kRows,       // (self, indices), as embedding_bag.
+  kIndexList,  // (self, a list of optional indices and masks), as index_put_.
+  kElements,   // (self, dim, index), as scatter_.
+  kFlat,       // (self, index), as put_.
 };
 
 struct OperatorTraits {
@@ -27,6 +40,12 @@ struct OperatorTraits {
   bool has_scratch = false;  // Results after the first may hold uninitialised memory.
   bool seeds_backward = false;
   bool uses_generator = false;
+  bool wraps_memory =
+      false;  // Its result can be memory from outside torch, which it does not read.
+  Indexing indexing = Indexing::kNone;
+  bool overwrites_part = false;
+  // The parameter that, unless it is False, makes it combine with what it would overwrite.
+  std::optional<size_t> accumulate;
 
   bool has(uint64_t flag) const { return (flags & flag) != 0; }
 };

@@ -5,6 +5,9 @@
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
 
+#include <algorithm>
+#include <cstring>
+
 #include "adapter/compat/torch_internals.h"
 #include "adapter/device/device_scan.h"
 #include "base/words.h"
@@ -17,6 +20,7 @@ namespace {
 constexpr size_t kMaxElementsPerStored = size_t{1} << 12;
 constexpr size_t kAlwaysReadElements = size_t{1} << 28;
 constexpr size_t kThreadedBytes = size_t{4} << 20;
+constexpr size_t kSampledWords = 16;
 
 constexpr c10::DispatchKeySet kUnreadableKeys{
     c10::DispatchKey::ZeroTensor,       c10::DispatchKey::Functionalize,
@@ -28,7 +32,29 @@ uint64_t hash_of_indices(const at::Tensor& indices) {
   return memory && memory->device().is_cpu() ? memory->scan().hash : 0;
 }
 
+// Hashes `width` bytes, at most a word, at each of the addresses that `locate` gives for evenly
+// spaced positions from 0 to `last`.
+template <typename Locate>
+uint64_t hash_of_samples(size_t last, size_t width, const Locate& locate) {
+  uint64_t hash = 0;
+  for (size_t index = 0; index < kSampledWords; ++index) {
+    Word word = 0;
+    const uint8_t* at = locate(last * index / (kSampledWords - 1));
+    width >= sizeof word ? std::memcpy(&word, at, sizeof word) : std::memcpy(&word, at, width);
+    hash = mix(hash, word);
+  }
+  return hash;
+}
+
 }  // namespace
+
+uint32_t sample_of(c10::StorageImpl& storage) {
+  const uint8_t* data = raw_data_of(storage);
+  if (storage.device_type() != c10::kCPU || data == nullptr || storage.nbytes() == 0) return 0;
+  const size_t width = std::min(storage.nbytes(), sizeof(Word));
+  const auto locate = [data](size_t byte) { return data + byte; };
+  return static_cast<uint32_t>(hash_of_samples(storage.nbytes() - width, width, locate)) | 1;
+}
 
 TensorMemory::TensorMemory(c10::StorageImpl* storage)
     : storage_(c10::weak_intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage)) {}
@@ -104,7 +130,37 @@ bool TensorMemory::readable() const {
          (data() != nullptr && (offset_ + extent_) * item_bytes_ <= storage().nbytes());
 }
 
-uint64_t TensorMemory::count() const { return c10::isComplexType(type_) ? 2 * numel_ : numel_; }
+uint64_t TensorMemory::count_of(size_t elements) const {
+  return c10::isComplexType(type_) ? 2 * elements : elements;
+}
+
+int64_t TensorMemory::offset_of(int64_t position, size_t dim, size_t dims) const {
+  int64_t offset = 0;
+  for (size_t inner = dim + dims; inner-- > dim + 1; position /= sizes_[inner]) {
+    offset += position % sizes_[inner] * strides_[inner];
+  }
+  return dims == 0 ? 0 : offset + position * strides_[dim];
+}
+
+uint64_t TensorMemory::sample() const {
+  if (numel_ == 0) return 0;
+  const uint8_t* start = data();
+  if (extent_ <= numel_) {
+    const size_t width = std::min(extent_bytes(), sizeof(Word));
+    return hash_of_samples(extent_bytes() - width, width,
+                           [start](size_t byte) { return start + byte; });
+  }
+  return hash_of_samples(numel_ - 1, item_bytes_, [&](size_t position) {
+    const int64_t offset = offset_of(static_cast<int64_t>(position), 0, sizes_.size());
+    return start + static_cast<size_t>(offset) * item_bytes_;
+  });
+}
+
+Summary TensorMemory::scan(std::span<const uint8_t> elements) const {
+  const auto size = static_cast<int64_t>(elements.size() / item_bytes_);
+  const int64_t stride = 1;
+  return summarise({elements.data(), element_, {&size, 1}, {&stride, 1}}, 1);
+}
 
 Summary TensorMemory::scan() const {
   const bool threaded = numel_ * item_bytes_ >= kThreadedBytes && !at::in_parallel_region();

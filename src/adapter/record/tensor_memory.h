@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "adapter/record/tensor_facts.h"
 #include "scan/scan.h"
@@ -27,13 +28,26 @@ class TensorMemory {
   c10::StorageImpl& storage() const { return *storage_._unsafe_get_target(); }
   c10::Device device() const { return storage().device(); }
   bool plain() const { return plain_; }
-  uint64_t count() const;
+  bool has_lazy_bits() const { return negative_ || conjugate_; }
+  // Whether torch did not allocate it: it is NumPy's, a mapped file or shared memory.
+  bool foreign() const { return device().is_cpu() && storage().allocator() == nullptr; }
+  c10::ScalarType type() const { return type_; }
+  c10::IntArrayRef sizes() const { return sizes_; }
+  c10::IntArrayRef strides() const { return strides_; }
+  size_t numel() const { return numel_; }
+  uint64_t count() const { return count_of(numel_); }
+  uint64_t count_of(size_t elements) const;  // How many reals they hold.
+  // The offset, in elements, of a row-major position within `dims` dimensions from `dim` on.
+  int64_t offset_of(int64_t position, size_t dim, size_t dims) const;
   size_t extent_bytes() const { return extent_ * item_bytes_; }
   bool fills_storage() const { return numel_ * item_bytes_ == storage().nbytes(); }
 
   // For host memory.
   const uint8_t* data() const;
   Summary scan() const;
+  Summary scan(std::span<const uint8_t> elements) const;  // Of a copy of some of its elements.
+  uint64_t sample()
+      const;  // A hash of a few evenly spaced elements. It reads nothing between them.
 
   // Plain tensors on the same storage. Use them only within the scope of a QuietOperators.
   at::Tensor alias() const;
@@ -57,6 +71,9 @@ class TensorMemory {
   bool conjugate_ = false;
   bool plain_ = true;
 };
+
+// A hash, never 0, of a few evenly spaced words of a storage. 0 if it is empty or not on the host.
+uint32_t sample_of(c10::StorageImpl& storage);
 
 // Within its scope, this thread's calls go straight to their kernels, unseen by observers, modes,
 // autocast and autograd.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 
 #include "format/format.h"
 
@@ -14,7 +13,10 @@ namespace {
 constexpr size_t kAlwaysReadBytes = size_t{16} << 10;
 constexpr size_t kAlwaysReadSharedBytes = size_t{1} << 20;
 constexpr size_t kCachedSummaries = 8192;
-constexpr size_t kSampledWords = 16;
+// Foreign memory beyond these sizes may be a mapped data set, and is not read when it enters torch
+// or leaves again unchanged. The second limit is higher because no later call may read it.
+constexpr size_t kMaxWrappedBytes = size_t{1} << 20;
+constexpr size_t kMaxHandedBackBytes = size_t{16} << 20;
 
 // StorageEntry::contents holds two flags of TensorValues, and above them a count of writes.
 constexpr uint64_t kContentFlags = TensorValues::kUninitialised | TensorValues::kProduced;
@@ -22,30 +24,30 @@ constexpr uint64_t kOneWrite = 8;
 
 constinit std::atomic<uint64_t> summaries_forgotten = 0;
 
-uint64_t change_contents(StorageEntry& entry, uint64_t set, uint64_t clear) {
-  const uint64_t contents =
-      ((entry.contents.load(std::memory_order_relaxed) & ~clear) | set) + kOneWrite;
+// Only uninitialised memory is sampled, to notice when something outside torch has filled it.
+uint64_t change_contents(StorageEntry& entry, c10::StorageImpl& storage, uint64_t set,
+                         uint64_t clear) {
+  const auto contents = static_cast<uint32_t>(
+      ((entry.contents.load(std::memory_order_relaxed) & ~clear) | set) + kOneWrite);
   entry.contents.store(contents, std::memory_order_relaxed);
+  entry.sample.store((contents & TensorValues::kUninitialised) != 0 ? sample_of(storage) : 0,
+                     std::memory_order_relaxed);
   return contents;
 }
 
-// A hash of a few evenly spaced words of the storage, or 0 if it need not be watched for changes.
-uint64_t sample_of(c10::StorageImpl& storage, uint64_t contents) {
-  const size_t bytes = storage.nbytes();
-  const uint8_t* data = raw_data_of(storage);
-  if (storage.device_type() != c10::kCPU || data == nullptr || bytes == 0 ||
-      (bytes <= kAlwaysReadBytes && (contents & TensorValues::kUninitialised) == 0)) {
-    return 0;
-  }
-  const size_t width = std::min(bytes, sizeof(Word));
-  uint64_t hash = 0;
-  for (size_t index = 0; index < kSampledWords; ++index) {
-    Word word = 0;
-    const uint8_t* at = data + (bytes - width) * index / (kSampledWords - 1);
-    width == sizeof word ? std::memcpy(&word, at, sizeof word) : std::memcpy(&word, at, width);
-    hash = mix(hash, word);
-  }
-  return hash | 1;
+void copy_summary(const TensorValues& from, TensorValues& to) {
+  to.state = from.state;
+  to.count = from.count;
+  to.ticket = from.ticket;
+  to.summary = from.summary;
+}
+
+// Whether it lies in foreign memory that no call has written, as a mapped file does.
+bool is_foreign_data(const TensorMemory& memory) {
+  if (!memory.foreign()) return false;
+  const StorageEntry* entry = find_storage(&memory.storage());
+  return entry == nullptr ||
+         (entry->contents.load(std::memory_order_relaxed) & TensorValues::kProduced) == 0;
 }
 
 }  // namespace
@@ -92,46 +94,101 @@ ValueRecorder::CachedSummary* ValueRecorder::cache_slot(const Tensor& tensor,
   if (memory.extent_bytes() <= limit) return nullptr;
   if (cache_.empty()) cache_.resize(kCachedSummaries);
   const uint64_t slot = mix(entry.id.load(std::memory_order_relaxed), tensor.geometry);
+  const uint64_t contents = entry.contents.load(std::memory_order_relaxed);
   key = mix(slot + summaries_forgotten.load(std::memory_order_relaxed),
-            entry.contents.load(std::memory_order_relaxed) << 24 ^ tensor.version);
+            contents << 32 | tensor.version);
+  if (memory.device().is_cpu()) key = mix(key, memory.sample());
   return &cache_[slot % kCachedSummaries];
 }
 
-void ValueRecorder::read(Argument& argument, const CallTraits& traits) {
+// Notes what is known of an argument without a scan. Returns the entry of its storage, if any.
+StorageEntry* ValueRecorder::look_at(Argument& argument, const CallTraits& traits) {
   const Tensor& tensor = argument.tensor;
-  TensorValues& values = argument.before;
-  values.tensor = argument.index;
-  if (!tensor.memory) return;
+  argument.before.tensor = argument.index;
+  if (!tensor.memory) return nullptr;
   c10::StorageImpl& storage = tensor.memory->storage();
   StorageEntry* entry = find_storage(&storage);
   uint64_t contents = 0;
-  CachedSummary* cached = nullptr;
-  uint64_t key = 0;
   if (entry != nullptr) {
     contents = entry->contents.load(std::memory_order_relaxed);
-    const uint64_t sample = sample_of(storage, contents);
     // Compiled kernels bypass the dispatcher, so they may have written to any buffer in their
     // region.
-    if (sample != entry->sample.load(std::memory_order_relaxed) || traits.compiled) {
-      contents = change_contents(*entry, 0, TensorValues::kUninitialised);
-      entry->sample.store(sample_of(storage, contents), std::memory_order_relaxed);
+    if (traits.compiled || ((contents & TensorValues::kUninitialised) != 0 &&
+                            sample_of(storage) != entry->sample.load(std::memory_order_relaxed))) {
+      contents = change_contents(*entry, storage, 0, TensorValues::kUninitialised);
     }
-    if (!traits.compiled && !traits.backward_root) cached = cache_slot(tensor, *entry, key);
   }
+  argument.before.flags =
+      (contents & kContentFlags) | (tensor.parameter ? TensorValues::kParameter : 0);
+  return entry;
+}
 
+void ValueRecorder::read(Argument& argument, const CallTraits& traits) {
+  const StorageEntry* entry = look_at(argument, traits);
+  const Tensor& tensor = argument.tensor;
+  if (!tensor.memory) return;
+  uint64_t key = 0;
+  CachedSummary* cached = entry != nullptr && !traits.compiled && !traits.backward_root
+                              ? cache_slot(tensor, *entry, key)
+                              : nullptr;
+  TensorValues& values = argument.before;
   argument.from_cache =
       cached != nullptr && cached->key == key &&
       (cached->values.checked() || queue_.last_ticket() - cached->values.ticket < kLiveTickets / 4);
-  if (argument.from_cache) {
-    values = cached->values;
-  } else {
-    summarise(*tensor.memory, traits.backward_root, values);
-    if (cached != nullptr && values.state != TensorValues::State::kUnchecked)
-      *cached = {key, values};
+  if (argument.from_cache) return copy_summary(cached->values, values);
+  summarise(*tensor.memory, traits.backward_root, values);
+  if (cached != nullptr && values.state != TensorValues::State::kUnchecked) *cached = {key, values};
+}
+
+void ValueRecorder::summarise_part(const Argument& argument, TensorValues& values) {
+  values.flags |= TensorValues::kPartial;
+  const std::optional<TensorMemory>& whole = argument.tensor.memory;
+  if (!whole || !whole->readable()) return;
+  if (on_host(*whole)) {
+    const std::vector<uint8_t> part = argument.part->copy_from(whole->data());
+    values.count = whole->count_of(part.size() / c10::elementSize(whole->type()));
+    values.summary = whole->scan(part);
+    values.state = TensorValues::State::kChecked;
+  } else if (const at::Tensor part = argument.part->gather(*whole); part.defined()) {
+    if (const auto memory = TensorMemory::of(*part.unsafeGetTensorImpl())) {
+      summarise(*memory, false, values);
+    }
   }
-  values.tensor = argument.index;
-  values.access = Access::kRead;
-  values.flags = (contents & kContentFlags) | (tensor.parameter ? TensorValues::kParameter : 0);
+}
+
+// See Note [Reading what a call touches]. False if the argument is to be read whole.
+[[gnu::noinline]] bool ValueRecorder::begin_part(const OperatorTraits& op,
+                                                 std::span<const c10::IValue> arguments,
+                                                 Argument& argument, const CallTraits& traits) {
+  const Tensor& tensor = argument.tensor;
+  if (!tensor.memory || !is_small_part(0, *tensor.memory)) return false;
+  const TensorMemory& memory = *tensor.memory;
+  if (op.has(kOperatorReadsOut)) {
+    if (memory.extent_bytes() <= kMaxHandedBackBytes || !is_foreign_data(memory)) return false;
+  } else if (tensor.parameter && (argument.use != Use::kRead || !is_foreign_data(memory))) {
+    return false;
+  } else if (op.indexing == Indexing::kResult) {
+    argument.gathered = true;
+  } else {
+    argument.part = TouchedPart::of(op, arguments, memory, on_host(memory));
+    if (!argument.part) return false;
+    if (argument.part->overwritten()) argument.use = Use::kOverwritten;
+  }
+  look_at(argument, traits);
+  argument.before.flags |= TensorValues::kPartial;
+  if (argument.part && argument.use != Use::kOverwritten) summarise_part(argument, argument.before);
+  return true;
+}
+
+// `result` is null if the call raised.
+void ValueRecorder::end_gather(Argument& argument, const TensorValues* result,
+                               const CallTraits& traits) {
+  const std::optional<TensorMemory>& memory = argument.tensor.memory;
+  if (result == nullptr || !memory) return;
+  if (memory->readable() && !is_small_part(result->count / memory->count_of(1), *memory)) {
+    return read(argument, traits);
+  }
+  copy_summary(*result, argument.before);
 }
 
 // Records a write that sets and clears flags of the storage, and returns the tensor's new summary.
@@ -142,10 +199,7 @@ TensorValues ValueRecorder::written(const Tensor& tensor, uint64_t set, uint64_t
   c10::StorageImpl& storage = tensor.memory->storage();
   StorageEntry* entry = find_storage(&storage);
   uint64_t contents = set;
-  if (entry != nullptr) {
-    contents = change_contents(*entry, set, clear);
-    entry->sample.store(sample_of(storage, contents), std::memory_order_relaxed);
-  }
+  if (entry != nullptr) contents = change_contents(*entry, storage, set, clear);
   if (scans) summarise(*tensor.memory, tensor.parameter, values);
   uint64_t key = 0;
   if (entry != nullptr && caches && values.state != TensorValues::State::kUnchecked) {
@@ -173,8 +227,32 @@ void ValueRecorder::begin(const OperatorTraits& op, std::span<const c10::IValue>
     argument.tensor = inspect(tensors[index]);
     argument.index = static_cast<uint32_t>(index);
     argument.use = use;
+    const bool may_skip =
+        op.has(kOperatorReadsOut) || (index == 0 && op.indexing != Indexing::kNone);
+    if (may_skip && begin_part(op, arguments, argument, traits)) continue;
     if (use != Use::kOverwritten) read(argument, traits);
   }
+}
+
+TensorValues ValueRecorder::end_write(Argument& argument, bool in_flight,
+                                      const CallTraits& traits) {
+  const bool overwritten = argument.use == Use::kOverwritten;
+  TensorValues values;
+  if (argument.part) {
+    // The rest of the tensor is unread, and may still hold what it held before any call.
+    values = written(argument.tensor, 0, 0, false, false);
+    summarise_part(argument, values);
+  } else {
+    const std::optional<TensorMemory>& memory = argument.tensor.memory;
+    const bool whole = memory && memory->readable() && memory->fills_storage();
+    values = written(argument.tensor, TensorValues::kProduced,
+                     in_flight || (overwritten && whole) ? TensorValues::kUninitialised : 0,
+                     !in_flight, !traits.compiled);
+  }
+  values.tensor = argument.index;
+  values.access = Access::kWritten;
+  if (overwritten) values.flags &= ~TensorValues::kUninitialised;
+  return values;
 }
 
 void ValueRecorder::end(const OperatorTraits& op, std::span<const SeenTensor> results) {
@@ -190,21 +268,12 @@ void ValueRecorder::end(const OperatorTraits& op, std::span<const SeenTensor> re
     if (argument.use == Use::kRead) continue;
     // `out=` may have resized it.
     const auto returned = std::ranges::find(results, argument.tensor.impl, &SeenTensor::impl);
-    if (returned != results.end()) {
+    if (returned != results.end() && !argument.part) {
       argument.tensor = inspect(*returned);
     } else {
       ++argument.tensor.version;
     }
-    const std::optional<TensorMemory>& memory = argument.tensor.memory;
-    const bool overwritten = argument.use == Use::kOverwritten;
-    const bool whole = memory && memory->readable() && memory->fills_storage();
-    TensorValues& values = ended_.emplace_back(
-        written(argument.tensor, TensorValues::kProduced,
-                in_flight || (overwritten && whole) ? TensorValues::kUninitialised : 0, !in_flight,
-                !call.traits.compiled));
-    values.tensor = argument.index;
-    values.access = Access::kWritten;
-    if (overwritten) values.flags &= ~TensorValues::kUninitialised;
+    const TensorValues& values = ended_.emplace_back(end_write(argument, in_flight, call.traits));
     alarming_ |= argument.tensor.parameter && !values.has(TensorValues::kUninitialised) &&
                  values.non_finite() > argument.before.non_finite();
   }
@@ -214,6 +283,9 @@ void ValueRecorder::end(const OperatorTraits& op, std::span<const SeenTensor> re
   const size_t outputs = ended_.size();
   for (Argument& argument : arguments) {
     if (argument.use == Use::kOverwritten) continue;
+    if (argument.gathered) {
+      end_gather(argument, outputs == 1 && !results.empty() ? ended_.data() : nullptr, call.traits);
+    }
     const std::optional<TensorMemory>& memory = argument.tensor.memory;
     if (wrote_non_finite && argument.from_cache && argument.use == Use::kRead &&
         argument.before.non_finite() == 0 && memory && memory->readable()) {
@@ -243,9 +315,12 @@ void ValueRecorder::end_results(const OperatorTraits& op, std::span<const SeenTe
     const uint64_t scratch = op.has_scratch && index > 0 ? TensorValues::kUninitialised : 0;
     Tensor tensor = inspect(result);
     tensor.parameter = false;
+    const bool skips = op.wraps_memory && tensor.memory && tensor.memory->foreign() &&
+                       tensor.memory->extent_bytes() > kMaxWrappedBytes;
     TensorValues& values = ended_.emplace_back(
-        written(tensor, TensorValues::kProduced | scratch, TensorValues::kUninitialised,
-                !op.has(kOperatorCollective), !call.traits.compiled));
+        written(tensor, skips ? 0 : TensorValues::kProduced | scratch, TensorValues::kUninitialised,
+                !skips && !op.has(kOperatorCollective), !call.traits.compiled));
+    if (skips) values.flags |= TensorValues::kPartial;
     values.tensor = static_cast<uint32_t>(index);
     values.access = Access::kResult;
   }

@@ -4,12 +4,20 @@
 // Memory can change without a call, as through NumPy, so an argument is scanned again before each
 // call. That would double the cost of every large weight. So the summary of a large argument is
 // cached, and reused while no call has written its storage, its version counter is unchanged, and a
-// few sampled words of the storage are unchanged. If a call writes a NaN or Inf, its cached
+// few sampled words of the argument are unchanged. If a call writes a NaN or Inf, its cached
 // arguments are scanned after all, in case one of them is the source.
+//
+// Note [Reading what a call touches]
+// A scan of a whole KV cache for each row that is written would take quadratic time, and a scan of
+// a memory-mapped data set would read the file. So if a call indexes a small part of a large
+// tensor, only that part is summarised (touched_part.h), and a call that only wraps large memory
+// from outside torch reads none of it. Both are marked kPartial. A parameter is scanned whole all
+// the same, because its optimizer pays for that at each step, and `diff` compares it whole.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -19,6 +27,7 @@
 #include "adapter/record/generators.h"
 #include "adapter/record/operator_traits.h"
 #include "adapter/record/tensor_memory.h"
+#include "adapter/record/touched_part.h"
 #include "format/tensor_values.h"
 
 namespace torchtap::adapter {
@@ -65,6 +74,8 @@ class ValueRecorder {
     uint32_t index = 0;
     Use use = Use::kRead;
     bool from_cache = false;
+    bool gathered = false;  // It is read when the call ends, and its result shows how much it took.
+    std::shared_ptr<const TouchedPart> part;
     TensorValues before;
   };
   struct OpenCall {
@@ -82,7 +93,13 @@ class ValueRecorder {
   bool on_host(const TensorMemory& memory) const;
   void summarise(const TensorMemory& memory, bool checks_alarm, TensorValues& values);
   CachedSummary* cache_slot(const Tensor& tensor, const StorageEntry& entry, uint64_t& key);
+  void summarise_part(const Argument& argument, TensorValues& values);
+  static StorageEntry* look_at(Argument& argument, const CallTraits& traits);
   void read(Argument& argument, const CallTraits& traits);
+  bool begin_part(const OperatorTraits& op, std::span<const c10::IValue> arguments,
+                  Argument& argument, const CallTraits& traits);
+  void end_gather(Argument& argument, const TensorValues* result, const CallTraits& traits);
+  TensorValues end_write(Argument& argument, bool in_flight, const CallTraits& traits);
   TensorValues written(const Tensor& tensor, uint64_t set, uint64_t clear, bool scans, bool caches);
   void end_results(const OperatorTraits& op, std::span<const SeenTensor> results,
                    const OpenCall& call);

@@ -6,6 +6,7 @@
 #include <limits>
 #include <string_view>
 
+#include "core/model/touched_memory.h"
 #include "core/reader/signature_cache.h"
 #include "core/reader/value_reader.h"
 
@@ -57,11 +58,17 @@ bool same_counts(const TensorValues& left, const TensorValues& right) {
          left.summary.negative_infs == right.summary.negative_infs;
 }
 
+// The summary of a part says nothing about that of a whole tensor, which an older trace has.
+bool comparable(const TensorValues& left, const TensorValues& right) {
+  return left.summarised() && right.summarised() && left.checked() == right.checked();
+}
+
 }  // namespace
 
 bool DiffCall::counts(const Call& call, bool values) {
   if (call.compiling() || !call.finished()) return false;
   if (!values) return call.at(Level::kOp);
+  if (call.interrupted()) return false;
   if (is(call, Trait::kReadsOut)) return !call.values.empty();
   return call.at(Level::kOp) && !is(call, Trait::kKeepsValues);
 }
@@ -80,8 +87,20 @@ void DiffCall::assign(const Call& from, bool values, bool with_memory) {
   scalars = split_tensors(from.results->values, from, from.outputs, with_memory, outputs);
   if (reads_out && values) scalars = 0;  // The argument's summary stands for the result.
   scalars += from.raised() ? 1 : 0;
+  if (!values && (from.recomputed() || from.interrupted())) {
+    // Checkpointing may stop inside any call that it repeats, which then has no results.
+    scalars = 0;
+    outputs.clear();
+  }
 
   if (values) {
+    if (const auto part = std::ranges::find_if(from.values, is_indexed_part);
+        part != from.values.end()) {
+      TouchedMemory touched = touched_memory(from, input_tensors(from), *part);
+      inputs[0].memory = std::move(touched.memory);
+      inputs[0].place = touched.place;
+      inputs[0].masked = touched.masked;
+    }
     // For these the recorder also summarises arguments that the call does not change.
     const bool unsure = is(from, Trait::kCollective) || is(from, Trait::kUpdatesRunningStatistics);
     const auto arguments_used = unsure ? input_tensors(from) : std::vector<CallTensor>();
@@ -104,8 +123,8 @@ void DiffCall::assign(const Call& from, bool values, bool with_memory) {
   uint64_t exact = mix(op, scalars);
   bool all_known = values && !is(from, Trait::kCollective);
   for (const DiffTensor& output : outputs) {
-    exact = mix(exact + output.dtype, output.shape ^ output.values.summary.hash);
-    all_known = all_known && (output.values.checked() || &output != &outputs.back());
+    exact = mix(exact + output.dtype + output.place, output.shape ^ output.values.summary.hash);
+    all_known = all_known && (output.values.summarised() || &output != &outputs.back());
   }
   if (!all_known) {
     exact = mix(exact, arguments);
@@ -125,7 +144,12 @@ bool Comparer::same(const DiffTensor& left, const DiffTensor& right) const {
   if (left.shape != right.shape || (!tolerance_ && left.dtype != right.dtype)) return false;
   const TensorValues& a = left.values;
   const TensorValues& b = right.values;
-  if (!a.checked() || !b.checked()) return true;
+  if (!comparable(a, b)) return true;
+  // The same rows, written to other places, leave another tensor. A mask and a list of numbers
+  // can select the same place, which their hashes do not show.
+  if (left.written && right.written && left.masked == right.masked && left.place != right.place) {
+    return false;
+  }
   if (a.summary.hash == b.summary.hash && left.dtype == right.dtype) return true;
   return tolerance_ && same_counts(a, b) && std::ranges::all_of(gaps(a, b), [&](const auto& gap) {
            return gap[0] <= tolerance_->absolute + tolerance_->relative * gap[1];
@@ -143,7 +167,7 @@ double Comparer::distance(const DiffCall& left, const DiffCall& right) {
   for (size_t index = 0; index < std::min(left.outputs.size(), right.outputs.size()); ++index) {
     const TensorValues& a = left.outputs[index].values;
     const TensorValues& b = right.outputs[index].values;
-    if (!a.checked() || !b.checked() || a.has(TensorValues::kUninitialised) ||
+    if (!comparable(a, b) || a.has(TensorValues::kUninitialised) ||
         b.has(TensorValues::kUninitialised)) {
       continue;
     }

@@ -16,6 +16,9 @@ struct DiffTensor {
   uint64_t shape = 0;  // A hash.
   Memory memory;
   bool written = false;
+  // If `values` are of a part of it: see TouchedMemory.
+  uint64_t place = 0;
+  bool masked = false;
   TensorValues values;
 };
 
@@ -28,7 +31,7 @@ struct DiffCall {
   std::array<uint64_t, 3> keys{};
   uint64_t op = 0;
   uint64_t arguments = 0;  // A hash of the arguments that are not tensors.
-  uint64_t scalars = 0;    // A hash of the results that are not tensors, and of whether it raised.
+  uint64_t scalars = 0;    // A hash of the results that are not tensors, and of whether it failed.
   uint64_t random_state = 0;
   uint64_t step = 0;
   uint64_t time_ns = 0;

@@ -173,14 +173,21 @@ void NanLedger::judge(NanFindings& found) const {
 
   NanVerdict& verdict = found.verdict;
   uint32_t source = 0;
+  bool guessed = false;
   Taint taint = first->taint;
   for (int ranks = 0; taint != 0 && ranks <= kMaxRankHops; ++ranks) {
     source = hops_[taint].source;
     for (; taint != 0; taint = hops_[taint].from) {
       verdict.path.push_back(hops_[taint].call);
       if ((hops_[taint].flags & kBecomesNan) != 0) verdict.first_nan = hops_[taint].call;
+      guessed = guessed || (hops_[taint].flags & kGuessed) != 0;
     }
     taint = sender_of(source);
+  }
+  if (guessed) {
+    found.warnings.emplace_back(
+        "the origin is a guess: several lines wrote a NaN or Inf into a large tensor on the path, "
+        "and a trace does not hold the indices that would tell them apart; --all lists them");
   }
   std::ranges::reverse(verdict.path);
   verdict.path.push_back(first->harm.call);

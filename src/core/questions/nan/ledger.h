@@ -26,6 +26,7 @@ class NanLedger {
     kBecomesNan = 1,
     kCollapses = 2,  // A partly infinite tensor becomes a wholly infinite one.
     kInLoss = 4,
+    kGuessed = 8,  // The call may have gathered the values of another source instead.
   };
 
   // The little that is kept of a call, so that it can be named as a source much later.
@@ -52,6 +53,9 @@ class NanLedger {
   void let_mask(Taint taint) { source_of(taint).masks = true; }
   bool masks(Taint taint) const { return source_of(taint).masks || deliberate(taint); }
   NanCause cause(Taint taint) const { return source_of(taint).cause; }
+  bool same_line(Taint left, Taint right) const {
+    return source_of(left).origin.location == source_of(right).origin.location;
+  }
   // Older sources have lower numbers.
   uint32_t source_number(Taint taint) const { return hops_[taint].source; }
 

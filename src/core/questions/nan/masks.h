@@ -2,12 +2,29 @@
 #pragma once
 
 #include "core/model/semantics.h"
+#include "core/questions/nan/nan.h"
 
 namespace torchtap::questions {
 
 // Nothing but zeros and infinities, as in `torch.full((n, n), -inf).triu(1)`.
 inline bool looks_like_mask(const TensorValues& values) {
   return values.summary.nans == 0 && values.summary.min == 0 && values.summary.max == 0;
+}
+
+// The same for values that may be a sample of a larger tensor: one -inf can be bad data.
+inline bool looks_like_part_of_mask(const TensorValues& values) {
+  return looks_like_mask(values) && values.finite() != 0 && values.summary.positive_infs == 0;
+}
+
+// For a tensor whose infinities no call explains, but `cause` does. `received` from another rank.
+inline bool enters_as_mask(const TensorValues& values, NanCause cause, bool received) {
+  if (!looks_like_mask(values)) return false;
+  if (cause == NanCause::kBeforeWindow) {
+    // An unrecorded step may have made `torch.tensor(-inf)`, or overflowed a weight or a total.
+    return !values.has(TensorValues::kParameter) &&
+           (values.finite() != 0 || values.summary.positive_infs == 0);
+  }
+  return cause == NanCause::kInputData || (values.finite() != 0 && !received);
 }
 
 // A computed mask: `keep.float().log()`, or the sum of two masks that hold `finfo(dtype).min`.

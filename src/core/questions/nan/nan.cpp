@@ -2,8 +2,8 @@
 //
 // A *source* is a call whose result is non-finite although its inputs do not account for that, or
 // a point where such values enter from outside. A *taint* names a source and the path that its
-// values have taken since. The ledger keeps both. This file keeps the taints of each region of
-// memory, and for each call that touches a non-finite value it
+// values have taken since. The ledger keeps both, and a TaintMap keeps the taints of each region of
+// memory. For each call that touches a non-finite value, this file
 //
 //   1. looks up the taints of the non-finite inputs, and makes a source for any that has none;
 //   2. gives each non-finite result the taint of the input that best explains it, or a new source;
@@ -23,6 +23,8 @@
 #include "core/model/storage_versions.h"
 #include "core/questions/nan/ledger.h"
 #include "core/questions/nan/masks.h"
+#include "core/questions/nan/step_gaps.h"
+#include "core/questions/nan/taint_map.h"
 
 namespace torchtap::questions {
 namespace {
@@ -32,14 +34,6 @@ using CallMark = NanLedger::CallMark;
 
 // A `cat` or `stack` of more non-finite inputs than this gets one taint for its whole result.
 constexpr size_t kMaxSeparatePieces = 15;
-
-// A tensor's NaNs and its Infs can come from different sources.
-struct Taints {
-  Taint nan = 0;
-  Taint inf = 0;
-
-  Taint worst() const { return nan != 0 ? nan : inf; }
-};
 
 struct NonFiniteInput {
   const TensorValues* values;
@@ -56,6 +50,23 @@ class NanSearch {
   explicit NanSearch(bool several_processes) : several_processes_(several_processes) {}
 
   void read(const Call& call, NanFindings& found) {
+    if (gaps_.enter(call)) {
+      processes_[call.process_key()].compiled_region.reset();
+      ledger_.end_scaled_step(call);
+    }
+    for (const TensorValues& values : call.values) {
+      ++(values.checked() ? found.checked : found.unchecked);
+    }
+    // Checkpointing stops a recomputation inside a call, which then passes on and discards nothing.
+    if (call.interrupted()) return;
+    examine(call);
+    gaps_.learn(call);
+  }
+
+  void conclude(NanFindings& found) { ledger_.conclude(found); }
+
+ private:
+  void examine(const Call& call) {
     if (call.marker() && call.op().name == kBackwardRootName) return judge_root(call);
     if (call.marker()) processes_[call.process_key()].compiled_region = NanLedger::mark(call);
     // resolve_neg has summaries only where it stands for numpy() or tolist().
@@ -68,20 +79,42 @@ class NanSearch {
 
     bool matters = is(call, Trait::kCollective);
     for (const TensorValues& values : call.values) {
-      ++(values.checked() ? found.checked : found.unchecked);
       const uint64_t storage = storage_of(call, values);
       if (values.has(TensorValues::kParameter)) parameters_[storage] = true;
-      matters = matters || values.non_finite() != 0 ||
-                (values.access == Access::kWritten && tainted_.tracks(storage));
+      matters = matters || values.non_finite() != 0 || enters_unread(values) ||
+                (values.access == Access::kWritten && tainted_.tracks(gaps_.key(storage))) ||
+                unread_.tracks(gaps_.key(storage));
     }
     if (matters) follow(call);
   }
 
-  void conclude(NanFindings& found) { ledger_.conclude(found); }
+  // As the result of `torch.from_numpy(numpy.memmap(...))` does.
+  static bool enters_unread(const TensorValues& values) {
+    return values.access == Access::kResult && values.has(TensorValues::kPartial);
+  }
 
- private:
   static uint64_t storage_of(const Call& call, const TensorValues& values) {
     return storage_key(call, call.tensor_of(values));
+  }
+
+  Memory in_window(Memory memory) const {
+    memory.storage = gaps_.key(memory.storage);
+    return memory;
+  }
+
+  // A call can resize its `out=` argument. The result is then the same tensor in its new shape.
+  const CallTensor& resized(const TensorValues& values) const {
+    const CallTensor& tensor = tensor_of(values);
+    if (values.access != Access::kWritten || tensor.position >= 0) return tensor;
+    const auto is_same = [&](const CallTensor& output) { return output.ref->id == tensor.ref->id; };
+    const auto result = std::ranges::find_if(outputs_, is_same);
+    return result != outputs_.end() ? *result : tensor;
+  }
+
+  // The memory that a summary describes.
+  TouchedMemory place_of(const Call& call, const TensorValues& values) const {
+    if (part_ && is_indexed_part(values)) return *part_;
+    return {in_window(resized(values).memory(call)), !values.has(TensorValues::kPartial)};
   }
 
   static uint64_t hash_on_host(const Call& call, const TensorValues& values) {
@@ -106,6 +139,13 @@ class NanSearch {
     by_list_item_.clear();
     choices_ = {};
     own_source_ = 0;
+    part_.reset();
+    if (const auto part = std::ranges::find_if(call.values, is_indexed_part);
+        part != call.values.end()) {
+      part_ = touched_memory(call, inputs_, *part);
+      part_->memory = in_window(part_->memory);
+      reads_part_ = part->access == Access::kRead;
+    }
     given_nan_ = given_inf_ = false;
     for (ValueReader reader(call.arguments->values); !reader.done();) {
       const Value value = reader.value();
@@ -118,6 +158,12 @@ class NanSearch {
   void follow(const Call& call) {
     begin_call(call);
     for (const TensorValues& values : call.values) {
+      if (enters_unread(values)) {
+        unread_.write(place_of(call, values).memory, NanLedger::mark(call));
+      } else if (values.checked() && values.non_finite() == 0 &&
+                 unread_.tracks(gaps_.key(storage_of(call, values)))) {
+        unread_.overwrite(place_of(call, values).memory);
+      }
       if (values.access != Access::kRead || values.non_finite() == 0) continue;
       if (is(call, Trait::kPerListItem)) {
         by_list_item_.emplace(tensor_of(values).position, non_finite_.size());
@@ -129,7 +175,7 @@ class NanSearch {
 
     bool survives = false;
     for (const TensorValues& values : call.values) {
-      if (!is_produced(values) || !values.checked()) continue;
+      if (!is_produced(values) || !values.summarised()) continue;
       const Taints taints = values.non_finite() != 0 ? taints_of_result(call, values) : Taints();
       if (values.access == Access::kWritten || taints.worst() != 0) store(call, values, taints);
       if (taints.worst() == 0) continue;
@@ -184,43 +230,35 @@ class NanSearch {
 
   static bool is_printing(const Call& call) { return call.origin().api == "torch.Tensor.__repr__"; }
 
-  // The latest writes that explain an input's NaNs and its Infs. Accidental Infs go before masks.
   Taints taints_of_input(const Call& call, const TensorValues& values) {
-    const Memory memory = tensor_of(values).memory(call);
-    const bool has_nans = values.summary.nans != 0;
-    const bool has_infs = values.infs() != 0;
-    Taints taints;
-    tainted_.latest(memory, [&](const Taints& written) {
-      if (has_nans && taints.nan == 0) taints.nan = written.nan;
-      const bool settled = taints.inf != 0 && !ledger_.deliberate(taints.inf);
-      if (has_infs && written.inf != 0 && !settled &&
-          (taints.inf == 0 || !ledger_.deliberate(written.inf))) {
-        taints.inf = written.inf;
-      }
-      return (!has_nans || taints.nan != 0) && (!has_infs || settled);
-    });
-    if ((!has_nans || taints.nan != 0) && (!has_infs || taints.inf != 0)) return taints;
-
-    const auto* received = received_.latest(memory);
+    const TouchedMemory read = place_of(call, values);
+    Taints taints = tainted_.explain(call, read, values);
+    if ((values.summary.nans == 0 || taints.nan != 0) && (values.infs() == 0 || taints.inf != 0)) {
+      return taints;
+    }
+    const auto* received = received_.latest(read.memory);
     const Taints entered =
         from_outside(call, values, received != nullptr ? &received->value : nullptr);
     if (taints.nan == 0) taints.nan = entered.nan;
     if (taints.inf == 0) taints.inf = entered.inf;
-    store(call, values, taints);
+    if (values.checked()) store(call, values, taints);
     return taints;
   }
 
   // For non-finite values that no recorded write explains. `collective` has written the memory.
   Taints from_outside(const Call& call, const TensorValues& values, const CallMark* collective) {
+    const Memory memory = place_of(call, values).memory;
+    const bool from_python = is(call, Trait::kWrapsData);
+    const bool older = !from_python && gaps_.is_older(memory);
     // A batch from a DataLoader's worker arrives through shared memory.
     if (const auto* same = several_processes_ ? by_hash_.find(hash_on_host(call, values)) : nullptr;
-        same != nullptr && same->first != call.process_key() && collective == nullptr) {
+        same != nullptr && same->first != call.process_key() && collective == nullptr && !older) {
       return same->second;
     }
     CallMark origin = NanLedger::mark(call);
     NanCause cause = NanCause::kInputData;
     const auto& region = processes_[call.process_key()].compiled_region;
-    const bool from_python = is(call, Trait::kWrapsData);
+    const auto* unread = from_python ? nullptr : unread_.latest(memory);
     if (collective != nullptr) {
       origin = *collective;
       cause = NanCause::kCollective;
@@ -229,16 +267,25 @@ class NanSearch {
       // before the collective's own call has ended.
       origin.staged = true;
       cause = NanCause::kCollective;
+    } else if (unread != nullptr) {
+      origin = unread->value;
+    } else if (older && (!region || values.has(TensorValues::kParameter) ||
+                         call.name_of(values) != nullptr)) {
+      // A compiled region makes storages without a call, so only a model's own are surely older.
+      cause = NanCause::kBeforeWindow;
     } else if (values.has(TensorValues::kUninitialised)) {
       cause = NanCause::kUninitialised;
     } else if (region && !from_python && shared_.find(storage_of(call, values)) == nullptr) {
       origin = *region;
       cause = NanCause::kCompiledRegion;
+    } else if (older) {
+      cause = NanCause::kBeforeWindow;
     } else if (values.has(TensorValues::kProduced) && !from_python) {
       cause = NanCause::kOutsideWrite;
     }
-    const bool mask = looks_like_mask(values) && (cause == NanCause::kInputData ||
-                                                  (values.finite() != 0 && collective == nullptr));
+    const bool mask = unread != nullptr || values.has(TensorValues::kPartial)
+                          ? looks_like_part_of_mask(values) && collective == nullptr
+                          : enters_as_mask(values, cause, collective != nullptr);
     const Taint taint = ledger_.add_source(call, origin, mask ? NanCause::kConstant : cause, mask);
     if (ledger_.cause(taint) == NanCause::kCollective) ledger_.receive(call, values, taint);
     return {values.summary.nans != 0 ? taint : 0, values.infs() != 0 ? taint : 0};
@@ -319,7 +366,9 @@ class NanSearch {
     if (result.infs() == 0) return taints;
     if (inf != nullptr && (!ledger_.masks(inf->taints.inf) || given_inf_ ||
                            !overflows_beside_mask(call, *inf->values, result))) {
-      const bool collapses = result.finite() == 0 && inf->values->finite() != 0;
+      // What a call skips of a large tensor is taken to be finite in part.
+      const bool collapses = result.finite() == 0 && result.checked() &&
+                             (inf->values->finite() != 0 || !inf->values->checked());
       taints.inf = ledger_.pass_on(call, inf->taints.inf,
                                    (collapses ? NanLedger::kCollapses : 0) |
                                        (is(call, Trait::kLoss) ? NanLedger::kInLoss : 0));
@@ -339,10 +388,10 @@ class NanSearch {
   }
 
   void store(const Call& call, const TensorValues& values, Taints taints) {
-    const Memory memory = tensor_of(values).memory(call);
-    if (taints.worst() == 0) return tainted_.overwrite(memory);
-    tainted_.write(memory, taints);
-    if (several_processes_ && values.access != Access::kRead) {
+    const TouchedMemory place = place_of(call, values);
+    if (values.has(TensorValues::kPartial)) return tainted_.scatter(place, taints, !reads_part_);
+    tainted_.write(place.memory, taints);
+    if (taints.worst() != 0 && several_processes_ && values.access != Access::kRead) {
       by_hash_[hash_on_host(call, values)] = {call.process_key(), taints};
     }
   }
@@ -359,7 +408,7 @@ class NanSearch {
     const auto pass = [&](Taint taint) { return taint != 0 ? ledger_.pass_on(call, taint, 0) : 0; };
     for (const auto& [values, taints] : order) {
       if (values->tensor >= pieces.size()) continue;
-      tainted_.write(pieces[values->tensor], {pass(taints.nan), pass(taints.inf)});
+      tainted_.write(in_window(pieces[values->tensor]), {pass(taints.nan), pass(taints.inf)});
     }
   }
 
@@ -382,11 +431,11 @@ class NanSearch {
     }
     for (const TensorValues& values : call.values) {
       if (!is_produced(values)) continue;
-      const Memory memory = tensor_of(values).memory(call);
+      const Memory memory = place_of(call, values).memory;
       received_.write(memory, mark);
-      tainted_.erase_if(memory.storage, is_uninitialised);
+      tainted_.forget_uninitialised(memory.storage);
       // What this rank sends comes back to it.
-      if (!non_finite_.empty() && tainted_.latest(memory) == nullptr &&
+      if (!non_finite_.empty() && !tainted_.is_tainted(memory) &&
           !is_uninitialised(non_finite_.front().taints)) {
         store(call, values, non_finite_.front().taints);
       }
@@ -395,7 +444,10 @@ class NanSearch {
 
   bool several_processes_;
   NanLedger ledger_;
-  StorageVersions<Taints> tainted_{size_t{1} << 20};
+  StepGaps gaps_;
+  TaintMap tainted_{ledger_};
+  StorageVersions<CallMark>
+      unread_;  // Data that has entered torch unread, and the call that did it.
   StorageVersions<CallMark> received_;  // The memory that collectives have written.
   // The non-finite result of the call that built each autograd node.
   RecentMap<std::pair<CallKey, Taint>> by_node_{size_t{1} << 16};
@@ -408,6 +460,8 @@ class NanSearch {
   // Of the call being followed.
   std::vector<CallTensor> inputs_;
   std::vector<CallTensor> outputs_;
+  std::optional<TouchedMemory> part_;  // Of a large first argument.
+  bool reads_part_ = false;
   std::vector<NonFiniteInput> non_finite_;
   std::multimap<int64_t, size_t> by_list_item_;                  // Indices into `non_finite_`.
   std::array<std::optional<const NonFiniteInput*>, 2> choices_;  // For NaNs and for Infs.

@@ -19,7 +19,8 @@ enum class NanCause : uint8_t {
   kUninitialised,
   kOutsideWrite,
   kCompiledRegion,
-  kCollective,  // From a rank that the trace does not hold.
+  kCollective,    // From a rank that the trace does not hold.
+  kBeforeWindow,  // From a step that `run --steps` did not record.
 };
 
 enum class HarmKind : uint8_t { kBackwardRoot, kGradient, kParameter, kReadOut };
@@ -56,7 +57,7 @@ struct NanFindings {
   NanVerdict verdict;
   std::vector<SourceGroup> sources;
   uint64_t checked = 0;
-  uint64_t unchecked = 0;  // Tensors that could not be read.
+  uint64_t unchecked = 0;  // Tensors that could not be read, or were skipped for their size.
   std::vector<std::string> warnings;
 };
 
