@@ -3,13 +3,14 @@
 import dataclasses
 import json
 import runpy
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 
 import torchtap
-from commands import assert_error, cli, only, python, record_code, write
+from commands import ROOT, assert_error, cli, only, python, record_code, write
 from torchtap._output.repro import write_repro
 
 pytestmark = pytest.mark.usefixtures("own_torch_state")
@@ -35,6 +36,14 @@ torch._foreach_sub_([x.clone(), x[0].clone()], 1)
 odd = {ODD!r}
 exec(compile("torch.ops.odd.echo(x, odd, label=odd)", odd, "exec"))
 x.to_sparse().sqrt()
+buffer = torch.randn(600, 64)[3:, 1:]
+buffer.index_add_(0, torch.tensor([5, 90, 5]), torch.randn(3, 63))
+buffer[torch.tensor([7, 2])] = torch.randn(2, 63)
+model = torch.nn.Sequential(torch.nn.Linear(8, 2))
+hidden = model(x)  # The user's line.
+hidden.tanh_()
+with torch.no_grad():
+    model[0].weight.clamp_(-0.1, 0.1)
 """
 CAPTURED = [
     "cumsum",
@@ -45,6 +54,9 @@ CAPTURED = [
     "poisson",
     "cat",
     "_foreach_sub_",
+    "addmm",
+    "tanh_",
+    "clamp_",
 ]
 
 
@@ -52,7 +64,9 @@ CAPTURED = [
 def captured(tmp_path_factory):
     folder = tmp_path_factory.mktemp("capture")
     script = write(folder / "program.py", PROGRAM)
-    choices = [word for op in (*CAPTURED, "odd::*", "sqrt", "2") for word in ("--capture", op)]
+    choices = [
+        word for op in (*CAPTURED, "index_*", "odd::*", "sqrt", "2") for word in ("--capture", op)
+    ]
     done = cli("run", "--values", "-o", folder / "t.ttap", *choices, script)
     assert done.returncode == 0, done.stderr
     return torchtap.load(folder / "t.ttap")
@@ -65,6 +79,7 @@ def facts(call):
             t.shape,
             t.strides,
             t.flags,
+            t.requires_grad,
             t.summary and t.summary.hash,
             t.written and t.written.hash,
         )
@@ -85,6 +100,69 @@ def test_the_script_repeats_the_call_bit_for_bit(op, captured, folder):
     call = only(captured, op)
     again = rerun(captured, call)
     assert facts(again) == facts(call)
+    assert again.grad_enabled == call.grad_enabled == (op != "clamp_")
+
+
+def test_the_script_names_its_inputs_and_the_users_line(captured, folder):
+    write_repro(captured.path, only(captured, "addmm"), folder, force=False)
+    script = Path("repro.py").read_text()
+    line = PROGRAM.splitlines().index("hidden = model(x)  # The user's line.") + 1
+    for words in ("# '0.bias'", f"program.py', line {line},", "hidden = model(x)"):
+        assert words in script
+
+
+def test_a_large_buffer_is_saved_as_it_was_before_a_write_by_index(captured, folder):
+    added, put = only(captured, "index_add_"), only(captured, "index_put_")
+    scripts = []
+    for call in (added, put):
+        write_repro(captured.path, call, folder, force=True)
+        source = Path("repro.py").read_text()
+        before = {"__file__": "repro.py"}
+        exec(source.partition("\nresult =")[0], before)
+        scripts.append((before[f"t{call.inputs[0].id}"], runpy.run_path("repro.py")["result"]))
+    assert scripts[0][0].ne(scripts[0][1]).any(1).nonzero().tolist() == [[5], [90]]
+    assert torch.equal(scripts[0][1], scripts[1][0])
+    assert scripts[1][0].ne(scripts[1][1]).any(1).nonzero().tolist() == [[2], [7]]
+
+
+def flip(position):
+    def change(data, _):
+        data[position] ^= 4
+        return data
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (flip(-1), "checksum"),
+        (flip(0), "checksum"),
+        (flip(9), "header is corrupted"),
+        (flip(13), "checksum"),
+        (lambda data, _: bytes(len(data)), "checksum"),
+        (lambda data, _: data[:-1], "truncated"),
+        (lambda data, _: b"", "truncated"),
+        (lambda data, _: data + b"x", "too long"),
+        (lambda _, other: other, "another call"),
+    ],
+)
+def test_a_damaged_capture_is_refused(change, cause, captured, folder):
+    shutil.copytree(captured.path, "copy.ttap")
+    call = only(captured, "cumsum")
+    file, other = (
+        Path("copy.ttap", each.capture["file"]) for each in (call, only(captured, "mul"))
+    )
+    file.write_bytes(change(bytearray(file.read_bytes()), other.read_bytes()))
+    done = cli("repro", "copy.ttap", "-o", "out", "--index", str(call.index))
+    assert_error(done, cause, file.name, f"--capture {call.index}")
+    assert not Path("out").exists()
+
+
+def test_a_capture_from_before_checksums_still_runs(folder):
+    trace = torchtap.load(ROOT / "tests/golden/v1.ttap")
+    call = next(call for call in trace if call.capture)
+    assert rerun(trace, call).outputs[0].summary.hash == call.outputs[0].summary.hash
 
 
 def test_text_from_a_trace_stays_text(captured, folder):

@@ -1,7 +1,7 @@
 """Writing a script that reruns one captured call with torch alone.
 
 A trace is untrusted. Its text enters the script only through `ascii()`, as a literal, and its bytes
-are copied as they are and read as raw memory.
+are checked, copied as they are and read as raw memory.
 """
 
 import keyword
@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from torchtap._errors import TraceError
+from torchtap._output.capture_file import CaptureFile
+from torchtap._questions import wording
 from torchtap._reading.calls import Call, TensorInfo, real
 
 SCRIPT = "repro.py"
@@ -34,10 +36,15 @@ def raw(start, size):
     return torch.frombuffer(bytearray(DATA[start : start + size]), dtype=torch.uint8).clone()
 
 
-def load(start, size, dtype, shape, strides, device):
+def load(start, size, dtype, shape, strides, device, requires_grad=False):
     if size == 0:  # The call only overwrites it.
-        return torch.empty_strided(shape, strides, dtype=dtype, device=device).zero_()
-    return raw(start, size).to(device).view(dtype).as_strided(shape, strides)
+        last = sum(max(length - 1, 0) * stride for length, stride in zip(shape, strides))
+        flat = torch.zeros(last + 1, dtype=dtype, device=device)
+    else:
+        flat = raw(start, size).to(device).view(dtype)
+    if requires_grad:  # A clone is no leaf, so the call may write to it.
+        flat = flat.requires_grad_().clone()
+    return flat.as_strided(shape, strides)
 
 
 def describe(name, value):
@@ -87,17 +94,38 @@ def _expression(value: Any) -> str:
     raise TraceError(f"the call has an argument that a trace cannot hold, {content!a}")
 
 
-def _tensor(tensor: TensorInfo, extent: list[int] | None) -> str:
+def _tensor(tensor: TensorInfo, extent: list[int] | None, origin: int) -> str:
     if extent is None or tensor.strides is None:
         raise TraceError(
             f"${tensor.id} is not a plain strided tensor with data, so the call cannot be rerun; "
             "capture another call"
         )
     dtype = _attribute("torch", tensor.dtype)
-    geometry = f"{tensor.shape}, {tensor.strides}"
-    text = f"load({extent[0]}, {extent[1]}, {dtype}, {geometry}, {tensor.device!a})"
+    geometry = f"{tensor.shape}, {tensor.strides}, {tensor.device!a}"
+    gradient = ", requires_grad=True" if tensor.requires_grad else ""
+    text = f"load({extent[0] - origin}, {extent[1]}, {dtype}, {geometry}{gradient})"
     text += ".conj()" * ("conj" in tensor.flags) + "._neg_view()" * ("neg" in tensor.flags)
+    if tensor.name is not None:
+        name = ".".join(part for part in tensor.name.split(".") if part != "_orig_mod")
+        text += f"  # {'A shard of ' if tensor.shard else ''}{name!a}"
     return f"t{tensor.id} = {text}"
+
+
+def _source(file: str, line: int | None) -> list[str]:
+    """The text of that line as it is on disk now, if it can be read."""
+    text = "".join(wording.lines_on_disk(file)[line - 1 : line]).strip() if line else ""
+    return [f"#     {wording.clip(text)!a}"] if text else []
+
+
+def _comments(call: Call) -> list[str]:
+    file, line = (call.user_file, call.user_line) if call.user_file else (call.file, call.line)
+    module = "" if call.module is None else f", in module {wording.module_of(call)!a}"
+    if file is None:
+        return [f"# Call {call.index}{module}."]
+    lines = [f"# Call {call.index}, made at {file!a}, line {line}{module}.", *_source(file, line)]
+    if (call.file, call.line) != (file, line):
+        lines.append(f"# The innermost line is {call.package_file or call.file!a}, {call.line}.")
+    return lines
 
 
 def _generator(call: Call, start: int, size: int) -> list[str]:
@@ -125,43 +153,37 @@ def _script(call: Call, capture: dict[str, Any]) -> str:
         zip(call.inputs, capture["inputs"], strict=True),
         key=lambda pair: bool(pair[1] and pair[1][1]),
     )
-    lines = [
-        f"# Call {call.index}, made at {call.file!a}, line {call.line}, module {call.module!a}."
-    ]
+    origin = capture["random_state"][0]  # The script's data lacks the file's header.
+    lines = _comments(call)
     if space != "aten":
         lines.append("# First import the library that defines this operator.")
-    lines += sorted({tensor.id: _tensor(tensor, extent) for tensor, extent in tensors}.values())
+    lines += sorted({each.id: _tensor(each, extent, origin) for each, extent in tensors}.values())
     if capture["random_state"][1]:
-        lines += _generator(call, *capture["random_state"])
+        lines += _generator(call, 0, capture["random_state"][1])
     arguments = list(map(_expression, call.args))
     for key, value in call.kwargs.items():
         text = _expression(value)
         arguments.append(f"{key}={text}" if _is_name(key) else f"**{{{key!a}: {text}}}")
-    lines += ["", f"result = {op}({', '.join(arguments)})", "", 'describe("result", result)']
+    run = [f"result = {op}({', '.join(arguments)})"]
+    if call.grad_enabled is False:
+        run = ["with torch.no_grad():", f"    {run[0]}"]
+    lines += ["", *run, "", 'describe("result", result)']
     if not call.outputs:
         lines += [f'describe("t{tensor.id}", t{tensor.id})' for tensor in call.inputs]
     return _PROLOGUE + "".join(f"\n{line}" for line in lines) + "\n"
 
 
 def write_repro(trace: Path, call: Call, directory: Path, *, force: bool) -> None:
-    import shutil
-
     if call.capture is None:
         raise TraceError(f"call {call.index} was not captured; record with --capture {call.index}")
     script = _script(call, call.capture)
-    data = trace / call.capture["file"]
-    needed = max(sum(extent) for extent in (call.capture["random_state"], *call.capture["inputs"]))
-    if not data.is_file() or data.is_symlink() or data.stat().st_size < needed:
-        raise TraceError(
-            f"the inputs of call {call.index} are no longer in the trace; "
-            f"record again with --capture {call.index}"
-        )
+    data = CaptureFile.checked(trace, call.index, call.capture)
     for name in (SCRIPT, DATA):
         if os.path.lexists(directory / name) and not force:
             raise TraceError(f"{os.fspath(directory / name)!r} exists; use --force to replace it")
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(data, directory / DATA)
+        data.copy_to(directory / DATA)
         (directory / SCRIPT).write_text(script, encoding="ascii")
     except OSError as error:
         raise TraceError(

@@ -3,13 +3,17 @@
 // memory, and copies only what the call will mutate. end() then saves the draft or drops it.
 #include "adapter/record/capturer.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cstdio>
+#include <system_error>
+#include <utility>
 
 #include "adapter/record/generators.h"
-#include "base/file_descriptor.h"
 #include "base/op_match.h"
+#include "format/capture_file.h"
 #include "format/format.h"
 
 namespace torchtap::adapter {
@@ -33,6 +37,17 @@ std::vector<uint8_t> copy_of(const TensorMemory& memory) {
   if (memory.device().is_cpu()) return {memory.data(), memory.data() + memory.extent_bytes()};
   const QuietOperators quiet;
   return bytes_of_tensor(memory.alias_of_bytes().cpu());
+}
+
+// Makes a copy of a part into a copy of the whole tensor as it was before the call.
+void complete_copy(CaptureDraft::Input& input, uint64_t max_bytes) {
+  const auto part = std::exchange(input.part, nullptr);
+  const auto before = std::exchange(input.copy, std::nullopt);
+  if (!before || !input.memory || !input.memory->readable() ||
+      input.memory->extent_bytes() > max_bytes) {
+    return;
+  }
+  part->paste_into(input.copy.emplace(copy_of(*input.memory)).data(), *before);
 }
 
 }  // namespace
@@ -73,14 +88,17 @@ std::optional<CaptureDraft> Capturer::begin(const c10::FunctionSchema& schema,
   }
 
   for (size_t index = 0; index < tensors.size(); ++index) {
-    auto& [memory, copy] = draft.inputs.emplace_back();
+    auto& [memory, copy, part] = draft.inputs.emplace_back();
     memory = TensorMemory::of(*tensors[index].impl());
     if (memory && !memory->plain()) memory.reset();
     if (!memory) continue;
     if (uses[index] == Use::kOverwritten || op.allocates) {
       copy.emplace();
     } else if (uses[index] == Use::kMutated && memory->extent_bytes() <= options_.max_bytes) {
-      copy = copy_of(*memory);
+      if (index == 0 && memory->device().is_cpu()) {
+        part = TouchedPart::of(op, arguments, *memory, true);
+      }
+      copy = part ? part->copy_from(memory->data()) : copy_of(*memory);
     }
   }
   if (const auto generator = op.uses_generator ? generator_of(arguments) : std::nullopt) {
@@ -103,7 +121,9 @@ std::vector<Word> Capturer::end(const std::optional<CaptureDraft>& draft, uint64
   // Copying from a device can wait for the GIL, so it comes before the lock.
   CaptureDraft on_host = *draft;
   uint64_t bytes = 0;
-  for (auto& [memory, copy] : on_host.inputs) {
+  for (CaptureDraft::Input& input : on_host.inputs) {
+    auto& [memory, copy, part] = input;
+    if (part) complete_copy(input, options_.max_bytes);
     if (!copy && memory && !memory->readable()) memory.reset();
     if (!memory) continue;
     bytes += copy ? copy->size() : memory->extent_bytes();
@@ -120,9 +140,9 @@ std::vector<Word> Capturer::end(const std::optional<CaptureDraft>& draft, uint64
 
 std::vector<Word> Capturer::save(const CaptureDraft& draft, std::deque<Saved>* series) {
   std::vector<std::span<const uint8_t>> parts{draft.random_state};
-  std::vector<Word> note{files_, 0, draft.random_state.size()};
-  uint64_t bytes = draft.random_state.size();
-  for (const auto& [memory, copy] : draft.inputs) {
+  std::vector<Word> note{files_, kCaptureHeaderBytes, draft.random_state.size()};
+  uint64_t bytes = kCaptureHeaderBytes + draft.random_state.size();
+  for (const auto& [memory, copy, touched] : draft.inputs) {
     std::span<const uint8_t> part;
     if (memory) part = copy ? std::span(*copy) : std::span(memory->data(), memory->extent_bytes());
     note.insert(note.end(), {memory.has_value(), bytes, part.size()});
@@ -147,12 +167,7 @@ std::vector<Word> Capturer::save(const CaptureDraft& draft, std::deque<Saved>* s
   const std::string path = path_prefix_ + "." + std::to_string(files_++) + kCaptureSuffix.data();
   used_bytes_ += bytes;
   if (series != nullptr) series->push_back({path, bytes});
-  const FileDescriptor file(path, O_WRONLY | O_CREAT | O_EXCL);
-  size_t offset = 0;
-  for (const auto& part : parts) {
-    file.write_at(offset, part);
-    offset += part.size();
-  }
+  write_capture_file(path, parts);
   return note;
 }
 

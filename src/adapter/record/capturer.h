@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -16,6 +17,7 @@
 
 #include "adapter/record/operator_traits.h"
 #include "adapter/record/tensor_memory.h"
+#include "adapter/record/touched_part.h"
 #include "base/words.h"
 
 namespace torchtap::adapter {
@@ -36,6 +38,8 @@ struct CaptureDraft {
   struct Input {
     std::optional<TensorMemory> memory;
     std::optional<std::vector<uint8_t>> copy;  // Set if the call mutates the tensor.
+    // If it mutates only a small part, `copy` is of that part.
+    std::shared_ptr<const TouchedPart> part;
   };
 
   std::vector<Input> inputs;
