@@ -2,6 +2,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/crc32c.h"
 #include "base/text/numbers.h"
 #include "base/text/strings.h"
 #include "base/text/table.h"
@@ -33,4 +34,7 @@ NB_MODULE(_core, module) {
       nb::arg("rows"), nb::arg("right_aligned"));
   module.def("short_dtype", &short_dtype);
   module.def("printable", &printable);
+  module.def("crc32c", [](uint32_t crc, const nb::bytes& data) {
+    return crc32c(crc, {static_cast<const uint8_t*>(data.data()), data.size()});
+  });
 }

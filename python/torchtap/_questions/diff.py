@@ -170,7 +170,10 @@ def caveat(answer: DiffAnswer) -> str | None:
     if answer["compared"] == "structure":
         return "Only structure was compared: for values, record both runs with `run --values`."
     if answer["unchecked"]:
-        return f"{answer['unchecked']:,} tensors could not be read, and are not compared."
+        return (
+            f"{answer['unchecked']:,} tensors are unchecked: they could not be read, or they were "
+            "large and only the elements that a call touched are compared."
+        )
     return None
 
 

@@ -168,7 +168,8 @@ def _lines(report: NanReport) -> Iterator[str]:
     if answer["unchecked"]:
         yield (
             f"{answer['unchecked']:,} tensors are unchecked: they had no data to read, as on the "
-            "meta device or in a collective."
+            "meta device or in a collective, or they were large and only the elements that a call "
+            "touched were read."
         )
     if "sources" in answer:
         yield from ("", *_sources(answer["sources"]))

@@ -145,6 +145,10 @@ std::string explain_nan(const Call& origin, NanCause cause, bool was_given_mask)
              "TORCH_COMPILE_DISABLE=1 to find the operator.";
     case NanCause::kCollective:
       return "The value arrives through this collective, from a rank that is not in the trace.";
+    case NanCause::kBeforeWindow:
+      return "The value is older than this window of steps: this call is the first in the window "
+             "to read it, and the trace cannot tell what made it. Record earlier steps too, with "
+             "--steps.";
   }
   const Explanation explanation(origin);
   return was_given_mask ? explanation.with_mask() : explanation.from_finite_inputs();

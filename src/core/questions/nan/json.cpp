@@ -12,7 +12,7 @@ constexpr size_t kPathEndCalls = 12;
 
 std::string_view name_of(NanCause cause) {
   return name_among(cause, {"computed", "constant", "input_data", "uninitialised", "outside_write",
-                            "compiled_region", "collective"});
+                            "compiled_region", "collective", "before_window"});
 }
 
 void write_verdict(JsonWriter& json, const NanVerdict& verdict, const CitedCalls& calls) {
