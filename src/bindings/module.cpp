@@ -2,6 +2,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/crc32c.h"
 #include "base/text/numbers.h"
 #include "base/text/strings.h"
 #include "base/text/table.h"
@@ -37,4 +38,7 @@ NB_MODULE(_core, module) {
   module.def("printable", &printable);
   module.def("shown_path", &shown_path);
   module.def("error_text", &error_text);
+  module.def("crc32c", [](uint32_t crc, const nb::bytes& data) {
+    return crc32c(crc, {static_cast<const uint8_t*>(data.data()), data.size()});
+  });
 }

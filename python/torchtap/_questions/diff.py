@@ -214,7 +214,10 @@ def _caveats(answer: DiffAnswer) -> Iterator[str]:
     if answer["compared"] == "structure":
         yield "Only structure was compared: for values, record both runs with `run --values`."
     elif answer["unchecked"]:
-        yield f"{answer['unchecked']:,} tensors could not be read, and are not compared."
+        yield (
+            f"{answer['unchecked']:,} tensors are unchecked: they could not be read, or they were "
+            "large and only the elements that a call touched are compared."
+        )
 
 
 def caveat(answer: DiffAnswer) -> str | None:
