@@ -219,6 +219,7 @@ enum class Role : uint8_t {
 // The first word of a results signature.
 inline constexpr uint64_t kResultRaised = 1;
 inline constexpr uint64_t kResultIsOp = 2;
+inline constexpr uint64_t kResultSavedUnknown = 4;  // What its autograd nodes hold is not known.
 
 // The flags of a parameter in an operator note.
 inline constexpr uint64_t kParameterKeywordOnly = 1;

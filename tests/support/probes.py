@@ -1,4 +1,4 @@
-"""Checking a trace's names against torch's: a program passes each tensor to a call that a test finds."""
+"""Checks a trace's names against torch's: a program passes each tensor to a marked call."""
 
 import torch
 

@@ -50,7 +50,7 @@ class ParameterStats:
 
 class NormsAnswer(Answer):
     by: Literal["parameter"]
-    windows: str | None
+    windows: list[str]
     rows: list[dict[str, Any]]
     """With the fields of `ParameterStats`, as are `totals`."""
     totals: list[dict[str, Any]]

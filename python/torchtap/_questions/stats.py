@@ -133,7 +133,7 @@ class StatsAnswer(Answer):
     bytes: int
     setup: bool
     setup_calls: int | None
-    windows: str | None
+    windows: list[str]
     steps: list[list[int]]
     after_steps: int | None
     rows: list[dict[str, Any]]

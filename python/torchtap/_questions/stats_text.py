@@ -190,10 +190,10 @@ def setup_note(answer: StatsAnswer) -> str | None:
     )
 
 
-def windows_note(windows: str | None, steps: Sequence[Sequence[int]] = ()) -> str | None:
-    if windows is None:
+def windows_note(windows: Sequence[str], steps: Sequence[Sequence[int]] = ()) -> str | None:
+    if not windows:
         return None
-    options = " ".join(f"--steps {window}" for window in core.printable(windows).split(","))
+    options = core.printable(" ".join(f"--steps {window}" for window in windows))
     which = f": {_runs_text(steps)}" if steps else ""
     return f"The trace holds only the steps of `run {options}`{which}."
 

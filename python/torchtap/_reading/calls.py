@@ -56,7 +56,7 @@ class TensorInfo:
     """The tensor is only this rank's part of what the name stands for."""
     requires_grad: bool | None = None
     saved: bool | None = None
-    """Whether the autograd node that this call built holds the tensor for backward."""
+    """Whether the autograd node that this call built holds the tensor. None if unknown."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,7 +24,11 @@ struct SharedNames {
     return mix(entry.id.load(std::memory_order_relaxed), geometry & ~kNameMask);
   }
 
-  void add(const StorageEntry& entry, uint64_t geometry, NameId id) {
+  static uint64_t own_key_of(const StorageEntry& entry, const SeenTensor& tensor) {
+    return mix(key_of(entry, tensor.geometry), reinterpret_cast<uintptr_t>(tensor.impl()));
+  }
+
+  void add(const StorageEntry& entry, uint64_t key, NameId id) {
     if (names.size() > sweep_at) {
       // Entries are reused but never freed, so a changed id shows that the storage is gone.
       std::erase_if(names, [](const auto& known) {
@@ -32,7 +36,7 @@ struct SharedNames {
       });
       sweep_at = 2 * names.size() + 256;
     }
-    names[key_of(entry, geometry)] = {&entry, entry.id.load(std::memory_order_relaxed), id};
+    names[key] = {&entry, entry.id.load(std::memory_order_relaxed), id};
   }
 
   SpinLock lock;
@@ -45,34 +49,39 @@ SharedNames*& shared_names() {
   return names;
 }
 
-[[gnu::noinline]] NameId find_shared_name(const StorageEntry& entry, uint64_t geometry) {
+[[gnu::noinline]] NameId find_shared_name(const StorageEntry& entry, const SeenTensor& tensor) {
   SharedNames& shared = *shared_names();
   const std::scoped_lock lock(shared.lock);
-  const auto found = shared.names.find(SharedNames::key_of(entry, geometry));
+  auto found = shared.names.find(SharedNames::own_key_of(entry, tensor));
+  if (found == shared.names.end())
+    found = shared.names.find(SharedNames::key_of(entry, tensor.geometry));
   return found != shared.names.end() ? found->second.id : 0;
 }
 
 }  // namespace
 
-NameId find_name(const StorageEntry& entry, uint64_t geometry) {
+NameId find_name(const StorageEntry& entry, const SeenTensor& tensor) {
   const uint64_t word = entry.name.load(std::memory_order_acquire);
-  if (word == kSeveralNames) return find_shared_name(entry, geometry);
-  return (word ^ geometry) <= kNameMask ? word & kNameMask : 0;
+  if (word == kSeveralNames) return find_shared_name(entry, tensor);
+  return (word ^ tensor.geometry) <= kNameMask ? word & kNameMask : 0;
 }
 
-void set_name(const SeenTensor& tensor, NameId name) {
+void set_name(const SeenTensor& tensor, NameId name, bool apart) {
   StorageEntry* entry = tensor.storage != nullptr ? find_storage(tensor.storage) : nullptr;
   if (entry == nullptr || name == 0) return;
   const uint64_t wanted = (tensor.geometry & ~kNameMask) | name;
   uint64_t word = entry->name.load(std::memory_order_relaxed);
-  while (word == 0 || (word ^ wanted) <= kNameMask) {
+  while (!apart && (word == 0 || (word ^ wanted) <= kNameMask)) {
     if (entry->name.compare_exchange_weak(word, wanted, std::memory_order_release)) return;
   }
   SharedNames& shared = *shared_names();
   const std::scoped_lock lock(shared.lock);
   word = entry->name.exchange(kSeveralNames);
-  if (word != kSeveralNames) shared.add(*entry, word, word & kNameMask);
-  shared.add(*entry, wanted, name);
+  if (word != kSeveralNames)
+    shared.add(*entry, SharedNames::key_of(*entry, word), word & kNameMask);
+  const uint64_t own = SharedNames::own_key_of(*entry, tensor);
+  shared.add(*entry,
+             apart || shared.names.contains(own) ? own : SharedNames::key_of(*entry, wanted), name);
 }
 
 // The old map is leaked, because it may be in the middle of a change.

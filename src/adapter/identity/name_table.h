@@ -2,7 +2,8 @@
 //
 // A name belongs to a storage and a geometry rather than to a TensorImpl, so `weight.detach()` and
 // `weight.data` have it too, and it ends when the storage does. A storage's entry holds one name. A
-// storage with several, such as a bucket of DDP, has them in a map under a lock.
+// storage with several, such as a bucket of DDP, has them in a map under a lock. So does one with
+// two parameters of the same geometry, which `load_state_dict(assign=True)` makes of tied weights.
 #pragma once
 
 #include "adapter/identity/seen_tensor.h"
@@ -11,17 +12,18 @@
 
 namespace torchtap::adapter {
 
-NameId find_name(const StorageEntry& entry, uint64_t geometry);
+NameId find_name(const StorageEntry& entry, const SeenTensor& tensor);
 
 // 0 if the tensor has no name.
 inline NameId find_name(const SeenTensor& tensor) {
   const StorageEntry* entry = tensor.storage != nullptr ? find_storage(tensor.storage) : nullptr;
   if (entry == nullptr || entry->name.load(std::memory_order_relaxed) == 0) return 0;
-  return find_name(*entry, tensor.geometry);
+  return find_name(*entry, tensor);
 }
 
-// The tensor must have been given an id. A tensor without a storage cannot be named.
-void set_name(const SeenTensor& tensor, NameId name);
+// The tensor must have been given an id. A tensor without a storage cannot be named. With `apart`,
+// the name is for this TensorImpl alone.
+void set_name(const SeenTensor& tensor, NameId name, bool apart = false);
 
 // Call it in a forked child, whose other threads may have been using the map.
 void forget_shared_names();

@@ -12,8 +12,8 @@ namespace torchtap::adapter {
 
 NameId name_of(const at::Tensor& tensor) { return recorder_of_this_thread().name_of(tensor); }
 
-void give_name(const at::Tensor& tensor, NameId name) {
-  recorder_of_this_thread().give_name(tensor, name);
+void give_name(const at::Tensor& tensor, NameId name, bool apart) {
+  recorder_of_this_thread().give_name(tensor, name, apart);
 }
 
 const at::Tensor* gradient_of(const at::Tensor& tensor) {

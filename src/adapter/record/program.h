@@ -22,6 +22,12 @@ struct SavedSlot {
   bool list;
 };
 
+enum class SlotSearch : uint8_t {
+  kComplete,
+  kPartial,  // This node does not show all slots of its class, as when a list in it is empty.
+  kFailed,   // Python does not know the class, as for the nodes of `_foreach_` operators.
+};
+
 // What the recorder asks of Python. These take the GIL, so their caller must hold no lock.
 class Program {
  public:
@@ -37,9 +43,9 @@ class Program {
   virtual void name_new_optimizer_state() = 0;
   virtual void end_optimizer_step() = 0;
 
-  // Finds the slots of the class of `node`. Returns false if this node does not show them all.
-  virtual bool find_saved_slots(const void* node, std::string_view name,
-                                std::vector<SavedSlot>& slots) = 0;
+  // Finds the slots of the class of `node`.
+  virtual SlotSearch find_saved_slots(const void* node, std::string_view name,
+                                      std::vector<SavedSlot>& slots) = 0;
 
  protected:
   ~Program() = default;
@@ -52,7 +58,8 @@ class Program {
 inline constinit std::atomic<uint64_t> recording_period = 0;
 
 NameId name_of(const at::Tensor& tensor);
-void give_name(const at::Tensor& tensor, NameId name);
+// With `apart`, other tensors that have the same memory and shape keep their name.
+void give_name(const at::Tensor& tensor, NameId name, bool apart = false);
 // A parameter's name is followed by the name of its gradient.
 constexpr NameId gradient_name(NameId parameter) { return parameter != 0 ? parameter + 1 : 0; }
 

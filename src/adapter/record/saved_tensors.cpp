@@ -30,9 +30,9 @@ std::optional<size_t> search_from(std::span<const Item> items, size_t start, con
 
 }  // namespace
 
-std::span<const SavedTensor> SavedTensorFinder::find(uint64_t first_node, uint64_t nodes,
-                                                     std::span<const KnownTensor> arguments,
-                                                     std::span<const SeenTensor> results) {
+std::optional<std::span<const SavedTensor>> SavedTensorFinder::find(
+    uint64_t first_node, uint64_t nodes, std::span<const KnownTensor> arguments,
+    std::span<const SeenTensor> results) {
   saved_.clear();
   const auto is_new = [&](const Node* node) {
     return node != nullptr && node_key(node->thread_id(), node->sequence_nr()) - first_node < nodes;
@@ -43,12 +43,13 @@ std::span<const SavedTensor> SavedTensorFinder::find(uint64_t first_node, uint64
     if (!is_new(node)) node = grad_fn_of(*result.impl());
     if (is_new(node)) break;
   }
-  if (!is_new(node)) return {};
+  if (!is_new(node)) return saved_;
 
   NodeClass& known = classes_[&typeid(*node)];
-  if (!known.complete) [[unlikely]] {
-    known.complete = Program::instance->find_saved_slots(node, node->name(), known.slots);
+  if (known.search == SlotSearch::kPartial) [[unlikely]] {
+    known.search = Program::instance->find_saved_slots(node, node->name(), known.slots);
   }
+  if (known.search == SlotSearch::kFailed) return std::nullopt;
   for (const auto [offset, list] : known.slots) {
     const void* member = reinterpret_cast<const std::byte*>(node) + offset;
     if (!list) {

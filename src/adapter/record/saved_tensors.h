@@ -6,6 +6,7 @@
 
 #include <c10/util/flat_hash_map.h>
 
+#include <optional>
 #include <span>
 #include <typeinfo>
 #include <vector>
@@ -19,15 +20,16 @@ namespace torchtap::adapter {
 class SavedTensorFinder {
  public:
   // At the end of a call that has built `nodes` nodes from `first_node` on. The result is in
-  // ascending order, and valid until the next call. May wait for the GIL.
-  std::span<const SavedTensor> find(uint64_t first_node, uint64_t nodes,
-                                    std::span<const KnownTensor> arguments,
-                                    std::span<const SeenTensor> results);
+  // ascending order, and valid until the next call. None if the node's members are unknown. May
+  // wait for the GIL.
+  std::optional<std::span<const SavedTensor>> find(uint64_t first_node, uint64_t nodes,
+                                                   std::span<const KnownTensor> arguments,
+                                                   std::span<const SeenTensor> results);
 
  private:
   struct NodeClass {
     std::vector<SavedSlot> slots;
-    bool complete = false;
+    SlotSearch search = SlotSearch::kPartial;
   };
 
   void add(const SavedVariable& variable, std::span<const KnownTensor> arguments,

@@ -26,13 +26,13 @@ NameId ThreadRecorder::name_of(const at::Tensor& tensor) {
   }
 }
 
-void ThreadRecorder::give_name(const at::Tensor& tensor, NameId name) {
+void ThreadRecorder::give_name(const at::Tensor& tensor, NameId name, bool apart) {
   try {
     const SeenTensor seen = see(tensor);
     const std::scoped_lock lock(lock_);
     if (attachments_.empty() || find_name(seen) == name) return;
     ids_.argument(seen);
-    set_name(seen, name);
+    set_name(seen, name, apart);
   } catch (const std::exception& error) {
     fail(error);
   }

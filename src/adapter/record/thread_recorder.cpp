@@ -87,6 +87,9 @@ bool ThreadRecorder::resolves_argument(const Frame& parent, const at::RecordFunc
 
 [[gnu::flatten]] void ThreadRecorder::begin_call(const at::RecordFunction& event,
                                                  const c10::FunctionSchema& schema) {
+  if ((wants() & kFollowsParent) != 0 && frames_.empty()) [[unlikely]] {
+    guarded([&] { follow_parent(); });
+  }
   bool inner = !frames_.empty() && made_by_kernel(event, schema);
   // A functional collective names its group only in the call that its kernel makes.
   if (inner && frames_.back().op != nullptr && frames_.back().op->traits.has(kOperatorCollective))
@@ -267,9 +270,6 @@ void ThreadRecorder::identify_arguments() {
 // These steps can run Python, so they come last, and never inside a kernel, which may hold locks.
 void ThreadRecorder::after_call() {
   ids_.release_dropped();
-  if ((wants() & kFollowsParent) != 0) [[unlikely]] {
-    follow_parent();
-  }
   if (const auto flush = flush_.load(std::memory_order_relaxed)) guarded(flush);
   if (const size_t waiting = values_.queue().size()) [[unlikely]] {
     const uint64_t steps = Recording::steps_of_all();
@@ -293,7 +293,6 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
   encoder_.words().push((raised ? kResultRaised : 0) | (frame.is_op() ? kResultIsOp : 0));
   if (!raised) put_top(encoder_, stack, {op.results.data(), op.results.size()});
   for (const SeenTensor& tensor : encoder_.tensors()) TensorIds::prefetch(tensor);
-  const uint64_t key = signature_key(encoder_.words().words());
   origins_.claim_nodes(frame.tracked);
   if (frame.has_collective) [[unlikely]] {
     collectives_.back()->leave(raised ? std::span<const c10::IValue>() : stack, raised);
@@ -305,10 +304,19 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
   if (Program::instance != nullptr) {
     if (raised) Program::instance->await_exception();
     if (findings.nodes != 0 && !op.is_view) {
-      findings.saved =
-          saved_.find(findings.first_node, findings.nodes, arguments, encoder_.tensors());
+      // The nodes of a composite call belong to the calls that it makes.
+      const auto saved =
+          frame.role == Role::kKernel
+              ? saved_.find(findings.first_node, findings.nodes, arguments, encoder_.tensors())
+              : std::nullopt;
+      if (saved) {
+        findings.saved = *saved;
+      } else {
+        encoder_.words()[0] |= kResultSavedUnknown;
+      }
     }
   }
+  const uint64_t key = signature_key(encoder_.words().words());
 
   std::unique_lock lock(lock_);
   if (attachments_.empty()) return;

@@ -61,7 +61,7 @@ class ThreadRecorder {
   void thread_ended();
   // program.h describes these.
   NameId name_of(const at::Tensor& tensor);
-  void give_name(const at::Tensor& tensor, NameId name);
+  void give_name(const at::Tensor& tensor, NameId name, bool apart = false);
   bool record_event(EventKind kind, std::string_view name, int64_t number,
                     std::span<const at::Tensor* const> tensors);
   void end_setup(bool by_model);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "core/model/semantics.h"
-#include "core/questions/nan/nan.h"
 
 namespace torchtap::model {
 
@@ -14,17 +13,6 @@ inline bool looks_like_mask(const TensorValues& values) {
 // The same for values that may be a sample of a larger tensor: one -inf can be bad data.
 inline bool looks_like_part_of_mask(const TensorValues& values) {
   return looks_like_mask(values) && values.finite() != 0 && values.summary.positive_infs == 0;
-}
-
-// For a tensor whose infinities no call explains, but `cause` does. `received` from another rank.
-inline bool enters_as_mask(const TensorValues& values, NanCause cause, bool received) {
-  if (!looks_like_mask(values)) return false;
-  if (cause == NanCause::kBeforeWindow) {
-    // An unrecorded step may have made `torch.tensor(-inf)`, or overflowed a weight or a total.
-    return !values.has(TensorValues::kParameter) &&
-           (values.finite() != 0 || values.summary.positive_infs == 0);
-  }
-  return cause == NanCause::kInputData || (values.finite() != 0 && !received);
 }
 
 // A computed mask: `keep.float().log()`, or the sum of two masks that hold `finfo(dtype).min`.

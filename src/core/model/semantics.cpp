@@ -130,6 +130,7 @@ bool stores_gradient(const Call& call) {
 }
 
 bool runs_on_collective_thread(const Call& call) {
+  if (call.header().has(kRecordedGradients)) return call.collective && call.collective->worker;
   return call.thread.number != 0 && !call.origin().file && call.header().process.rank >= 0;
 }
 

@@ -60,8 +60,8 @@ bool writes(const Call& call, const Parameter& parameter);
 // Whether the call keeps a parameter's gradient, at the end of its path through backward.
 bool stores_gradient(const Call& call);
 
-// Whether the call seems to be made by a process group's worker thread. Traces do not record that,
-// so this is a guess: such a thread belongs to a rank, and runs no Python.
+// Whether a process group's worker thread makes the call. For a trace that does not record that,
+// this is a guess: such a thread belongs to a rank, and runs no Python.
 bool runs_on_collective_thread(const Call& call);
 
 // "add" for `aten::add`, `aten::add_` and `aten::_foreach_add_`. Empty outside `aten`.

@@ -222,7 +222,9 @@ class CallObject {
       json_.key("shard").boolean(named != nullptr && named->shard);
       write_flag("requires_grad", kRecordedGradients,
                  (value.tensor().flags & TensorType::kRequiresGrad) != 0);
-      write_flag("saved", kRecordedProgram, call_.saves(index, !inputs));
+      const std::optional<bool> saved = call_.saves(index, !inputs);
+      json_.key("saved");
+      saved ? json_.boolean(*saved) : json_.null();
       json_.close('}');
       ++index;
     });

@@ -115,8 +115,13 @@ struct Call {
     return summary.access == Access::kResult ? output_name(summary.tensor)
                                              : input_name(summary.tensor);
   }
-  // Whether the autograd node that the call built holds this argument or result.
-  bool saves(size_t index, bool result) const {
+  // Whether the autograd node that the call built holds this argument or result. None if the
+  // trace does not tell.
+  std::optional<bool> saves(size_t index, bool result) const {
+    if (!header().has(kRecordedProgram) || !finished() ||
+        (results->flags & kResultSavedUnknown) != 0) {
+      return std::nullopt;
+    }
     return std::ranges::binary_search(saved, saved_tensor(index, result));
   }
 

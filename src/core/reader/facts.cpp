@@ -63,6 +63,12 @@ Collective Collective::parse(Words note) {
   return collective;
 }
 
+uint64_t Collective::group_key() const {
+  uint64_t key = std::hash<std::string>()(group);
+  for (const Run& run : members) key = hash_words(std::bit_cast<std::array<Word, 3>>(run), key);
+  return key;
+}
+
 std::vector<int64_t> Collective::ranks() const {
   std::vector<int64_t> ranks;
   for (const Run& run : members) {

@@ -60,6 +60,8 @@ struct Collective {
   uint64_t end_ns = 0;  // When it completed or failed, on the clock of Call::start_ns.
 
   std::vector<int64_t> ranks() const;
+  // A hash of the group's name and members, since groups without a common rank can share a name.
+  uint64_t group_key() const;
 
   static Collective parse(Words note);
 };

@@ -46,7 +46,6 @@ PROGRAMS = {
     "results": lambda: leaf(2, 3).softmax(1).max(1),
     "in place": lambda: leaf(5).clone().relu_(),
     "list": lambda: leaf(3, 4)[torch.tensor([0, 1]), torch.tensor([[1], [2]])],
-    "foreach": lambda: torch._foreach_sin([leaf(2), leaf(3)]),
     "layers": lambda: nn.TransformerEncoderLayer(8, 2, 16)(leaf(3, 2, 8)),
     "convolution": lambda: nn.Sequential(nn.Conv1d(2, 3, 1), nn.BatchNorm1d(3))(leaf(4, 2, 5)),
     "loss": lambda: nn.functional.cross_entropy(leaf(2, 3), torch.tensor([0, 1])),
@@ -67,6 +66,15 @@ def test_saved_tensors_are_those_that_a_pack_hook_gets(program):
         program()
     tensors = [tensor for call in trace for tensor in call.inputs + call.outputs]
     assert sorted((one.shape, one.dtype) for one in tensors if one.saved) == sorted(packed)
+
+
+def test_saved_is_unknown_for_a_composite_call_and_for_a_node_that_python_cannot_read():
+    x = leaf(2, 2)
+    with torchtap.record() as trace:
+        torch._foreach_sin([x])
+        nn.functional.linear(x, x)
+    calls = [only(trace, "_foreach_sin"), *trace.calls("call", op="linear"), only(trace, "mm")]
+    assert [call.inputs[0].saved for call in calls] == [None, None, True]
 
 
 def test_a_write_into_a_view_saves_through_its_base():

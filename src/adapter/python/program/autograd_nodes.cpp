@@ -45,22 +45,23 @@ PyObject* first_with_grad_fn(PyObject* result) {
 
 }  // namespace
 
-bool find_slots_of_node(const void* node, std::string_view name, std::vector<SavedSlot>& slots) {
+SlotSearch find_slots_of_node(const void* node, std::string_view name,
+                              std::vector<SavedSlot>& slots) {
   slots.clear();
   PyObject* found = PyDict_GetItemString(node_classes, std::string(name).c_str());
-  if (found == nullptr || !PyType_Check(found)) return true;
+  if (found == nullptr || !PyType_Check(found)) return SlotSearch::kFailed;
   auto* type = reinterpret_cast<PyTypeObject*>(found);
   NodeObject object{{}, node, nullptr};
   Py_SET_TYPE(&object.header, type);
   Py_SET_REFCNT(&object.header, 1);
 
-  bool complete = true;
+  SlotSearch search = SlotSearch::kComplete;
   for (const PyGetSetDef* field = type->tp_getset; field != nullptr && field->name; ++field) {
     if (!is_torch_name("python.saved_attribute", field->name)) continue;
     const OwnedObject saved(field->get(&object.header, field->closure));
     if (!saved || (PyTuple_Check(saved.get()) && PyTuple_GET_SIZE(saved.get()) == 0)) {
       PyErr_Clear();
-      complete = false;
+      search = SlotSearch::kPartial;
     } else if (PyTuple_Check(saved.get())) {
       const void* first = pointer_in(PyTuple_GET_ITEM(saved.get(), 0));
       if (const auto offset = offset_of_vector(node, first)) slots.push_back({*offset, true});
@@ -70,7 +71,7 @@ bool find_slots_of_node(const void* node, std::string_view name, std::vector<Sav
       slots.push_back({static_cast<uint32_t>(offset), false});
     }
   }
-  return complete;
+  return search;
 }
 
 void after_function_apply(PyObject* function, PyObject* result) {

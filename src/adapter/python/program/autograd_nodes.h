@@ -9,7 +9,8 @@ namespace torchtap::adapter {
 inline PyObject* node_classes = nullptr;  // The `__dict__` of torch._C._functions.
 
 // See Program::find_saved_slots().
-bool find_slots_of_node(const void* node, std::string_view name, std::vector<SavedSlot>& slots);
+SlotSearch find_slots_of_node(const void* node, std::string_view name,
+                              std::vector<SavedSlot>& slots);
 
 // The observer of autograd.Function.apply. See watched_function.h.
 void after_function_apply(PyObject* function, PyObject* result);

@@ -61,10 +61,10 @@ NameId derived_name(NameId base, uint64_t key, const Change& change) {
 
 }  // namespace
 
-void name_tensor(PyObject* tensor, NameId name) {
+void name_tensor(PyObject* tensor, NameId name, bool apart) {
   const at::Tensor* outer = tensor_in(tensor);
   if (outer == nullptr || name == 0) return;
-  give_name(*outer, name);
+  give_name(*outer, name, apart);
   if (!is_subclass(*outer)) return;
   static PyObject* const key =
       PyUnicode_InternFromString(torch_name_c_str("distributed.local_tensor"));
@@ -191,7 +191,7 @@ void Model::name(const ModulePosition& called) {
   // Also for a module that its model no longer holds.
   Walk(called.path.view, kNearbyModules)
       .run(called.module, [this](const std::string& name, PyObject* tensor, TensorKind kind) {
-        give(tensor, name, kind, false);
+        give(tensor, name, kind, IfNamed::kKeep);
       });
 }
 
@@ -205,8 +205,8 @@ void Model::name_whole() {
     ++tensors;
     has_parameters_ |= kind == TensorKind::kParameter;
     has_shards_ |= is_subclass(*tensor_in(tensor));
-    // Two tensors on the same memory have the first one's name.
-    give(tensor, name, kind, given.count(name_of(*tensor_in(tensor))) == 0);
+    const bool shares_memory = given.count(name_of(*tensor_in(tensor))) != 0;
+    give(tensor, name, kind, shares_memory ? IfNamed::kNameApart : IfNamed::kRename);
     given.insert(name_of(*tensor_in(tensor)));
   });
   modules_ = walk.modules();
@@ -216,7 +216,7 @@ void Model::name_whole() {
   epoch_ = ModuleIndex::epoch();
 }
 
-void Model::give(PyObject* tensor, const std::string& text, TensorKind kind, bool renames) {
+void Model::give(PyObject* tensor, const std::string& text, TensorKind kind, IfNamed if_named) {
   PyObject* root = root_.get();
   if (root == nullptr) return;
   if (number_ < 0) {
@@ -227,7 +227,9 @@ void Model::give(PyObject* tensor, const std::string& text, TensorKind kind, boo
   if (old != 0) {
     // A tensor that two models share keeps its first name, unless that model is part of another.
     const uint32_t other = name_record(old).model;
-    if (!renames || (other != number_ && if_outermost(numbered_roots()[other]) != nullptr)) return;
+    if (if_named == IfNamed::kKeep ||
+        (other != number_ && if_outermost(numbered_roots()[other]) != nullptr))
+      return;
   }
 
   NameId& id = names_[Text::of(text).key + static_cast<uint64_t>(kind)];
@@ -246,7 +248,7 @@ void Model::give(PyObject* tensor, const std::string& text, TensorKind kind, boo
     }
   }
   renaming_count += old != 0 && old != id ? 1 : 0;
-  name_tensor(tensor, id);
+  name_tensor(tensor, id, if_named == IfNamed::kNameApart);
   name_gradient(tensor, id);
 }
 

@@ -19,7 +19,7 @@
 namespace torchtap::adapter {
 
 // Names a tensor, and for a DTensor also its local shard. Does nothing if `name` is 0.
-void name_tensor(PyObject* tensor, NameId name);
+void name_tensor(PyObject* tensor, NameId name, bool apart = false);
 // Names the gradient, if there is one, of a parameter that has this name.
 void name_gradient(PyObject* parameter, NameId name);
 // "fc.weight.exp_avg" for the parameter "fc.weight" and the key "exp_avg".
@@ -56,6 +56,7 @@ class Model {
 
  private:
   class Walk;
+  enum class IfNamed : uint8_t { kKeep, kRename, kNameApart };
 
   // A walk is paid for by this many calls for each module, and this many can be saved up.
   static constexpr size_t kCallsPerWalkedModule = 8;
@@ -63,7 +64,7 @@ class Model {
 
   size_t walk_cost() const { return kCallsPerWalkedModule * modules_; }
   void name_whole();
-  void give(PyObject* tensor, const std::string& text, TensorKind kind, bool renames);
+  void give(PyObject* tensor, const std::string& text, TensorKind kind, IfNamed if_named);
   void write_event();
 
   WeakRef root_;

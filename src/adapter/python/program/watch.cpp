@@ -24,9 +24,9 @@ class PythonProgram final : public Program {
   void name_new_optimizer_state() override { with_frames(optimizers::name_new_optimizer_state); }
   void end_optimizer_step() override { with_frames(optimizers::end_optimizer_step); }
 
-  bool find_saved_slots(const void* node, std::string_view name,
-                        std::vector<SavedSlot>& slots) override {
-    if (is_finalizing()) return false;
+  SlotSearch find_saved_slots(const void* node, std::string_view name,
+                              std::vector<SavedSlot>& slots) override {
+    if (is_finalizing()) return SlotSearch::kFailed;
     const QuietGil gil;
     return find_slots_of_node(node, name, slots);
   }

@@ -398,7 +398,7 @@ class PerfettoWriter {
     for_each_name(call, [&](const Value& type, const TensorRef& /*tensor*/,
                             const TensorName* /*name*/, size_t index, bool is_result) {
       const uint64_t number = (is_result ? entry.outputs : entry.inputs)[index];
-      if (call.saves(index, is_result)) add(saved, number);
+      if (call.saves(index, is_result).value_or(false)) add(saved, number);
       if ((type.tensor().flags & TensorType::kRequiresGrad) != 0) add(requiring, number);
     });
     annotate_text("names", names);

@@ -349,7 +349,7 @@ constexpr auto kTensorFields = std::to_array<Field<TensorRow>>({
      }},
     {"saved", kBool,
      [](auto& out, auto& row) {
-       fill_recorded(out, row, kRecordedProgram, row.call.saves(row.position, row.role == "output"));
+       fill_flag(out, row.call.saves(row.position, row.role == "output"));
      }},
 });
 

@@ -125,20 +125,9 @@ class Explanation {
   std::vector<const TensorValues*> reads_;
 };
 
-// Whether the cause is what `nan` infers when no recorded call made the value.
-bool rests_on_absence(const Call& origin, NanCause cause) {
-  return !is(origin, Trait::kWrapsData) &&
-         (cause == NanCause::kInputData || cause == NanCause::kOutsideWrite ||
-          cause == NanCause::kCompiledRegion || cause == NanCause::kCollective);
-}
-
 }  // namespace
 
 std::string explain_nan(const Call& origin, NanCause cause, bool was_given_mask) {
-  if (!origin.header().windows.empty() && rests_on_absence(origin, cause)) {
-    return "No recorded call computed the value, but one in a step that --steps left out may have. "
-           "Record the steps before this one to find out.";
-  }
   switch (cause) {
     case NanCause::kComputed:
       break;

@@ -27,7 +27,17 @@ NanLedger::CallMark NanLedger::mark(const Call& call) {
   const uint64_t location = hash_words(
       std::array<Word, 5>{hash(call.op().name), hash(origin.file.value_or("")), origin.line,
                           hash(origin.module.value_or("")), static_cast<Word>(call.phase())});
-  return {call.key, location, call.start_ns, 0};
+  CallMark mark{call.key, location, call.start_ns};
+  if (const std::optional<Collective>& collective = call.collective) {
+    mark.group = collective->group_key() | 1;
+    // A send and its receive need not have the same sequence number, but have the same two ranks.
+    const int64_t rank = call.header().process.rank;
+    const auto [low, high] = std::minmax(rank, collective->peer);
+    mark.collective = collective->peer < 0
+                          ? collective->sequence
+                          : mix(static_cast<uint64_t>(low), static_cast<uint64_t>(high));
+  }
+  return mark;
 }
 
 NanLedger::Taint NanLedger::add_hop(const Hop& hop) {
@@ -101,9 +111,9 @@ NanLedger::Endpoint NanLedger::Endpoint::of(const Call& call, const TensorValues
           call.context.step, values.summary.hash};
 }
 
-void NanLedger::send(const Call& call, const TensorValues& values, uint64_t collective,
+void NanLedger::send(const Call& call, const TensorValues& values, const CallMark& mark,
                      Taint taint) {
-  sent_.push_back({Endpoint::of(call, values), collective, call.start_ns, taint});
+  sent_.push_back({Endpoint::of(call, values), mark.group, mark.collective, call.start_ns, taint});
 }
 
 void NanLedger::receive(const Call& call, const TensorValues& values, Taint taint) {
@@ -130,9 +140,10 @@ bool NanLedger::counts(const HarmEvent& event) const {
 
 // Runs after the whole trace is read, since a sender's call can end after its data has arrived.
 //
-// The likeliest sender is one of the same collective, then one that sent the same bits that
-// arrived, then one of the same step. Times decide the rest only within a host. On another host,
-// whose clock may differ, a rank that made the values itself is preferred to one that relays them.
+// A sender is in the same group. The likeliest is one of the same collective, then one that sent
+// the same bits that arrived, then one of the same step. Times decide the rest only within a host.
+// On another host, whose clock may differ, a rank that made the values itself is preferred to one
+// that relays them.
 NanLedger::Taint NanLedger::sender_of(uint32_t source) const {
   const auto receiver = receivers_.find(source);
   if (receiver == receivers_.end()) return 0;
@@ -143,13 +154,15 @@ NanLedger::Taint NanLedger::sender_of(uint32_t source) const {
     const bool same_clock = sent.from.host == to.host;
     const bool later = same_clock ? sent.time_ns > origin.time_ns : sent.from.step > to.step;
     const bool relayed = !same_clock && receivers_.contains(hops_[sent.taint].source);
-    return std::tuple(origin.staged ? later : sent.collective != origin.collective,
-                      sent.from.hash != to.hash, gap(sent.from.step, to.step), relayed,
-                      same_clock ? gap(sent.time_ns, origin.time_ns) : 0);
+    return std::tuple(
+        origin.staged && origin.group == 0 ? later : sent.collective != origin.collective,
+        sent.from.hash != to.hash, gap(sent.from.step, to.step), relayed,
+        same_clock ? gap(sent.time_ns, origin.time_ns) : 0);
   };
   const Sent* best = nullptr;
   for (const Sent& sent : sent_) {
     if (!origin.staged && sent.from.process == to.process) continue;
+    if (origin.group != 0 && sent.group != 0 && sent.group != origin.group) continue;
     if (best == nullptr || distance(sent) < distance(*best)) best = &sent;
   }
   return best != nullptr ? best->taint : 0;

@@ -34,6 +34,7 @@ class NanLedger {
     CallKey key;
     uint64_t location = 0;  // A hash of its operator, line and module.
     uint64_t time_ns = 0;
+    uint64_t group = 0;       // A hash of its process group, if that is recorded.
     uint64_t collective = 0;  // Equal for the calls of all ranks that make up one collective.
     bool staged = false;      // Read from gloo's buffer, so this rank itself may be the sender.
   };
@@ -72,7 +73,7 @@ class NanLedger {
 
     static Endpoint of(const Call& call, const TensorValues& values);
   };
-  void send(const Call& call, const TensorValues& values, uint64_t collective, Taint taint);
+  void send(const Call& call, const TensorValues& values, const CallMark& mark, Taint taint);
   // For a source whose cause is kCollective: `values` have arrived, and `call` reads them first.
   void receive(const Call& call, const TensorValues& values, Taint taint);
 
@@ -107,6 +108,7 @@ class NanLedger {
   };
   struct Sent {
     Endpoint from;
+    uint64_t group;
     uint64_t collective;
     uint64_t time_ns;
     Taint taint;

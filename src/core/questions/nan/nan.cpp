@@ -35,6 +35,17 @@ using CallMark = NanLedger::CallMark;
 // A `cat` or `stack` of more non-finite inputs than this gets one taint for its whole result.
 constexpr size_t kMaxSeparatePieces = 15;
 
+// For a tensor whose infinities no call explains, but `cause` does. `received` from another rank.
+bool enters_as_mask(const TensorValues& values, NanCause cause, bool received) {
+  if (!looks_like_mask(values)) return false;
+  if (cause == NanCause::kBeforeWindow) {
+    // An unrecorded step may have made `torch.tensor(-inf)`, or overflowed a weight or a total.
+    return !values.has(TensorValues::kParameter) &&
+           (values.finite() != 0 || values.summary.positive_infs == 0);
+  }
+  return cause == NanCause::kInputData || (values.finite() != 0 && !received);
+}
+
 struct NonFiniteInput {
   const TensorValues* values;
   Taints taints;
@@ -415,18 +426,19 @@ class NanSearch {
   // A collective's results are still in flight when its call ends, so they have no summaries. The
   // first call that reads them shows what has arrived.
   void exchange(const Call& call) {
-    const std::string name(call.op().name);
     CallMark mark = NanLedger::mark(call);
-    // Traces record no process group, so ranks are paired by how often each has called the
-    // operator.
-    mark.collective =
-        mix(std::hash<std::string>()(name), processes_[call.process_key()].collectives[name]++);
+    if (!call.collective) {
+      // Without a recorded group, ranks are paired by how often each has called the operator.
+      const std::string name(call.op().name);
+      mark.collective =
+          mix(std::hash<std::string>()(name), processes_[call.process_key()].collectives[name]++);
+    }
     const auto is_uninitialised = [this](const Taints& taints) {
       return ledger_.cause(taints.worst()) == NanCause::kUninitialised;
     };
     for (const auto& [values, taints] : non_finite_) {
       if (is_uninitialised(taints)) continue;
-      ledger_.send(call, *values, mark.collective, ledger_.pass_on(call, taints.worst(), 0));
+      ledger_.send(call, *values, mark, ledger_.pass_on(call, taints.worst(), 0));
       ledger_.reach(call, taints.worst(), true);
     }
     for (const TensorValues& values : call.values) {
@@ -446,8 +458,7 @@ class NanSearch {
   NanLedger ledger_;
   StepGaps gaps_;
   TaintMap tainted_{ledger_};
-  StorageVersions<CallMark>
-      unread_;  // Data that has entered torch unread, and the call that did it.
+  StorageVersions<CallMark> unread_;    // Data that has entered torch unread, and through what.
   StorageVersions<CallMark> received_;  // The memory that collectives have written.
   // The non-finite result of the call that built each autograd node.
   RecentMap<std::pair<CallKey, Taint>> by_node_{size_t{1} << 16};

@@ -1,8 +1,6 @@
 #include "core/questions/stats/collectives.h"
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <functional>
 #include <utility>
 
@@ -19,11 +17,8 @@ constexpr size_t kMaxRanksListed = size_t{1} << 21;
 void CollectiveTable::add(const Call& call) {
   if (!call.collective || call.collective->worker) return;
   const Collective& collective = *call.collective;
-  uint64_t members = 0;
-  for (const Collective::Run& run : collective.members) {
-    members = hash_words(std::bit_cast<std::array<Word, 3>>(run), members);
-  }
-  CollectiveTotals& row = rows_[{std::string(call.op().name), collective.group, members}];
+  CollectiveTotals& row =
+      rows_[{std::string(call.op().name), collective.group, collective.group_key()}];
   if (row.calls++ == 0) {
     row.op = call.op().name;
     row.group = collective.group;

@@ -31,7 +31,7 @@ class CollectiveTable {
   std::vector<CollectiveTotals> take_rows();
 
  private:
-  // Groups with different members can have the same name, so a hash of the members is in the key.
+  // By operator, the group's name and its key.
   std::map<std::tuple<std::string, std::string, uint64_t>, CollectiveTotals> rows_;
   size_t ranks_listed_ = 0;
 };

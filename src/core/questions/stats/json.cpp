@@ -138,7 +138,7 @@ std::string stats_answer(const std::string& path, const StatsRequest& request, P
     json.key("bytes").integer(stats.cost.bytes);
     json.key("setup").boolean(request.setup);
     json.key("setup_calls").integer_if(stats.setup_calls);
-    json.key("windows").string_if(stats.windows.empty() ? OptionalText() : stats.windows);
+    write_windows(json, stats.windows);
     json.key("steps").array(consecutive_runs(stats.steps),
                             [&](const auto& run) { json.integers(run); });
     json.key("after_steps").integer_if(stats.epilogue);

@@ -150,7 +150,7 @@ std::string norms_answer(const std::string& path, const Selection& filters, size
 
   return make_answer(run.warnings, [&](JsonWriter& json) {
     json.key("by").string("parameter");
-    json.key("windows").string_if(run.windows.empty() ? OptionalText() : run.windows);
+    write_windows(json, run.windows);
     json.key("rows").open('[');
     for (size_t group = 0; group < models.size(); ++group) {
       for (ParameterNorms& parameter : models[group].parameters) {
