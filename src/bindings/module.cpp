@@ -7,8 +7,8 @@
 #include "base/text/strings.h"
 #include "base/text/table.h"
 #include "bindings/bindings.h"
+#include "core/model/module_path.h"
 #include "core/output/fact_text.h"
-#include "core/output/names.h"
 #include "core/reader/tensor_text.h"
 #include "format/format.h"
 

@@ -9,6 +9,12 @@ from pathlib import Path
 
 TORCHTAP = Path(sys.executable).with_name("torchtap")
 ROOT = Path(__file__).parents[2]
+# For the environment of a program that imports from this folder.
+WITH_SUPPORT = {
+    "PYTHONPATH": os.pathsep.join(
+        filter(None, [os.path.dirname(__file__), os.environ.get("PYTHONPATH")])
+    )
+}
 
 
 def run(*command, env=None, **options):

@@ -80,7 +80,10 @@ void Stream::begin(std::string_view name, uint64_t tensor, int64_t other, Role r
   put_vector(signature_);
   put_int(signature_, other);
   const std::array tensors{TensorRef{tensor, tensor, 0}};
-  writer_.begin(definition_.words(), {signature_.words(), tensors, time_ns_}, context);
+  Event event{signature_.words(), tensors, time_ns_};
+  const NamedTensor named{0, argument_name};
+  if (argument_name != 0) event.names = {&named, 1};
+  writer_.begin(definition_.words(), event, context);
 }
 
 void Stream::end(uint64_t tensor, uint64_t flags) {
@@ -88,7 +91,10 @@ void Stream::end(uint64_t tensor, uint64_t flags) {
   signature_.push(flags);
   put_vector(signature_);
   const std::array tensors{TensorRef{tensor, tensor, 0}};
-  writer_.end({signature_.words(), tensors, time_ns_}, findings);
+  Event event{signature_.words(), tensors, time_ns_};
+  const NamedTensor named{0, result_name};
+  if (result_name != 0) event.names = {&named, 1};
+  writer_.end(event, findings);
 }
 
 void Stream::chain(uint64_t first, uint64_t count) {

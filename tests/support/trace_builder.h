@@ -59,6 +59,8 @@ class Stream {
   // For the calls that follow.
   Context context;
   Findings findings;
+  NameId argument_name = 0;
+  NameId result_name = 0;
 
  private:
   StreamWriter writer_;

@@ -40,8 +40,7 @@ struct OperatorTraits {
   bool has_scratch = false;  // Results after the first may hold uninitialised memory.
   bool seeds_backward = false;
   bool uses_generator = false;
-  bool wraps_memory =
-      false;  // Its result can be memory from outside torch, which it does not read.
+  bool wraps_memory = false;  // Its result can be foreign memory, which it does not read.
   Indexing indexing = Indexing::kNone;
   bool overwrites_part = false;
   // The parameter that, unless it is False, makes it combine with what it would overwrite.

@@ -46,8 +46,8 @@ class TensorMemory {
   const uint8_t* data() const;
   Summary scan() const;
   Summary scan(std::span<const uint8_t> elements) const;  // Of a copy of some of its elements.
-  uint64_t sample()
-      const;  // A hash of a few evenly spaced elements. It reads nothing between them.
+  // A hash of a few evenly spaced elements. It reads nothing between them.
+  uint64_t sample() const;
 
   // Plain tensors on the same storage. Use them only within the scope of a QuietOperators.
   at::Tensor alias() const;

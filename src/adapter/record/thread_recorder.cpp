@@ -304,12 +304,8 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
   if (Program::instance != nullptr) {
     if (raised) Program::instance->await_exception();
     if (findings.nodes != 0 && !op.is_view) {
-      // The nodes of a composite call belong to the calls that it makes.
-      const auto saved =
-          frame.role == Role::kKernel
-              ? saved_.find(findings.first_node, findings.nodes, arguments, encoder_.tensors())
-              : std::nullopt;
-      if (saved) {
+      if (const auto saved =
+              saved_.find(findings.first_node, findings.nodes, arguments, encoder_.tensors())) {
         findings.saved = *saved;
       } else {
         encoder_.words()[0] |= kResultSavedUnknown;

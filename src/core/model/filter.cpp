@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "base/glob.h"
-#include "core/model/named_memory.h"
+#include "core/model/module_path.h"
 
 namespace torchtap::model {
 namespace {
@@ -31,10 +31,10 @@ bool matches_api(const std::string& pattern, const Origin& origin) {
 bool matches_module(const std::string& pattern, const Origin& origin) {
   if (!origin.module) return false;
   if (module_matches(pattern, *origin.module, origin.module_class)) return true;
-  const std::string plain = without_compile_wrapper(pattern);
+  const std::string plain = shown_path(pattern);
   // The pattern `_orig_mod` alone means the compiled model, and not every root.
   return (!plain.empty() || pattern.empty()) &&
-         module_matches(plain, without_compile_wrapper(*origin.module), std::nullopt);
+         module_matches(plain, shown_path(*origin.module), std::nullopt);
 }
 
 bool matches_frame(std::string_view pattern, const StackFrame& frame) {
@@ -57,8 +57,7 @@ bool matches_file(std::string_view pattern, const Origin& origin) {
 }  // namespace
 
 bool name_matches(const std::string& pattern, std::string_view name) {
-  return glob_matches(pattern, name) ||
-         glob_matches(without_compile_wrapper(pattern), without_compile_wrapper(name));
+  return glob_matches(pattern, name) || glob_matches(shown_path(pattern), shown_path(name));
 }
 
 bool OriginFilter::matches(const Origin& origin) const {

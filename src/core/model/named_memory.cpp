@@ -2,8 +2,6 @@
 
 #include <iterator>
 
-#include "base/text/strings.h"
-
 namespace torchtap::model {
 namespace {
 
@@ -12,16 +10,6 @@ uint64_t first_byte(const Call& call, const Value& type, const TensorRef& tensor
 }
 
 }  // namespace
-
-std::string without_compile_wrapper(std::string_view path) {
-  constexpr std::string_view kWrapped = "_orig_mod";
-  if (!has_part(path, kWrapped)) return std::string(path);
-  std::string plain;
-  for (const std::string_view part : split(path, '.')) {
-    if (part != kWrapped) plain.append(plain.empty() ? "" : ".").append(part);
-  }
-  return plain;
-}
 
 void NamedMemory::see(const Call& call) {
   if (call.input_names.empty() && call.output_names.empty()) return;

@@ -17,9 +17,6 @@ namespace torchtap::model {
 
 using SharedName = std::shared_ptr<const TensorName>;
 
-// A module's path or a tensor's name without the `_orig_mod` that torch.compile's wrapper adds.
-std::string without_compile_wrapper(std::string_view path);
-
 // Calls `visit(type, tensor, name, index, is_result)` for each tensor of the call. `name` may be
 // null.
 template <typename Visit>

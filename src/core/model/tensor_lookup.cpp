@@ -12,6 +12,7 @@
 #include "base/escape.h"
 #include "base/text/strings.h"
 #include "core/model/listing.h"
+#include "core/model/module_path.h"
 
 namespace torchtap::model {
 namespace {
@@ -34,9 +35,9 @@ void collect_names(const Call& call, NameSet& names) {
 std::string unknown_name_text(const std::string& word, const NameSet& recorded) {
   const std::string start = quoted(word) + " is not a tensor of this trace";
   if (recorded.empty()) return start + ", which has no names because no model was called";
-  Strings names = map_to_vector(recorded, without_compile_wrapper);
+  Strings names = map_to_vector(recorded, shown_path);
   sort_unique(names);
-  const std::string wanted = without_compile_wrapper(word);
+  const std::string wanted = shown_path(word);
   Strings near;
   std::ranges::copy_if(names, std::back_inserter(near),
                        [&](const std::string& name) { return has_part(name, wanted); });
@@ -64,8 +65,7 @@ struct Bearer {
 
 class NameSearch {
  public:
-  explicit NameSearch(const NameQuery& query)
-      : query_(query), wanted_(without_compile_wrapper(query.name)) {}
+  explicit NameSearch(const NameQuery& query) : query_(query), wanted_(shown_path(query.name)) {}
 
   void add(const Entry& entry) {
     const Call& call = *entry.call;
@@ -113,7 +113,7 @@ class NameSearch {
  private:
   bool is_wanted(const TensorName* name) const {
     return name != nullptr && name->name.size() >= wanted_.size() &&
-           (name->name == wanted_ || without_compile_wrapper(name->name) == wanted_);
+           (name->name == wanted_ || shown_path(name->name) == wanted_);
   }
 
   void add_use(const Entry& entry, size_t index, bool is_result) {

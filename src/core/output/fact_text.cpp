@@ -7,7 +7,7 @@
 
 #include "base/text/numbers.h"
 #include "base/text/strings.h"
-#include "core/output/names.h"
+#include "core/model/module_path.h"
 #include "core/output/text.h"
 #include "core/reader/tensor_text.h"
 
@@ -113,11 +113,6 @@ std::string collective_text(const Call& call) {
   if (collective.state == kPending) return text + ", not completed";
   return concat({text, ", ", state_name(collective.state), " after ",
                  format_duration(std::max(collective.end_ns, call.start_ns) - call.start_ns)});
-}
-
-std::string_view state_name(Collective::State state) {
-  constexpr std::array kNames{"unknown", "pending", "completed", "failed"};
-  return kNames[static_cast<size_t>(state)];
 }
 
 std::string_view event_kind_name(EventKind kind) {

@@ -36,9 +36,6 @@ std::string members_text(const Collective& collective);
 // "collective 3 of group 0 (ranks 0-1), completed after 1.20ms". Empty if there is none.
 std::string collective_text(const Call& call);
 
-// "unknown", "pending", "completed" or "failed".
-std::string_view state_name(Collective::State state);
-
 // "model", "optimizer_step", "returned", "exported" or "saved_for_backward".
 std::string_view event_kind_name(EventKind kind);
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/model/call_tensors.h"
-#include "core/output/names.h"
+#include "core/output/source_text.h"
 #include "core/output/text.h"
 #include "core/reader/tensor_text.h"
 #include "core/reader/value_reader.h"
@@ -73,17 +73,14 @@ class CallObject {
   }
 
   void write_collective(const Collective& collective) {
-    using enum Collective::State;
-    constexpr std::array kStates{"unknown", "pending", "completed", "failed"};
     json_.open('{');
     json_.key("group").string(collective.group);
     json_.key("ranks").integers(collective.ranks());
     json_.key("sequence").integer(collective.sequence);
     json_.key("peer").integer_if(collective.peer >= 0, collective.peer);
     json_.key("worker").boolean(collective.worker);
-    json_.key("state").string(kStates[static_cast<size_t>(collective.state)]);
-    json_.key("end_ns").integer_if(collective.state == kCompleted || collective.state == kFailed,
-                                   collective.end_ns);
+    json_.key("state").string(state_name(collective.state));
+    json_.key("end_ns").integer_if(collective.has_ended(), collective.end_ns);
     json_.close('}');
   }
 

@@ -6,8 +6,9 @@
 #include "base/escape.h"
 #include "base/text/numbers.h"
 #include "base/text/strings.h"
+#include "core/model/module_path.h"
 #include "core/output/fact_text.h"
-#include "core/output/names.h"
+#include "core/output/source_text.h"
 #include "core/reader/tensor_text.h"
 
 namespace torchtap::output {

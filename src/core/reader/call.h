@@ -118,7 +118,10 @@ struct Call {
   // Whether the autograd node that the call built holds this argument or result. None if the
   // trace does not tell.
   std::optional<bool> saves(size_t index, bool result) const {
-    if (!header().has(kRecordedProgram) || !finished() ||
+    // The calls that a composite makes build its nodes, and may save views of its arguments.
+    const bool composite =
+        arguments->role == Role::kPassesOn && nodes == 0 && grad_enabled() == true;
+    if (!header().has(kRecordedProgram) || !finished() || composite ||
         (results->flags & kResultSavedUnknown) != 0) {
       return std::nullopt;
     }

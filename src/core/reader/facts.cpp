@@ -63,6 +63,11 @@ Collective Collective::parse(Words note) {
   return collective;
 }
 
+std::string_view state_name(Collective::State state) {
+  constexpr std::array kNames{"unknown", "pending", "completed", "failed"};
+  return kNames[static_cast<size_t>(state)];
+}
+
 uint64_t Collective::group_key() const {
   uint64_t key = std::hash<std::string>()(group);
   for (const Run& run : members) key = hash_words(std::bit_cast<std::array<Word, 3>>(run), key);

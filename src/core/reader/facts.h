@@ -59,12 +59,16 @@ struct Collective {
   State state = State::kUnknown;
   uint64_t end_ns = 0;  // When it completed or failed, on the clock of Call::start_ns.
 
+  bool has_ended() const { return state == State::kCompleted || state == State::kFailed; }
   std::vector<int64_t> ranks() const;
   // A hash of the group's name and members, since groups without a common rank can share a name.
   uint64_t group_key() const;
 
   static Collective parse(Words note);
 };
+
+// "unknown", "pending", "completed" or "failed".
+std::string_view state_name(Collective::State state);
 
 // The exception that ended a process or a `record` block.
 struct ProcessException {

@@ -1,4 +1,4 @@
-// The recorder's storage, view and id tables under several threads, on fake tensors.
+// The recorder's storage, view, id and name tables under several threads, on fake tensors.
 #include "adapter/identity/tensor_ids.h"
 
 #include <gtest/gtest.h>
@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "adapter/identity/name_table.h"
 #include "adapter/identity/view_table.h"
 #include "base/words.h"
 
@@ -120,6 +121,29 @@ TEST_F(TensorIdentity, ResultsGetDistinctIdsAndKeepThemWhileOtherStoragesComeAnd
   std::set<uint64_t> distinct;
   for (const auto& of_thread : given) distinct.insert(of_thread.begin(), of_thread.end());
   EXPECT_EQ(distinct.size(), kIdThreads * kIdRounds);
+}
+
+TEST_F(TensorIdentity, ThreadsThatNamePartsOfOneStorageAtOnceLoseNoName) {
+  std::vector<SeenTensor> buckets(kIdRounds);
+  for (SeenTensor& bucket : buckets) ids(0).argument(bucket = fresh());
+  const auto part_of = [](SeenTensor bucket, size_t thread) {
+    bucket.geometry = mix(thread, 1);
+    return bucket;
+  };
+  std::barrier start(kIdThreads);
+  on_threads([&](size_t thread) {
+    for (const SeenTensor& bucket : buckets) {
+      start.arrive_and_wait();
+      set_name(part_of(bucket, thread), thread + 1);
+      EXPECT_EQ(find_name(part_of(bucket, thread)), thread + 1);
+    }
+  });
+  for (const SeenTensor& bucket : buckets) {
+    EXPECT_EQ(find_name(bucket), 0);
+    for (size_t thread = 0; thread < kIdThreads; ++thread) {
+      EXPECT_EQ(find_name(part_of(bucket, thread)), thread + 1);
+    }
+  }
 }
 
 TEST_F(TensorIdentity, ThreadsThatMeetATensorAndItsViewAtOnceAgreeOnTheirIds) {

@@ -379,3 +379,35 @@ def test_origins_hold_across_segments():
     last = only(trace, "addmm")
     assert (last.module, last.line, last.scopes) == ("0", line, ("all",))
     assert {row.name for row in trace.stats(by="line")} == {__file__}
+
+
+def test_paths_are_whole_when_only_methods_of_the_outer_model_are_called():
+    class Outer(nn.Module):
+        def __init__(this):
+            super().__init__()
+            this.body, this.head = (nn.Sequential(nn.Linear(2, 2)) for _ in range(2))
+
+        def validate(this, x):
+            return this.head(this.body(x))
+
+    with torchtap.record() as trace:
+        Outer().validate(torch.ones(1, 2))
+    assert [call.module for call in trace.calls(op="addmm")] == ["body.0", "head.0"]
+
+
+def test_a_module_that_is_added_late_is_told_from_temporary_ones_of_its_class():
+    class Growing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rest = nn.ModuleList(nn.Identity() for _ in range(1000))
+
+        def forward(self, x):
+            return getattr(self, "late", nn.Tanh())(x)
+
+    model = Growing()
+    with torchtap.record() as trace:
+        for _ in range(3):
+            model(torch.ones(1))
+        model.late = nn.Tanh()
+        model(torch.ones(1))
+    assert [call.module for call in trace.calls(op="tanh")] == ["", "", "", "late"]

@@ -5,15 +5,15 @@ depends neither on DDP nor on FSDP, and adds no read of the model's own tensors 
 """
 
 import json
-import os
 from collections import OrderedDict, defaultdict
 from pathlib import Path
 
 import torch
-import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+
+from ranks import run_on_ranks
 
 STEPS = 3
 
@@ -58,20 +58,10 @@ def train(kind, rank):
     return truth
 
 
-def main():
-    child = os.fork()
-    rank = int(child == 0)
-    torch.set_num_threads(1)
-    store = dist.FileStore("store", 2)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=2)
+def main(rank):
     truths = {kind: train(kind, rank) for kind in ("Replicated", "InBuckets", "Sharded", "Apart")}
     Path(f"{rank}.json").write_text(json.dumps(truths))
-    dist.barrier()
-    dist.destroy_process_group()
-    if child:
-        assert os.waitpid(child, 0)[1] == 0
 
 
 if __name__ == "__main__":
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    main()
+    run_on_ranks(main)

@@ -43,11 +43,7 @@ TEST(Damage, NoFlippedByteGoesUnnoticed) {
     std::string bytes = whole;
     bytes[offset] = static_cast<char>(bytes[offset] ^ (1 << offset % 8));
     write_file(trace.segment(0), bytes);
-    try {
-      expect_intact_part_and_warning(trace);
-    } catch (const TraceError&) {
-      EXPECT_EQ(offset / 8, 1) << "only a flipped version refuses the whole trace";
-    }
+    expect_intact_part_and_warning(trace);
   }
 }
 

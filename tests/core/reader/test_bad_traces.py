@@ -6,6 +6,7 @@ import random
 import shutil
 import struct
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -97,16 +98,31 @@ def test_a_damaged_manifest_is_named(segment, manifest):
 
 
 @COMMANDS
-@pytest.mark.parametrize("place", ["manifest", "segment"])
-def test_a_newer_format_asks_for_an_upgrade(segment, command, place):
+def test_a_newer_format_asks_for_an_upgrade(segment, command):
     newer = FORMAT_VERSION + 1
-    if place == "manifest":
-        replace(segment.with_name("manifest"), b"torchtap trace %d\n" % newer)
-    else:
-        overwrite(segment, VERSION, struct.pack("<Q", newer))
+    replace(segment.with_name("manifest"), b"torchtap trace %d\n" % newer)
     done = cli(command, "bad.ttap")
     assert_error(done, f"format version {newer}", "upgrade torchtap")
     assert done.stdout == ""
+
+
+def test_a_damaged_version_costs_only_its_own_segment(folder):
+    with torchtap.record("bad.ttap"), ThreadPoolExecutor(1) as pool:
+        torch.ones(1)
+        pool.submit(torch.zeros, 1).result()
+    first, _ = sorted((folder / "bad.ttap").glob("*.seg"))
+    overwrite(first, VERSION, struct.pack("<Q", FORMAT_VERSION + 64))
+    done = cli("show", "bad.ttap", "--plain")
+    assert (done.returncode, done.stdout.count("\n"), "aten.zeros" in done.stdout) == (0, 1, True)
+    assert f"{first.name}' is damaged" in done.stderr
+
+
+def test_a_copy_of_a_segment_is_named_and_left_out(whole, segment):
+    shutil.copy(segment, segment.with_name(f"{segment.stem} (1).seg"))
+    done = cli("show", "bad.ttap", "--plain")
+    assert done.stdout == whole.text()
+    (warning,) = done.stderr.splitlines()
+    assert "is a copy of" in warning
 
 
 @pytest.mark.parametrize(
@@ -131,7 +147,7 @@ def test_the_commands_give_the_intact_part_and_a_warning(whole, segment, damage)
 def test_no_flipped_bit_goes_unnoticed_or_changes_a_call(whole, segment):
     content, expected = segment.read_bytes(), whole.text().splitlines()
     choice = random.Random(0)
-    offsets = [*range(VERSION.start), *range(VERSION.stop, 40), len(content) - 1]
+    offsets = [*range(40), len(content) - 1]
     for offset in offsets + choice.sample(range(40, len(content)), 300):
         replace(segment, flip(content, offset, choice.randrange(8)))
         assert count_intact_calls(expected) < CALLS, offset

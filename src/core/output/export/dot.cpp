@@ -9,7 +9,7 @@
 #include "core/output/export/files.h"
 #include "core/output/export/groups.h"
 #include "core/output/fact_text.h"
-#include "core/output/names.h"
+#include "core/output/source_text.h"
 #include "core/reader/tensor_text.h"
 
 namespace torchtap::output {

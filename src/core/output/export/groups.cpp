@@ -1,6 +1,6 @@
 #include "core/output/export/groups.h"
 
-#include "core/output/names.h"
+#include "core/model/module_path.h"
 
 namespace torchtap::output {
 namespace {

@@ -15,12 +15,6 @@ std::string process_title(const ProcessInfo& process);
 // The NaNs and Infs among what a call has written, if the trace holds values.
 uint64_t non_finite_results(const Call& call);
 
-// Whether the trace tells when the collective completed or failed.
-inline bool has_ended(const Collective& collective) {
-  return collective.state == Collective::State::kCompleted ||
-         collective.state == Collective::State::kFailed;
-}
-
 struct Group {
   enum class Kind : uint8_t { kStep, kPhase, kModule, kNode };
 

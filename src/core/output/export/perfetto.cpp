@@ -17,7 +17,7 @@
 #include "core/output/export/groups.h"
 #include "core/output/export/protobuf.h"
 #include "core/output/fact_text.h"
-#include "core/output/names.h"
+#include "core/output/source_text.h"
 
 namespace torchtap::output {
 namespace {
@@ -173,7 +173,7 @@ class PerfettoWriter {
       annotate_number("index", entry.index, pb::annotation::kUnsigned);
       annotate_collective(collective);
     });
-    if (!has_ended(collective)) return;
+    if (!collective.has_ended()) return;
     const uint64_t end_ns = std::max(collective.end_ns, call.start_ns);
     end(track, end_ns);
     tracks.emplace(end_ns, track);

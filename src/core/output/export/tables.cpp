@@ -10,7 +10,7 @@
 #include "core/model/cost.h"
 #include "core/output/export/groups.h"
 #include "core/output/fact_text.h"
-#include "core/output/names.h"
+#include "core/output/source_text.h"
 #include "core/output/text.h"
 #include "core/reader/tensor_text.h"
 
@@ -129,7 +129,7 @@ void put_state(Column& out, const Collective& collective) {
   out.text(state_name(collective.state));
 }
 void put_end(Column& out, const Collective& collective) {
-  out.count_if(has_ended(collective), collective.end_ns);
+  out.count_if(collective.has_ended(), collective.end_ns);
 }
 
 void fill_event(Column& out, const ListedRow& row) {

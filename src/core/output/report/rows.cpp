@@ -8,7 +8,7 @@
 #include "base/text/numbers.h"
 #include "base/text/strings.h"
 #include "core/output/fact_text.h"
-#include "core/output/names.h"
+#include "core/output/source_text.h"
 #include "core/output/text.h"
 #include "core/reader/tensor_text.h"
 

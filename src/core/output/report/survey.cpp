@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/model/cost.h"
-#include "core/output/names.h"
+#include "core/model/module_path.h"
 #include "core/output/text.h"
 
 namespace torchtap::output {

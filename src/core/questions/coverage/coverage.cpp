@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/output/json.h"
-#include "core/output/names.h"
+#include "core/output/source_text.h"
 #include "core/reader/tensor_text.h"
 
 namespace torchtap::questions::coverage {

@@ -1,7 +1,7 @@
 #include "core/questions/coverage/render_coverage.h"
 
 #include "core/catalog/output.h"
-#include "core/output/names.h"
+#include "core/model/module_path.h"
 
 namespace torchtap::questions::coverage {
 namespace {

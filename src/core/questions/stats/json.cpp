@@ -2,7 +2,7 @@
 #include <functional>
 
 #include "core/model/steps.h"
-#include "core/output/names.h"
+#include "core/output/source_text.h"
 #include "core/questions/answer.h"
 #include "core/questions/stats/stats.h"
 

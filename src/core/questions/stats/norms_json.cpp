@@ -7,7 +7,7 @@
 
 #include "base/glob.h"
 #include "base/saturating.h"
-#include "core/output/names.h"
+#include "core/model/module_path.h"
 #include "core/questions/answer.h"
 #include "core/questions/stats/norms.h"
 

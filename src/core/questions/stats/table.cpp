@@ -6,7 +6,8 @@
 #include <functional>
 #include <utility>
 
-#include "core/output/names.h"
+#include "core/model/module_path.h"
+#include "core/output/source_text.h"
 #include "core/reader/tensor_text.h"
 #include "core/reader/value_reader.h"
 

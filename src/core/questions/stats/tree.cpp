@@ -5,7 +5,8 @@
 #include <utility>
 
 #include "base/text/strings.h"
-#include "core/output/names.h"
+#include "core/model/module_path.h"
+#include "core/output/source_text.h"
 
 namespace torchtap::questions {
 namespace {

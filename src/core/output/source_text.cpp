@@ -1,6 +1,4 @@
-#include "core/output/names.h"
-
-#include "base/text/strings.h"
+#include "core/output/source_text.h"
 
 namespace torchtap::output {
 namespace {
@@ -12,16 +10,6 @@ std::string file_and_line(std::string_view file, uint32_t line) {
 std::string_view last_component(std::string_view file) { return file.substr(file.rfind('/') + 1); }
 
 }  // namespace
-
-std::string shown_path(std::string_view path) {
-  constexpr std::string_view kWrapped = "_orig_mod";
-  if (path.find(kWrapped) == std::string_view::npos) return std::string(path);
-  std::string shown;
-  for (const std::string_view part : split(path, '.')) {
-    if (part != kWrapped) shown.append(shown.empty() ? "" : ".").append(part);
-  }
-  return shown;
-}
 
 OptionalText package_file(const Origin& origin) {
   if (!origin.file) return std::nullopt;

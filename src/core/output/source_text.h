@@ -1,4 +1,4 @@
-// How text shows modules, tensors and source lines. JSON keeps them as they were recorded.
+// How text shows source lines. JSON keeps them as they were recorded.
 #pragma once
 
 #include <string>
@@ -7,10 +7,6 @@
 #include "core/reader/origin.h"
 
 namespace torchtap::output {
-
-// A module's path or a tensor's name without the `_orig_mod` that torch.compile's wrapper adds.
-// The path of a compiled root model becomes empty.
-std::string shown_path(std::string_view path);
 
 // "peft/tuners/lora/layer.py", if the origin's file belongs to a library.
 OptionalText package_file(const Origin& origin);
