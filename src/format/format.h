@@ -185,7 +185,7 @@ inline constexpr std::string_view kBackwardRootName = "torchtap::backward_root";
 // as a marker whose operator has kOperatorEvent and the parameters `name`, `number` and `tensors`.
 enum class EventKind : uint8_t {
   kModel,          // A model's class and number, with its parameters and buffers.
-  kOptimizerStep,  // An optimizer's class and number, with its parameters, as its step() begins.
+  kOptimizerStep,  // An optimizer's class and number, with its parameters, in each step().
   kReturned,       // The path of an outermost module and its model's number, with what it returned.
   kExported,       // Where a tensor leaves torch: "torch.save", "numpy" and so on.
   kSavedByFunction,  // An autograd.Function's node, with what it has saved for backward.

@@ -124,6 +124,8 @@ def test_lightning_steps_modes_and_lines(lightning):
 def test_lightning_window(lightning, record_program, device):
     part = record_program("lightning_program.py", device, options=["--steps", "1/2"])
     assert {call.step for call in part.trace} == {1, 3, 5}
+    first = next(event for event in part.trace.events() if event.kind == "optimizer_step")
+    assert (first.call.step, first.call.inputs[0].name) == (1, "encoder.0.weight")
     for step in (1, 3):
         assert described(part.trace.calls(step=step)) == described(lightning.trace.calls(step=step))
 

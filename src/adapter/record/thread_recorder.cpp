@@ -418,8 +418,7 @@ void ThreadRecorder::begin_scope(const at::RecordFunction& event) {
     const std::scoped_lock lock(lock_);
     origins_.scopes().push(event);
   });
-  if (recording_period.load(std::memory_order_relaxed) != 0 && Program::instance != nullptr &&
-      is_torch_name("python.step_range", adapter::name_of(event)) &&
+  if (Program::instance != nullptr && is_torch_name("python.step_range", adapter::name_of(event)) &&
       Program::instance->begin_optimizer_step()) {
     step_with_new_state_ = &event;
   }

@@ -6,6 +6,7 @@
 #include "adapter/python/frames/module_calls.h"
 #include "adapter/python/frames/module_fields.h"
 #include "adapter/python/program/models.h"
+#include "adapter/python/program/optimizers.h"
 #include "adapter/python/program/quietly.h"
 
 namespace torchtap::adapter {
@@ -49,7 +50,9 @@ std::shared_ptr<Model> meet(const ModulePosition& position) {
   std::shared_ptr<Model> model = Model::of(position.root);
   modules[position.module] = {WeakRef(position.module), WeakRef(position.root),
                               ModuleIndex::epoch(), position.path, model};
+  const bool was_named = model->is_named();
   model->name(position);
+  if (!was_named && model->has_parameters()) optimizers::name_all_state();
   if (model->has_parameters() && is_in_setup() && !is_constructing_module()) end_setup();
   return model;
 }

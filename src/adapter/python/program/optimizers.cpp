@@ -17,12 +17,20 @@ struct KnownOptimizer {
   uint64_t renamings = 0;
   size_t gradients = 0;
   size_t unnamed = 0;
+  bool owes_event = false;
   // The position in `state`, for PyDict_Next, of the entry that the optimizer was last seen to add.
   Py_ssize_t newest_state = 0;
 };
 
+using KnownOptimizers = std::unordered_map<PyObject*, KnownOptimizer>;
+
+KnownOptimizers& known_optimizers() {
+  static auto* all = new KnownOptimizers();
+  return *all;
+}
+
 KnownOptimizer& known_optimizer(PyObject* optimizer) {
-  static auto* all = new std::unordered_map<PyObject*, KnownOptimizer>();
+  KnownOptimizers* all = &known_optimizers();
   static int64_t count = 0;
   if (const auto found = all->find(optimizer); found != all->end() && found->second.self.alive()) {
     return found->second;
@@ -98,21 +106,29 @@ bool name_state(PyObject* optimizer, Py_ssize_t& position, bool renames) {
   return found;
 }
 
+void list_parameters(PyObject* optimizer, const KnownOptimizer& known) {
+  std::vector<const at::Tensor*> tensors;
+  for_each_parameter(optimizer, [&](PyObject* /*parameter*/, const at::Tensor& tensor) {
+    tensors.push_back(&tensor);
+  });
+  record_event(EventKind::kOptimizerStep, class_name_of(optimizer), known.number, tensors);
+}
+
 }  // namespace
 
 bool begin_optimizer_step() {
   PyObject* optimizer = stepping_optimizer();
   if (optimizer == nullptr) return false;
   KnownOptimizer& known = known_optimizer(optimizer);
+  if (recording_period == 0) return false;
   const bool first = std::exchange(known.period, recording_period) != known.period;
 
-  static auto* const tensors = new std::vector<const at::Tensor*>();
+  size_t parameters = 0;
   size_t gradients = 0;
   const auto name_parameters = [&] {
-    size_t unnamed = gradients = 0;
-    tensors->clear();
+    size_t unnamed = parameters = gradients = 0;
     for_each_parameter(optimizer, [&](PyObject* parameter, const at::Tensor& tensor) {
-      tensors->push_back(&tensor);
+      ++parameters;
       const NameId name = name_of(tensor);
       unnamed += name == 0 ? 1 : 0;
       gradients += gradient_of(tensor) != nullptr ? 1 : 0;
@@ -121,10 +137,10 @@ bool begin_optimizer_step() {
     });
     return unnamed;
   };
-  if (const size_t unnamed = name_parameters();
-      unnamed != 0 && (first || unnamed > known.unnamed)) {
+  size_t unnamed = name_parameters();
+  if (unnamed != 0 && (first || unnamed > known.unnamed)) {
     Model::name_all();
-    known.unnamed = name_parameters();
+    unnamed = known.unnamed = name_parameters();
   }
 
   known.newest_state = 0;
@@ -133,7 +149,9 @@ bool begin_optimizer_step() {
   const bool replaces = name_state(optimizer, known.newest_state, renamed);
   const bool more_gradients = gradients > known.gradients;
   known.gradients = std::max(known.gradients, gradients);
-  record_event(EventKind::kOptimizerStep, class_name_of(optimizer), known.number, *tensors);
+  // Lightning calls the model only in the step's closure, so the names may be yet to come.
+  known.owes_event = first && unnamed == parameters;
+  if (!known.owes_event) list_parameters(optimizer, known);
   return first || replaces || more_gradients;
 }
 
@@ -144,8 +162,19 @@ void name_new_optimizer_state() {
 }
 
 void end_optimizer_step() {
+  PyObject* optimizer = stepping_optimizer();
+  if (optimizer == nullptr) return;
   Py_ssize_t start = 0;
-  if (PyObject* optimizer = stepping_optimizer()) name_state(optimizer, start, false);
+  name_state(optimizer, start, false);
+  KnownOptimizer& known = known_optimizer(optimizer);
+  if (std::exchange(known.owes_event, false)) list_parameters(optimizer, known);
+}
+
+void name_all_state() {
+  for (const auto& [optimizer, known] : known_optimizers()) {
+    Py_ssize_t start = 0;
+    if (known.self.alive()) name_state(optimizer, start, true);
+  }
 }
 
 }  // namespace torchtap::adapter::optimizers
