@@ -126,6 +126,7 @@ def watch_program(library: ctypes.PyDLL) -> None:
         "run_backward": vars(native._ImperativeEngine)["run_backward"],
         "to_dlpack": native._to_dlpack,
         "to_dlpack_versioned": native._to_dlpack_versioned,
+        "replay": getattr(vars(native._CUDAGraph).get("replay"), "__func__", None),
         "log_usage": native._log_api_usage_once,
     }
     settings = (native.TensorBase, torch.optim.Optimizer, vars(native._functions), functions)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from torchtap._errors import TraceError
+from torchtap._lazy import core
 from torchtap._output.capture_file import CaptureFile
 from torchtap._questions import wording
 from torchtap._reading.calls import Call, TensorInfo, real
@@ -106,7 +107,7 @@ def _tensor(tensor: TensorInfo, extent: list[int] | None, origin: int) -> str:
     text = f"load({extent[0] - origin}, {extent[1]}, {dtype}, {geometry}{gradient})"
     text += ".conj()" * ("conj" in tensor.flags) + "._neg_view()" * ("neg" in tensor.flags)
     if tensor.name is not None:
-        name = ".".join(part for part in tensor.name.split(".") if part != "_orig_mod")
+        name = core.shown_path(tensor.name)
         text += f"  # {'A shard of ' if tensor.shard else ''}{name!a}"
     return f"t{tensor.id} = {text}"
 

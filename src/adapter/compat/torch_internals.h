@@ -6,7 +6,6 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/record_function.h>
 #include <c10/core/TensorImpl.h>
-#include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <algorithm>
 #include <array>
@@ -45,15 +44,6 @@ inline const c10::FunctionSchema* schema_of(const at::RecordFunction& event) {
 inline std::string_view name_of(const at::RecordFunction& event) {
   const auto* name = std::get_if<std::string>(&(event.*member(exposed::Callee{})));
   return name != nullptr ? std::string_view(*name) : std::string_view();
-}
-
-// Always false on versions of torch that lack Stream::is_capturing.
-inline bool is_capturing_graph(c10::Device device) {
-  if (device.is_cpu()) return false;
-  return [](const auto& stream) {
-    if constexpr (requires { stream.is_capturing(); }) return stream.is_capturing();
-    return false;
-  }(c10::impl::getDeviceGuardImpl(device.type())->getStream(device));
 }
 
 inline const c10::impl::OperatorEntry& entry_of(const c10::OperatorHandle& handle) {

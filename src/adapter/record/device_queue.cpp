@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "adapter/compat/torch_internals.h"
+#include "adapter/compat/graph_capture.h"
 #include "adapter/device/device_scan.h"
 
 namespace torchtap::adapter {

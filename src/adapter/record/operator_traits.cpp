@@ -56,6 +56,7 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
       use = Use::kMutated;
     }
     if (argument.name() == "accumulate" || argument.name() == "reduce") accumulate = uses.size();
+    if (argument.name() == "non_blocking") non_blocking = uses.size();
     uses.push_back(use);
   }
 }

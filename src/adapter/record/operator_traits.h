@@ -45,6 +45,7 @@ struct OperatorTraits {
   bool overwrites_part = false;
   // The parameter that, unless it is False, makes it combine with what it would overwrite.
   std::optional<size_t> accumulate;
+  std::optional<size_t> non_blocking;  // That parameter.
 
   bool has(uint64_t flag) const { return (flags & flag) != 0; }
 };

@@ -70,6 +70,11 @@ bool have_same_shape(const at::Tensor& left, const at::Tensor& right);
 // The tensor in a SavedVariable. Null if there is none, or if a hook has packed it.
 const at::Tensor* tensor_saved_in(const void* saved_variable);
 
+// Something that the recorder cannot see may write any memory, as a CUDA graph does, or that of one
+// tensor, as a Triton kernel does. On the host a sample of the memory usually shows such a write.
+void forget_summaries();
+void expect_outside_write(const at::Tensor& tensor);
+
 // Within its scope, attributes of tensors can be read without calling __torch_function__.
 class NoTorchFunction {
  public:

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <optional>
 
-#include "adapter/compat/torch_internals.h"
+#include "adapter/compat/graph_capture.h"
 
 namespace torchtap::adapter {
 namespace {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "adapter/compat/graph_capture.h"
+#include "adapter/record/program.h"
 #include "format/format.h"
 
 namespace torchtap::adapter {
@@ -53,6 +55,15 @@ bool is_foreign_data(const TensorMemory& memory) {
 }  // namespace
 
 void forget_summaries() { ++summaries_forgotten; }
+
+void expect_outside_write(const at::Tensor& tensor) {
+  const auto memory = TensorMemory::of(*tensor.unsafeGetTensorImpl());
+  if (!memory || memory->device().is_cpu()) return;
+  if (StorageEntry* entry = find_storage(&memory->storage())) {
+    change_contents(*entry, memory->storage(), TensorValues::kProduced,
+                    TensorValues::kUninitialised);
+  }
+}
 
 ValueRecorder::ValueRecorder()
     : host_is_device_(std::getenv("TORCHTAP_SCAN_AS_DEVICE") != nullptr) {}
@@ -191,6 +202,33 @@ void ValueRecorder::end_gather(Argument& argument, const TensorValues* result,
   copy_summary(*result, argument.before);
 }
 
+// Whether the open call is a copy from a device that returns before `tensor` has its values.
+bool ValueRecorder::is_arriving(const Tensor& tensor) const {
+  if (!calls_.back().non_blocking || !tensor.memory || !tensor.memory->device().is_cpu())
+    return false;
+  const std::optional<TensorMemory>& source = arguments_.back().tensor.memory;
+  return source && !source->device().is_cpu();
+}
+
+// Makes the same values on the device, and summarises those. Lists of copies stay unchecked.
+[[gnu::noinline]] void ValueRecorder::summarise_arriving(const Tensor& tensor,
+                                                         TensorValues& values) {
+  const std::optional<TensorMemory>& source = arguments_.back().tensor.memory;
+  if (!source || !tensor.memory || arguments_.size() - calls_.back().first_argument > 2 ||
+      is_capturing_graph(source->device())) {
+    return;
+  }
+  at::Tensor same;
+  try {
+    const QuietOperators quiet;
+    same = source->alias().to(tensor.memory->type()).expand(tensor.memory->sizes());
+  } catch (const c10::Error&) {
+    return;  // The device is out of memory.
+  }
+  if (const auto memory = TensorMemory::of(*same.unsafeGetTensorImpl()))
+    summarise(*memory, false, values);
+}
+
 // Records a write that sets and clears flags of the storage, and returns the tensor's new summary.
 TensorValues ValueRecorder::written(const Tensor& tensor, uint64_t set, uint64_t clear, bool scans,
                                     bool caches) {
@@ -200,7 +238,11 @@ TensorValues ValueRecorder::written(const Tensor& tensor, uint64_t set, uint64_t
   StorageEntry* entry = find_storage(&storage);
   uint64_t contents = set;
   if (entry != nullptr) contents = change_contents(*entry, storage, set, clear);
-  if (scans) summarise(*tensor.memory, tensor.parameter, values);
+  if (scans && is_arriving(tensor)) [[unlikely]] {
+    summarise_arriving(tensor, values);
+  } else if (scans) {
+    summarise(*tensor.memory, tensor.parameter, values);
+  }
   uint64_t key = 0;
   if (entry != nullptr && caches && values.state != TensorValues::State::kUnchecked) {
     if (CachedSummary* cached = cache_slot(tensor, *entry, key)) *cached = {key, values};
@@ -213,6 +255,8 @@ void ValueRecorder::begin(const OperatorTraits& op, std::span<const c10::IValue>
                           std::span<const SeenTensor> tensors, std::span<const Use> uses,
                           CallTraits traits) {
   OpenCall& call = calls_.emplace_back(OpenCall{arguments_.size(), traits, {}, 0});
+  call.non_blocking = op.non_blocking && arguments[*op.non_blocking].isBool() &&
+                      arguments[*op.non_blocking].toBool();
   if (op.uses_generator) call.generator = generator_of(arguments);
   if (call.generator) call.random_state = hash_of_state(*call.generator);
 

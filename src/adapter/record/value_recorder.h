@@ -83,6 +83,7 @@ class ValueRecorder {
     CallTraits traits;
     std::optional<at::Generator> generator;
     uint64_t random_state = 0;
+    bool non_blocking = false;
   };
   struct CachedSummary {
     uint64_t key = 0;
@@ -99,6 +100,8 @@ class ValueRecorder {
   bool begin_part(const OperatorTraits& op, std::span<const c10::IValue> arguments,
                   Argument& argument, const CallTraits& traits);
   void end_gather(Argument& argument, const TensorValues* result, const CallTraits& traits);
+  bool is_arriving(const Tensor& tensor) const;
+  void summarise_arriving(const Tensor& tensor, TensorValues& values);
   TensorValues end_write(Argument& argument, bool in_flight, const CallTraits& traits);
   TensorValues written(const Tensor& tensor, uint64_t set, uint64_t clear, bool scans, bool caches);
   void end_results(const OperatorTraits& op, std::span<const SeenTensor> results,
@@ -113,8 +116,5 @@ class ValueRecorder {
   std::vector<CachedSummary> cache_;
   DeviceQueue queue_;
 };
-
-// Call it when a recording starts, because storages may have changed while nothing was recording.
-void forget_summaries();
 
 }  // namespace torchtap::adapter

@@ -57,6 +57,7 @@ void after_untyped_storage(PyObject* tensor, PyObject* result) {
 
 void after_data_ptr(PyObject* tensor, PyObject* result) {
   if (!is_recorded(result)) return;
+  if (const at::Tensor* addressed = tensor_in(tensor)) expect_outside_write(*addressed);
   for (RawFrame* frame = running_frame(top_of(PyThreadState_Get()));
        frame != nullptr && file_of(frame).ends_with("/safetensors/torch.py");
        frame = running_frame(caller_of(frame))) {

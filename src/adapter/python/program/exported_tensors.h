@@ -9,7 +9,7 @@ void after_numpy(PyObject* tensor, PyObject* result);
 void after_to_dlpack(PyObject* tensor, PyObject* result);
 // Pickling a tensor, as torch.save does, asks for its storage.
 void after_untyped_storage(PyObject* tensor, PyObject* result);
-// safetensors reads a tensor through its address.
+// safetensors reads a tensor through its address, and Triton passes that to its kernels.
 void after_data_ptr(PyObject* tensor, PyObject* result);
 
 }  // namespace torchtap::adapter

@@ -48,6 +48,8 @@ void after_backward(PyObject* /*engine*/, PyObject* result) {
   Model::name_sharded_gradients();
 }
 
+void after_graph_replay(PyObject* /*graph*/, PyObject* /*result*/) { forget_summaries(); }
+
 // nn.Module's constructor calls it.
 void after_usage_log(PyObject* /*event*/, PyObject* result) {
   if (result != nullptr) hook_class_being_constructed();
@@ -70,6 +72,7 @@ void watch_program(PyObject* settings) {
         Watch{"run_backward", WatchedMethod<after_backward>::watch},
         Watch{"to_dlpack", WatchedFunction<after_to_dlpack>::watch},
         Watch{"to_dlpack_versioned", WatchedFunction<after_to_dlpack, 1>::watch},
+        Watch{"replay", WatchedFunction<after_graph_replay>::watch},
         Watch{"log_usage", WatchedFunction<after_usage_log>::watch}}) {
     // If the program has patched it, the trace lacks that fact. The self-test covers torch's own.
     if (PyObject* function = PyDict_GetItemString(functions, name)) watch(function);
