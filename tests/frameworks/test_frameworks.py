@@ -11,15 +11,18 @@ KINDS = ("ddp", "bucket views", "fsdp2")
 
 
 def described(calls):
-    return [
-        (call.step, call.phase, call.op, call.module, call.user_line, call.line, tensors)
-        for call in calls
-        for tensors in [[(one.name, one.shape) for one in call.inputs + call.outputs]]
-    ]
+    def tensors(call):
+        # A window cannot know a part of DDP's bucket before it has seen that become a gradient.
+        return [
+            (one.shape, None if (call.phase, one.kind) == ("backward", "gradient") else one.name)
+            for one in call.inputs + call.outputs
+        ]
+
+    return [(c.step, c.phase, c.op, c.module, c.user_line, c.line, tensors(c)) for c in calls]
 
 
 def results(calls):
-    return [call.outputs[0].summary for call in calls]
+    return [tensor.summary for call in calls for tensor in call.outputs]
 
 
 def check_window(whole, part, steps, **filters):

@@ -108,7 +108,7 @@ def test_a_failing_torch_program_keeps_its_traceback_and_its_calls():
     done = assert_as_under_python("program.py")
     assert done.returncode == 1
     assert "RuntimeError: shape '[3]' is invalid" in done.stderr
-    with pytest.warns(torchtap.TraceWarning, match="ended with an exception"):
+    with pytest.warns(torchtap.TraceWarning, match="ended with RuntimeError at .*program.py:3"):
         calls = list(torchtap.load("program.ttap"))
     assert [call.op for call in calls[:2]] == ["aten::ones", "aten::neg"]
     assert (calls[-1].op, calls[-1].raised) == ("aten::view", True)

@@ -90,7 +90,7 @@ class Recorder:
         encoded = b"" if exception is None else encode_exception(exception)
         self._check("stop", self._stop(recording, died, encoded, len(encoded)))
 
-    def on_alarm(self, handler: Callable[[], type[BaseException] | None]) -> None:
+    def on_alarm(self, handler: Callable[[], bool | None]) -> None:
         self._with_gil.torchtap_on_alarm(ctypes.py_object(handler))
 
     def _begin(self, options: _RawOptions) -> int:

@@ -1,19 +1,11 @@
 """`run --stop-on-nan`: what happens when the recorder sees a non-finite loss or weight."""
 
-import ctypes
 import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
 from torchtap._launch.exit_message import write_stderr
-
-
-class StoppedOnNan(SystemExit):
-    """Unwinds the program as sys.exit(1) does, so that `except Exception` cannot swallow it."""
-
-    def __init__(self) -> None:
-        super().__init__(1)
 
 
 class Alarm:
@@ -33,7 +25,8 @@ class Alarm:
             return "a backward root or a weight is not finite: `torchtap nan` says why\n"
         return str(answer) if answer.found else None
 
-    def __call__(self) -> type[BaseException] | None:
+    def __call__(self) -> bool | None:
+        """None to go on. Otherwise, whether this is another thread than the main one."""
         if self._stopped_pid == os.getpid():
             return None
         # A deliberate infinity can raise a false alarm at every step, and each check reads the
@@ -43,10 +36,4 @@ class Alarm:
             return None
         self._stopped_pid = os.getpid()
         write_stderr(f"torchtap: stopping the program (--stop-on-nan)\n{report}")
-        main = threading.main_thread()
-        if threading.current_thread() is main or main.ident is None:
-            return StoppedOnNan
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(
-            ctypes.c_ulong(main.ident), ctypes.py_object(StoppedOnNan)
-        )
-        return SystemExit  # A thread prints a traceback for any other class.
+        return threading.current_thread() is not threading.main_thread()

@@ -46,16 +46,17 @@ class TensorInfo:
     """Of an input before the call, or of an output. None without `values`, and for a view."""
     written: Summary | None
     """Of an input after the call has changed it."""
-    name: str | None = None
+    # Two calls can differ in these for the same tensor, so they do not count for equality.
+    name: str | None = field(default=None, compare=False)
     """As in `named_parameters()` or `named_buffers()`, then ".grad" or an optimizer's key."""
-    kind: str | None = None
+    kind: str | None = field(default=None, compare=False)
     """With a name: "parameter", "buffer", "gradient" or "optimizer_state"."""
-    model: int | None = None
+    model: int | None = field(default=None, compare=False)
     """With a name: the number of its model in the process, since two models can share names."""
-    shard: bool = False
+    shard: bool = field(default=False, compare=False)
     """The tensor is only this rank's part of what the name stands for."""
-    requires_grad: bool | None = None
-    saved: bool | None = None
+    requires_grad: bool | None = field(default=None, compare=False)
+    saved: bool | None = field(default=None, compare=False)
     """Whether the autograd node that this call built holds the tensor. None if unknown."""
 
 

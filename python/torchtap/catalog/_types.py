@@ -1,6 +1,6 @@
 """The answers of the catalog. Their fields are those of the commands' JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 Kernel = Literal["own", "composite", "fallback", "none", "unknown"]
@@ -94,6 +94,9 @@ class Gap:
     apis: dict[str, int]
     modules: dict[str, int]
     lines: dict[str, int]
+    user_lines: dict[str, int] = field(default_factory=dict)
+    names: dict[str, int] = field(default_factory=dict)
+    """Of the parameters and other named tensors among the arguments."""
 
 
 @dataclass(frozen=True)

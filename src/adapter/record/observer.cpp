@@ -37,7 +37,10 @@ class Observer {
   uint64_t start(RecordingOptions options) {
     const std::scoped_lock control(control_);
     const auto recording = std::make_shared<Recording>(++last_id_, std::move(options));
-    if (recordings_.empty()) TensorIds::forget_storageless();
+    if (recordings_.empty()) {
+      TensorIds::forget_storageless();
+      ++fresh_starts;
+    }
     {
       const std::scoped_lock lock(mutex_);
       recordings_.push_back(recording);

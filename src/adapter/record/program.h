@@ -56,6 +56,9 @@ class Program {
 
 // 0 while no call is being recorded. It is a new number whenever a recording or a window starts.
 inline constinit std::atomic<uint64_t> recording_period = 0;
+// Increases when a recording starts and no other is active. All names have been forgotten by then,
+// so models and optimizers are numbered from 0 again.
+inline constinit std::atomic<uint64_t> fresh_starts = 0;
 
 NameId name_of(const at::Tensor& tensor);
 // With `apart`, other tensors that have the same memory and shape keep their name.

@@ -235,3 +235,16 @@ def test_naming_keeps_nothing_alive_and_lets_tensors_be_swapped():
         del model, optimizer
         gc.collect()
         assert [reference() for reference in references] == [None] * 3
+
+
+def test_each_recording_numbers_its_models_and_optimizers_from_zero():
+    models = [nn.Linear(1, 1) for _ in range(2)]
+    optimizers = [torch.optim.SGD(model.parameters()) for model in models]
+    for order in ([0, 1], [1, 0], [1]):
+        with torchtap.record() as trace:
+            for index in order:
+                models[index](torch.ones(1, 1))
+                optimizers[index].step()
+        numbers = list(range(len(order)))
+        assert [call.inputs[0].model for call in trace.calls(op="addmm")] == numbers
+        assert [one.number for one in trace.events() if one.kind == "optimizer_step"] == numbers

@@ -24,17 +24,17 @@ def events(trace, kind):
 
 
 def test_the_users_line_is_outside_packages_and_the_standard_library(tmp_path, monkeypatch):
-    library = write(tmp_path / "site-packages/lib/layers.py", "def apply(x):\n    return x.sin()\n")
+    library = write(tmp_path / "site-packages/lib/waves.py", "def apply(x):\n    return x.sin()\n")
     monkeypatch.syspath_prepend(library.parent)
-    apply = __import__("layers").apply
-    del sys.modules["layers"]
+    apply = __import__("waves").apply
+    del sys.modules["waves"]
     x = torch.ones(2, requires_grad=True)
     with torchtap.record() as trace:
         y, line = apply(x), here()
         y.sum().backward()
         _, copy_line = copy.deepcopy(torch.ones(2)), here()
     for call in (only(trace, "sin"), only(trace, "cos")):
-        assert (call.file, call.line, call.package_file) == (str(library), 2, "lib/layers.py")
+        assert (call.file, call.line, call.package_file) == (str(library), 2, "lib/waves.py")
         assert (call.user_file, call.user_line) == (__file__, line)
     copied = only(trace, "copy_")
     assert (copied.package_file, copied.user_file, copied.user_line) == (

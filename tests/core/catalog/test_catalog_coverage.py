@@ -68,6 +68,8 @@ def test_a_gap_has_its_calls_shapes_modules_and_lines(folder):
             "apis": {"torch.heaviside": 3},
             "modules": {"1": 3},
             "lines": {line: 3},
+            "user_lines": {line: 3},
+            "names": {},
         }
     ]
     # MPS has a kernel for all of `linear`, so it is never asked for `t` and `addmm`.

@@ -126,6 +126,6 @@ def test_answers_keep_to_the_steps_that_were_recorded(folder):
         a.diff(b, step=1)
 
     assert "Only steps 1:4 were recorded" in str(a.nan())
-    assert "in a step that --steps left out" in str(b.nan())
+    assert b.nan().cause == "before_window"
     assert "Calls in other steps may have" in str(b.why("weight"))
     assert "recorded with --steps 1:4" in cli("show", "a", "--step", "0").stderr

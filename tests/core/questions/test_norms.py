@@ -189,7 +189,7 @@ def test_a_long_run_has_a_line_for_each_parameter_and_keeps_its_spikes():
     with torchtap.record(values=True) as trace:
         for step in range(500):
             optimizer.zero_grad()
-            model(torch.full((1,), {0: 2, 137: 64, 480: math.inf}.get(step, 1.0))).backward()
+            model(torch.full((1,), {0: 2.0, 137: 64.0, 480: math.inf}.get(step, 1.0))).backward()
             optimizer.step()
 
     def cells(*options, **variables):

@@ -64,6 +64,7 @@ def test_setup_is_left_out_and_counted_unless_asked_for(run):
     assert (f"calls {len(run.trace)}," in whole, "Not counted" in whole) == (True, False)
 
 
+@pytest.mark.filterwarnings("ignore:.*ended with:torchtap.TraceWarning")
 def test_an_old_trace_says_that_it_cannot_tell_setup():
     golden = ROOT / "tests/golden/v1.ttap"
     rows = torchtap.load(golden).stats()
@@ -196,6 +197,7 @@ def test_a_library_line_is_split_among_the_users_lines_that_led_to_it():
     assert [row.label for row in tree].count(f"> {library}") == 2
 
 
+@pytest.mark.filterwarnings("ignore:.*ended with:torchtap.TraceWarning")
 def test_windows_are_named_and_what_ran_between_them_is_not_taken_for_idle(folder):
     code = """
         model = torch.nn.Linear(2, 2)

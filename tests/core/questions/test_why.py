@@ -128,6 +128,9 @@ def test_stats_by_origin_add_up_the_calls(training, by):
     for call in calls:
         count, time_ns = expected.get(getattr(call, by), (0, 0))
         expected[getattr(call, by)] = (count + 1, time_ns + call.duration_ns)
-    rows = json.loads(cli("stats", trace.path, "--by", by, "--json").stdout)["rows"]
+    rows = json.loads(cli("stats", trace.path, "--by", by, "--setup", "--json").stdout)["rows"]
     assert {row[by]: (row["calls"], row["total_ns"]) for row in rows} == expected
-    assert len(cli("stats", trace.path, "--by", by).stdout.splitlines()) == len(expected) + 3
+    assert (
+        len(cli("stats", trace.path, "--by", by, "--setup").stdout.splitlines())
+        == len(expected) + 3
+    )

@@ -44,13 +44,18 @@ bool run_alarm_handler() {
   if (Locator::top_frame() == nullptr) return false;
   const QuietGil gil;
   if (alarm_handler == nullptr) return true;
-  PyObject* exception = PyObject_CallNoArgs(alarm_handler);
-  if (exception == nullptr) {
-    PyErr_WriteUnraisable(alarm_handler);
-  } else if (exception != Py_None) {
-    PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), exception);
-  }
-  Py_XDECREF(exception);
+  const OwnedObject verdict(PyObject_CallNoArgs(alarm_handler));
+  if (!verdict) PyErr_WriteUnraisable(alarm_handler);
+  if (!verdict || verdict.get() == Py_None) return true;
+  if (verdict.get() == Py_True)
+    PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), PyExc_SystemExit);
+  // An asynchronous exception cannot carry an exit status, so the main thread gets a pending call.
+  const auto exit_with_1 = [](void* /*argument*/) {
+    const OwnedObject status(PyLong_FromLong(1));
+    PyErr_SetObject(PyExc_SystemExit, status.get());
+    return -1;
+  };
+  Py_AddPendingCall(exit_with_1, nullptr);
   return true;
 }
 
@@ -65,7 +70,7 @@ extern "C" [[gnu::visibility("default")]] void torchtap_refresh_modules() {
   torchtap::adapter::ModuleIndex::get().refresh();
 }
 
-// `handler()` returns the class of the exception that is to stop the program, or None.
+// `handler()` returns None to go on. Otherwise the main thread exits, and with True this one too.
 extern "C" [[gnu::visibility("default")]] void torchtap_on_alarm(PyObject* handler) {
   Py_XSETREF(torchtap::adapter::alarm_handler, Py_NewRef(handler));
 }

@@ -1,5 +1,7 @@
 #include "adapter/python/program/models.h"
 
+#include <c10/util/flat_hash_map.h>
+
 #include <vector>
 
 #include "adapter/python/frames/module_fields.h"
@@ -21,6 +23,8 @@ Models& models() {
 // The roots of the models that have numbers.
 std::vector<WeakRef>& numbered_roots() {
   static auto* roots = new std::vector<WeakRef>();
+  static uint64_t starts = 0;
+  if (const uint64_t now = fresh_starts; std::exchange(starts, now) != now) roots->clear();
   return *roots;
 }
 
@@ -43,6 +47,25 @@ bool any_own_tensor(PyObject* fields, const Visit& visit) {
     });
   };
   return any_in(parameters, TensorKind::kParameter) || any_in(buffers, TensorKind::kBuffer);
+}
+
+// The name of a parameter or buffer. Names are never freed, so recordings share equal ones.
+NameId own_name(const std::string& text, TensorKind kind, uint32_t model,
+                std::string_view model_class) {
+  static auto* known = new ska::flat_hash_map<uint64_t, NameId>();
+  NameId& id = (*known)[hash_words(std::array<Word, 4>{Text::of(text).key, static_cast<Word>(kind),
+                                                       model, Text::of(model_class).key})];
+  if (id != 0) return id;
+  NameRecord record{
+      Text::intern(text),       kind, false, static_cast<uint32_t>(text.size()), model,
+      Text::intern(model_class)};
+  id = add_name(record);
+  if (kind == TensorKind::kParameter) {
+    record.name = Text::intern(text + ".grad");
+    record.kind = TensorKind::kGradient;
+    if (add_name(record) == 0) id = 0;
+  }
+  return id;
 }
 
 // Adds a name that is made from the name `base`, once for each `key`.
@@ -219,7 +242,7 @@ void Model::name_whole() {
 void Model::give(PyObject* tensor, const std::string& text, TensorKind kind, IfNamed if_named) {
   PyObject* root = root_.get();
   if (root == nullptr) return;
-  if (number_ < 0) {
+  if (const uint64_t now = fresh_starts; std::exchange(numbered_in_, now) != now) {
     number_ = std::ssize(numbered_roots());
     numbered_roots().push_back(root_);
   }
@@ -227,26 +250,12 @@ void Model::give(PyObject* tensor, const std::string& text, TensorKind kind, IfN
   if (old != 0) {
     // A tensor that two models share keeps its first name, unless that model is part of another.
     const uint32_t other = name_record(old).model;
-    if (if_named == IfNamed::kKeep ||
-        (other != number_ && if_outermost(numbered_roots()[other]) != nullptr))
-      return;
+    const bool has_owner =
+        other < numbered_roots().size() && if_outermost(numbered_roots()[other]) != nullptr;
+    if (if_named == IfNamed::kKeep || (other != number_ && has_owner)) return;
   }
 
-  NameId& id = names_[Text::of(text).key + static_cast<uint64_t>(kind)];
-  if (id == 0) {
-    NameRecord record{Text::intern(text),
-                      kind,
-                      false,
-                      static_cast<uint32_t>(text.size()),
-                      static_cast<uint32_t>(number_),
-                      Text::intern(class_name_of(root))};
-    id = add_name(record);
-    if (kind == TensorKind::kParameter) {
-      record.name = Text::intern(text + ".grad");
-      record.kind = TensorKind::kGradient;
-      if (add_name(record) == 0) id = 0;
-    }
-  }
+  const NameId id = own_name(text, kind, static_cast<uint32_t>(number_), class_name_of(root));
   renaming_count += old != 0 && old != id ? 1 : 0;
   name_tensor(tensor, id, if_named == IfNamed::kNameApart);
   name_gradient(tensor, id);

@@ -7,8 +7,6 @@
 // module and its nearest children are. Everything here needs the GIL.
 #pragma once
 
-#include <c10/util/flat_hash_map.h>
-
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -69,7 +67,8 @@ class Model {
 
   WeakRef root_;
   int64_t number_ = -1;
-  uint64_t named_in_ = 0;  // A recording_period.
+  uint64_t numbered_in_ = 0;  // A count of fresh_starts.
+  uint64_t named_in_ = 0;     // A recording_period.
   uint64_t epoch_ = 0;
   size_t modules_ = 0;
   size_t tensors_ = 0;
@@ -77,7 +76,6 @@ class Model {
   bool has_parameters_ = false;
   bool has_shards_ = false;
   bool announces_ = false;
-  ska::flat_hash_map<uint64_t, NameId> names_;  // By the key of the text, plus the kind.
 };
 
 }  // namespace torchtap::adapter

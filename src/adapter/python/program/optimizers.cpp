@@ -12,6 +12,7 @@ namespace {
 struct KnownOptimizer {
   WeakRef self;
   int64_t number = 0;
+  uint64_t numbered_in = 0;  // A count of fresh_starts.
   // As of its last step.
   uint64_t period = 0;
   uint64_t renamings = 0;
@@ -30,13 +31,16 @@ KnownOptimizers& known_optimizers() {
 }
 
 KnownOptimizer& known_optimizer(PyObject* optimizer) {
-  KnownOptimizers* all = &known_optimizers();
   static int64_t count = 0;
-  if (const auto found = all->find(optimizer); found != all->end() && found->second.self.alive()) {
+  static uint64_t starts = 0;
+  if (const uint64_t now = fresh_starts; std::exchange(starts, now) != now) count = 0;
+  KnownOptimizers& all = known_optimizers();
+  if (const auto found = all.find(optimizer);
+      found != all.end() && found->second.self.alive() && found->second.numbered_in == starts) {
     return found->second;
   }
-  std::erase_if(*all, [](const auto& known) { return !known.second.self.alive(); });
-  return (*all)[optimizer] = {WeakRef(optimizer), count++};
+  std::erase_if(all, [](const auto& known) { return !known.second.self.alive(); });
+  return all[optimizer] = {WeakRef(optimizer), count++, starts};
 }
 
 // The `self` of the innermost frame that has an optimizer in a variable of that name, or null.
@@ -120,8 +124,9 @@ bool begin_optimizer_step() {
   PyObject* optimizer = stepping_optimizer();
   if (optimizer == nullptr) return false;
   KnownOptimizer& known = known_optimizer(optimizer);
-  if (recording_period == 0) return false;
-  const bool first = std::exchange(known.period, recording_period) != known.period;
+  const uint64_t period = recording_period;
+  if (period == 0) return false;
+  const bool first = std::exchange(known.period, period) != period;
 
   size_t parameters = 0;
   size_t gradients = 0;

@@ -55,8 +55,8 @@ Survey::Survey(const std::string& path, const ReportScope& scope, Progress& prog
         ProcessSurvey& process = processes_.try_emplace(call.process_key(), first).first->second;
         ++process.calls;
         process.setup_calls += call.setup ? 1 : 0;
-        if (call.setup) return true;
         if (call.phase() == Phase::kForward) count_repeat(call, site, entry.index);
+        if (call.setup) return true;
         if (steps.empty() || call.context.step != *steps.rbegin()) steps.insert(call.context.step);
         return true;
       });
@@ -129,8 +129,9 @@ void Survey::count_repeat(const Call& call, const CallSite& site, uint64_t index
   const uint64_t key = mix(call.process_key(), site.hash);
   if (const auto found = repeats_.find(key); found != repeats_.end()) {
     ++found->second.calls;
+    found->second.only_in_setup = call.setup;
   } else if (repeats_.size() < kMaxRepeats) {
-    repeats_[key] = {call.process_key(), site.hash, index, 1, site.module != kNoModule};
+    repeats_[key] = {call.process_key(), site.hash, index, 1, site.module != kNoModule, call.setup};
   }
 }
 
@@ -144,6 +145,7 @@ void Survey::find_loops() {
   };
   std::map<std::pair<uint64_t, uint64_t>, Loop> loops;  // By process and passes.
   for (const auto& [key, repeats] : repeats_) {
+    if (repeats.only_in_setup) continue;
     Loop& loop = loops[{repeats.process, repeats.calls}];
     if (loop.sites++ == 0 || repeats.first_index < loop.first->first_index) loop.first = &repeats;
     loop.sites_in_modules += repeats.in_module ? 1 : 0;

@@ -98,6 +98,7 @@ class Survey {
     uint64_t first_index = 0;
     uint64_t calls = 0;
     bool in_module = false;
+    bool only_in_setup = false;
   };
 
   const Known& known(const Call& call);

@@ -61,8 +61,9 @@ class ProcessNorms {
     }
     const std::vector<CallTensor> inputs = input_tensors(call);
     const std::vector<CallTensor> outputs = output_tensors(call);
-    const std::vector<Followed*> of_inputs = identify(call, inputs, call.input_names);
+    // The call that stores a gradient has its values in an argument, and its name in the result.
     const std::vector<Followed*> of_outputs = identify(call, outputs, call.output_names);
+    const std::vector<Followed*> of_inputs = identify(call, inputs, call.input_names);
 
     std::vector<Sighting> sightings;
     for (const TensorValues& values : call.values) {
@@ -109,8 +110,8 @@ class ProcessNorms {
 
     Norm now;
     Norm raw;
-    std::optional<uint64_t> changed_after;  // The backward pass since which `raw` is behind.
-    std::optional<Moment> settled;          // When it was last updated, applied or zeroed.
+    std::optional<uint64_t> changed_in;  // The step in which a call outside backward changed it.
+    std::optional<Moment> settled;       // When it was last updated, applied or zeroed.
   };
 
   struct Weights {
@@ -184,8 +185,9 @@ class ProcessNorms {
     const TensorType type = tensor.type.tensor();
     const bool is_gradient = name.kind == TensorKind::kGradient;
     const uint64_t elements = saturating_product(tensor.type.sizes());
-    norms.trainable =
-        norms.trainable || is_gradient || (type.flags & TensorType::kRequiresGrad) != 0;
+    // A parameter that is frozen still required a gradient when it was initialised.
+    norms.trainable = norms.trainable || is_gradient ||
+                      (!call.setup && (type.flags & TensorType::kRequiresGrad) != 0);
     const size_t dot = norms.name.rfind('.');
     if (!norms.module_class && !call.is_event() &&
         call.origin().module ==
@@ -284,9 +286,10 @@ class ProcessNorms {
   void note_gradient(const Call& call, Followed& gradient, const Norm& norm, bool written) {
     if (!written && !norm.known() && !gradient.now.absent() && call.phase() != Phase::kBackward)
       return;
-    if (written && call.phase() == Phase::kForward) gradient.changed_after = backward_passes_;
+    if (call.phase() == Phase::kBackward) gradient.changed_in.reset();
+    if (written && call.phase() == Phase::kForward) gradient.changed_in = call.context.step;
     gradient.now = norm;
-    if (gradient.changed_after != backward_passes_) gradient.raw = norm;
+    if (gradient.changed_in != call.context.step) gradient.raw = norm;
     // Until the next backward pass, a gradient is left over from an earlier step.
     if (call.setup || backward_step_ != call.context.step) return;
     StepNorms& step = step_of(gradient, call);
@@ -302,7 +305,7 @@ class ProcessNorms {
     StepNorms& step = step_of(gradient, call);
     if (written && updates) step.gradient = norm;
     if (written || (step.applied && gradient.settled == moment(call))) return;
-    if (gradient.changed_after != backward_passes_) gradient.raw = norm;
+    if (gradient.changed_in != call.context.step) gradient.raw = norm;
     step.gradient = gradient.now = norm;
     step.raw_gradient = gradient.raw;
     step.applied = true;

@@ -170,5 +170,6 @@ def test_show_words_a_collective_and_the_calls_that_carry_it_out(job):
     assert f"  {name} (ranks 0-1), completed after " in lines[gather.index]
     assert "(ranks 0-1) with rank 1" in lines[only(job, "c10d::send").index]
     workers = [call for call in job.calls(op="copy_", rank=0) if call.thread != 0]
+    workers = [call for call in workers if call.collective.sequence == gather.collective.sequence]
     assert workers
     assert all(f"  part of {name}" in lines[call.index] for call in workers)

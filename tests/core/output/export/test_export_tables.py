@@ -55,7 +55,7 @@ def test_each_call_is_a_row_with_its_fields(trace, level, tmp_path):
         forward = (call.forward.op, call.forward.index) if call.forward else (None, None)
         assert (row["forward_op"], row["forward_index"]) == forward
     for name in ("self_ns", "flops", "bytes"):
-        total = sum(getattr(row, name) for row in trace.stats(level))
+        total = sum(getattr(row, name) for row in trace.stats(level, setup=True))
         assert sum(row[name] for row in found) == total > 0
 
 
