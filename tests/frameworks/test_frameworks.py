@@ -11,12 +11,12 @@ KINDS = ("ddp", "bucket views", "fsdp2")
 
 
 def described(calls):
+    """A window cannot know a part of DDP's bucket, or FSDP2's buffer for a parameter, before it has
+    seen it in that role. So names are compared in the calls that use them as such."""
+
     def tensors(call):
-        # A window cannot know a part of DDP's bucket before it has seen that become a gradient.
-        return [
-            (one.shape, None if (call.phase, one.kind) == ("backward", "gradient") else one.name)
-            for one in call.inputs + call.outputs
-        ]
+        named = call.phase == "optimizer" or call.op in ("aten::t", "aten::alias", "aten::detach")
+        return [(one.shape, named and one.name) for one in call.inputs + call.outputs]
 
     return [(c.step, c.phase, c.op, c.module, c.user_line, c.line, tensors(c)) for c in calls]
 

@@ -219,7 +219,10 @@ def test_windows_are_named_and_what_ran_between_them_is_not_taken_for_idle(folde
     assert [row.calls for row in trace.waste()] == [2]  # In steps 3 and 7.
     text = cli("stats", "out.ttap").stdout
     assert "only the steps of `run --steps 2:4 --steps 6:8`: 2-3, 6-7." in text
-    assert re.search(r"Process \d+ ended at <string>:12 with RuntimeError: .*\(1x3 and 2x2\)", text)
+    assert re.search(
+        r"Process \d+ ended at <string>:12 > torch/nn/\S+ with RuntimeError: .*\(1x3 and 2x2\)",
+        text,
+    )
 
 
 @pytest.mark.parametrize(

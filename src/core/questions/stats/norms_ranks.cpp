@@ -66,7 +66,9 @@ NormSeries join_series(const std::vector<const ParameterNorms*>& copies, uint64_
   };
   std::map<uint64_t, Parts> steps;
   for (const ParameterNorms* copy : copies) {
-    for (const StepNorms& step : copy->shard) steps[step.step].shards.push_back(&step);
+    // A rank's part is not marked as a shard if it is all of the parameter.
+    const NormSeries& own = sharded && copy->shard.empty() ? copy->whole : copy->shard;
+    for (const StepNorms& step : own) steps[step.step].shards.push_back(&step);
     for (const StepNorms& step : copy->whole) steps[step.step].wholes.push_back(&step);
   }
   NormSeries series;

@@ -172,4 +172,4 @@ def test_show_words_a_collective_and_the_calls_that_carry_it_out(job):
     workers = [call for call in job.calls(op="copy_", rank=0) if call.thread != 0]
     workers = [call for call in workers if call.collective.sequence == gather.collective.sequence]
     assert workers
-    assert all(f"  part of {name}" in lines[call.index] for call in workers)
+    assert all(f" part of {name}" in lines[call.index] for call in workers)
