@@ -85,6 +85,7 @@ void set_name(const SeenTensor& tensor, NameId name, bool apart) {
 }
 
 // The old map is leaked, because it may be in the middle of a change.
+// NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks)
 void forget_shared_names() { shared_names() = new SharedNames(); }
 
 }  // namespace torchtap::adapter

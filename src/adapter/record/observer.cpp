@@ -26,7 +26,10 @@ void on_scope_end(const at::RecordFunction& event, at::ObserverContext* context)
 void set_callback(std::optional<at::CallbackHandle>& handle, bool wanted,
                   const at::RecordFunctionCallback& callback) {
   if (wanted && !handle) handle = at::addGlobalCallback(callback);
-  if (!wanted && handle) at::removeCallback(*std::exchange(handle, {}));
+  if (!wanted && handle) {
+    at::removeCallback(*handle);
+    handle.reset();
+  }
 }
 
 // Never destroyed: threads may call operators until the process is gone.

@@ -41,8 +41,10 @@ void ThreadRecorder::give_name(const at::Tensor& tensor, NameId name, bool apart
 void ThreadRecorder::begin_accumulation(const void* python_frame) {
   accumulation_ = {};
   const auto node = torch::autograd::get_current_node();
-  if (!node || typeid(*node) != typeid(torch::autograd::AccumulateGrad)) return;
-  const at::Tensor& parameter = static_cast<torch::autograd::AccumulateGrad&>(*node).variable;
+  if (!node) return;
+  torch::autograd::Node& running = *node;
+  if (typeid(running) != typeid(torch::autograd::AccumulateGrad)) return;
+  const at::Tensor& parameter = static_cast<torch::autograd::AccumulateGrad&>(running).variable;
   const NameId name = parameter.defined() ? name_of(parameter) : 0;
   if (name == 0 || name_record(name).kind != TensorKind::kParameter) return;
   accumulation_ = {&parameter, gradient_name(name), python_frame, origins_.open_nodes()};

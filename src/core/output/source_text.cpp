@@ -23,7 +23,7 @@ OptionalText package_file(const Origin& origin) {
 
 std::string source_text(const Origin& origin) {
   if (!origin.file) return {};
-  const std::string innermost =
+  std::string innermost =
       file_and_line(package_file(origin).value_or(last_component(*origin.file)), origin.line);
   if (!origin.user.file || origin.user.file == origin.file) return innermost;
   return file_and_line(last_component(*origin.user.file), origin.user.line) + " > " + innermost;

@@ -140,8 +140,8 @@ TEST(Extensions, OptionalNotesAndContextsAreSkipped) {
     write_file(trace.segment(0), segment_of(records));
     return read_trace(trace);
   };
-  // Note type 16 with two words, then context 5.
-  const Reading skipped = with_record("\x42\x02\x08\x09\x17");
+  // Note type 31 with two words, then context 15.
+  const Reading skipped = with_record("\x7e\x02\x08\x09\x3f");
   EXPECT_EQ(skipped.lines.size(), 2);
   EXPECT_TRUE(skipped.warnings.empty());
   // Note type 15 is not optional.

@@ -4,6 +4,7 @@
 // thread's frames remain the truth about which modules are being called.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -31,7 +32,8 @@ class ModuleCallCursor {
     // A class that overrides `__call__` is on the stack before it has such a frame, if it ever
     // does.
     constexpr size_t kMaxSkipped = 4;
-    for (size_t index = calls_.size(); index-- > 0 && calls_.size() - index <= kMaxSkipped;) {
+    for (size_t skipped = 0; skipped < std::min(kMaxSkipped, calls_.size()); ++skipped) {
+      const size_t index = calls_.size() - 1 - skipped;
       if (calls_[index].module != module) continue;
       const ModuleCall* found = &calls_[index];
       calls_ = calls_.first(index);

@@ -1,5 +1,8 @@
 #include "adapter/python/program/exceptions.h"
 
+#include <atomic>
+#include <utility>
+
 #include "adapter/python/frames/module_fields.h"
 #include "adapter/python/program/python_tensor.h"
 #include "adapter/python/program/quietly.h"

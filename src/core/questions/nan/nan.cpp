@@ -270,6 +270,8 @@ class NanSearch {
     NanCause cause = NanCause::kInputData;
     const auto& region = processes_[call.process_key()].compiled_region;
     const auto* unread = from_python ? nullptr : unread_.latest(memory);
+    const bool from_region =
+        region && !from_python && shared_.find(storage_of(call, values)) == nullptr;
     if (collective != nullptr) {
       origin = *collective;
       cause = NanCause::kCollective;
@@ -281,16 +283,15 @@ class NanSearch {
     } else if (unread != nullptr) {
       origin = unread->value;
     } else if (older && (!region || values.has(TensorValues::kParameter) ||
-                         call.name_of(values) != nullptr)) {
+                         call.name_of(values) != nullptr ||
+                         !(from_region || values.has(TensorValues::kUninitialised)))) {
       // A compiled region makes storages without a call, so only a model's own are surely older.
       cause = NanCause::kBeforeWindow;
     } else if (values.has(TensorValues::kUninitialised)) {
       cause = NanCause::kUninitialised;
-    } else if (region && !from_python && shared_.find(storage_of(call, values)) == nullptr) {
+    } else if (from_region) {
       origin = *region;
       cause = NanCause::kCompiledRegion;
-    } else if (older) {
-      cause = NanCause::kBeforeWindow;
     } else if (values.has(TensorValues::kProduced) && !from_python) {
       cause = NanCause::kOutsideWrite;
     }

@@ -71,7 +71,7 @@ std::vector<StatsRow> module_tree(const std::vector<StatsRow>& modules) {
     const bool too_deep = parts.size() > kMaxTreeDepth;
     if (too_deep) parts.resize(kMaxTreeDepth);
     for (const std::string_view part : parts) {
-      const std::string_view recorded(path.data(), part.data() + part.size());
+      const std::string_view recorded(path.begin(), part.end());
       key.name = shown_path(recorded);
       node = tree.add(node, key, part, module);
       tree.row(node).key.name = recorded;
