@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
 #include <utility>
 
 #include "base/varint.h"
@@ -32,10 +33,25 @@ constexpr size_t event_bytes(const Event& event) {
 
 constexpr size_t note_bytes(size_t words) { return (2 + words) * kMaxVarintBytes; }
 
+// Most words of a note are eight characters of text, which take nine or ten bytes.
+uint8_t* put_word(uint8_t* out, uint64_t value) {
+  constexpr unsigned kLowBits = 56;
+  if (value >> kLowBits != 0) {
+    uint64_t groups = (value & 0x0fffffff) | (value << 4 & 0x0fffffff00000000);
+    groups = (groups & 0x00003fff00003fff) | (groups << 2 & 0x3fff00003fff0000);
+    groups =
+        (groups & 0x007f007f007f007f) | (groups << 1 & 0x7f007f007f007f00) | 0x8080808080808080;
+    std::memcpy(out, &groups, sizeof groups);
+    out += sizeof groups;
+    value >>= kLowBits;
+  }
+  return put_varint(out, value);
+}
+
 uint8_t* put_note(uint8_t* out, NoteType type, Words words) {
   out = put_head(out, RecordKind::kNote, static_cast<uint64_t>(type));
   out = put_varint(out, words.size());
-  for (const Word word : words) out = put_varint(out, zigzag(word));
+  for (const Word word : words) out = put_word(out, zigzag(word));
   return out;
 }
 

@@ -60,7 +60,7 @@ SharedNames*& shared_names() {
 
 }  // namespace
 
-NameId find_name(const StorageEntry& entry, const SeenTensor& tensor) {
+NameId find_name_on(const StorageEntry& entry, const SeenTensor& tensor) {
   const uint64_t word = entry.name.load(std::memory_order_acquire);
   if (word == kSeveralNames) return find_shared_name(entry, tensor);
   return (word ^ tensor.geometry) <= kNameMask ? word & kNameMask : 0;

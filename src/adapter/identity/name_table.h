@@ -12,13 +12,16 @@
 
 namespace torchtap::adapter {
 
-NameId find_name(const StorageEntry& entry, const SeenTensor& tensor);
+NameId find_name_on(const StorageEntry& entry, const SeenTensor& tensor);
 
-// 0 if the tensor has no name.
-inline NameId find_name(const SeenTensor& tensor) {
-  const StorageEntry* entry = tensor.storage != nullptr ? find_storage(tensor.storage) : nullptr;
+// 0 if the tensor has no name. `entry` is that of its storage, or null.
+inline NameId find_name(const SeenTensor& tensor, const StorageEntry* entry) {
   if (entry == nullptr || entry->name.load(std::memory_order_relaxed) == 0) return 0;
-  return find_name(*entry, tensor);
+  return find_name_on(*entry, tensor);
+}
+
+inline NameId find_name(const SeenTensor& tensor) {
+  return find_name(tensor, tensor.storage != nullptr ? find_storage(tensor.storage) : nullptr);
 }
 
 // The tensor must have been given an id. A tensor without a storage cannot be named. With `apart`,

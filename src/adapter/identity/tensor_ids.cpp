@@ -45,8 +45,7 @@ StorageEntry* complete_entry(const c10::StorageImpl* storage) {
 }
 
 // The id is 0 if the tensor is unknown.
-TensorRef find_argument(const SeenTensor& tensor) {
-  const StorageEntry* entry = complete_entry(tensor.storage);
+TensorRef find_argument(const SeenTensor& tensor, const StorageEntry* entry) {
   if (entry == nullptr && tensor.storage != nullptr) return {};
   if (is_base(entry, tensor)) return reference(tensor, entry, entry->base_id.load(kRelaxed));
 
@@ -75,15 +74,17 @@ void TensorIds::prefetch(const SeenTensor& tensor) {
   prefetch_view(tensor.impl());
 }
 
-TensorRef TensorIds::argument(const SeenTensor& tensor) {
-  const TensorRef known = find_argument(tensor);
+TensorRef TensorIds::argument(const SeenTensor& tensor, const StorageEntry*& entry) {
+  entry = complete_entry(tensor.storage);
+  const TensorRef known = find_argument(tensor, entry);
   return known.id != 0 ? known : add_argument(tensor);
 }
 
 [[gnu::noinline]] TensorRef TensorIds::add_argument(const SeenTensor& tensor) {
   const std::scoped_lock lock(new_argument_lock);
-  const TensorRef known = find_argument(tensor);
-  return known.id != 0 ? known : assign(tensor, complete_entry(tensor.storage), new_id(), true);
+  StorageEntry* entry = complete_entry(tensor.storage);
+  const TensorRef known = find_argument(tensor, entry);
+  return known.id != 0 ? known : assign(tensor, entry, new_id(), true);
 }
 
 TensorRef TensorIds::result(const SeenTensor& tensor, std::span<const KnownTensor> arguments,

@@ -41,7 +41,12 @@ class TensorIds {
   // Prefetches what argument() or result() will read.
   static void prefetch(const SeenTensor& tensor);
 
-  TensorRef argument(const SeenTensor& tensor);
+  // `entry` is set to the entry that the tensor's storage already had, or null.
+  TensorRef argument(const SeenTensor& tensor, const StorageEntry*& entry);
+  TensorRef argument(const SeenTensor& tensor) {
+    const StorageEntry* entry = nullptr;
+    return argument(tensor, entry);
+  }
 
   // `first_id` is what next_id() gave when the call began.
   TensorRef result(const SeenTensor& tensor, std::span<const KnownTensor> arguments, bool mutates,

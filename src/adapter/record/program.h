@@ -28,6 +28,12 @@ enum class SlotSearch : uint8_t {
   kFailed,   // Python does not know the class, as for the nodes of `_foreach_` operators.
 };
 
+// What a step of an optimizer may do, and so which functions of Program must be called for it.
+struct OptimizerStep {
+  bool changes_state = false;  // end_optimizer_step()
+  bool adds_state = false;     // name_new_optimizer_state(), before each call.
+};
+
 // What the recorder asks of Python. These take the GIL, so their caller must hold no lock.
 class Program {
  public:
@@ -37,9 +43,8 @@ class Program {
   // A call has raised on this thread. Calls record_error() when the exception reaches Python.
   virtual void await_exception() = 0;
 
-  // These three are for the optimizer whose step() this thread is in. The first returns whether the
-  // step may create state, and if so the other two are called: before each call, and at the end.
-  virtual bool begin_optimizer_step() = 0;
+  // These three are for the optimizer whose step() this thread is in.
+  virtual OptimizerStep begin_optimizer_step() = 0;
   virtual void name_new_optimizer_state() = 0;
   virtual void end_optimizer_step() = 0;
 

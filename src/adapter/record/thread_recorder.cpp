@@ -143,7 +143,7 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
   for (const SeenTensor& tensor : encoder_.tensors()) TensorIds::prefetch(tensor);
   frame.tracked = locate(op.name, frame.tracked.frame, frames_.size() - 1);
   frame.op = &op;
-  if (step_with_new_state_ != nullptr && frames_.size() == 1 && origins_.open_nodes() == 0 &&
+  if (step_.adds_state && frames_.size() == 1 && origins_.open_nodes() == 0 &&
       !frame.tracked.origin->in_closure) [[unlikely]] {
     Program::instance->name_new_optimizer_state();
   }
@@ -203,8 +203,9 @@ void ThreadRecorder::identify_arguments() {
   names_.clear();
   for (const SeenTensor& tensor : encoder_.tensors()) {
     const auto index = static_cast<uint32_t>(references_.size());
-    references_.push_back(ids_.argument(tensor));
-    if (const NameId name = find_name(tensor)) names_.push_back({index, name});
+    const StorageEntry* entry = nullptr;
+    references_.push_back(ids_.argument(tensor, entry));
+    if (const NameId name = find_name(tensor, entry)) names_.push_back({index, name});
   }
 }
 
@@ -418,15 +419,18 @@ void ThreadRecorder::begin_scope(const at::RecordFunction& event) {
     const std::scoped_lock lock(lock_);
     origins_.scopes().push(event);
   });
-  if (Program::instance != nullptr && is_torch_name("python.step_range", adapter::name_of(event)) &&
-      Program::instance->begin_optimizer_step()) {
-    step_with_new_state_ = &event;
+  if (Program::instance != nullptr && is_torch_name("python.step_range", adapter::name_of(event))) {
+    if (const OptimizerStep step = Program::instance->begin_optimizer_step(); step.changes_state) {
+      step_ = step;
+      step_event_ = &event;
+    }
   }
 }
 
 void ThreadRecorder::end_optimizer_step(const at::RecordFunction& event) {
-  if (step_with_new_state_ != &event) return;
-  step_with_new_state_ = nullptr;
+  if (step_event_ != &event) return;
+  step_ = {};
+  step_event_ = nullptr;
   Program::instance->end_optimizer_step();
 }
 
@@ -477,7 +481,8 @@ void ThreadRecorder::thread_ended() {
   regions_.clear();
   collectives_.clear();
   accumulation_ = {};
-  step_with_new_state_ = nullptr;
+  step_ = {};
+  step_event_ = nullptr;
   raised_ = Raised::kNo;
   origins_.thread_ended();
 }

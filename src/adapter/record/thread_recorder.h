@@ -170,7 +170,8 @@ class ThreadRecorder {
   OriginTracker origins_;
   SavedTensorFinder saved_;
   Accumulation accumulation_;
-  const at::RecordFunction* step_with_new_state_ = nullptr;  // See Program::begin_optimizer_step().
+  OptimizerStep step_;
+  const at::RecordFunction* step_event_ = nullptr;  // Null unless `step_` changes state.
   std::vector<std::shared_ptr<OpenCollective>> collectives_;
   WordBuffer scratch_;
   std::vector<const at::RecordFunction*> regions_;

@@ -29,20 +29,26 @@ class ModuleCallCursor {
  public:
   // Null if the stack lacks this call.
   const ModuleCall* next(const PyObject* module) {
+    if (!calls_.empty() && calls_.back().module == module) [[likely]] {
+      return take(calls_.size() - 1);
+    }
     // A class that overrides `__call__` is on the stack before it has such a frame, if it ever
     // does.
     constexpr size_t kMaxSkipped = 4;
-    for (size_t skipped = 0; skipped < std::min(kMaxSkipped, calls_.size()); ++skipped) {
+    for (size_t skipped = 1; skipped < std::min(kMaxSkipped, calls_.size()); ++skipped) {
       const size_t index = calls_.size() - 1 - skipped;
-      if (calls_[index].module != module) continue;
-      const ModuleCall* found = &calls_[index];
-      calls_ = calls_.first(index);
-      return found;
+      if (calls_[index].module == module) return take(index);
     }
     return nullptr;
   }
 
  private:
+  const ModuleCall* take(size_t index) {
+    const ModuleCall* found = &calls_[index];
+    calls_ = calls_.first(index);
+    return found;
+  }
+
   std::span<const ModuleCall> calls_ = module_calls();
 };
 

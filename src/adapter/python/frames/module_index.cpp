@@ -1,5 +1,7 @@
 #include "adapter/python/frames/module_index.h"
 
+#include <c10/util/SmallVector.h>
+
 #include <algorithm>
 #include <string>
 
@@ -11,16 +13,16 @@ namespace {
 
 // Searches the first `limit` modules below `holder`, nearest first.
 bool is_below(PyObject* holder, PyObject* module, size_t limit) {
-  std::vector<PyObject*> waiting{holder};
-  ska::flat_hash_set<PyObject*> parents;
+  c10::SmallVector<PyObject*, 32> waiting{holder};
+  ska::flat_hash_set<PyObject*> parents;  // Against cycles, which a limit ends by itself.
   for (size_t next = 0; next < waiting.size() && waiting.size() <= limit; ++next) {
     PyObject* children = children_of(waiting[next]);
     if (children == nullptr || !PyDict_Check(children) || PyDict_GET_SIZE(children) == 0 ||
-        !parents.insert(waiting[next]).second) {
+        (limit == SIZE_MAX && !parents.insert(waiting[next]).second)) {
       continue;
     }
-    any_child(waiting[next], [&](PyObject* /*name*/, PyObject* child) {
-      waiting.push_back(child);
+    any_item(children, [&](PyObject* /*name*/, PyObject* child) {
+      if (is_module(child)) waiting.push_back(child);
       return child == module || waiting.size() > limit;
     });
     if (waiting.back() == module) return true;

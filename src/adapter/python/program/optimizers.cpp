@@ -1,6 +1,7 @@
 #include "adapter/python/program/optimizers.h"
 
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "adapter/python/frames/module_fields.h"
@@ -45,11 +46,12 @@ KnownOptimizer& known_optimizer(PyObject* optimizer) {
 
 // The `self` of the innermost frame that has an optimizer in a variable of that name, or null.
 PyObject* stepping_optimizer() {
+  static PyObject* const name = PyUnicode_InternFromString("self");  // Code interns its names.
   for (RawFrame* frame = running_frame(top_of(PyThreadState_Get())); frame != nullptr;
        frame = running_frame(caller_of(frame))) {
     PyCodeObject* code = code_of(frame);
     for (int index = 0; index < code->co_nlocals; ++index) {
-      if (bytes_of(PyTuple_GET_ITEM(local_names(code), index)) != "self") continue;
+      if (PyTuple_GET_ITEM(local_names(code), index) != name) continue;
       PyObject* self = argument_of(frame, index);
       if (self != nullptr && PyObject_TypeCheck(self, base_class)) return self;
       break;
@@ -120,12 +122,12 @@ void list_parameters(PyObject* optimizer, const KnownOptimizer& known) {
 
 }  // namespace
 
-bool begin_optimizer_step() {
+OptimizerStep begin_optimizer_step() {
   PyObject* optimizer = stepping_optimizer();
-  if (optimizer == nullptr) return false;
+  if (optimizer == nullptr) return {};
   KnownOptimizer& known = known_optimizer(optimizer);
   const uint64_t period = recording_period;
-  if (period == 0) return false;
+  if (period == 0) return {};
   const bool first = std::exchange(known.period, period) != period;
 
   size_t parameters = 0;
@@ -157,7 +159,10 @@ bool begin_optimizer_step() {
   // Lightning calls the model only in the step's closure, so the names may be yet to come.
   known.owes_event = first && unnamed == parameters;
   if (!known.owes_event) list_parameters(optimizer, known);
-  return first || replaces || more_gradients;
+  const bool changes = first || replaces || more_gradients;
+  PyObject* state = state_of(optimizer);
+  const bool complete = state != nullptr && std::cmp_equal(PyDict_GET_SIZE(state), parameters);
+  return {changes, changes && !complete};
 }
 
 void name_new_optimizer_state() {

@@ -9,7 +9,7 @@ namespace torchtap::adapter::optimizers {
 inline PyTypeObject* base_class = nullptr;  // torch.optim.Optimizer
 
 // These implement the methods of Program that have the same names.
-bool begin_optimizer_step();
+OptimizerStep begin_optimizer_step();
 void name_new_optimizer_state();
 void end_optimizer_step();
 

@@ -16,10 +16,10 @@ class PythonProgram final : public Program {
  public:
   void await_exception() override { await_python_exception(); }
 
-  bool begin_optimizer_step() override {
-    bool creates_state = false;
-    with_frames([&] { creates_state = optimizers::begin_optimizer_step(); });
-    return creates_state;
+  OptimizerStep begin_optimizer_step() override {
+    OptimizerStep step;
+    with_frames([&] { step = optimizers::begin_optimizer_step(); });
+    return step;
   }
   void name_new_optimizer_state() override { with_frames(optimizers::name_new_optimizer_state); }
   void end_optimizer_step() override { with_frames(optimizers::end_optimizer_step); }
