@@ -27,7 +27,9 @@ inline const torch::autograd::AutogradMeta* autograd_meta_of(const c10::TensorIm
 
 inline bool requires_grad(const c10::TensorImpl& tensor) {
   const torch::autograd::AutogradMeta* meta = autograd_meta_of(tensor);
-  return meta != nullptr && meta->requires_grad();
+  if (meta == nullptr) return false;
+  // Only a view needs the virtual call, which also asks its base.
+  return meta->requires_grad_ || meta->grad_fn_ || (meta->is_view_ && meta->requires_grad());
 }
 
 inline const torch::autograd::Node* grad_fn_of(const c10::TensorImpl& tensor) {

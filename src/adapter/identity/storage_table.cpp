@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "base/prefetch.h"
 #include "base/zero_pages.h"
 
 namespace torchtap::adapter {
@@ -46,7 +47,7 @@ bool remove_if_dead(StorageEntry& entry, DroppedStorages& dropped) {
 
 }  // namespace
 
-void prefetch_storage(const c10::StorageImpl* storage) { __builtin_prefetch(&bucket_of(storage)); }
+void prefetch_storage(const c10::StorageImpl* storage) { prefetch(&bucket_of(storage)); }
 
 StorageEntry* find_storage(const c10::StorageImpl* storage) {
   StorageEntry* entry = &bucket_of(storage);
@@ -85,6 +86,7 @@ StorageEntry& StoragePins::add(c10::StorageImpl* storage, DroppedStorages& dropp
   old_.push_back(young_.front());
   young_.erase(young_.begin());
   if (old_.size() <= old_limit_) return;
+  for (const StorageEntry* entry : old_) prefetch(entry->storage.load(std::memory_order_relaxed));
   for (size_t index = old_.size(); index-- > 0;) {
     if (!remove_if_dead(*old_[index], dropped)) continue;
     old_[index] = old_.back();

@@ -17,9 +17,7 @@ SeenTensor ThreadRecorder::see(const at::Tensor& tensor) {
 
 NameId ThreadRecorder::name_of(const at::Tensor& tensor) {
   try {
-    const SeenTensor seen = see(tensor);
-    const std::scoped_lock lock(lock_);
-    return attachments_.empty() ? 0 : find_name(seen);
+    return wants() == 0 ? 0 : find_name(see(tensor));
   } catch (const std::exception& error) {
     fail(error);
     return 0;
@@ -29,8 +27,9 @@ NameId ThreadRecorder::name_of(const at::Tensor& tensor) {
 void ThreadRecorder::give_name(const at::Tensor& tensor, NameId name, bool apart) {
   try {
     const SeenTensor seen = see(tensor);
+    if (find_name(seen) == name) return;
     const std::scoped_lock lock(lock_);
-    if (attachments_.empty() || find_name(seen) == name) return;
+    if (attachments_.empty()) return;
     ids_.argument(seen);
     set_name(seen, name, apart);
   } catch (const std::exception& error) {
