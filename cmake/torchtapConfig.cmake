@@ -67,7 +67,8 @@ function(_torchtap_add_library name)
 endfunction()
 
 _torchtap_add_library(intercept adapter/intercept)
-_torchtap_add_library(record adapter/record,adapter/identity,adapter/device,adapter/libtorch,format
+_torchtap_add_library(record
+                      adapter/record,adapter/identity,adapter/device,adapter/compat,adapter/libtorch,format
                       scan adapter/distributed base,format/directory)
 
 add_library(torchtap::torchtap INTERFACE IMPORTED GLOBAL)
