@@ -21,7 +21,8 @@ def test_type_message_and_lines_are_those_of_the_traceback(folder):
     assert "ValueError at " in cli("show", "train.ttap").stderr
 
 
-def test_a_workers_exception_is_its_own_and_a_clean_exit_is_none(folder):
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_workers_exception_is_its_own_and_a_clean_exit_is_none(folder, method):
     program = """
         import multiprocessing, sys, torch
 
@@ -29,15 +30,43 @@ def test_a_workers_exception_is_its_own_and_a_clean_exit_is_none(folder):
             torch.ones(1)
             if kind == "raises":
                 {}["key"]
-            sys.exit(3)
+            if kind == "exits":
+                sys.exit(3)
 
-        torch.ones(1)
-        for kind in ("raises", "exits"):
-            worker = multiprocessing.get_context("fork").Process(target=work, args=(kind,))
+        def start(kind):
+            worker = multiprocessing.get_context(sys.argv[1]).Process(target=work, args=(kind,))
             worker.start()
             worker.join()
             print(worker.pid)
+
+        if __name__ == "__main__":
+            torch.ones(1)
+            start("raises")
+            start("exits")
+            try:
+                1 / 0
+            except ZeroDivisionError:
+                start("returns")
+    """
+    done = cli("run", write("train.py", program), method)
+    (found,) = torchtap.load("train.ttap").exceptions
+    assert (found.pid, found.type, found.user_line) == (int(done.stdout.split()[0]), "KeyError", 7)
+
+
+def test_a_rank_of_torch_multiprocessing_has_the_exception_that_it_passes_on(folder):
+    program = """
+        import torch.multiprocessing
+
+        def work(rank):
+            torch.ones(1)
+            {}["key"]
+
+        if __name__ == "__main__":
+            try:
+                torch.multiprocessing.spawn(work)
+            except torch.multiprocessing.ProcessRaisedException as error:
+                print(error.error_pid)
     """
     done = cli("run", write("train.py", program))
     (found,) = torchtap.load("train.ttap").exceptions
-    assert (found.pid, found.type, found.user_line) == (int(done.stdout.split()[0]), "KeyError", 7)
+    assert (found.pid, found.type, found.user_line) == (int(done.stdout), "KeyError", 6)

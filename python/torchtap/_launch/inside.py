@@ -6,26 +6,11 @@ import sys
 from pathlib import Path
 
 from torchtap._launch.exit_message import note_failure, print_exit_message, write_stderr
+from torchtap._launch.fatal_exception import fatal_exception, watch_workers
 from torchtap._launch.settings import Settings
 from torchtap._launch.watcher import dismiss_watcher
 
 _stops = contextlib.ExitStack()
-
-
-def _fatal_exception() -> BaseException | None:
-    """The exception that is ending this process, if one is."""
-    # A multiprocessing worker runs its finalizers while its exception is still in flight.
-    error = sys.exc_info()[1]
-    if isinstance(error, SystemExit):
-        # The workers of torch.multiprocessing.spawn pass their exception on, and then exit.
-        return error.__context__ if error.code else None
-    if error is not None:
-        return error
-    # pytest and the interactive prompt also set these, without ending the program.
-    traceback = getattr(sys, "last_traceback", None)
-    if traceback is not None and traceback.tb_frame.f_back is None and not hasattr(sys, "ps1"):
-        return sys.last_value
-    return None
 
 
 def _stop_with_worker(_: object = None) -> None:
@@ -57,7 +42,7 @@ def start(encoded: str) -> None:
     recording = recorder.start_trace(trace, settings.options, follow_forks=True)
 
     def stop() -> None:
-        error = _fatal_exception()
+        error = fatal_exception()
         recorder.stop(recording, exception=error, died=error is not None)
 
     _stops.callback(stop)
@@ -66,6 +51,7 @@ def start(encoded: str) -> None:
 
         report = precision.start(settings)
         _stops.callback(lambda: write_stderr(report()))
+    watch_workers()
     _stop_with_worker()
     util.register_after_fork(recorder, _stop_with_worker)
 
