@@ -47,3 +47,14 @@ use_target() {
     *) use_pair "${1%:*}" "${1#*:}" ;;
   esac
 }
+
+# Some of the tests' requirements depend on torch. pip would replace a torch that its constraints
+# exclude, so a pair's requirements come from the installer that its torch came from.
+install_test_requirements() {
+  if [[ $1 == /* ]]; then
+    install_requirements test
+  else
+    python -c 'import tomllib' 2>/dev/null || pip_install tomli
+    python scripts/requirements.py test | uv pip install --quiet "torch==${1%:*}.*" cmake ninja -r -
+  fi
+}
