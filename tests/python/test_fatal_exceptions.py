@@ -55,18 +55,15 @@ def test_a_workers_exception_is_its_own_and_a_clean_exit_is_none(folder, method)
 
 def test_a_rank_of_torch_multiprocessing_has_the_exception_that_it_passes_on(folder):
     program = """
-        import torch.multiprocessing
+        import os, torch.multiprocessing
 
         def work(rank):
-            torch.ones(1)
-            {}["key"]
+            print(os.getpid(), flush=True)
+            {}[torch.ones(1).item()]
 
         if __name__ == "__main__":
-            try:
-                torch.multiprocessing.spawn(work)
-            except torch.multiprocessing.ProcessRaisedException as error:
-                print(error.error_pid)
+            torch.multiprocessing.spawn(work)
     """
     done = cli("run", write("train.py", program))
-    (found,) = torchtap.load("train.ttap").exceptions
-    assert (found.pid, found.type, found.user_line) == (int(done.stdout), "KeyError", 6)
+    found = {error.pid: error for error in torchtap.load("train.ttap").exceptions}[int(done.stdout)]
+    assert (found.type, found.user_line) == ("KeyError", 6)
