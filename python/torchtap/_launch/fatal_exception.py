@@ -7,7 +7,10 @@ _raised_by_worker: BaseException | None = None
 
 
 def _exception_of_worker() -> BaseException | None:
-    """Not that of a handler in the parent, inside which the worker was forked."""
+    """The exception in flight, if it has come out of a multiprocessing worker's `run`.
+
+    A worker that was forked inside an `except` block also sees its parent's, which is not its own.
+    """
     error = sys.exc_info()[1]
     frames = error.__traceback__ if error is not None else None
     return error if frames is not None and frames.tb_frame.f_code.co_name == "_bootstrap" else None
@@ -20,7 +23,7 @@ def _keep_exception() -> None:
 
 
 def watch_workers() -> None:
-    """Prepares for this process, or one that it forks, to turn out a multiprocessing worker."""
+    """Keeps the exception of this process, or of a fork of it, if it is or becomes a worker."""
     from multiprocessing import process, util
 
     if sys.version_info < (3, 12):

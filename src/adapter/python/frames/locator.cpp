@@ -12,6 +12,7 @@
 #include "adapter/python/frames/loaded_torch.h"
 #include "adapter/python/frames/module_calls.h"
 #include "adapter/python/frames/module_index.h"
+#include "base/prefetch.h"
 #include "base/words.h"
 
 namespace torchtap::adapter {
@@ -41,8 +42,8 @@ struct Locator::Cache {
     previous->next_slot = &slot;
     previous->next_origin = slot.origin;
     previous = &slot;
-    __builtin_prefetch(slot.next_slot);
-    __builtin_prefetch(slot.next_origin);
+    prefetch(slot.next_slot);
+    prefetch(slot.next_origin);
     return slot.origin;
   }
 
