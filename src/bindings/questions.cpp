@@ -5,6 +5,7 @@
 #include "bindings/selection.h"
 #include "core/questions/diff/diff.h"
 #include "core/questions/nan/nan.h"
+#include "core/questions/nan/watch.h"
 #include "core/questions/stats/norms.h"
 #include "core/questions/stats/stats.h"
 #include "core/questions/why/why.h"
@@ -84,6 +85,10 @@ void bind_questions(nb::module_& module) {
         return to_str(nan_answer(to_string(path), all, progress));
       },
       "path"_a, "all"_a, "progress"_a.none());
+
+  nb::class_<NanWatch>(module, "NanWatch")
+      .def("__init__", [](NanWatch* self, const nb::bytes& path) { new (self) NanWatch(to_string(path)); }, "path"_a)
+      .def("must_stop", &NanWatch::must_stop);
 
   module.def(
       "diff",

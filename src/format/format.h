@@ -32,7 +32,7 @@
 #include <optional>
 #include <string_view>
 
-#include "base/layers.h"
+#include "base/words.h"
 
 namespace torchtap::format {
 
@@ -109,6 +109,7 @@ enum class NoteType : uint8_t {
   kName = 16,
   kError,
   kCollective,
+  kDeferredWeightedSums,
 };
 // A reader skips notes from this type on if it does not know them.
 inline constexpr uint64_t kFirstOptionalNote = 16;
@@ -129,6 +130,9 @@ enum class ContextType : uint8_t {
   kArgumentName,
   kResultName,
   kSaved,
+  kWeightedSum,  // Of the next summary that is stored whole.
+  // Applies to the calls with summaries that end later in the segment: see settings.h.
+  kSettings,
 };
 inline constexpr unsigned kContextTypeBits = 4;
 // The bits of a number that fit into the head of a context record.
@@ -205,6 +209,7 @@ inline constexpr uint64_t kRecordedGradients = 16;
 // The writer stored what only a Python program has: names, the user's line, `training`, saved
 // tensors, errors, setup and events.
 inline constexpr uint64_t kRecordedProgram = 32;
+inline constexpr uint64_t kRecordedOrder = 64;  // Summaries have a weighted sum.
 
 enum class CloseReason : uint8_t { kContinues, kStopped, kFault, kException };
 
@@ -278,6 +283,9 @@ struct ProcessInfo {
   int64_t rank = -1;
   int64_t start_unix_ns = 0;  // The times of calls count from here, on the host's own clock.
   HostName host;
+
+  // Tells the processes of a trace apart.
+  uint64_t key() const { return mix(token, static_cast<uint64_t>(pid)); }
 };
 
 }  // namespace torchtap::format

@@ -114,8 +114,8 @@ void StreamWriter::end(const Event& results, const Findings& findings) {
   define_names(results.names);
 
   uint8_t* const start =
-      sink_->reserve(event_bytes(results) + (4 + findings.saved.size()) * kMaxVarintBytes +
-                     findings.values.size() * ValuesCodec::kMaxBytes);
+      sink_->reserve(event_bytes(results) + (5 + findings.saved.size()) * kMaxVarintBytes +
+                     findings.values.size() * (ValuesCodec::kMaxBytes + kMaxVarintBytes));
   uint8_t* out = put_names(put_findings(start, findings), ContextType::kResultName, results.names);
   commit(start, put_event(out, RecordKind::kEnd, signature, results));
   --open_calls_;
@@ -124,10 +124,14 @@ void StreamWriter::end(const Event& results, const Findings& findings) {
 void StreamWriter::resolve(uint64_t first_ticket, std::span<const Summary> summaries) {
   if (!segment_open_) return;
   WordBuffer note;
+  WordBuffer weighted_sums;
   note.push(first_ticket);
   for (const Summary& summary : summaries) {
-    note.append(std::bit_cast<std::array<Word, sizeof(Summary) / sizeof(Word)>>(summary));
+    const auto words = std::bit_cast<SummaryWords>(summary);
+    note.append(Words(words).first(kDeferredWords));
+    weighted_sums.push(words.back());
   }
+  write_note(NoteType::kDeferredWeightedSums, weighted_sums.words());
   write_note(NoteType::kDeferred, note.words());
 }
 
@@ -182,11 +186,24 @@ uint8_t* StreamWriter::put_findings(uint8_t* out, const Findings& findings) {
     out = put_context_head(out, ContextType::kRandom,
                            (findings.random_state & kContextNumberMask) | 1);
   }
-  if (!findings.values.empty()) {
-    out = put_context_head(out, ContextType::kValues, findings.values.size());
-    for (const TensorValues& values : findings.values) out = values_.put(out, values);
+  return findings.values.empty() ? out : put_values(out, findings);
+}
+
+[[gnu::noinline]] uint8_t* StreamWriter::put_values(uint8_t* out, const Findings& findings) {
+  if (std::exchange(settings_, findings.settings) != findings.settings) {
+    out = put_context_head(out, ContextType::kSettings, settings_);
   }
-  return out;
+  // The weighted sums come first, but only encoding tells which summaries need one.
+  uint8_t* const encoded = out + findings.values.size() * kMaxVarintBytes;
+  uint8_t* end = put_context_head(encoded, ContextType::kValues, findings.values.size());
+  weighted_sums_.clear();
+  for (const TensorValues& values : findings.values) end = values_.put(end, values, weighted_sums_);
+  for (const uint64_t sum : weighted_sums_) {
+    out = put_context_head(out, ContextType::kWeightedSum, sum);
+  }
+  uint8_t* const moved_end = std::copy(encoded, end, out);
+  std::fill(moved_end, end, 0);  // Only zeros may follow the last record of a file.
+  return moved_end;
 }
 
 uint8_t* StreamWriter::put_names(uint8_t* out, ContextType type,
@@ -328,7 +345,7 @@ void StreamWriter::write_thread() {
   std::ranges::fill(name_numbers_, 0);
   definitions_ = defined_words_ = name_bytes_ = names_ = 0;
   context_ = {};
-  last_node_ = 0;
+  last_node_ = settings_ = 0;
   values_.reset();
   bytes_left_ = options_.segment_bytes;
   time_ns_ = std::max(time_ns, time_ns_);

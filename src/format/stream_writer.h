@@ -50,6 +50,7 @@ struct Findings {
   uint64_t random_state = 0;  // A hash of the generator before the call, if the call drew from it.
   Words capture;              // Its capture note, if its arguments were saved.
   std::span<const SavedTensor> saved{};
+  uint64_t settings = 0;  // Packed Settings. Written only with `values`.
 };
 
 // Encodes the calls of one thread at a time. A call whose signatures were seen before costs no
@@ -98,6 +99,7 @@ class StreamWriter {
   void check_sink(uint64_t time_ns);
   uint8_t* put_context(uint8_t* out, const Context& context);
   uint8_t* put_findings(uint8_t* out, const Findings& findings);
+  uint8_t* put_values(uint8_t* out, const Findings& findings);
   uint8_t* put_names(uint8_t* out, ContextType type, std::span<const NamedTensor> names) const;
   void define_names(std::span<const NamedTensor> names);
   void define_name(NameId id);
@@ -123,6 +125,7 @@ class StreamWriter {
   uint64_t next_sequence_ = 0;
   WordBuffer note_;
   WordBuffer text_note_;
+  std::vector<uint64_t> weighted_sums_;
 
   // The state of the current segment.
   KeyTable operators_;
@@ -138,6 +141,7 @@ class StreamWriter {
   size_t defined_words_ = 0;
   std::array<uint64_t, kContextSlots> context_{};  // The last values written, by ContextType.
   uint64_t last_node_ = 0;
+  uint64_t settings_ = 0;
   ValuesCodec values_;
   bool segment_open_ = false;
   size_t bytes_left_ = 0;  // Zero when the next event must start a new segment.

@@ -1,6 +1,5 @@
 #include "format/tensor_values.h"
 
-#include <array>
 #include <bit>
 #include <cstring>
 #include <limits>
@@ -28,8 +27,7 @@ bool fits_float(double value) {
 }
 
 bool same_bits(const Summary& left, const Summary& right) {
-  using Bits = std::array<uint64_t, sizeof(Summary) / sizeof(uint64_t)>;
-  return std::bit_cast<Bits>(left) == std::bit_cast<Bits>(right);
+  return std::bit_cast<SummaryWords>(left) == std::bit_cast<SummaryWords>(right);
 }
 
 }  // namespace
@@ -39,7 +37,7 @@ ValuesCodec::Recent& ValuesCodec::recent(uint64_t slot) {
   return recent_[slot % kRecentSummaries];
 }
 
-[[gnu::noinline]] uint8_t* ValuesCodec::put(uint8_t* out, const TensorValues& values) {
+[[gnu::noinline]] uint8_t* ValuesCodec::put(uint8_t* out, const TensorValues& values, std::vector<uint64_t>& weighted_sums) {
   out = put_varint(out, uint64_t{values.tensor} << 2 | static_cast<uint64_t>(values.access));
   const auto put_head = [&](Form form, int more = 0) {
     *out++ = static_cast<uint8_t>(values.flags | form << kFormShift | more);
@@ -60,6 +58,7 @@ ValuesCodec::Recent& ValuesCodec::recent(uint64_t slot) {
     return put_varint(out, summary.hash % kRecentSummaries);
   }
   known = {values.count, summary};
+  weighted_sums.push_back(std::bit_cast<uint64_t>(summary.weighted_sum) >> kWeightedSumDroppedBits);
   const bool narrow = fits_float(summary.min) && fits_float(summary.max);
   put_head(kWhole, (values.non_finite() != 0 ? kHasNonFinite : 0) | (narrow ? kNarrowRange : 0));
   out = put_fixed(put_varint(out, values.count), summary.hash);
@@ -74,7 +73,7 @@ ValuesCodec::Recent& ValuesCodec::recent(uint64_t slot) {
   return put_fixed(put_fixed(out, summary.sum), summary.sum_of_squares);
 }
 
-TensorValues ValuesCodec::read(ByteReader& bytes) {
+TensorValues ValuesCodec::read(ByteReader& bytes, std::span<const uint64_t>& weighted_sums) {
   TensorValues values;
   const uint64_t owner = bytes.varint();
   if ((owner & 3) == 3 || owner >> 34 != 0) throw Damage("a summary belongs to no tensor");
@@ -111,6 +110,10 @@ TensorValues ValuesCodec::read(ByteReader& bytes) {
   }
   summary.sum = bytes.fixed<double>();
   summary.sum_of_squares = bytes.fixed<double>();
+  if (!weighted_sums.empty()) {
+    summary.weighted_sum = std::bit_cast<double>(weighted_sums.front() << kWeightedSumDroppedBits);
+    weighted_sums = weighted_sums.subspan(1);
+  }
   recent(summary.hash) = {values.count, summary};
   return values;
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "base/varint.h"
@@ -63,8 +64,10 @@ class ValuesCodec {
   static constexpr size_t kMaxBytes = 128;
 
   void reset() { recent_.clear(); }
-  uint8_t* put(uint8_t* out, const TensorValues& values);
-  TensorValues read(ByteReader& bytes);
+  // Appends to `weighted_sums` if it stores the summary whole. The format keeps those apart.
+  uint8_t* put(uint8_t* out, const TensorValues& values, std::vector<uint64_t>& weighted_sums);
+  // Takes the first of `weighted_sums`, if there is one, for a summary that is stored whole.
+  TensorValues read(ByteReader& bytes, std::span<const uint64_t>& weighted_sums);
 
  private:
   struct Recent {

@@ -23,4 +23,13 @@ constexpr uint64_t stir(uint64_t word) {
   return low * high + (low << 32U | high);
 }
 
+// The weight of a real in the weighted sum is the low 48 bits of its key as a fraction, less a
+// half. These spread evenly from -0.5 to 0.5 without a period, so no transpose or shift maps them
+// onto themselves. The scan multiplies by the *offset weight*, a double from 1 to 1.0625 that has
+// those bits as its mantissa and so takes one instruction, and corrects the sum at the end.
+inline constexpr uint64_t kWeightBits = 0xffffffffffff;
+inline constexpr uint64_t kBitsOfOne = 0x3ff0000000000000;
+inline constexpr double kWeightOffset = 1.03125;
+inline constexpr double kWeightScale = 16;
+
 }  // namespace torchtap::scan

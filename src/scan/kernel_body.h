@@ -26,6 +26,11 @@ inline Words as_bits(Doubles values) { return Words(values); }
 
 // In these templates `Bits` is one word or a vector of them.
 
+template <typename Bits>
+[[gnu::always_inline]] inline auto offset_weight(Bits key) {
+  return as_double((key & kWeightBits) | kBitsOfOne);
+}
+
 // An integer becomes the low mantissa bits of a large double, which is then subtracted: before
 // AVX-512 no instruction converts 64-bit lanes.
 template <Element kReal, typename Bits>
@@ -114,7 +119,7 @@ template <Element kReal>
     value = decode<kReal>(bits);
   }
   if (!encoding_of(kReal).is_float() || std::isfinite(value)) [[likely]] {
-    totals.add_finite(value);
+    totals.add_finite(value, offset_weight(key));
   } else {
     totals.nans += std::isnan(value) ? 1 : 0;
     totals.positive_infs += value > 0 ? 1 : 0;
@@ -124,7 +129,7 @@ template <Element kReal>
 
 struct LaneTotals {
   Words hash;
-  Doubles min, max, sum, sum_of_squares;
+  Doubles min, max, sum, sum_of_squares, weighted_sum;
 };
 
 struct LaneCounts {
@@ -132,14 +137,15 @@ struct LaneCounts {
   uint64_t seen;
 };
 
-[[gnu::always_inline]] inline void add_finite(Doubles values, LaneTotals& lanes) {
+[[gnu::always_inline]] inline void add_finite(Doubles values, Words keys, LaneTotals& lanes) {
   lanes.min = lanes.min < values ? lanes.min : values;
   lanes.max = lanes.max > values ? lanes.max : values;
   lanes.sum += values;
   lanes.sum_of_squares += values * values;
+  lanes.weighted_sum += values * offset_weight(keys);
 }
 
-[[gnu::always_inline]] inline void add_any(Doubles values, LaneTotals& lanes, LaneCounts& counts) {
+[[gnu::always_inline]] inline void add_any(Doubles values, Words keys, LaneTotals& lanes, LaneCounts& counts) {
   const auto finite = as_double(as_bits(values) & ~(uint64_t{1} << 63U)) < kInfinity;
   const Doubles or_zero = finite ? values : Doubles{};
   const Doubles or_highest = finite ? values : Doubles{} + kInfinity;
@@ -148,6 +154,7 @@ struct LaneCounts {
   lanes.max = lanes.max > or_lowest ? lanes.max : or_lowest;
   lanes.sum += or_zero;
   lanes.sum_of_squares += or_zero * or_zero;
+  lanes.weighted_sum += or_zero * offset_weight(keys);
   // A true lane is -1.
   counts.finite -= Words(finite);
   counts.positive_infs -= Words(values == kInfinity);
@@ -163,6 +170,7 @@ inline void add_lanes(const LaneTotals& lanes, Totals& totals) {
     totals.max = std::max(totals.max, double{lanes.max[lane]});
     totals.sum += lanes.sum[lane];
     totals.sum_of_squares += lanes.sum_of_squares[lane];
+    totals.weighted_sum += lanes.weighted_sum[lane];
   }
 }
 
@@ -197,7 +205,7 @@ void scan_walk(const Walk& walk, Totals& totals) {
 #pragma GCC unroll 8
   for (size_t lane = 0; lane < kLanes; ++lane) lane_keys[lane] = lane;
   lane_keys *= row.key_step;
-  LaneTotals lanes{Words{}, Doubles{} + kInfinity, Doubles{} - kInfinity, Doubles{}, Doubles{}};
+  LaneTotals lanes{Words{}, Doubles{} + kInfinity, Doubles{} - kInfinity, Doubles{}, Doubles{}, Doubles{}};
   LaneCounts counts{Words{}, Words{}, Words{}, 0};
   bool all_finite = true;
 
@@ -226,7 +234,7 @@ void scan_walk(const Walk& walk, Totals& totals) {
           const std::byte* from = block + vector * vector_bytes;
           if constexpr (kBytes >= 4) __builtin_prefetch(from + kPrefetchBytes);
           lanes.hash += stir(stir(load_bits<kReal>(from) ^ keys));
-          add_finite(load_values<kReal>(from), lanes);
+          add_finite(load_values<kReal>(from), keys, lanes);
         }
         if (encoding_of(kReal).is_float() && any_nan(lanes.sum * 0)) [[unlikely]] {
           lanes = before;
@@ -238,7 +246,7 @@ void scan_walk(const Walk& walk, Totals& totals) {
         for (size_t vector = 0; vector < vectors; ++vector, keys += kLanes * row.key_step) {
           const std::byte* from = block + vector * vector_bytes;
           lanes.hash += stir(stir(load_bits<kReal>(from) ^ keys));
-          add_any(load_values<kReal>(from), lanes, counts);
+          add_any(load_values<kReal>(from), keys, lanes, counts);
         }
       }
 

@@ -132,6 +132,11 @@ inline Words stir(Words words) {
   return Words(_mm256_mul_epu32(__m256i(words), exchanged)) + Words(exchanged);
 }
 
+// Takes the place of the kernels' own, which needs two instructions here.
+inline Doubles offset_weight(Words keys) {
+  return Doubles(_mm256_blend_epi16(__m256i(keys), __m256i(Words{} + kBitsOfOne), 0x88));
+}
+
 inline bool any_nan(Doubles values) {
   return _mm256_movemask_pd(_mm256_cmp_pd(values, values, _CMP_UNORD_Q)) != 0;
 }

@@ -85,14 +85,17 @@ TEST(Values, AnySummaryReadsBackAndARepeatedOneIsShort) {
     values.flags = random() % 8;
     values.summary.min = round % 2 == 0 ? std::bit_cast<double>(random() >> 2) : -0.5;
     values.summary.max = static_cast<double>(random() % 100);
+    values.summary.weighted_sum = static_cast<float>(random());
     for (const size_t longest : {ValuesCodec::kMaxBytes, size_t{8}}) {
       std::array<uint8_t, ValuesCodec::kMaxBytes> bytes{};
-      const std::span<const uint8_t> written(bytes.data(), writer.put(bytes.data(), values));
+      std::vector<uint64_t> sums;
+      const std::span<const uint8_t> written(bytes.data(), writer.put(bytes.data(), values, sums));
       ASSERT_LE(written.size(), longest);
       ByteReader source(written);
-      const TensorValues read = reader.read(source);
-      using Bits = std::array<uint64_t, 8>;
-      ASSERT_EQ(std::bit_cast<Bits>(read.summary), std::bit_cast<Bits>(values.summary));
+      std::span<const uint64_t> unread = sums;
+      const TensorValues read = reader.read(source, unread);
+      ASSERT_TRUE(unread.empty());
+      ASSERT_EQ(std::bit_cast<SummaryWords>(read.summary), std::bit_cast<SummaryWords>(values.summary));
       ASSERT_EQ(std::tie(read.tensor, read.count, read.flags),
                 std::tie(values.tensor, values.count, values.flags));
       ASSERT_EQ(source.remaining(), 0);
@@ -110,7 +113,9 @@ TEST(Values, ADeferredSummaryIsFoundLaterOrLeftUnchecked) {
     stream.chain(ticket - 1, 1);
     if (ticket != 35) continue;
     std::vector<Summary> summaries(30);
-    for (size_t index = 0; index < summaries.size(); ++index) summaries[index].hash = 100 + index;
+    for (size_t index = 0; index < summaries.size(); ++index) {
+ summaries[index] = {.hash = 100 + index, .weighted_sum = 0.5};
+}
     stream.writer().resolve(1, summaries);
   }
   stream.close();
@@ -120,6 +125,7 @@ TEST(Values, ADeferredSummaryIsFoundLaterOrLeftUnchecked) {
     const TensorValues& values = reading.calls[index].values.at(0);
     EXPECT_EQ(values.checked(), index < 30);
     EXPECT_EQ(values.summary.hash, index < 30 ? 100 + index : 0);
+    EXPECT_EQ(values.summary.weighted_sum, index < 30 ? 0.5 : 0);
   }
 }
 

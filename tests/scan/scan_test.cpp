@@ -115,6 +115,9 @@ void expect_matches(const Summary& actual, const ReferenceSummary& expected) {
   if (std::isfinite(expected.sum_of_magnitudes)) {
     EXPECT_NEAR(actual.sum, expected.sum, 1e-10 * expected.sum_of_magnitudes);
   }
+  if (std::isfinite(16 * expected.sum_of_magnitudes)) {
+    EXPECT_NEAR(actual.weighted_sum, expected.weighted_sum, 1e-10 * expected.sum_of_magnitudes + 1e-300);
+  }
   if (std::isfinite(expected.sum_of_squares)) {
     EXPECT_NEAR(actual.sum_of_squares, expected.sum_of_squares,
                 1e-10 * expected.sum_of_squares + 1e-300);
@@ -123,7 +126,7 @@ void expect_matches(const Summary& actual, const ReferenceSummary& expected) {
   }
 }
 
-auto bits_of(const Summary& summary) { return std::bit_cast<std::array<uint64_t, 8>>(summary); }
+auto bits_of(const Summary& summary) { return std::bit_cast<SummaryWords>(summary); }
 
 class ScanPath : public testing::TestWithParam<InstructionSet> {
  protected:

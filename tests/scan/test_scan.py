@@ -49,6 +49,7 @@ class Summary(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_uint64) for name in ("hash", "nans", "positive_infs", "negative_infs")),
         *((name, ctypes.c_double) for name in ("min", "max", "sum", "sum_of_squares")),
+        ("weighted_sum", ctypes.c_double),
     )
 
     def exact_fields(self):
@@ -148,6 +149,9 @@ def assert_describes(summary, tensor):
     }
     assert summary.sum == pytest.approx(finite.sum(), rel=0, abs=1e-11 * np.abs(finite).sum())
     assert summary.sum_of_squares == pytest.approx(np.square(finite).sum(), rel=1e-11, abs=0)
+    keys = np.arange(1, values.size + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    weighted = finite @ (keys % 2**48 / 2.0**48 - 0.5)[np.isfinite(values)]
+    assert summary.weighted_sum == pytest.approx(weighted, rel=0, abs=1e-11 * np.abs(finite).sum())
 
 
 def assert_both_describe(scans, tensor, truth=None):

@@ -1,8 +1,9 @@
-"""Name the operator that made the first NaN or Inf to reach a loss, gradient or output."""
+"""Name the operator that made a NaN or Inf which reached a loss, a weight or an output."""
 
 import argparse
 
 from torchtap._questions.nan import find_nan
+from torchtap._questions.nan_text import cannot_tell
 from torchtap.cli import common
 
 
@@ -20,4 +21,4 @@ def execute(arguments: argparse.Namespace) -> int:
     with common.question() as (progress, warn):
         report = find_nan(arguments.trace, arguments.all, progress, warn)
     common.print_answer(report, as_json=arguments.json)
-    return int(report.found)
+    return 2 if cannot_tell(report.json) else int(report.found)

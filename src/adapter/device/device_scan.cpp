@@ -25,8 +25,8 @@ using scan::Encoding;
 constexpr int64_t kChunkReals = 1U << 21U;
 
 // The fields of Summary in order. The doubles are stored as their bits.
-enum Field : uint8_t { kHash, kNans, kPositiveInfs, kNegativeInfs, kMin, kMax, kSum, kSquares };
-static_assert(kSquares + 1 == kPackedSummaryWords);
+enum Field : uint8_t { kHash, kNans, kPositiveInfs, kNegativeInfs, kMin, kMax, kSum, kSquares, kWeightedSum };
+static_assert(kWeightedSum + 1 == kPackedSummaryWords);
 
 c10::ScalarType integer_of_width(unsigned bytes) {
   if (bytes == 1) return c10::kChar;
@@ -113,8 +113,8 @@ class ChunkedScan {
     if (encoding_.kind == Encoding::kBoolean) bits = bits.ne(0);
 
     const at::Tensor hash = hash_of(bits);
-    position_ += bits.numel();
     chunks_.push_back(encoding_.is_float() ? pack_floats(hash, bits) : pack_integers(hash, bits));
+    position_ += bits.numel();
   }
 
   at::Tensor zero_extended(const at::Tensor& bits) const {
@@ -122,10 +122,23 @@ class ChunkedScan {
     return bits.to(c10::kLong).bitwise_and_(static_cast<int64_t>(encoding_.all_bits()));
   }
 
+  // The keys of the current chunk.
+  at::Tensor keys_like(const at::Tensor& chunk) const {
+    return at::arange(position_ + 1, position_ + 1 + chunk.numel(), chunk.options().dtype(c10::kLong))
+        .mul_(static_cast<int64_t>(scan::kKeyStep));
+  }
+
+  at::Tensor weighted_sum_of(const at::Tensor& finite) const {
+    return keys_like(finite)
+        .bitwise_and_(static_cast<int64_t>(scan::kWeightBits))
+        .bitwise_or_(static_cast<int64_t>(scan::kBitsOfOne))
+        .view(c10::kDouble)
+        .mul_(finite)
+        .sum();
+  }
+
   at::Tensor hash_of(const at::Tensor& bits) const {
-    const at::Tensor words =
-        at::arange(position_ + 1, position_ + 1 + bits.numel(), bits.options().dtype(c10::kLong));
-    words.mul_(static_cast<int64_t>(scan::kKeyStep)).bitwise_xor_(zero_extended(bits));
+    const at::Tensor words = keys_like(bits).bitwise_xor_(zero_extended(bits));
     stir_words(words);
     stir_words(words);
     return words.sum();
@@ -153,10 +166,10 @@ class ChunkedScan {
         max, or_zero);
   }
 
-  static at::Tensor pack(std::vector<at::Tensor> words, const at::Tensor& min,
-                         const at::Tensor& max, const at::Tensor& finite) {
+  at::Tensor pack(std::vector<at::Tensor> words, const at::Tensor& min,
+                         const at::Tensor& max, const at::Tensor& finite) const {
     // Not dot(): cuBLAS would allocate a workspace, and may refuse to run in deterministic mode.
-    for (const at::Tensor& moment : {min, max, finite.sum(), finite.mul(finite).sum()}) {
+    for (const at::Tensor& moment : {min, max, finite.sum(), finite.mul(finite).sum(), weighted_sum_of(finite)}) {
       words.push_back(moment.view(c10::kLong));
     }
     return at::stack(words);

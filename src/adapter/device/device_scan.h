@@ -11,7 +11,7 @@
 
 namespace torchtap::adapter {
 
-inline constexpr size_t kPackedSummaryWords = 8;
+inline constexpr size_t kPackedSummaryWords = 9;
 
 // A quantized dtype maps to its underlying integer. Packed and opaque dtypes map to nothing.
 std::optional<Element> element_of(c10::ScalarType type);

@@ -88,7 +88,7 @@ Recording::Recording(uint64_t id, RecordingOptions options)
       environment_rank_(process_.rank),
       rank_(process_.rank),
       in_window_(options_.steps.contains(0)) {
-  options_.recorded |= kRecordedGradients;
+  options_.recorded |= kRecordedGradients | kRecordedOrder;
   if (!options_.steps.windows.empty()) {
     void* page = ::mmap(nullptr, sizeof(ClosedWindows), PROT_READ | PROT_WRITE,
                         MAP_SHARED | MAP_ANONYMOUS, -1, 0);

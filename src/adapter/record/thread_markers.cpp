@@ -97,6 +97,7 @@ void ThreadRecorder::write_event(EventKind kind, std::string_view name, int64_t 
     values_.begin(reads_only, {}, encoder_.tensors(), uses_, {});
     values_.end(reads_only, {});
     findings.values = values_.values();
+    findings.settings = values_.settings();
     lock.lock();
   }
   Context context = origins_.context(tracked);

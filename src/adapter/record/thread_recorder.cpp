@@ -353,6 +353,7 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
     values_.end(frame.op->traits, encoder_.tensors());
     findings.values = values_.values();
     findings.random_state = values_.random_state();
+    findings.settings = values_.settings();
     if (values_.alarming() && (wants() & kWantsAlarms) != 0) alarm_is_due = true;
   }
   if (frame.has_draft) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "adapter/compat/current_settings.h"
 #include "adapter/compat/graph_capture.h"
 #include "adapter/record/program.h"
 #include "format/format.h"
@@ -304,6 +305,8 @@ void ValueRecorder::end(const OperatorTraits& op, std::span<const SeenTensor> re
   const auto arguments = std::span(arguments_).subspan(call.first_argument);
   const bool drew = call.generator && hash_of_state(*call.generator) != call.random_state;
   random_state_ = drew ? call.random_state : 0;
+  // No setting changes what a pointwise operator or a view gives, and those are most calls.
+  if (!op.has(kOperatorPointwise | kOperatorKeepsValues)) settings_ = current_settings().pack();
   alarming_ = false;
   ended_.clear();
 

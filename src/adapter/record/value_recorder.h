@@ -46,11 +46,12 @@ class ValueRecorder {
   void begin(const OperatorTraits& op, std::span<const c10::IValue> arguments,
              std::span<const SeenTensor> tensors, std::span<const Use> uses, CallTraits traits);
 
-  // Ends the innermost open call. The next four methods describe that call until the next end().
+  // Ends the innermost open call. The next five methods describe that call until the next end().
   void end(const OperatorTraits& op, std::span<const SeenTensor> results);
 
   std::span<const TensorValues> values() const { return ended_; }
   uint64_t random_state() const { return random_state_; }
+  uint64_t settings() const { return settings_; }  // Packed.
   // Whether the call shows a NaN or Inf in a loss, or put one into a parameter.
   bool alarming() const { return alarming_; }
   // Whether the call made a NaN from arguments without any, or an Inf from finite arguments.
@@ -112,6 +113,7 @@ class ValueRecorder {
   std::vector<Argument> arguments_;  // The arguments of all open calls.
   std::vector<TensorValues> ended_;
   uint64_t random_state_ = 0;
+  uint64_t settings_ = 0;
   bool alarming_ = false;
   std::vector<CachedSummary> cache_;
   DeviceQueue queue_;

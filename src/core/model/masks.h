@@ -1,6 +1,7 @@
 // Tells the infinities of an attention or logit mask from those of an overflow, by their summaries.
 #pragma once
 
+#include "core/model/dtypes.h"
 #include "core/model/semantics.h"
 
 namespace torchtap::model {
@@ -21,6 +22,16 @@ inline bool may_serve_as_mask(const TensorValues& values) {
   const Summary& summary = values.summary;
   return summary.nans == 0 && summary.positive_infs == 0 && values.finite() != 0 &&
          summary.max == 0 && (summary.min == 0 || summary.min <= kLowestHalf);
+}
+
+// Whether `input` holds the finite stand-in for -inf that masks use, and `result` has only turned
+// that into -inf: `scores + finfo(float16).min`, or `scores.masked_fill(mask, -1e9).half()`.
+inline bool overflows_finite_mask(const TensorValues& input, std::string_view input_dtype,
+                                  const TensorValues& result, std::string_view result_dtype) {
+  constexpr double kFarBeyond = 1e4;
+  if (result.summary.nans != 0 || result.summary.positive_infs != 0) return false;
+  return input.summary.min == -largest_value(input_dtype) ||
+         (input.summary.min / kFarBeyond < -largest_value(result_dtype) && result.finite() != 0);
 }
 
 // Whether `result` has infinities that the masked argument does not account for, as when

@@ -42,6 +42,28 @@ enum class Trait : uint8_t {
   kSelects,        // Each element of the result is an element of one of the arguments.
   kLoss,
   kSoftmax,  // Normalises rows, so a row of nothing but -inf gives NaN.
+
+  kTestsFinite,    // Asks whether elements are NaN or Inf.
+  kCompares,       // Gives a boolean for each pair of elements, or for each element and zero.
+  kRanks,          // Returns indices or a status beside the values that they belong to.
+  kPicksLargest,   // Returns only the index of the largest element.
+  kPicksSmallest,
+  kAsserts,        // Fails, or has Python raise, if its boolean or its status says so.
+  kChecksValues,   // Raises for some values of its arguments.
+  kDrawsSeed,      // As a DataLoader does for its workers, whether or not they use it.
+
+  kKeepsMagnitude,  // A huge element of an argument gives a result that is about as huge.
+  kMultiplies,
+  kDivides,  // By its last tensor argument, or by a number.
+  kInverts,  // The result shrinks as its only argument grows.
+  kTakesRoot,
+  kPower,
+  kAverages,
+  kSumsSquares,  // Can overflow inside, although its true result would fit.
+  kExponential,
+  kLogarithm,
+  kClamps,
+  kReplacesNonFinite,  // nan_to_num, which clamps unless it is told what to put in.
 };
 
 // A bit for each trait, and one more so that it is never 0.
@@ -63,6 +85,9 @@ bool stores_gradient(const Call& call);
 // Whether a process group's worker thread makes the call. For a trace that does not record that,
 // this is a guess: such a thread belongs to a rank, and runs no Python.
 bool runs_on_collective_thread(const Call& call);
+
+// Whether the call is one of those that turn a tensor into text.
+bool is_printing(const Call& call);
 
 // "add" for `aten::add`, `aten::add_` and `aten::_foreach_add_`. Empty outside `aten`.
 std::string_view base_name(const Operator& op);

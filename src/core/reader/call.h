@@ -64,6 +64,7 @@ struct Call {
   std::vector<TensorValues>
       values;                 // The decoder has checked that each belongs to a tensor of the call.
   uint64_t random_state = 0;  // A hash of the generator that it drew from, or 0.
+  uint64_t settings = 0;  // Packed Settings, if it has summaries and the trace records them.
   std::optional<Capture> capture;
 
   bool setup = false;  // It began before its process first called a model.
@@ -155,9 +156,7 @@ struct Call {
   }
 
   // Tensor and storage ids are unique only within one process.
-  uint64_t process_key() const {
-    return mix(header().process.token, static_cast<uint64_t>(header().process.pid));
-  }
+  uint64_t process_key() const { return header().process.key(); }
   const TensorRef& tensor_of(const TensorValues& summary) const {
     return (summary.access == Access::kResult ? outputs : inputs)[summary.tensor];
   }

@@ -119,7 +119,7 @@ Call& Decoder::push() {
   if (depth_ == stack_.size()) stack_.emplace_back();
   Call& call = stack_[depth_++];
   call.depth = depth;
-  call.children_ns = call.nested_ops_ns = call.nodes = call.random_state = 0;
+  call.children_ns = call.nested_ops_ns = call.nodes = call.random_state = call.settings = 0;
   call.values.clear();
   call.capture.reset();
   call.input_names.clear();
@@ -225,9 +225,18 @@ void Decoder::read_context(uint64_t operand, ByteReader& records) {
       std::vector<TensorValues>& values = innermost().values;
       if (number > kMaxCallValues) throw Damage("a call has more summaries than the format allows");
       values.clear();
-      while (values.size() < number) values.push_back(values_.read(records));
+      std::span<const uint64_t> weighted_sums = weighted_sums_;
+      while (values.size() < number) values.push_back(values_.read(records, weighted_sums));
+      weighted_sums_.clear();
+      innermost().settings = settings_;
       return;
     }
+    case ContextType::kWeightedSum:
+      if (weighted_sums_.size() == kMaxCallValues) throw Damage("a sum belongs to no summary");
+      return weighted_sums_.push_back(number);
+    case ContextType::kSettings:
+      settings_ = number;
+      return;
     case ContextType::kRandom:
       innermost().random_state = number;
       return;
@@ -275,7 +284,7 @@ void Decoder::read_event(size_t tensor_count, ByteReader& records,
 // Later versions may add words to the end of segment, close, thread and operator notes.
 void Decoder::read_note(uint64_t type, ByteReader& records) {
   std::vector<Word> words = read_words(records);
-  if (type > static_cast<uint64_t>(NoteType::kCollective)) return;
+  if (type > static_cast<uint64_t>(NoteType::kDeferredWeightedSums)) return;
   ValueReader reader(words);
   switch (static_cast<NoteType>(type)) {
     case NoteType::kSegment:
@@ -299,7 +308,10 @@ void Decoder::read_note(uint64_t type, ByteReader& records) {
     case NoteType::kScopes:
       return segment().define_scopes(std::move(words));
     case NoteType::kDeferred:
-      if (on_deferred_) on_deferred_(words);
+      if (on_deferred_) on_deferred_(words, std::exchange(deferred_sums_, {}));
+      return;
+    case NoteType::kDeferredWeightedSums:
+      deferred_sums_ = std::move(words);
       return;
     case NoteType::kCapture:
       innermost().capture = read_capture(reader);
@@ -331,7 +343,8 @@ void Decoder::open_segment(SegmentHeader header) {
   clock_offset_ns_ =
       static_cast<uint64_t>(header.process.start_unix_ns) - static_cast<uint64_t>(start_unix_ns_);
   time_ns_ = header.time_ns + clock_offset_ns_;
-  newest_id_ = last_node_ = 0;
+  newest_id_ = last_node_ = settings_ = 0;
+  weighted_sums_.clear();
   context_ = {};
   values_.reset();
   next_key_.stream = header.stream_key();

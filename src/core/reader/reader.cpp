@@ -50,10 +50,10 @@ ProcessSummary summary_of(const std::string& path, const SegmentHeader& header) 
 
 }  // namespace
 
-Reader::Reader(const std::string& path, std::optional<uint64_t> only_stream)
-    : Reader(std::vector{path}, only_stream) {}
+Reader::Reader(const std::string& path, const StreamChoice& choice)
+    : Reader(std::vector{path}, choice) {}
 
-Reader::Reader(const std::vector<std::string>& paths, std::optional<uint64_t> only_stream) {
+Reader::Reader(const std::vector<std::string>& paths, const StreamChoice& choice) {
   std::map<std::pair<int64_t, uint64_t>, const std::string*> holders;
   for (const std::string& path : paths) {
     const size_t known_processes = processes_.size();
@@ -68,6 +68,7 @@ Reader::Reader(const std::vector<std::string>& paths, std::optional<uint64_t> on
                        " of one run, whose calls would count twice; give each trace once");
     }
     if (const Ledger ledger = Ledger::read(path); ledger.dropped_segments != 0) {
+      trimmed_ = true;
       for (StreamFiles& stream : std::span(streams_).subspan(known_streams))
         stream.has_budget = true;
       warnings_.add((paths.size() > 1 ? "in " + in_quotes(path) + ", " : "") + "the oldest " +
@@ -75,10 +76,10 @@ Reader::Reader(const std::vector<std::string>& paths, std::optional<uint64_t> on
                     " calls, of all levels, were dropped to keep within --max-size");
     }
   }
-  group_by_host(only_stream);
+  group_by_host(choice);
 }
 
-void Reader::group_by_host(std::optional<uint64_t> only_stream) {
+void Reader::group_by_host(const StreamChoice& choice) {
   const auto start_of = [](const ProcessSummary& process) { return process.info.start_unix_ns; };
   if (!processes_.empty()) start_unix_ns_ = start_of(std::ranges::min(processes_, {}, start_of));
 
@@ -98,7 +99,10 @@ void Reader::group_by_host(std::optional<uint64_t> only_stream) {
                            [this](const StreamFiles& stream) { return begin_ns(stream); });
   hosts_.resize(std::max<size_t>(numbers.size(), 1));
   for (StreamFiles& stream : streams_) {
-    if (only_stream && stream.key != *only_stream) continue;
+    const std::optional<uint64_t> first = choice ? choice(stream.key) : 0;
+    if (!first) continue;
+    std::erase_if(stream.files, [&](const auto& file) { return file.sequence < *first; });
+    if (stream.files.empty()) continue;
     ++stream_count_;
     total_bytes_ += stream.bytes;
     stream.names_host = has_several_hosts();

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -26,6 +27,10 @@ struct ProcessSummary {
   std::optional<ProcessException> exception{};
 };
 
+// Chooses a part of a trace. Given the `stream` of a CallKey, it returns the sequence number of the
+// first segment to read, or none to leave the stream out. Ordinals count from that segment.
+using StreamChoice = std::function<std::optional<uint64_t>(uint64_t stream)>;
+
 // Streams all calls of a trace, of all threads and processes. The calls of one host come in the
 // order in which they ended. Calls that never ended come last.
 //
@@ -35,10 +40,9 @@ struct ProcessSummary {
 class Reader {
  public:
   // Throws TraceError if `path` is not a trace, or has a newer format.
-  // Given the `stream` of a CallKey, it reads that stream alone.
-  explicit Reader(const std::string& path, std::optional<uint64_t> only_stream = {});
+  explicit Reader(const std::string& path, const StreamChoice& choice = {});
   // Reads several traces as one. Throws TraceError if two hold the same process.
-  explicit Reader(const std::vector<std::string>& paths, std::optional<uint64_t> only_stream = {});
+  explicit Reader(const std::vector<std::string>& paths, const StreamChoice& choice = {});
   Reader(const Reader&) = delete;
   Reader& operator=(const Reader&) = delete;
 
@@ -55,6 +59,7 @@ class Reader {
   bool any_recorded(uint64_t option) const;  // Whether any process has this kRecorded flag.
   // The values of `run --steps`, if only those steps were recorded. Otherwise empty.
   std::string_view windows() const;
+  bool trimmed() const { return trimmed_; }  // Whether `--max-size` has dropped the oldest calls.
   int64_t start_unix_ns() const { return start_unix_ns_; }  // The times of calls count from here.
   size_t stream_count() const { return stream_count_; }
 
@@ -93,7 +98,7 @@ class Reader {
   void scan(const std::string& path);
   void drop_copies(StreamFiles& stream);
   void name_setup(const StreamFiles& stream, Call& call);
-  void group_by_host(std::optional<uint64_t> only_stream);
+  void group_by_host(const StreamChoice& choice);
   uint64_t begin_ns(const StreamFiles& stream) const;
   const Call* next_of(Host& host);
   void move_on(Host& host);
@@ -106,6 +111,7 @@ class Reader {
   int64_t start_unix_ns_ = 0;
   uint64_t next_id_ = 0;
   bool events_ = false;
+  bool trimmed_ = false;
   std::unordered_map<uint64_t, std::shared_ptr<const SetupNames>> setup_names_;  // By process key.
 
   std::vector<Host> hosts_;

@@ -56,7 +56,7 @@ struct SegmentHeader {
   bool has(uint64_t option) const { return (recorded & option) != 0; }
   uint64_t element_bytes(uint8_t dtype) const { return dtype_bytes[dtype]; }
   uint64_t stream_key() const {
-    return mix(mix(process.token, static_cast<uint64_t>(process.pid)), stream);
+    return mix(process.key(), stream);
   }
 
   static SegmentHeader parse(Words words);

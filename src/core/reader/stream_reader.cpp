@@ -62,7 +62,7 @@ std::vector<std::string> Warnings::messages() const {
 class StreamReader::Lookahead {
  public:
   explicit Lookahead(const StreamFiles& stream) : reader_(stream, Decoder(ids_, 0), warnings_) {
-    reader_.decoder_.on_deferred([this](Words note) { add(note); });
+    reader_.decoder_.on_deferred([this](Words note, Words sums) { add(note, sums); });
   }
 
   void resolve(TensorValues& values) {
@@ -81,12 +81,13 @@ class StreamReader::Lookahead {
     return known_[slot];
   }
 
-  void add(Words note) {
-    std::array<Word, sizeof(Summary) / sizeof(Word)> words{};
-    if (note.size() % words.size() != 1) throw Damage("a note of summaries is cut");
+  void add(Words note, Words weighted_sums) {
+    if (note.size() % kDeferredWords != 1) throw Damage("a note of summaries is cut");
     uint64_t ticket = note[0];
-    for (Words rest = note.subspan(1); !rest.empty(); rest = rest.subspan(words.size())) {
-      std::ranges::copy(rest.first(words.size()), words.begin());
+    for (size_t index = 0; index < note.size() / kDeferredWords; ++index) {
+      SummaryWords words{};
+      std::ranges::copy(note.subspan(1 + index * kDeferredWords, kDeferredWords), words.begin());
+      if (index < weighted_sums.size()) words.back() = weighted_sums[index];
       slot_of(ticket) = {ticket, std::bit_cast<Summary>(words)};
       newest_ = ticket++;
     }

@@ -17,7 +17,9 @@ NanFindings nan_of(Program& program) {
 // The calls from the origin to the harm, each by its position in the program.
 Ordinals path_of(Program& program) {
   Ordinals path;
-  for (const CallKey& key : nan_of(program).verdict.path) path.push_back(key.ordinal);
+  const NanFindings found = nan_of(program);
+  if (found.findings.empty()) return path;
+  for (const CallKey& key : found.findings[0].path) path.push_back(key.ordinal);
   return path;
 }
 
@@ -27,7 +29,7 @@ TEST(Nan, FollowsANanBackToTheInfBehindIt) {
   program.compute({"aten::exp", {program.data({1})}}, {2.7});
   program.item(program.compute({"aten::mul", {logs}}, {kNan, 0}));
   EXPECT_EQ(path_of(program), (Ordinals{0, 2, 3}));
-  const NanVerdict verdict = nan_of(program).verdict;
+  const NanFinding verdict = nan_of(program).findings.at(0);
   EXPECT_EQ(verdict.cause, NanCause::kComputed);
   EXPECT_EQ(verdict.first_nan.value_or(CallKey()).ordinal, 2);
   EXPECT_EQ(verdict.harms.at(0).kind, HarmKind::kReadOut);
@@ -41,7 +43,7 @@ TEST(Nan, AValueThatIsDiscardedDoesNoHarm) {
   const Vector roots = program.compute({"aten::sqrt", {program.data({-1, 4})}}, {kNan, 2});
   program.item(program.compute({"aten::nan_to_num", {roots}}, {0, 2}));
   const NanFindings found = nan_of(program);
-  EXPECT_FALSE(found.verdict.origin);
+  EXPECT_TRUE(found.findings.empty());
   ASSERT_EQ(found.sources.size(), 1);
   EXPECT_EQ(found.sources[0].fate, Fate::kDiscarded);
 }
@@ -60,7 +62,7 @@ TEST(Nan, BlamesTheWriteToTheElementsThatWereRead) {
 TEST(Nan, NamesDataThatNoCallComputed) {
   Program program;
   program.item(program.compute({"aten::relu", {program.data({kNan, 1})}}, {kNan, 1}));
-  EXPECT_EQ(nan_of(program).verdict.cause, NanCause::kInputData);
+  EXPECT_EQ(nan_of(program).findings.at(0).cause, NanCause::kInputData);
 }
 
 // A mask's -inf can become +inf in `mm` or `norm`. Where it cannot, +inf is an overflow.

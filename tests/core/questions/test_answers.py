@@ -12,7 +12,7 @@ from torch import nn
 import torchtap
 from commands import TORCHTAP, cli, only, python
 from torchtap._questions.diff import DiffAnswer, compare
-from torchtap._questions.nan import NanAnswer
+from torchtap._questions.nan_answer import NanAnswer
 from torchtap._questions.stats import StatsAnswer
 from torchtap._questions.why import WhyAnswer
 

@@ -1,8 +1,11 @@
 """Whole sample programs with known answers."""
 
 import json
+import os
 import runpy
 import sys
+import tempfile
+import uuid
 from pathlib import Path
 
 import pytest
@@ -20,6 +23,11 @@ def programs(kind):
 
 
 def record(program, monkeypatch, *arguments):
+    if "num_workers" in program.read_text():  # Only `run` follows a program into its workers.
+        trace = f"{uuid.uuid4()}.ttap"
+        assert cli("run", "--values", "-o", trace, program, *arguments).returncode == 0
+        return torchtap.load(trace)
+    monkeypatch.setattr(tempfile, "tempdir", os.getcwd())
     monkeypatch.setattr(sys, "argv", [str(program), *arguments])
     with torchtap.record(values=True) as trace:
         runpy.run_path(str(program), run_name="__main__")
@@ -58,7 +66,7 @@ def test_a_program_prints_the_same_when_recorded_with_all_options(program, folde
 
 
 @programs("nan")
-@pytest.mark.usefixtures("own_torch_state")
+@pytest.mark.usefixtures("own_torch_state", "folder")
 def test_nan_blames_the_known_origin(program, monkeypatch):
     report = record(program, monkeypatch).nan(all=True)
     assert report.found == (report.origin is not None)
@@ -66,7 +74,7 @@ def test_nan_blames_the_known_origin(program, monkeypatch):
 
 
 @programs("diverge")
-@pytest.mark.usefixtures("own_torch_state")
+@pytest.mark.usefixtures("own_torch_state", "folder")
 def test_diff_names_the_known_difference(program, monkeypatch):
     a, again, b = (record(program, monkeypatch, side) for side in "aab")
     same = a.diff(again)

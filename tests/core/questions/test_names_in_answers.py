@@ -176,8 +176,9 @@ def test_nan_names_the_gradient_and_the_parameter():
 
     line = here() + 1
     trace, model, _ = train(zero_head, loss=lambda y: y.sqrt().sum())
-    first, then, *_ = str(trace.nan()).splitlines()
+    first, state, then, *_ = str(trace.nan()).splitlines()
     assert " reached the gradient head.weight.grad (f32[1, 3]) at step 0" in first
+    assert "then the optimizer state enc.0.weight.exp_avg (f32[3, 4])" in state
     assert "then the parameter enc.0.weight (f32[3, 4]) at step 0" in then
     assert model.enc[0].weight.isnan().any()
     assert trace.nan().origin.line == line

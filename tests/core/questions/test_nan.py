@@ -195,7 +195,8 @@ def test_running_statistics_pass_a_nan_on():
         norm(nan_vector().expand(2, 3))
         norm.eval()(torch.ones(2, 3)).tolist()
 
-    assert blamed(program) == ("sqrt", "computed", "read_out")
+    assert [harm["kind"] for harm in ask(program).json["harms"]] == ["state", "returned", "read_out"]
+    assert blamed(program)[0] == "sqrt"
 
 
 def test_data_and_writes_from_outside_are_reported_as_such():

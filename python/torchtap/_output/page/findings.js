@@ -47,6 +47,7 @@ function nanPath(nan, run) {
     const marks = [
       position === 0 && "origin",
       card.index === nan.first_nan?.index && "Inf becomes NaN",
+      card.index === nan.comes_back?.index && "masked value comes back",
       position === nan.path.length - 1 && "harm",
     ];
     return html("li", cardLink(card, run, resultLine(card)),
@@ -75,6 +76,10 @@ class NanView extends Article {
         cardLink(nan.origin, run, inputs, resultLine(nan.origin)), excerptOf(nan.origin, run)],
       nan.mask && [html("h3", "The mask passed to this call"), cardLink(nan.mask, run)],
       nan.path.length > 0 && [html("h3", "How it spread"), nanPath(nan, run)],
+      nan.poisoned && html("p", nan.poisoned),
+      nan.others.length > 0 && html("h3", "Other origins"),
+      nan.others.map(({ call, lines }) =>
+        cardLink(call, run, lines.map((line) => html("div", line)))),
       nan.harmless.length > 0 && html("h3", "Harmless NaN and Inf"),
       nan.harmless.filter(({ call, end }) => call && end).map(({ call, count, fate, end }) =>
         cardLink(call, run, html("div", fate,

@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import Any
 
 from torchtap._lazy import core
-from torchtap._questions import diff, nan, wording
+from torchtap._questions import diff, nan, nan_text, wording
 from torchtap._reading.calls import CallJson, make_call
 
 Fields = dict[str, Any]
@@ -26,7 +26,7 @@ def _card(fields: CallJson | None, run: int = 0) -> Fields | None:
         return None
     call = make_call(fields)
     results = wording.results_or_outputs(call)
-    non_finite = [tensor for tensor in results if not nan.is_finite(tensor[1])]
+    non_finite = [tensor for tensor in results if not nan_text.is_finite(tensor[1])]
     return {
         "index": call.index,
         "run": run,
@@ -54,16 +54,23 @@ def named_calls(finding: Any) -> Iterator[Fields]:
 def nan_finding(report: nan.NanReport) -> Fields:
     answer = report.json
     harmless = [source for source in answer["sources"] if source["fate"] != "harm"]
-    origin = report.origin
+    origin, views = report.origin, wording.view_labels(answer["views"])
     inputs = wording.inputs_of(origin) if origin else []
     return {
         "found": report.found,
-        "harms": list(nan.verdict(answer)),
-        "cause": origin and nan.cause(origin, answer),
+        "harms": list(nan_text.verdict(answer)),
+        "cause": origin and nan_text.cause(origin, answer),
         "origin": _card(answer["origin"]),
         "inputs": [wording.tensor_text(tensor) for tensor in inputs[:_MAX_TENSORS]],
         "mask": _card(answer["mask"]),
         "first_nan": _card(answer["first_nan"]),
+        "comes_back": _card(answer["comes_back"]),
+        "poisoned": nan_text.poisoned(answer),
+        "others": [
+            {"call": _card(other["origin"]), "lines": nan_text.other_origin(other, views)}
+            for other in answer["others"]
+            if other["origin"]
+        ],
         "path": [_card(call) for call in answer["path"] if call],
         "path_omitted": answer["path_omitted"],
         "unchecked": answer["unchecked"],
@@ -71,7 +78,7 @@ def nan_finding(report: nan.NanReport) -> Fields:
             {
                 "call": _card(source["call"]),
                 "count": source["count"],
-                "fate": source["end"] and f"It {nan.fate_of(source, source['end']['index'])}.",
+                "fate": source["end"] and f"It {nan_text.fate_of(source, source['end']['index'])}.",
                 "end": _card(source["end"]),
             }
             for source in harmless[:_MAX_SOURCES]

@@ -130,7 +130,7 @@ class PerfettoWriter {
     for (auto& [key, thread] : threads_) close_groups(thread, 0);
     for (const ProcessSummary& summary : reader_.processes()) {
       const auto process =
-          processes_.find(mix(summary.info.token, static_cast<uint64_t>(summary.info.pid)));
+          processes_.find(summary.info.key());
       if (summary.exception && process != processes_.end()) {
         add_exception(process->second, *summary.exception);
       }

@@ -29,7 +29,7 @@ RunLanes RunLanes::read(const RunChoice& run, const RunScope& scope, bool values
   std::map<uint64_t, size_t> hosts;
   std::map<int64_t, size_t> per_rank;
   for (const ProcessSummary& process : reader.processes()) {
-    const uint64_t key = mix(process.info.token, static_cast<uint64_t>(process.info.pid));
+    const uint64_t key = process.info.key();
     ordinals[key] = per_rank[process.info.rank]++;
     hosts[key] = process.host;
   }

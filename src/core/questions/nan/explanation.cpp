@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "base/text/strings.h"
-#include "core/model/call_tensors.h"
+#include "core/questions/nan/followed_call.h"
 
 namespace torchtap::questions {
 namespace {
@@ -65,7 +65,7 @@ class Explanation {
     if (is_one_of({"acosh"})) return "The input is below 1, where the function is not defined.";
     if (is_one_of({"pow"}) && makes_nan())
       return "The call raises a negative number to a fractional power.";
-    if (is_one_of({"pow"}) && may_be_zero(first) && bound(first) < 2)
+    if (is_one_of({"pow"}) && may_be_zero(first) && largest_magnitude(first) < 2)
       return "The call raises zero to a negative power.";
     if (is_one_of({"div", "addcdiv", "reciprocal", "rsqrt", "remainder", "fmod", "floor_divide"}) &&
         (may_be_zero(last) || (reads_.size() == 1 && has_zero_scalar()))) {
@@ -73,6 +73,9 @@ class Explanation {
           makes_nan() ? "The call divides zero by zero." : "The call divides by zero.";
       if (call_.phase() == Phase::kOptimizer && dtype_ == "float16") {
         text += " A small eps, such as 1e-8, rounds to 0 in float16.";
+      }
+      if (makes_nan() && call_.context.node_name) {
+        text += " In backward, the gradient is 0 wherever a later `where` or mask dropped the value, so mask the input instead of the result.";
       }
       return text;
     }
@@ -87,7 +90,7 @@ class Explanation {
     if (is_one_of({"exp", "exp2", "expm1", "sinh", "cosh"}))
       return "The input is too large. " + overflow();
     if (std::ranges::any_of(reads_,
-                            [](const TensorValues* read) { return bound(*read) > kHuge; })) {
+                            [](const TensorValues* read) { return largest_magnitude(*read) > kHuge; })) {
       return "An input is huge already, and `torchtap why` can trace where it comes from. " +
              (makes_nan() ? "An intermediate value in the kernel overflows." : overflow());
     }
@@ -103,10 +106,7 @@ class Explanation {
   static bool may_be_zero(const TensorValues& values) {
     return values.summary.min <= 0 && values.summary.max >= 0;
   }
-  static double bound(const TensorValues& values) {
-    return std::max(-values.summary.min, values.summary.max);
-  }
-  bool has_zero_scalar() const {
+    bool has_zero_scalar() const {
     for (ValueReader reader(call_.arguments->values); !reader.done();) {
       const Value value = reader.value();
       if ((value.tag == Tag::kFloat || value.tag == Tag::kInt) && value.real() == 0) return true;
@@ -134,7 +134,7 @@ std::string explain_nan(const Call& origin, NanCause cause, bool was_given_mask)
     case NanCause::kConstant:
       return "The call is given a number that is not finite.";
     case NanCause::kInputData:
-      return "No operator computed the value: it is in the data that enters here.";
+      return is(origin, Trait::kWrapsData) ? "No operator computed the value: it is in the data that enters here." : "No recorded call computed the value: it was loaded, or made before recording began, and this call is the first to read it.";
     case NanCause::kUninitialised:
       return "The call reads memory that was allocated, as by torch.empty, and never written.";
     case NanCause::kOutsideWrite:
@@ -149,6 +149,8 @@ std::string explain_nan(const Call& origin, NanCause cause, bool was_given_mask)
       return "The value is older than this window of steps: this call is the first in the window "
              "to read it, and the trace cannot tell what made it. Record earlier steps too, with "
              "--steps.";
+    case NanCause::kTrimmed:
+      return "The value is older than the part of the run that --max-size has kept: this call is the first in that part to read it, and the trace cannot tell what made it. Record with a larger --max-size, or with --stop-on-nan.";
   }
   const Explanation explanation(origin);
   return was_given_mask ? explanation.with_mask() : explanation.from_finite_inputs();

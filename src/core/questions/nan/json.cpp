@@ -12,28 +12,54 @@ constexpr size_t kPathEndCalls = 12;
 
 std::string_view name_of(NanCause cause) {
   return name_among(cause, {"computed", "constant", "input_data", "uninitialised", "outside_write",
-                            "compiled_region", "collective", "before_window"});
+                            "compiled_region", "collective", "before_window", "trimmed"});
 }
 
-void write_verdict(JsonWriter& json, const NanVerdict& verdict, const CitedCalls& calls) {
-  json.key("found").boolean(verdict.origin.has_value());
-  calls.write(json.key("origin"), verdict.origin);
+// The two ends of a finding's path, and how many calls lie between them.
+size_t shorten_path(NanFinding& finding) {
+  std::vector<CallKey>& path = finding.path;
+  const size_t omitted = path.size() - std::min(path.size(), 2 * kPathEndCalls);
+  if (omitted != 0) path.erase(path.begin() + kPathEndCalls, path.end() - kPathEndCalls);
+  return omitted;
+}
+
+void want_calls(const NanFinding& finding, CitedCalls& calls) {
+  calls.want(finding.origin);
+  for (const auto& key : {finding.first_nan, finding.mask, finding.comes_back}) calls.want(key);
+  for (const CallKey& key : finding.path) calls.want(key);
+  for (const Harm& harm : finding.harms) calls.want(harm.call);
+}
+
+// An empty finding gives nulls and empty lists.
+void write_finding(JsonWriter& json, const NanFinding& finding, size_t omitted, const CitedCalls& calls) {
+  const bool found = !finding.harms.empty();
+  const auto key = found ? std::optional(finding.origin) : std::nullopt;
+  json.key("certain").boolean(found && finding.harms.front().certain);
+  calls.write(json.key("origin"), key);
   json.key("cause");
-  verdict.origin ? json.string(name_of(verdict.cause)) : json.null();
+  found ? json.string(name_of(finding.cause)) : json.null();
   json.key("explanation");
-  const KeptEntry* origin = calls.find(verdict.origin);
-  origin != nullptr
-      ? json.string(explain_nan(origin->call, verdict.cause, verdict.mask.has_value()))
-      : json.null();
-  json.key("harms").objects(verdict.harms, [&](const Harm& harm) {
-    json.key("kind").string(
-        name_among(harm.kind, {"backward_root", "gradient", "parameter", "read_out"}));
+  const KeptEntry* origin = calls.find(key);
+  origin != nullptr ? json.string(explain_nan(origin->call, finding.cause, finding.mask.has_value())) : json.null();
+  json.key("harms").objects(finding.harms, [&](const Harm& harm) {
+    json.key("kind").string(name_among(harm.kind, {"backward_root", "gradient", "parameter", "read_out", "raised", "decision", "state", "saved", "returned", "saturated"}));
+    json.key("certain").boolean(harm.certain);
     json.key("input").integer_if(harm.tensor != kResultOfCall, harm.tensor);
     calls.write(json.key("call"), harm.call);
   });
-  calls.write(json.key("first_nan"), verdict.first_nan);
-  calls.write(json.key("mask"), verdict.mask);
-  json.key("path").array(verdict.path, [&](const CallKey& key) { calls.write(json, key); });
+  calls.write(json.key("first_nan"), finding.first_nan);
+  calls.write(json.key("mask"), finding.mask);
+  calls.write(json.key("comes_back"), finding.comes_back);
+  json.key("path").array(finding.path, [&](const CallKey& step) { calls.write(json, step); });
+  json.key("path_omitted").integer(omitted);
+  json.key("poisoned").objects(finding.poisoned.first, [&](const TensorName& name) {
+    json.key("name").string(name.name);
+    json.key("kind").string(kind_name(name.kind));
+    json.key("model").integer(name.model);
+    json.key("shard").boolean(name.shard);
+  });
+  json.key("poisoned_count").integer(finding.poisoned.count);
+  json.key("skipped_steps").integer(finding.skipped_steps);
 }
 
 void write_sources(JsonWriter& json, const std::vector<SourceGroup>& sources,
@@ -53,16 +79,13 @@ void write_sources(JsonWriter& json, const std::vector<SourceGroup>& sources,
 std::string nan_answer(const std::string& path, bool all, Progress& progress) {
   progress.begin_pass(0, 0.6);
   NanFindings found = find_nan(path, progress);
-  NanVerdict& verdict = found.verdict;
-  const size_t omitted = verdict.path.size() - std::min(verdict.path.size(), 2 * kPathEndCalls);
-  if (omitted != 0) {
-    verdict.path.erase(verdict.path.begin() + kPathEndCalls, verdict.path.end() - kPathEndCalls);
-  }
-
   CitedCalls calls;
-  for (const auto& key : {verdict.origin, verdict.first_nan, verdict.mask}) calls.want(key);
-  for (const CallKey& key : verdict.path) calls.want(key);
-  for (const Harm& harm : verdict.harms) calls.want(harm.call);
+  std::vector<size_t> omitted;
+  omitted.reserve(found.findings.size());
+  for (NanFinding& finding : found.findings) {
+    omitted.push_back(shorten_path(finding));
+    want_calls(finding, calls);
+  }
   uint64_t harmless = 0;
   for (const SourceGroup& group : found.sources) {
     if (group.fate != Fate::kHarm) harmless += group.count;
@@ -74,13 +97,23 @@ std::string nan_answer(const std::string& path, bool all, Progress& progress) {
   calls.fetch(path, progress);
 
   return make_answer(found.warnings, [&](JsonWriter& json) {
-    write_verdict(json, verdict, calls);
-    json.key("path_omitted").integer(omitted);
+    const bool any = !found.findings.empty();
+    json.key("found").boolean(any);
+    write_finding(json, any ? found.findings[0] : NanFinding(), any ? omitted[0] : 0, calls);
+    json.key("others").open('[');
+    for (size_t index = 1; index < found.findings.size(); ++index) {
+      json.open('{');
+      write_finding(json, found.findings[index], omitted[index], calls);
+      json.close('}');
+    }
+    json.close(']');
     json.key("harmless").integer(harmless);
     json.key("checked").integer(found.checked);
     json.key("unchecked").integer(found.unchecked);
     calls.write_views(json.key("views"));
-    write_windows(json, Reader(path).windows());
+    const Reader reader(path);
+    write_windows(json, reader.windows());
+    json.key("trimmed").boolean(reader.trimmed());
     if (all) write_sources(json, found.sources, calls);
   });
 }

@@ -7,9 +7,13 @@ namespace torchtap::questions {
 
 bool StepGaps::enter(const Call& call) {
   salt_ = 0;
-  if (call.header().windows.empty()) return false;
-  Process& process = processes_[call.process_key()];
-  const bool skipped = call.context.step > process.next_step;
+  const bool windows = !call.header().windows.empty();
+  if (!windows && !trimmed_) return false;
+  const auto [found, first] = processes_.try_emplace(call.process_key());
+  Process& process = found->second;
+  const bool skipped = (first && trimmed_) || (windows && call.context.step > process.next_step);
+  if (skipped) process.trimmed_start = first && trimmed_;
+  trimmed_start_ = process.trimmed_start;
   if (skipped) process.salt = mix(call.process_key(), call.context.step) | 1;
   process.next_step = std::max(process.next_step, call.context.step + 1);
   salt_ = process.salt;

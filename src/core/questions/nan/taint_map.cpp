@@ -72,7 +72,7 @@ Taints TaintMap::latest_whole(const Memory& memory, const TensorValues& values) 
 
 // Of the suspects that are surely still there, the oldest. Of those that may have been replaced,
 // the newest.
-TaintMap::Taint TaintMap::likeliest(const Call& call, const TouchedMemory& read, Taint whole,
+Taint TaintMap::likeliest(const Call& call, const TouchedMemory& read, Taint whole,
                                     Taint Taints::* kind) {
   struct Suspect {
     Taint taint;
@@ -103,7 +103,7 @@ TaintMap::Taint TaintMap::likeliest(const Call& call, const TouchedMemory& read,
       (!read.exact || best.doubted) && std::ranges::any_of(suspects, [&](const Suspect& other) {
         return standing(other) == standing(best) && !ledger_.same_line(other.taint, best.taint);
       });
-  return guessed ? ledger_.pass_on(call, best.taint, NanLedger::kGuessed) : best.taint;
+  return guessed ? ledger_.pass_on(call, best.taint, NanLedger::kGuessed, ledger_.hop(best.taint).magnitude) : best.taint;
 }
 
 Taints TaintMap::explain(const Call& call, const TouchedMemory& read, const TensorValues& values) {

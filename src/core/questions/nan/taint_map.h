@@ -18,10 +18,10 @@ namespace torchtap::questions {
 
 // A tensor's NaNs and its Infs can come from different sources.
 struct Taints {
-  NanLedger::Taint nan = 0;
-  NanLedger::Taint inf = 0;
+  Taint nan = 0;
+  Taint inf = 0;
 
-  NanLedger::Taint worst() const { return nan != 0 ? nan : inf; }
+  Taint worst() const { return nan != 0 ? nan : inf; }
 };
 
 class TaintMap {
@@ -42,7 +42,6 @@ class TaintMap {
   Taints explain(const Call& call, const TouchedMemory& read, const TensorValues& values);
 
  private:
-  using Taint = NanLedger::Taint;
   struct Scattered {
     Region region;
     Taints taints;
