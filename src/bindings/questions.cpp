@@ -87,7 +87,10 @@ void bind_questions(nb::module_& module) {
       "path"_a, "all"_a, "progress"_a.none());
 
   nb::class_<NanWatch>(module, "NanWatch")
-      .def("__init__", [](NanWatch* self, const nb::bytes& path) { new (self) NanWatch(to_string(path)); }, "path"_a)
+      .def(
+          "__init__",
+          [](NanWatch* self, const nb::bytes& path) { new (self) NanWatch(to_string(path)); },
+          "path"_a)
       .def("must_stop", &NanWatch::must_stop);
 
   module.def(

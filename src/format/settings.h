@@ -28,8 +28,13 @@ struct Settings {
   }
   static constexpr Settings unpack(uint64_t bits) {
     const auto mode = [bits](unsigned at) { return static_cast<Float32Mode>(bits >> at & 3); };
-    return {static_cast<uint16_t>(bits >> 10), mode(4), mode(6), mode(8), (bits & 2) != 0,
-            (bits & 4) != 0, (bits & 8) != 0};
+    return {static_cast<uint16_t>(bits >> 10),
+            mode(4),
+            mode(6),
+            mode(8),
+            (bits & 2) != 0,
+            (bits & 4) != 0,
+            (bits & 8) != 0};
   }
 };
 

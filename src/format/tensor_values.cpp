@@ -37,7 +37,8 @@ ValuesCodec::Recent& ValuesCodec::recent(uint64_t slot) {
   return recent_[slot % kRecentSummaries];
 }
 
-[[gnu::noinline]] uint8_t* ValuesCodec::put(uint8_t* out, const TensorValues& values, std::vector<uint64_t>& weighted_sums) {
+[[gnu::noinline]] uint8_t* ValuesCodec::put(uint8_t* out, const TensorValues& values,
+                                            std::vector<uint64_t>& weighted_sums) {
   out = put_varint(out, uint64_t{values.tensor} << 2 | static_cast<uint64_t>(values.access));
   const auto put_head = [&](Form form, int more = 0) {
     *out++ = static_cast<uint8_t>(values.flags | form << kFormShift | more);

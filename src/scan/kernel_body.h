@@ -145,7 +145,8 @@ struct LaneCounts {
   lanes.weighted_sum += values * offset_weight(keys);
 }
 
-[[gnu::always_inline]] inline void add_any(Doubles values, Words keys, LaneTotals& lanes, LaneCounts& counts) {
+[[gnu::always_inline]] inline void add_any(Doubles values, Words keys, LaneTotals& lanes,
+                                           LaneCounts& counts) {
   const auto finite = as_double(as_bits(values) & ~(uint64_t{1} << 63U)) < kInfinity;
   const Doubles or_zero = finite ? values : Doubles{};
   const Doubles or_highest = finite ? values : Doubles{} + kInfinity;
@@ -205,7 +206,8 @@ void scan_walk(const Walk& walk, Totals& totals) {
 #pragma GCC unroll 8
   for (size_t lane = 0; lane < kLanes; ++lane) lane_keys[lane] = lane;
   lane_keys *= row.key_step;
-  LaneTotals lanes{Words{}, Doubles{} + kInfinity, Doubles{} - kInfinity, Doubles{}, Doubles{}, Doubles{}};
+  LaneTotals lanes{Words{},  Doubles{} + kInfinity, Doubles{} - kInfinity, Doubles{}, Doubles{},
+                   Doubles{}};
   LaneCounts counts{Words{}, Words{}, Words{}, 0};
   bool all_finite = true;
 

@@ -95,7 +95,8 @@ TEST(Values, AnySummaryReadsBackAndARepeatedOneIsShort) {
       std::span<const uint64_t> unread = sums;
       const TensorValues read = reader.read(source, unread);
       ASSERT_TRUE(unread.empty());
-      ASSERT_EQ(std::bit_cast<SummaryWords>(read.summary), std::bit_cast<SummaryWords>(values.summary));
+      ASSERT_EQ(std::bit_cast<SummaryWords>(read.summary),
+                std::bit_cast<SummaryWords>(values.summary));
       ASSERT_EQ(std::tie(read.tensor, read.count, read.flags),
                 std::tie(values.tensor, values.count, values.flags));
       ASSERT_EQ(source.remaining(), 0);
@@ -114,8 +115,8 @@ TEST(Values, ADeferredSummaryIsFoundLaterOrLeftUnchecked) {
     if (ticket != 35) continue;
     std::vector<Summary> summaries(30);
     for (size_t index = 0; index < summaries.size(); ++index) {
- summaries[index] = {.hash = 100 + index, .weighted_sum = 0.5};
-}
+      summaries[index] = {.hash = 100 + index, .weighted_sum = 0.5};
+    }
     stream.writer().resolve(1, summaries);
   }
   stream.close();

@@ -146,7 +146,8 @@ ReferenceSummary reference_summary(const StridedView& view) {
       summary.sum += value;
       summary.sum_of_squares += value * value;
       const uint64_t key = static_cast<uint64_t>(position + 1) * 0x9e3779b97f4a7c15;
-      summary.weighted_sum += value * (std::ldexp(static_cast<double>(key % (uint64_t{1} << 48U)), -48) - 0.5);
+      summary.weighted_sum +=
+          value * (std::ldexp(static_cast<double>(key % (uint64_t{1} << 48U)), -48) - 0.5);
       summary.sum_of_magnitudes += std::abs(value);
     }
   }

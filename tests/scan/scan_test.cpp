@@ -116,7 +116,8 @@ void expect_matches(const Summary& actual, const ReferenceSummary& expected) {
     EXPECT_NEAR(actual.sum, expected.sum, 1e-10 * expected.sum_of_magnitudes);
   }
   if (std::isfinite(16 * expected.sum_of_magnitudes)) {
-    EXPECT_NEAR(actual.weighted_sum, expected.weighted_sum, 1e-10 * expected.sum_of_magnitudes + 1e-300);
+    EXPECT_NEAR(actual.weighted_sum, expected.weighted_sum,
+                1e-10 * expected.sum_of_magnitudes + 1e-300);
   }
   if (std::isfinite(expected.sum_of_squares)) {
     EXPECT_NEAR(actual.sum_of_squares, expected.sum_of_squares,

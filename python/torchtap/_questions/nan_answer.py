@@ -7,7 +7,18 @@ from torchtap._reading.calls import CallJson
 
 
 class Harm(TypedDict):
-    kind: Literal["backward_root", "gradient", "parameter", "read_out", "raised", "decision", "state", "saved", "returned", "saturated"]
+    kind: Literal[
+        "backward_root",
+        "gradient",
+        "parameter",
+        "read_out",
+        "raised",
+        "decision",
+        "state",
+        "saved",
+        "returned",
+        "saturated",
+    ]
     certain: bool
     input: int | None
     call: CallJson | None

@@ -50,7 +50,9 @@ def _reached(harm: Harm, call: Call, name: str | None) -> str:
     state = "optimizer state" if tensor.kind == "optimizer_state" else "buffer"
     if tensor.kind is None:
         state = "state in a"  # It goes on with "view of".
-    module = core.printable(core.shown_path(str(call.args[0]))) if harm["kind"] == "returned" else ""
+    module = (
+        core.printable(core.shown_path(str(call.args[0]))) if harm["kind"] == "returned" else ""
+    )
     if call.error:
         raised = f"{op}, which raised {wording.clip(wording.error_of(call) or '')},"
     elif harm["certain"]:
@@ -59,7 +61,9 @@ def _reached(harm: Harm, call: Call, name: str | None) -> str:
         raised = "Python just before the program ended with an exception,"
     return {
         "backward_root": f"the loss (the root of a backward pass, {kind})",
-        "gradient": f"the gradient {name} ({kind})" if name else f"the gradient of a parameter ({kind})",
+        "gradient": f"the gradient {name} ({kind})"
+        if name
+        else f"the gradient of a parameter ({kind})",
         "parameter": f"the parameter {name} ({kind})" if name else f"a parameter ({kind})",
         "read_out": f"a value that the program read out ({both})",
         "raised": raised,
@@ -82,7 +86,9 @@ def _harms(finding: Finding, views: wording.Views) -> Iterator[str]:
             continue
         if harm["kind"] == "gradient" and name is None:
             # The last backward call on the path shows which module the gradient belongs to.
-            makers = [make_call(fields) for fields in finding["path"] if fields and fields["forward"]]
+            makers = [
+                make_call(fields) for fields in finding["path"] if fields and fields["forward"]
+            ]
             if makers and (module := wording.module_of(makers[-1])):
                 what += f" in module {module}"
         yield f"{_value_at(harm, call, finding)} reached {what} at {where}."
@@ -100,7 +106,9 @@ def _value_at(harm: Harm, call: Call, finding: Finding) -> str:
     tensor = _harmed_tensor(harm, call)
     summaries = [tensor.written, tensor.summary]
     for fields in reversed(finding["path"]):
-        summaries += [summary for _, summary in wording.results_of(make_call(fields))] if fields else []
+        summaries += (
+            [summary for _, summary in wording.results_of(make_call(fields))] if fields else []
+        )
     last = next((summary for summary in summaries if not is_finite(summary)), None)
     return "Inf" if last and not last.nan else "NaN"
 
@@ -152,7 +160,10 @@ def _origin(origin: Call, answer: Finding, views: wording.Views) -> Iterator[str
 
 
 def poisoned(finding: Finding) -> str | None:
-    names = [wording.name_text(state["name"], state["model"], state["shard"]) for state in finding["poisoned"]]
+    names = [
+        wording.name_text(state["name"], state["model"], state["shard"])
+        for state in finding["poisoned"]
+    ]
     more = finding["poisoned_count"] - len(names)
     rest = f" and {more:,} more" if more else ""
     return f"State that holds the value: {', '.join(names)}{rest}." if names else None
@@ -169,7 +180,10 @@ def _path(finding: Finding, views: wording.Views) -> Iterator[str]:
     }
     harm = finding["harms"][0]
     if (call := optional_call(harm["call"])) and harm["kind"] in ("parameter", "state"):
-        marks[call.id] = marks.get(call.id, "") + f"  <- poisons {_harmed_name(harm, call, views) or 'a parameter'}"
+        marks[call.id] = (
+            marks.get(call.id, "")
+            + f"  <- poisons {_harmed_name(harm, call, views) or 'a parameter'}"
+        )
     yield "The path from there to the first harm:"
     calls = [make_call(fields) for fields in finding["path"] if fields]
     for index, call in enumerate(calls):

@@ -25,7 +25,17 @@ using scan::Encoding;
 constexpr int64_t kChunkReals = 1U << 21U;
 
 // The fields of Summary in order. The doubles are stored as their bits.
-enum Field : uint8_t { kHash, kNans, kPositiveInfs, kNegativeInfs, kMin, kMax, kSum, kSquares, kWeightedSum };
+enum Field : uint8_t {
+  kHash,
+  kNans,
+  kPositiveInfs,
+  kNegativeInfs,
+  kMin,
+  kMax,
+  kSum,
+  kSquares,
+  kWeightedSum
+};
 static_assert(kWeightedSum + 1 == kPackedSummaryWords);
 
 c10::ScalarType integer_of_width(unsigned bytes) {
@@ -124,7 +134,8 @@ class ChunkedScan {
 
   // The keys of the current chunk.
   at::Tensor keys_like(const at::Tensor& chunk) const {
-    return at::arange(position_ + 1, position_ + 1 + chunk.numel(), chunk.options().dtype(c10::kLong))
+    return at::arange(position_ + 1, position_ + 1 + chunk.numel(),
+                      chunk.options().dtype(c10::kLong))
         .mul_(static_cast<int64_t>(scan::kKeyStep));
   }
 
@@ -166,10 +177,11 @@ class ChunkedScan {
         max, or_zero);
   }
 
-  at::Tensor pack(std::vector<at::Tensor> words, const at::Tensor& min,
-                         const at::Tensor& max, const at::Tensor& finite) const {
+  at::Tensor pack(std::vector<at::Tensor> words, const at::Tensor& min, const at::Tensor& max,
+                  const at::Tensor& finite) const {
     // Not dot(): cuBLAS would allocate a workspace, and may refuse to run in deterministic mode.
-    for (const at::Tensor& moment : {min, max, finite.sum(), finite.mul(finite).sum(), weighted_sum_of(finite)}) {
+    for (const at::Tensor& moment :
+         {min, max, finite.sum(), finite.mul(finite).sum(), weighted_sum_of(finite)}) {
       words.push_back(moment.view(c10::kLong));
     }
     return at::stack(words);

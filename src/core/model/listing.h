@@ -73,9 +73,9 @@ class Listing {
 
   // Lists these calls or events too, whatever their level.
   void add_calls(const std::set<CallKey>& keys) {
- added_ = &keys;
- reader_.include_events();
-}
+    added_ = &keys;
+    reader_.include_events();
+  }
 
   // Sets each entry's `cost`.
   void measure_costs() { costs_.emplace(selection_.level); }

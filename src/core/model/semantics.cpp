@@ -68,14 +68,24 @@ constexpr auto kNamedTraits = std::to_array<std::pair<Trait, std::string_view>>(
      "_scaled_dot_product_fused_attention_overrideable "
      "_scaled_dot_product_attention_math_for_mps"},
     {kTestsFinite, "isnan isinf isposinf isneginf"},
-    {kCompares, "eq ne lt le gt ge any all nonzero count_nonzero signbit logical_not logical_and logical_or logical_xor"},
-    {kRanks, "max min topk sort kthvalue median mode cummax cummin _unique2 unique_dim unique_consecutive linalg_cholesky_ex linalg_inv_ex linalg_lu_factor_ex _linalg_solve_ex"},
+    {kCompares,
+     "eq ne lt le gt ge any all nonzero count_nonzero signbit logical_not logical_and logical_or "
+     "logical_xor"},
+    {kRanks,
+     "max min topk sort kthvalue median mode cummax cummin _unique2 unique_dim unique_consecutive "
+     "linalg_cholesky_ex linalg_inv_ex linalg_lu_factor_ex _linalg_solve_ex"},
     {kPicksLargest, "argmax"},
     {kPicksSmallest, "argmin"},
     {kAsserts, "_is_all_true _assert_async _linalg_check_errors"},
-    {kChecksValues, "multinomial bernoulli poisson normal binary_cross_entropy cholesky histc histogram _linalg_svd _linalg_eigh linalg_eig _linalg_eigvals linalg_lstsq linalg_pinv"},
+    {kChecksValues,
+     "multinomial bernoulli poisson normal binary_cross_entropy cholesky histc histogram "
+     "_linalg_svd _linalg_eigh linalg_eig _linalg_eigvals linalg_lstsq linalg_pinv"},
     {kDrawsSeed, "random"},
-    {kKeepsMagnitude, "add sub rsub sum cumsum abs neg relu leaky_relu gelu silu softplus _to_copy clone copy cat stack repeat flip constant_pad_nd where masked_fill index index_select gather embedding max min amax amin maximum minimum clamp clamp_min clamp_max max_pool2d_with_indices norm linalg_vector_norm hypot exp native_dropout"},
+    {kKeepsMagnitude,
+     "add sub rsub sum cumsum abs neg relu leaky_relu gelu silu softplus _to_copy clone copy cat "
+     "stack repeat flip constant_pad_nd where masked_fill index index_select gather embedding max "
+     "min amax amin maximum minimum clamp clamp_min clamp_max max_pool2d_with_indices norm "
+     "linalg_vector_norm hypot exp native_dropout"},
     {kMultiplies, "mul"},
     {kDivides, "div floor_divide addcdiv"},
     {kInverts, "reciprocal rsqrt"},
@@ -155,7 +165,8 @@ bool runs_on_collective_thread(const Call& call) {
 }
 
 bool is_printing(const Call& call) {
-  return one_of(call.origin().api.value_or(""), {"torch.Tensor.__repr__", "torch.Tensor.__format__"});
+  return one_of(call.origin().api.value_or(""),
+                {"torch.Tensor.__repr__", "torch.Tensor.__format__"});
 }
 
 std::string_view base_name(const Operator& op) {

@@ -43,14 +43,14 @@ enum class Trait : uint8_t {
   kLoss,
   kSoftmax,  // Normalises rows, so a row of nothing but -inf gives NaN.
 
-  kTestsFinite,    // Asks whether elements are NaN or Inf.
-  kCompares,       // Gives a boolean for each pair of elements, or for each element and zero.
-  kRanks,          // Returns indices or a status beside the values that they belong to.
-  kPicksLargest,   // Returns only the index of the largest element.
+  kTestsFinite,   // Asks whether elements are NaN or Inf.
+  kCompares,      // Gives a boolean for each pair of elements, or for each element and zero.
+  kRanks,         // Returns indices or a status beside the values that they belong to.
+  kPicksLargest,  // Returns only the index of the largest element.
   kPicksSmallest,
-  kAsserts,        // Fails, or has Python raise, if its boolean or its status says so.
-  kChecksValues,   // Raises for some values of its arguments.
-  kDrawsSeed,      // As a DataLoader does for its workers, whether or not they use it.
+  kAsserts,       // Fails, or has Python raise, if its boolean or its status says so.
+  kChecksValues,  // Raises for some values of its arguments.
+  kDrawsSeed,     // As a DataLoader does for its workers, whether or not they use it.
 
   kKeepsMagnitude,  // A huge element of an argument gives a result that is about as huge.
   kMultiplies,

@@ -64,7 +64,7 @@ struct Call {
   std::vector<TensorValues>
       values;                 // The decoder has checked that each belongs to a tensor of the call.
   uint64_t random_state = 0;  // A hash of the generator that it drew from, or 0.
-  uint64_t settings = 0;  // Packed Settings, if it has summaries and the trace records them.
+  uint64_t settings = 0;      // Packed Settings, if it has summaries and the trace records them.
   std::optional<Capture> capture;
 
   bool setup = false;  // It began before its process first called a model.

@@ -55,9 +55,7 @@ struct SegmentHeader {
 
   bool has(uint64_t option) const { return (recorded & option) != 0; }
   uint64_t element_bytes(uint8_t dtype) const { return dtype_bytes[dtype]; }
-  uint64_t stream_key() const {
-    return mix(process.key(), stream);
-  }
+  uint64_t stream_key() const { return mix(process.key(), stream); }
 
   static SegmentHeader parse(Words words);
 };

@@ -195,7 +195,11 @@ def test_running_statistics_pass_a_nan_on():
         norm(nan_vector().expand(2, 3))
         norm.eval()(torch.ones(2, 3)).tolist()
 
-    assert [harm["kind"] for harm in ask(program).json["harms"]] == ["state", "returned", "read_out"]
+    assert [harm["kind"] for harm in ask(program).json["harms"]] == [
+        "state",
+        "returned",
+        "read_out",
+    ]
     assert blamed(program)[0] == "sqrt"
 
 

@@ -129,8 +129,7 @@ class PerfettoWriter {
   void finish() {
     for (auto& [key, thread] : threads_) close_groups(thread, 0);
     for (const ProcessSummary& summary : reader_.processes()) {
-      const auto process =
-          processes_.find(summary.info.key());
+      const auto process = processes_.find(summary.info.key());
       if (summary.exception && process != processes_.end()) {
         add_exception(process->second, *summary.exception);
       }

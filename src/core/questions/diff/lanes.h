@@ -61,7 +61,10 @@ class LaneWindow {
  public:
   LaneWindow(const std::string& path, const Lane& lane, const RunScope& scope, bool values,
              Progress& progress)
-      : reader_(path, [&](uint64_t s) { return s == lane.stream ? std::optional<uint64_t>(0) : std::nullopt; }),
+      : reader_(path,
+                [&](uint64_t s) {
+                  return s == lane.stream ? std::optional<uint64_t>(0) : std::nullopt;
+                }),
         lane_(lane),
         scope_(scope),
         values_(values),

@@ -75,7 +75,9 @@ class Explanation {
         text += " A small eps, such as 1e-8, rounds to 0 in float16.";
       }
       if (makes_nan() && call_.context.node_name) {
-        text += " In backward, the gradient is 0 wherever a later `where` or mask dropped the value, so mask the input instead of the result.";
+        text +=
+            " In backward, the gradient is 0 wherever a later `where` or mask dropped the value, "
+            "so mask the input instead of the result.";
       }
       return text;
     }
@@ -89,8 +91,8 @@ class Explanation {
       return "A value is too large for " + std::string(dtype_) + ".";
     if (is_one_of({"exp", "exp2", "expm1", "sinh", "cosh"}))
       return "The input is too large. " + overflow();
-    if (std::ranges::any_of(reads_,
-                            [](const TensorValues* read) { return largest_magnitude(*read) > kHuge; })) {
+    if (std::ranges::any_of(
+            reads_, [](const TensorValues* read) { return largest_magnitude(*read) > kHuge; })) {
       return "An input is huge already, and `torchtap why` can trace where it comes from. " +
              (makes_nan() ? "An intermediate value in the kernel overflows." : overflow());
     }
@@ -106,7 +108,7 @@ class Explanation {
   static bool may_be_zero(const TensorValues& values) {
     return values.summary.min <= 0 && values.summary.max >= 0;
   }
-    bool has_zero_scalar() const {
+  bool has_zero_scalar() const {
     for (ValueReader reader(call_.arguments->values); !reader.done();) {
       const Value value = reader.value();
       if ((value.tag == Tag::kFloat || value.tag == Tag::kInt) && value.real() == 0) return true;
@@ -134,7 +136,10 @@ std::string explain_nan(const Call& origin, NanCause cause, bool was_given_mask)
     case NanCause::kConstant:
       return "The call is given a number that is not finite.";
     case NanCause::kInputData:
-      return is(origin, Trait::kWrapsData) ? "No operator computed the value: it is in the data that enters here." : "No recorded call computed the value: it was loaded, or made before recording began, and this call is the first to read it.";
+      return is(origin, Trait::kWrapsData)
+                 ? "No operator computed the value: it is in the data that enters here."
+                 : "No recorded call computed the value: it was loaded, or made before recording "
+                   "began, and this call is the first to read it.";
     case NanCause::kUninitialised:
       return "The call reads memory that was allocated, as by torch.empty, and never written.";
     case NanCause::kOutsideWrite:
@@ -150,7 +155,9 @@ std::string explain_nan(const Call& origin, NanCause cause, bool was_given_mask)
              "to read it, and the trace cannot tell what made it. Record earlier steps too, with "
              "--steps.";
     case NanCause::kTrimmed:
-      return "The value is older than the part of the run that --max-size has kept: this call is the first in that part to read it, and the trace cannot tell what made it. Record with a larger --max-size, or with --stop-on-nan.";
+      return "The value is older than the part of the run that --max-size has kept: this call is "
+             "the first in that part to read it, and the trace cannot tell what made it. Record "
+             "with a larger --max-size, or with --stop-on-nan.";
   }
   const Explanation explanation(origin);
   return was_given_mask ? explanation.with_mask() : explanation.from_finite_inputs();

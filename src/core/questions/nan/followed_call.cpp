@@ -23,7 +23,9 @@ TouchedMemory FollowedCall::place_of(const TensorValues& values) const {
   const CallTensor* tensor = &tensor_of(values);
   // A call can resize its `out=` argument. The result is then the same tensor in its new shape.
   if (values.access == Access::kWritten && tensor->position < 0) {
-    const auto is_same = [&](const CallTensor& output) { return output.ref->id == tensor->ref->id; };
+    const auto is_same = [&](const CallTensor& output) {
+      return output.ref->id == tensor->ref->id;
+    };
     if (const auto result = std::ranges::find_if(outputs, is_same); result != outputs.end()) {
       tensor = &*result;
     }
@@ -39,7 +41,8 @@ const std::vector<const TensorValues*>& FollowedCall::of_list_item(int64_t posit
   if (by_position_.empty()) {
     by_position_.resize(apart ? std::max(inputs.size(), outputs.size()) + 1 : 1);
     for (const TensorValues& values : call.values) {
-      if (values.summarised()) by_position_[apart ? tensor_of(values).position + 1 : 0].push_back(&values);
+      if (values.summarised())
+        by_position_[apart ? tensor_of(values).position + 1 : 0].push_back(&values);
     }
   }
   return by_position_[apart ? position + 1 : 0];

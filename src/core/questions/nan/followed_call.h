@@ -34,7 +34,9 @@ struct FollowedCall {
   const CallTensor& tensor_of(const TensorValues& values) const {
     return (values.access == Access::kResult ? outputs : inputs)[values.tensor];
   }
-  std::string_view dtype(const TensorValues& values) const { return dtype_of(call, tensor_of(values)); }
+  std::string_view dtype(const TensorValues& values) const {
+    return dtype_of(call, tensor_of(values));
+  }
 
   // The recorder also summarises arguments that a call might have written but did not.
   bool produces(const TensorValues& values) const {

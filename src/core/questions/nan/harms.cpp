@@ -14,7 +14,8 @@ bool is_state(const TensorName& name) {
 }
 
 bool is_save(const Call& call) {
-  return call.event() == EventKind::kExported && one_of(call.event_name(), {"torch.save", "safetensors"});
+  return call.event() == EventKind::kExported &&
+         one_of(call.event_name(), {"torch.save", "safetensors"});
 }
 
 // A module without parameters or children, such as a loss, has the number -1.
@@ -50,7 +51,8 @@ bool HarmRules::see(const Call& call, uint64_t salt) {
   for (const TensorValues& values : call.values) {
     const uint64_t storage = storage_key(call, call.tensor_of(values));
     if (values.has(TensorValues::kParameter)) parameters_[storage] = true;
-    if (values.access == Access::kWritten && values.non_finite() == 0 && parameters_.find(storage) != nullptr) {
+    if (values.access == Access::kWritten && values.non_finite() == 0 &&
+        parameters_.find(storage) != nullptr) {
       skips_.update_weight();
     }
     matters = matters || derived_.tracks(storage + salt);
@@ -58,7 +60,8 @@ bool HarmRules::see(const Call& call, uint64_t salt) {
   return matters;
 }
 
-void HarmRules::harm(const FollowedCall& at, Taint taint, HarmKind kind, const TensorValues& values, bool certain) {
+void HarmRules::harm(const FollowedCall& at, Taint taint, HarmKind kind, const TensorValues& values,
+                     bool certain) {
   ledger_.harm(taint, {kind, at.call.key, values.tensor, certain});
 }
 
@@ -113,15 +116,18 @@ void HarmRules::leave(const FollowedCall& at, const NonFiniteInput& input) {
   harm(at, taint, HarmKind::kReadOut, *input.values, false);
   if (!is_accidental(input)) return;
   skips_.look_at(taint, false);
-  last_look_.try_emplace(call.process_key(), taint, Harm{HarmKind::kRaised, call.key, input.values->tensor, false});
+  last_look_.try_emplace(call.process_key(), taint,
+                         Harm{HarmKind::kRaised, call.key, input.values->tensor, false});
 }
 
 // A call can also raise for a shape, or for lack of memory, whatever the values.
 void HarmRules::raise(const FollowedCall& at, const NonFiniteInput& input) {
   const std::string message = lower(at.call.error ? at.call.error->message : "");
-  const bool names_them = has_part(message, "nan") || has_part(message, "finite") || has_part(message, "`inf`");
+  const bool names_them =
+      has_part(message, "nan") || has_part(message, "finite") || has_part(message, "`inf`");
   const bool certain = names_them || is(at.call, Trait::kChecksValues);
-  if (is_accidental(input) || certain) harm(at, input.taints.worst(), HarmKind::kRaised, *input.values, certain);
+  if (is_accidental(input) || certain)
+    harm(at, input.taints.worst(), HarmKind::kRaised, *input.values, certain);
 }
 
 void HarmRules::died(uint64_t process) {
@@ -136,13 +142,17 @@ void HarmRules::keep_in_state(const FollowedCall& at, const TensorValues& values
   NanLedger::Source& source = ledger_.source_of(taint);
   // `self.register_buffer("log_prior", prior.log())` is a mask.
   if (source.setup && source.inf == InfKind::kLogOfZero) source.masks = true;
-  const bool placeholder = source.cause == NanCause::kUninitialised || (source.cause == NanCause::kConstant && source.setup);
+  const bool placeholder = source.cause == NanCause::kUninitialised ||
+                           (source.cause == NanCause::kConstant && source.setup);
   if (placeholder || (values.summary.nans == 0 && ledger_.masks(taint))) return;
   ledger_.poison(taint, name);
-  note_provisional(at, values, ledger_.harm(taint, {HarmKind::kState, at.call.key, values.tensor, source.cause != NanCause::kConstant}));
+  note_provisional(at, values,
+                   ledger_.harm(taint, {HarmKind::kState, at.call.key, values.tensor,
+                                        source.cause != NanCause::kConstant}));
 }
 
-void HarmRules::note_provisional(const FollowedCall& at, const TensorValues& values, std::optional<size_t> event) {
+void HarmRules::note_provisional(const FollowedCall& at, const TensorValues& values,
+                                 std::optional<size_t> event) {
   if (!event) return;
   const Memory memory = at.place_of(values).memory;
   provisional_[memory.storage] = {*event, memory.region, at.call.context.step};
@@ -151,7 +161,9 @@ void HarmRules::note_provisional(const FollowedCall& at, const TensorValues& val
 void HarmRules::replace_state(const FollowedCall& at, const TensorValues& result) {
   const TouchedMemory place = at.place_of(result);
   const auto found = provisional_.find(place.memory.storage);
-  if (found == provisional_.end() || !place.exact || !place.memory.region.covers(found->second.region)) return;
+  if (found == provisional_.end() || !place.exact ||
+      !place.memory.region.covers(found->second.region))
+    return;
   if (found->second.step == at.call.context.step) ledger_.retract(found->second.event);
   provisional_.erase(found);
 }
@@ -190,7 +202,8 @@ bool HarmRules::is_test(const FollowedCall& at) const {
   if (is(call, Trait::kTestsFinite)) return true;
   if (!is(call, Trait::kCompares)) return false;
   return at.given_inf || at.given_nan ||
-         (call.inputs.size() == 2 && at.inputs[0].memory(call).overlaps(at.inputs[1].memory(call)) &&
+         (call.inputs.size() == 2 &&
+          at.inputs[0].memory(call).overlaps(at.inputs[1].memory(call)) &&
           call.inputs[0].offset == call.inputs[1].offset) ||
          std::ranges::any_of(at.non_finite, [this](const NonFiniteInput& input) {
            return input.values->count == 1 && ledger_.deliberate(input.taints.worst());
@@ -198,7 +211,8 @@ bool HarmRules::is_test(const FollowedCall& at) const {
 }
 
 // `result` is the call's first.
-bool HarmRules::decides(const FollowedCall& at, const NonFiniteInput& input, const TensorValues& result) const {
+bool HarmRules::decides(const FollowedCall& at, const NonFiniteInput& input,
+                        const TensorValues& result) const {
   const Call& call = at.call;
   const TensorValues& values = *input.values;
   const bool picks_values = is(call, Trait::kRanks) && is_floating(at.dtype(result));
@@ -209,7 +223,8 @@ bool HarmRules::decides(const FollowedCall& at, const NonFiniteInput& input, con
   const bool nothing_else = values.finite() == 0;
   if (is(call, Trait::kCompares) || at.dtype(result) == "bool") {
     if (source.inf == InfKind::kLogOfZero) return false;
-    return !source.overflowed() || comparison_is_open(at, values, result, ledger_.hop(input.taints.inf).magnitude);
+    return !source.overflowed() ||
+           comparison_is_open(at, values, result, ledger_.hop(input.taints.inf).magnitude);
   }
   if (is(call, Trait::kPicksLargest)) return nothing_else || values.summary.positive_infs != 0;
   if (source.inf == InfKind::kLogOfZero && (picks_values || is(call, Trait::kPicksSmallest))) {
@@ -228,9 +243,12 @@ void HarmRules::decide(const FollowedCall& at, const NonFiniteInput& input) {
   if (test || is(call, Trait::kCompares)) skips_.look_at(taint, false);
   if (!test && !decides(at, input, *result)) return;
   // Only the elements that come from a NaN are wrong, and a slice may leave those out.
-  const double share = static_cast<double>(input.values->non_finite()) / static_cast<double>(input.values->count);
-  derive(at, {test ? Derived::Kind::kTest : Derived::Kind::kDecision, ledger_.pass_on(call, taint),
-              {HarmKind::kDecision, call.key, input.values->tensor}, share});
+  const double share =
+      static_cast<double>(input.values->non_finite()) / static_cast<double>(input.values->count);
+  derive(at, {test ? Derived::Kind::kTest : Derived::Kind::kDecision,
+              ledger_.pass_on(call, taint),
+              {HarmKind::kDecision, call.key, input.values->tensor},
+              share});
 }
 
 // For all results that are integers or booleans.
@@ -255,7 +273,8 @@ void HarmRules::saturate(const FollowedCall& at, const NonFiniteInput& input) {
   const Harm saturated{HarmKind::kSaturated, at.call.key, input.values->tensor};
   if (clamps_wrongly(at, *input.values, *result, magnitude)) {
     ledger_.harm(taint, saturated);
-  } else if (const auto lost = lost_quotient(at, *input.values, *result, magnitude); lost && result->non_finite() == 0) {
+  } else if (const auto lost = lost_quotient(at, *input.values, *result, magnitude);
+             lost && result->non_finite() == 0) {
     lose(at, *result, {Derived::Kind::kLostQuotient, taint, saturated, 0, *lost});
   }
 }
@@ -282,7 +301,8 @@ void HarmRules::follow_decision(const FollowedCall& at, const Derived& decision)
   }
   const bool leaves = is(call, Trait::kReadsOut) || call.is_event();
   if (leaves && !call.is_event()) {
-    last_look_.try_emplace(call.process_key(), decision.taint, Harm{HarmKind::kRaised, call.key, 0, false});
+    last_look_.try_emplace(call.process_key(), decision.taint,
+                           Harm{HarmKind::kRaised, call.key, 0, false});
   }
   if (!leaves && !call.failed() && !is(call, Trait::kCollective) && !has_floating_result(at)) {
     derive(at, decision);
@@ -292,16 +312,20 @@ void HarmRules::follow_decision(const FollowedCall& at, const Derived& decision)
 }
 
 // T5 computes `where(is_small, position, log(position).long())`, which is garbage only where it is
-// not selected. A cast of NaN or Inf gives an extreme integer, so the range shows whether any stays.
-bool HarmRules::drops(const FollowedCall& at, const TensorValues& input, const Derived& decision) const {
+// not selected. A cast of NaN or Inf gives an extreme integer, so the range shows whether any
+// stays.
+bool HarmRules::drops(const FollowedCall& at, const TensorValues& input,
+                      const Derived& decision) const {
   constexpr double kExtremeInteger = 1 << 30;
   const TensorValues* result = at.result_of(input);
   if (result == nullptr || result->summary.hash == input.summary.hash) return false;
   const bool extreme = largest_magnitude(input) > kExtremeInteger;
   if (extreme && largest_magnitude(*result) > kExtremeInteger) return false;
-  if (is(at.call, Trait::kSelects)) return !one_of(at.tensor_of(input).parameter->name, {"condition", "mask"});
+  if (is(at.call, Trait::kSelects))
+    return !one_of(at.tensor_of(input).parameter->name, {"condition", "mask"});
   // The lowest integer is as good as -inf to a clamp.
-  return extreme && is(at.call, Trait::kClamps) && ledger_.source_of(decision.taint).inf == InfKind::kLogOfZero;
+  return extreme && is(at.call, Trait::kClamps) &&
+         ledger_.source_of(decision.taint).inf == InfKind::kLogOfZero;
 }
 
 void HarmRules::follow_derived(const FollowedCall& at) {
@@ -315,7 +339,8 @@ void HarmRules::follow_derived(const FollowedCall& at) {
     Derived derived = version->value;
     if (derived.kind != Derived::Kind::kLostQuotient) {
       if (drops(at, values, derived)) continue;
-      const bool in_part = !memory.region.covers(version->region) || (values.tensor == 0 && is(call, Trait::kIndexes));
+      const bool in_part = !memory.region.covers(version->region) ||
+                           (values.tensor == 0 && is(call, Trait::kIndexes));
       if (derived.share < 1 && in_part) derived.harm.certain = false;
       if (!decision || derived.kind == Derived::Kind::kTest) decision = derived;
     } else if (const TensorValues* result = at.result_of(values)) {
@@ -333,7 +358,8 @@ void HarmRules::end(const FollowedCall& at) {
     follow_derived(at);
     for (const TensorValues& values : at.call.values) {
       if (values.access != Access::kWritten || !at.produces(values)) continue;
-      if (const TouchedMemory place = at.place_of(values); place.exact) derived_.overwrite(place.memory);
+      if (const TouchedMemory place = at.place_of(values); place.exact)
+        derived_.overwrite(place.memory);
     }
   }
   for (const auto& [memory, derived] : new_derived_) derived_.write(memory, derived);

@@ -38,7 +38,7 @@ class HarmRules {
 
     Kind kind{};
     Taint taint = 0;
-    Harm harm;  // What to report if it comes to matter.
+    Harm harm;         // What to report if it comes to matter.
     double share = 0;  // Of a decision: how much of the deciding input was non-finite.
     double lost = 0;   // See lost_quotient().
   };
@@ -49,16 +49,20 @@ class HarmRules {
     uint64_t step;
   };
 
-  void harm(const FollowedCall& at, Taint taint, HarmKind kind, const TensorValues& values, bool certain = true);
+  void harm(const FollowedCall& at, Taint taint, HarmKind kind, const TensorValues& values,
+            bool certain = true);
   bool is_accidental(const NonFiniteInput& input) const;
   SharedName name_of(const FollowedCall& at, const TensorValues& values);
   void leave(const FollowedCall& at, const NonFiniteInput& input);
   void raise(const FollowedCall& at, const NonFiniteInput& input);
-  void keep_in_state(const FollowedCall& at, const TensorValues& values, Taint taint, const TensorName& name);
-  void note_provisional(const FollowedCall& at, const TensorValues& values, std::optional<size_t> event);
+  void keep_in_state(const FollowedCall& at, const TensorValues& values, Taint taint,
+                     const TensorName& name);
+  void note_provisional(const FollowedCall& at, const TensorValues& values,
+                        std::optional<size_t> event);
   void replace_state(const FollowedCall& at, const TensorValues& result);
   bool is_test(const FollowedCall& at) const;
-  bool decides(const FollowedCall& at, const NonFiniteInput& input, const TensorValues& result) const;
+  bool decides(const FollowedCall& at, const NonFiniteInput& input,
+               const TensorValues& result) const;
   void decide(const FollowedCall& at, const NonFiniteInput& input);
   void saturate(const FollowedCall& at, const NonFiniteInput& input);
   void lose(const FollowedCall& at, const TensorValues& result, const Derived& quotient);
@@ -74,7 +78,7 @@ class HarmRules {
   // The non-finite result of the call that built each autograd node.
   RecentMap<std::pair<CallKey, Taint>> by_node_{size_t{1} << 16};
   StorageVersions<Derived> derived_{size_t{1} << 16};
-  std::vector<std::pair<Memory, Derived>> new_derived_;  // Of the current call.
+  std::vector<std::pair<Memory, Derived>> new_derived_;    // Of the current call.
   std::unordered_map<uint64_t, Provisional> provisional_;  // By storage.
   // By process: its latest call, if that handed Python a non-finite value or a test of one.
   std::unordered_map<uint64_t, std::pair<Taint, Harm>> last_look_;

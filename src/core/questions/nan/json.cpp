@@ -31,7 +31,8 @@ void want_calls(const NanFinding& finding, CitedCalls& calls) {
 }
 
 // An empty finding gives nulls and empty lists.
-void write_finding(JsonWriter& json, const NanFinding& finding, size_t omitted, const CitedCalls& calls) {
+void write_finding(JsonWriter& json, const NanFinding& finding, size_t omitted,
+                   const CitedCalls& calls) {
   const bool found = !finding.harms.empty();
   const auto key = found ? std::optional(finding.origin) : std::nullopt;
   json.key("certain").boolean(found && finding.harms.front().certain);
@@ -40,9 +41,13 @@ void write_finding(JsonWriter& json, const NanFinding& finding, size_t omitted, 
   found ? json.string(name_of(finding.cause)) : json.null();
   json.key("explanation");
   const KeptEntry* origin = calls.find(key);
-  origin != nullptr ? json.string(explain_nan(origin->call, finding.cause, finding.mask.has_value())) : json.null();
+  origin != nullptr
+      ? json.string(explain_nan(origin->call, finding.cause, finding.mask.has_value()))
+      : json.null();
   json.key("harms").objects(finding.harms, [&](const Harm& harm) {
-    json.key("kind").string(name_among(harm.kind, {"backward_root", "gradient", "parameter", "read_out", "raised", "decision", "state", "saved", "returned", "saturated"}));
+    json.key("kind").string(
+        name_among(harm.kind, {"backward_root", "gradient", "parameter", "read_out", "raised",
+                               "decision", "state", "saved", "returned", "saturated"}));
     json.key("certain").boolean(harm.certain);
     json.key("input").integer_if(harm.tensor != kResultOfCall, harm.tensor);
     calls.write(json.key("call"), harm.call);

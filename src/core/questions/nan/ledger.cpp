@@ -28,7 +28,8 @@ CallMark CallMark::of(const Call& call) {
   const Origin& origin = call.origin();
   const uint64_t where = hash_words(std::array<Word, 3>{hash(origin.file.value_or("")), origin.line,
                                                         hash(origin.module.value_or(""))});
-  const std::string_view forward_op = call.recomputed() ? call.op().name : call.context.forward_op.value_or(call.op().name);
+  const std::string_view forward_op =
+      call.recomputed() ? call.op().name : call.context.forward_op.value_or(call.op().name);
   CallMark mark{call.key, mix(where + static_cast<uint64_t>(call.phase()), hash(call.op().name)),
                 mix(where, hash(forward_op)), call.start_ns};
   if (const std::optional<Collective>& collective = call.collective) {
@@ -54,7 +55,11 @@ Taint NanLedger::add_hop(const Hop& hop) {
 Taint NanLedger::add_source(const Call& call, const CallMark& origin, NanCause cause,
                             bool deliberate) {
   const auto number = static_cast<uint32_t>(sources_.size());
-  sources_.push_back({.origin = origin, .end = origin.key, .cause = cause, .deliberate = deliberate, .setup = call.setup});
+  sources_.push_back({.origin = origin,
+                      .end = origin.key,
+                      .cause = cause,
+                      .deliberate = deliberate,
+                      .setup = call.setup});
   return add_hop({origin.key, 0, number, kTrulyInfinite, place_in_graph(call)});
 }
 
@@ -68,7 +73,8 @@ Taint NanLedger::pass_on(const Call& call, Taint from, uint8_t flags, float magn
 void NanLedger::join(Taint taint, Taint other) {
   const Source& joined = source_of(other);
   if (masks(other) || joined.cause == NanCause::kUninitialised ||
-      joined.origin.line == source_of(taint).origin.line || source_of(taint).did(HarmKind::kParameter)) {
+      joined.origin.line == source_of(taint).origin.line ||
+      source_of(taint).did(HarmKind::kParameter)) {
     return;
   }
   joins_.emplace(taint, other);
@@ -83,7 +89,8 @@ void NanLedger::reach(const Call& call, Taint taint, bool survives) {
 // A mask is never to blame, but the call that turns it into an infinite loss is, as in
 // `cross_entropy(logits.masked_fill(mask, -inf), target)` with a masked target.
 Taint NanLedger::blame_for_mask(Taint taint, HarmKind kind) {
-  const bool trains = kind == HarmKind::kBackwardRoot || kind == HarmKind::kGradient || kind == HarmKind::kParameter;
+  const bool trains = kind == HarmKind::kBackwardRoot || kind == HarmKind::kGradient ||
+                      kind == HarmKind::kParameter;
   const uint8_t wanted = trains ? kCollapses | kInLoss : kInLoss;
   std::vector<Taint> path;
   size_t length = 0;

@@ -79,7 +79,9 @@ class NanLedger {
     bool discarded = false;
     uint32_t harms = 0;  // A bit for each HarmKind, and another for each if it is uncertain.
 
-    bool overflowed() const { return inf == InfKind::kOverflow || inf == InfKind::kExponentialOverflow; }
+    bool overflowed() const {
+      return inf == InfKind::kOverflow || inf == InfKind::kExponentialOverflow;
+    }
     bool did(HarmKind kind) const { return (harms >> static_cast<unsigned>(kind) & 1) != 0; }
   };
 

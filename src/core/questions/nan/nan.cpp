@@ -19,7 +19,8 @@ NanFindings find_nan(const std::string& path, Progress& progress) {
     progress.tick(reader);
     search.read(*call);
     if (call->is_event()) continue;
-    for (const TensorValues& values : call->values) ++(values.checked() ? found.checked : found.unchecked);
+    for (const TensorValues& values : call->values)
+      ++(values.checked() ? found.checked : found.unchecked);
   }
   for (const ProcessSummary& process : reader.processes()) {
     if (process.exception) search.died(process.info.key());

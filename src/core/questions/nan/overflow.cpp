@@ -10,7 +10,8 @@ namespace {
 // The error that counts, relative to the result's largest element or to 1: the rounding of float16.
 constexpr double kSignificant = 1e-3;
 // An exponential soon exceeds its dtype by far, so its bound is loose: `x / (1 + exp(-x))` is right
-// for any `x` in the hundreds. The numerator must be near the limit itself, as in `exp(a) / exp(b)`.
+// for any `x` in the hundreds. The numerator must be near the limit itself, as in `exp(a) /
+// exp(b)`.
 constexpr double kSignificantOverExponential = 0.05;
 // Clamps that guard against overflow in float16 have bounds from 1e4 up.
 constexpr double kClampNearLimit = 1.0 / 16;
@@ -35,9 +36,11 @@ struct Operand {
   }
 };
 
-Operand other_operand(const FollowedCall& at, const TensorValues& input, const TensorValues& result) {
+Operand other_operand(const FollowedCall& at, const TensorValues& input,
+                      const TensorValues& result) {
   const std::vector<const TensorValues*> inputs = at.inputs_of(result);
-  const auto other = std::find_if(inputs.rbegin(), inputs.rend(), [&](const TensorValues* values) { return values != &input; });
+  const auto other = std::find_if(inputs.rbegin(), inputs.rend(),
+                                  [&](const TensorValues* values) { return values != &input; });
   if (other != inputs.rend()) return Operand(**other);
   return Operand(at.number("other").value_or(at.number("scalar").value_or(1)));
 }
@@ -67,7 +70,8 @@ NewInf classify_inf(const FollowedCall& at, const TensorValues& result) {
   const std::vector<const TensorValues*> inputs = at.inputs_of(result);
   const std::optional<double> power = power_of(at);
   if (!inputs.empty() && power.value_or(1) < 0 && Operand(*inputs[0]).may_be_zero) return {};
-  if (!inputs.empty() && is(call, Trait::kDivides) && other_operand(at, *inputs[0], result).may_be_zero) {
+  if (!inputs.empty() && is(call, Trait::kDivides) &&
+      other_operand(at, *inputs[0], result).may_be_zero) {
     return {};
   }
   const double limit = largest_value(at.dtype(result));
@@ -88,7 +92,8 @@ float magnitude_after(const FollowedCall& at, const TensorValues& input, const T
   if (const auto power = power_of(at)) return as_magnitude(std::pow(magnitude, *power));
   if (is(call, Trait::kLogarithm)) return std::log10(std::max(magnitude, 1.0F));
   if (is(call, Trait::kAverages)) {
-    return as_magnitude(magnitude * static_cast<double>(result.count) / static_cast<double>(input.count));
+    return as_magnitude(magnitude * static_cast<double>(result.count) /
+                        static_cast<double>(input.count));
   }
   if (is(call, Trait::kMultiplies)) {
     const Operand factor = other_operand(at, input, result);
@@ -116,7 +121,8 @@ std::optional<double> lost_after(const FollowedCall& at, const TensorValues& inp
 }
 
 bool is_significant(double lost, const TensorValues& result, InfKind kind) {
-  const double share = kind == InfKind::kExponentialOverflow ? kSignificantOverExponential : kSignificant;
+  const double share =
+      kind == InfKind::kExponentialOverflow ? kSignificantOverExponential : kSignificant;
   return lost > share * std::max(1.0, largest_magnitude(result));
 }
 
@@ -130,13 +136,16 @@ bool clamps_wrongly(const FollowedCall& at, const TensorValues& input, const Ten
   };
   const Summary& before = input.summary;
   const Summary& after = result.summary;
-  return (before.positive_infs != 0 && after.positive_infs == 0 && stands_in("posinf", after.max)) ||
+  return (before.positive_infs != 0 && after.positive_infs == 0 &&
+          stands_in("posinf", after.max)) ||
          (before.negative_infs != 0 && after.negative_infs == 0 && stands_in("neginf", -after.min));
 }
 
 bool comparison_is_open(const FollowedCall& at, const TensorValues& input,
                         const TensorValues& result, float magnitude) {
-  const auto is_another_inf = [&](const TensorValues* other) { return other != &input && other->infs() != 0; };
+  const auto is_another_inf = [&](const TensorValues* other) {
+    return other != &input && other->infs() != 0;
+  };
   return other_operand(at, input, result).largest > magnitude ||
          std::ranges::any_of(at.inputs_of(result), is_another_inf);
 }

@@ -43,7 +43,8 @@ bool keeps_all_infs(const FollowedCall& at, const TensorValues& result) {
   if (!is(at.call, Trait::kPointwise)) return false;
   double share = 0;
   for (const NonFiniteInput& input : at.non_finite) {
-    share += static_cast<double>(input.values->non_finite()) / static_cast<double>(input.values->count);
+    share +=
+        static_cast<double>(input.values->non_finite()) / static_cast<double>(input.values->count);
   }
   return static_cast<double>(result.infs()) + 0.5 > share * static_cast<double>(result.count);
 }
@@ -71,7 +72,8 @@ void NanSearch::examine(const Call& call) {
   for (const TensorValues& values : call.values) {
     const uint64_t storage = gaps_.key(storage_of(call, values));
     matters = matters || values.non_finite() != 0 || enters_unread(values) ||
-              (values.access == Access::kWritten && tainted_.tracks(storage)) || unread_.tracks(storage);
+              (values.access == Access::kWritten && tainted_.tracks(storage)) ||
+              unread_.tracks(storage);
   }
   if (!matters || call.values.empty()) return;
   FollowedCall at(call, gaps_.key(0));
@@ -135,7 +137,8 @@ Taints NanSearch::taints_of_input(const FollowedCall& at, const TensorValues& va
 }
 
 // For non-finite values that no recorded write explains. `collective` has written the memory.
-Taints NanSearch::from_outside(const FollowedCall& at, const TensorValues& values, const CallMark* collective) {
+Taints NanSearch::from_outside(const FollowedCall& at, const TensorValues& values,
+                               const CallMark* collective) {
   const Call& call = at.call;
   const Memory memory = at.place_of(values).memory;
   const bool from_python = is(call, Trait::kWrapsData);
@@ -149,7 +152,8 @@ Taints NanSearch::from_outside(const FollowedCall& at, const TensorValues& value
   NanCause cause = NanCause::kInputData;
   const auto& region = processes_[call.process_key()].compiled_region;
   const auto* unread = from_python ? nullptr : unread_.latest(memory);
-  const bool from_region = region && !from_python && shared_.find(storage_of(call, values)) == nullptr;
+  const bool from_region =
+      region && !from_python && shared_.find(storage_of(call, values)) == nullptr;
   if (collective != nullptr) {
     origin = *collective;
     cause = NanCause::kCollective;
@@ -160,8 +164,9 @@ Taints NanSearch::from_outside(const FollowedCall& at, const TensorValues& value
     cause = NanCause::kCollective;
   } else if (unread != nullptr) {
     origin = unread->value;
-  } else if (older && (!region || values.has(TensorValues::kParameter) || call.name_of(values) != nullptr ||
-                       !(from_region || values.has(TensorValues::kUninitialised)))) {
+  } else if (older &&
+             (!region || values.has(TensorValues::kParameter) || call.name_of(values) != nullptr ||
+              !(from_region || values.has(TensorValues::kUninitialised)))) {
     // A compiled region makes storages without a call, so only a model's own are surely older.
     cause = gaps_.is_trimmed_start() ? NanCause::kTrimmed : NanCause::kBeforeWindow;
   } else if (values.has(TensorValues::kUninitialised)) {
@@ -183,7 +188,8 @@ Taints NanSearch::from_outside(const FollowedCall& at, const TensorValues& value
 
 // Visits the non-finite inputs that can affect `result`.
 template <typename Visit>
-void NanSearch::for_each_feeding(const FollowedCall& at, const TensorValues& result, const Visit& visit) {
+void NanSearch::for_each_feeding(const FollowedCall& at, const TensorValues& result,
+                                 const Visit& visit) {
   const int64_t item = at.tensor_of(result).position;
   if (item < 0 || by_list_item_.empty()) {
     for (const NonFiniteInput& input : at.non_finite) visit(input);
@@ -225,7 +231,8 @@ void NanSearch::join_others(const FollowedCall& at, const TensorValues& result, 
       (by_list_item_.empty() && std::exchange(joined_, true))) {
     return;
   }
-  for_each_feeding(at, result, [&](const NonFiniteInput& input) { ledger_.join(taint, input.taints.worst()); });
+  for_each_feeding(at, result,
+                   [&](const NonFiniteInput& input) { ledger_.join(taint, input.taints.worst()); });
 }
 
 // The current call as a source. `mask` is the deliberate Inf among its inputs, if any.
@@ -233,14 +240,17 @@ Taint NanSearch::own_source(const FollowedCall& at, const TensorValues& result, 
   if (own_source_ != 0) return own_source_;
   const Call& call = at.call;
   const bool scratch = result.has(TensorValues::kUninitialised) && result.access == Access::kResult;
-  const NanCause cause = scratch ? NanCause::kUninitialised : at.given_nan ? NanCause::kConstant : NanCause::kComputed;
+  const NanCause cause = scratch        ? NanCause::kUninitialised
+                         : at.given_nan ? NanCause::kConstant
+                                        : NanCause::kComputed;
   own_source_ = ledger_.add_source(call, first_run_of(call, result), cause, is_printing(call));
   const NewInf inf = scratch ? NewInf() : classify_inf(at, result);
   ledger_.hop(own_source_).magnitude = inf.magnitude;
   NanLedger::Source& source = ledger_.source_of(own_source_);
   source.mask = mask;
   source.inf = inf.kind;
-  source.scales_loss = source.overflowed() && result.count == 1 && call.nodes != 0 && is(call, Trait::kMultiplies);
+  source.scales_loss =
+      source.overflowed() && result.count == 1 && call.nodes != 0 && is(call, Trait::kMultiplies);
   source.masks = may_serve_as_mask(result) ||
                  std::ranges::any_of(at.inputs_of(result), [&](const TensorValues* input) {
                    return overflows_finite_mask(*input, at.dtype(*input), result, at.dtype(result));
@@ -254,10 +264,13 @@ Taint NanSearch::own_source(const FollowedCall& at, const TensorValues& result, 
 Taint NanSearch::pass_on_nan(const FollowedCall& at, Taint from, uint8_t flags) {
   const Call& call = at.call;
   const auto has_zeros = [](const TensorValues& values) {
-    return values.access == Access::kRead && values.non_finite() == 0 && values.summary.min <= 0 && values.summary.max >= 0;
+    return values.access == Access::kRead && values.non_finite() == 0 && values.summary.min <= 0 &&
+           values.summary.max >= 0;
   };
-  if (call.context.node_name && !call.recomputed() && (ledger_.hop(from).flags & NanLedger::kInBackward) == 0 &&
-      !ledger_.source_of(from).did(HarmKind::kBackwardRoot) && std::ranges::any_of(call.values, has_zeros)) {
+  if (call.context.node_name && !call.recomputed() &&
+      (ledger_.hop(from).flags & NanLedger::kInBackward) == 0 &&
+      !ledger_.source_of(from).did(HarmKind::kBackwardRoot) &&
+      std::ranges::any_of(call.values, has_zeros)) {
     flags |= NanLedger::kComesBack;
   }
   return ledger_.pass_on(call, from, flags);
@@ -340,7 +353,8 @@ void NanSearch::exchange(const FollowedCall& at) {
   if (!call.collective) {
     // Without a recorded group, ranks are paired by how often each has called the operator.
     const std::string name(call.op().name);
-    mark.collective = mix(std::hash<std::string>()(name), processes_[call.process_key()].collectives[name]++);
+    mark.collective =
+        mix(std::hash<std::string>()(name), processes_[call.process_key()].collectives[name]++);
   }
   const auto is_uninitialised = [this](const Taints& taints) {
     return ledger_.cause(taints.worst()) == NanCause::kUninitialised;
@@ -356,7 +370,8 @@ void NanSearch::exchange(const FollowedCall& at) {
     received_.write(memory, mark);
     tainted_.forget_uninitialised(memory.storage);
     // What this rank sends comes back to it.
-    if (!at.non_finite.empty() && !tainted_.is_tainted(memory) && !is_uninitialised(at.non_finite.front().taints)) {
+    if (!at.non_finite.empty() && !tainted_.is_tainted(memory) &&
+        !is_uninitialised(at.non_finite.front().taints)) {
       store(at, values, at.non_finite.front().taints);
     }
   }

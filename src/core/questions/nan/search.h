@@ -48,10 +48,12 @@ class NanSearch {
   void examine(const Call& call);
   void follow(FollowedCall& at);
   Taints taints_of_input(const FollowedCall& at, const TensorValues& values);
-  Taints from_outside(const FollowedCall& at, const TensorValues& values, const CallMark* collective);
+  Taints from_outside(const FollowedCall& at, const TensorValues& values,
+                      const CallMark* collective);
   template <typename Visit>
   void for_each_feeding(const FollowedCall& at, const TensorValues& result, const Visit& visit);
-  const NonFiniteInput* likeliest_input(const FollowedCall& at, const TensorValues& result, Taint Taints::* kind);
+  const NonFiniteInput* likeliest_input(const FollowedCall& at, const TensorValues& result,
+                                        Taint Taints::* kind);
   Taint own_source(const FollowedCall& at, const TensorValues& result, Taint mask);
   Taint pass_on_nan(const FollowedCall& at, Taint from, uint8_t flags);
   Taints taints_of_result(const FollowedCall& at, const TensorValues& result);

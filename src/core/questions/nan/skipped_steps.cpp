@@ -19,7 +19,8 @@ void SkippedSteps::see(const Call& call) {
   Process& process = *process_;
   if (call.phase() != Phase::kBackward) {
     // A forward pass begins. Merely taking a view of a weight builds an autograd node too.
-    if ((call.nodes != 0 || call.origin().module) && !call.values.empty()) process.has_gradients = false;
+    if ((call.nodes != 0 || call.origin().module) && !call.values.empty())
+      process.has_gradients = false;
   } else if (!std::exchange(process.has_gradients, true)) {
     ++process.passes;
     process.current.reset();
@@ -37,7 +38,8 @@ void SkippedSteps::add_source(Taint taint) {
   Process& process = *process_;
   const uint32_t source = ledger_.source_number(taint);
   if (process.has_gradients && process.current) return add_to(*process.current, source);
-  if (process.has_gradients || ledger_.source_of(taint).scales_loss) process.unseen.push_back(source);
+  if (process.has_gradients || ledger_.source_of(taint).scales_loss)
+    process.unseen.push_back(source);
 }
 
 // The sources of one backward pass merge in the gradients, so the program sees only some of them.
@@ -85,8 +87,9 @@ SkippedSteps::Standing SkippedSteps::standing_of(uint32_t source) const {
   const bool goes_on = process.passes > skip.passes || updates_later;
   const bool trains = process.updates != 0;
   // A scale that is too high can skip all steps of a short run, or just the last.
-  const bool excused = skip.overflowed ? (trains || process.passes > 1) && (goes_on || !process.died)
-                                       : trains && goes_on;
+  const bool excused = skip.overflowed
+                           ? (trains || process.passes > 1) && (goes_on || !process.died)
+                           : trains && goes_on;
   return {skip.by_grad_scaler || excused ? found->second.excuse : Excuse::kNone};
 }
 

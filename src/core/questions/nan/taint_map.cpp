@@ -73,7 +73,7 @@ Taints TaintMap::latest_whole(const Memory& memory, const TensorValues& values) 
 // Of the suspects that are surely still there, the oldest. Of those that may have been replaced,
 // the newest.
 Taint TaintMap::likeliest(const Call& call, const TouchedMemory& read, Taint whole,
-                                    Taint Taints::* kind) {
+                          Taint Taints::* kind) {
   struct Suspect {
     Taint taint;
     bool covers;  // It has written all that is read.
@@ -103,7 +103,9 @@ Taint TaintMap::likeliest(const Call& call, const TouchedMemory& read, Taint who
       (!read.exact || best.doubted) && std::ranges::any_of(suspects, [&](const Suspect& other) {
         return standing(other) == standing(best) && !ledger_.same_line(other.taint, best.taint);
       });
-  return guessed ? ledger_.pass_on(call, best.taint, NanLedger::kGuessed, ledger_.hop(best.taint).magnitude) : best.taint;
+  return guessed ? ledger_.pass_on(call, best.taint, NanLedger::kGuessed,
+                                   ledger_.hop(best.taint).magnitude)
+                 : best.taint;
 }
 
 Taints TaintMap::explain(const Call& call, const TouchedMemory& read, const TensorValues& values) {

@@ -12,7 +12,8 @@ Transfers::Endpoint Transfers::Endpoint::of(const Call& call, const TensorValues
           call.context.step, values.summary.hash};
 }
 
-void Transfers::send(const Call& call, const TensorValues& values, const CallMark& mark, Taint taint) {
+void Transfers::send(const Call& call, const TensorValues& values, const CallMark& mark,
+                     Taint taint) {
   sent_.push_back({Endpoint::of(call, values), mark.group, mark.collective, call.start_ns, taint});
 }
 

@@ -21,9 +21,11 @@ constexpr int kMaxReceiversOfLine = 64;
 bool counts(const NanSearch& search, const HarmEvent& event) {
   if (event.taint == 0) return false;
   const NanLedger& ledger = search.ledger();
-  const SkippedSteps::Excuse excuse = search.skips().standing_of(ledger.source_number(event.taint)).excuse;
+  const SkippedSteps::Excuse excuse =
+      search.skips().standing_of(ledger.source_number(event.taint)).excuse;
   const HarmKind kind = event.harm.kind;
-  if (excuse == SkippedSteps::Excuse::kNone || kind == HarmKind::kState || kind == HarmKind::kSaved) return true;
+  if (excuse == SkippedSteps::Excuse::kNone || kind == HarmKind::kState || kind == HarmKind::kSaved)
+    return true;
   if (kind == HarmKind::kBackwardRoot) return !ledger.source_of(event.taint).scales_loss;
   return excuse == SkippedSteps::Excuse::kGradients && kind != HarmKind::kGradient;
 }
@@ -51,7 +53,8 @@ class Verdict {
       events.push_back(event);
       harmful_.try_emplace(ledger_.source_number(event.taint), event.harm.call);
     }
-    std::ranges::stable_partition(events, [](const HarmEvent& event) { return event.harm.certain; });
+    std::ranges::stable_partition(events,
+                                  [](const HarmEvent& event) { return event.harm.certain; });
     for (const HarmEvent& event : events) add(event.taint, {}, event.harm);
     if (!left_out_.empty()) {
       found_.warnings.push_back(std::to_string(left_out_.size()) +
@@ -81,14 +84,17 @@ class Verdict {
   // The values of `taint` go on through the hops of `rest`, and then do `harm`.
   void add(Taint taint, std::span<const Taint> rest, const Harm& harm) {
     const Source& own = ledger_.source_of(taint);
-    if (own.cause == NanCause::kCollective && ++receivers_[own.origin.location] > kMaxReceiversOfLine) return;
+    if (own.cause == NanCause::kCollective &&
+        ++receivers_[own.origin.location] > kMaxReceiversOfLine)
+      return;
     const uint32_t number = first_source(search_, taint);
     const Source& source = ledger_.sources()[number];
     if (source.deliberate) return;
     harmful_.try_emplace(ledger_.source_number(taint), harm.call);
     if (const auto known = reported_.find(source.origin.line); known != reported_.end()) {
       std::vector<Harm>& harms = found_.findings[known->second.finding].harms;
-      if (known->second.source == number && std::ranges::count(harms, harm.kind, &Harm::kind) == 0) {
+      if (known->second.source == number &&
+          std::ranges::count(harms, harm.kind, &Harm::kind) == 0) {
         harms.push_back(harm);
       }
       return;
@@ -109,7 +115,8 @@ class Verdict {
     }
   }
 
-  NanFinding describe(uint32_t number, Taint taint, const std::vector<Taint>& hops, const Harm& harm) {
+  NanFinding describe(uint32_t number, Taint taint, const std::vector<Taint>& hops,
+                      const Harm& harm) {
     const Source& source = ledger_.sources()[number];
     NanFinding finding;
     finding.origin = source.origin.key;
@@ -117,13 +124,15 @@ class Verdict {
     finding.harms = {harm};
     if (source.mask != 0) finding.mask = ledger_.source_of(source.mask).origin.key;
     finding.poisoned = ledger_.poisoned_by(number);
-    if (finding.poisoned.count == 0) finding.poisoned = ledger_.poisoned_by(ledger_.source_number(taint));
+    if (finding.poisoned.count == 0)
+      finding.poisoned = ledger_.poisoned_by(ledger_.source_number(taint));
     finding.skipped_steps = search_.skips().standing_of(ledger_.source_number(taint)).stuck_for;
     bool guessed = false;
     for (const Taint step : hops) {
       const NanLedger::Hop& hop = ledger_.hop(step);
       finding.path.push_back(hop.call);
-      if ((hop.flags & NanLedger::kBecomesNan) != 0 && !finding.first_nan) finding.first_nan = hop.call;
+      if ((hop.flags & NanLedger::kBecomesNan) != 0 && !finding.first_nan)
+        finding.first_nan = hop.call;
       if ((hop.flags & NanLedger::kComesBack) != 0) finding.comes_back = hop.call;
       guessed = guessed || (hop.flags & NanLedger::kGuessed) != 0;
     }
@@ -131,7 +140,8 @@ class Verdict {
     finding.path.erase(std::ranges::unique(finding.path).begin(), finding.path.end());
     if (guessed && found_.findings.empty()) {
       found_.warnings.emplace_back(
-          "the origin is a guess: several lines wrote a NaN or Inf into a large tensor on the path, "
+          "the origin is a guess: several lines wrote a NaN or Inf into a large tensor on the "
+          "path, "
           "and a trace does not hold the indices that would tell them apart; --all lists them");
     }
     return finding;
@@ -141,7 +151,8 @@ class Verdict {
     const Source& source = ledger_.sources()[number];
     if (harmful_.contains(number)) return Fate::kHarm;
     if (source.deliberate) return Fate::kMask;
-    if (search_.skips().standing_of(number).excuse != SkippedSteps::Excuse::kNone) return Fate::kSkippedByScaler;
+    if (search_.skips().standing_of(number).excuse != SkippedSteps::Excuse::kNone)
+      return Fate::kSkippedByScaler;
     return source.discarded ? Fate::kDiscarded : Fate::kUnused;
   }
 
@@ -163,7 +174,8 @@ class Verdict {
       }
     }
     if (left_out != 0) {
-      found_.warnings.push_back(std::to_string(left_out) + " sources, beyond the first " + std::to_string(kMaxGroups) +
+      found_.warnings.push_back(std::to_string(left_out) + " sources, beyond the first " +
+                                std::to_string(kMaxGroups) +
                                 " lines and operators, are judged but not listed");
     }
   }
@@ -185,7 +197,8 @@ bool has_ruined_training(const NanSearch& search) {
   const NanLedger& ledger = search.ledger();
   return std::ranges::any_of(ledger.harms(), [&](const HarmEvent& event) {
     // A loss scaler may yet skip the step of a scaled loss that overflows.
-    const bool loss = event.harm.kind == HarmKind::kBackwardRoot && !ledger.source_of(event.taint).scales_loss;
+    const bool loss =
+        event.harm.kind == HarmKind::kBackwardRoot && !ledger.source_of(event.taint).scales_loss;
     return event.taint != 0 && (loss || event.harm.kind == HarmKind::kParameter) &&
            !ledger.sources()[first_source(search, event.taint)].deliberate;
   });

@@ -11,7 +11,8 @@ bool NanWatch::must_stop() {
   if (reader.processes().size() > 1) search_->expect_several_processes();
   const auto read_before = bookmarks_;
   while (const Call* call = reader.next()) {
-    const auto started = static_cast<uint64_t>(call->header().process.start_unix_ns - reader.start_unix_ns());
+    const auto started =
+        static_cast<uint64_t>(call->header().process.start_unix_ns - reader.start_unix_ns());
     const uint64_t end_ns = call->start_ns + call->duration_ns - started;
     if (!call->finished() || end_ns <= read_before.at(call->key.stream).end_ns) continue;
     search_->read(*call);
