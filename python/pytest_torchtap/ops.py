@@ -143,7 +143,16 @@ class Ops:
                 f"only one of the block and {str(stored)!r} has values; record the block with "
                 f"the same `values`, or {remedy}"
             )
-        report = expected.diff(self.trace, rtol=rtol, atol=atol)
+        try:
+            report = expected.diff(self.trace, rtol=rtol, atol=atol, pair_steps=(0, 0))
+        except torchtap.TraceError as error:
+            # A block of nothing but views, say, has no values to compare.
+            if [call.text for call in expected] == [call.text for call in self.trace]:
+                return
+            raise AssertionError(
+                f"the block (B) differs from {str(stored)!r} (A); if that is intended, {remedy}\n"
+                f"{error}"
+            ) from None
         if not report.identical or report.json["only_in_a"] or report.json["only_in_b"]:
             raise AssertionError(
                 f"the block (B) differs from {str(stored)!r} (A); if that is intended, {remedy}\n"

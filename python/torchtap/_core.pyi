@@ -97,6 +97,8 @@ def diff(
     rank_b: int | None,
     rtol: float | None,
     atol: float | None,
+    step_offset: int | None,
+    replicas: bool,
     aligned: bool,
     filters: dict[str, Any],
     progress: _Progress,

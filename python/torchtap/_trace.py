@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, overload
 
 from torchtap._errors import TraceWarning
 from torchtap._lazy import core
-from torchtap._questions.diff import DiffReport, compare
+from torchtap._questions.diff import Comparison, DiffReport, compare
 from torchtap._questions.nan import NanReport, find_nan
 from torchtap._questions.norms import ParameterStats
 from torchtap._questions.stats import (
@@ -189,19 +189,24 @@ class Trace:
         rtol: float | None = None,
         atol: float | None = None,
         ranks: tuple[int, int] | None = None,
+        pair_steps: tuple[int, int] | None = None,
+        replicas: bool = False,
         **filters: Unpack[Filters],
     ) -> DiffReport:
         """Where this run, A, and `other` diverge, or where two `ranks` of this one do.
 
-        Only the calls that pass the filters are compared. Indices are those of run B. Raises
-        `TraceError` if filters or windows of steps leave nothing to compare.
+        Only the calls that pass the filters are compared. Indices and steps are those of run B.
+        `pair_steps` is a step of this run and its counterpart in the other. `replicas` asks only
+        whether the ranks have the same parameters. Raises `TraceError` if the runs have too little
+        in common to tell.
         """
-        if other is None and ranks is None:
+        if other is None and ranks is None and not replicas:
             raise ValueError("there is nothing to compare with; give another trace, or ranks")
         if other is not None and not isinstance(other, Trace):
             raise TypeError(f"diff takes a Trace, not {other!r}; open it with torchtap.load")
         paths = (self._path, self._path if other is None else other.path)
-        return compare(paths, ranks, rtol, atol, None, self._warn, filters=filters)
+        how = Comparison(ranks, rtol, atol, pair_steps, replicas)
+        return compare(paths, how, None, self._warn, filters=filters)
 
     def to_arrow(
         self,

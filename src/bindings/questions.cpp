@@ -97,7 +97,8 @@ void bind_questions(nb::module_& module) {
       "diff",
       [](const nb::bytes& a, const nb::bytes& b, std::optional<int64_t> rank_a,
          std::optional<int64_t> rank_b, std::optional<double> rtol, std::optional<double> atol,
-         bool aligned, const nb::dict& filters, const nb::object& callback) {
+         std::optional<int64_t> step_offset, bool replicas, bool aligned, const nb::dict& filters,
+         const nb::object& callback) {
         Progress progress = progress_to(callback);
         std::optional<Tolerance> tolerance;
         if (rtol || atol) tolerance = {rtol.value_or(0), atol.value_or(0)};
@@ -108,10 +109,10 @@ void bind_questions(nb::module_& module) {
         selection.origin.rank.reset();
         return to_str(diff_answer({RunChoice{to_string(a), rank_a, selection},
                                    RunChoice{to_string(b), rank_b, selection}},
-                                  tolerance, aligned, progress));
+                                  {tolerance, step_offset, replicas, aligned}, progress));
       },
       "a"_a, "b"_a, "rank_a"_a.none(), "rank_b"_a.none(), "rtol"_a.none(), "atol"_a.none(),
-      "aligned"_a, "filters"_a, "progress"_a.none());
+      "step_offset"_a.none(), "replicas"_a, "aligned"_a, "filters"_a, "progress"_a.none());
 }
 
 }  // namespace torchtap::bindings

@@ -152,10 +152,11 @@ TEST(Questions, SurviveForgedRecordsWithSoundChecksums) {
     Progress progress;
     try {
       read_trace(forged, {Level::kAll, {}});
-      const std::string report =
-          diff_answer({RunChoice{original.path(), {}}, RunChoice{forged.path(), {}}},
-                      round % 2 == 0 ? std::optional(Tolerance{0.1, 0}) : std::nullopt,
-                      round % 3 == 0, progress);
+      const std::string report = diff_answer(
+          {RunChoice{original.path(), {}}, RunChoice{forged.path(), {}}},
+          {.tolerance = round % 2 == 0 ? std::optional(Tolerance{0.1, 0}) : std::nullopt,
+           .aligned = round % 3 == 0},
+          progress);
       differing += report.starts_with(R"({"identical": false)") ? 1 : 0;
       nan_answer(forged.path(), true, progress);
       why_answer(explain_tensor(forged.path(), 5, UINT64_MAX, 3, progress));

@@ -62,7 +62,7 @@ void compare(Asked& asked) {
   if (asked.variant % 8 >= 4) selection.start = asked.variant;
   if (asked.variant % 4 >= 2) selection.origin.phase = Phase::kForward;
   diff_answer({RunChoice{asked.path, {}, selection}, RunChoice{asked.other_path, {}, selection}},
-              tolerance, asked.variant >= 8, asked.progress);
+              {.tolerance = tolerance, .aligned = asked.variant >= 8}, asked.progress);
 }
 
 void explain_by_name(Asked& asked) {
@@ -121,7 +121,8 @@ constexpr std::array<void (*)(Asked&), 16> kQuestions{
       coverage::coverage_json(coverage, true);
     },
     [](Asked& asked) {
-      diff_answer({RunChoice{asked.path, 0}, RunChoice{asked.path, 1}}, {}, false, asked.progress);
+      diff_answer({RunChoice{asked.path, 0}, RunChoice{asked.path, 1}},
+                  {.replicas = asked.variant % 2 == 1}, asked.progress);
     },
     export_file<export_perfetto>,
     export_file<export_dot>,

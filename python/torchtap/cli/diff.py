@@ -4,7 +4,7 @@ import argparse
 import math
 
 from torchtap._errors import Error
-from torchtap._questions.diff import compare
+from torchtap._questions.diff import Comparison, compare
 from torchtap.cli import common, filters
 
 
@@ -30,28 +30,43 @@ def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ranks", nargs=2, metavar=("A", "B"), type=common.count, help="compare these two ranks"
     )
+    parser.add_argument(
+        "--pair-steps",
+        nargs=2,
+        metavar=("A", "B"),
+        type=common.count,
+        help="step A of the first run goes with step B of the second (default: found by the weights)",
+    )
+
+
+def chosen_comparison(arguments: argparse.Namespace, *, replicas: bool = False) -> Comparison:
+    if arguments.ranks is not None and arguments.rank is not None:
+        raise Error("--rank takes the same rank of both runs; give it or --ranks, not both")
+    return Comparison(arguments.ranks, arguments.rtol, arguments.atol, arguments.pair_steps, replicas)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="TRACE_A", help="the first run")
     parser.add_argument(
-        "b", metavar="TRACE_B", nargs="?", help="the second run; not needed with --ranks"
+        "b", metavar="TRACE_B", nargs="?", help="the second run; not needed with --ranks or --replicas"
     )
     add_comparison_arguments(parser)
+    parser.add_argument(
+        "--replicas", action="store_true", help="ask only whether the ranks have the same parameters"
+    )
     filters.add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="one JSON object")
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    if arguments.b is None and arguments.ranks is None:
+    if arguments.b is None and arguments.ranks is None and not arguments.replicas:
         raise Error("there is nothing to compare with; give a second trace, or --ranks 0 1")
-    if arguments.ranks is not None and arguments.rank is not None:
-        raise Error("--rank takes the same rank of both runs; give it or --ranks, not both")
+    how = chosen_comparison(arguments, replicas=arguments.replicas)
     chosen = filters.chosen(arguments)
     paths = (arguments.a, arguments.a if arguments.b is None else arguments.b)
     with common.question() as (progress, warn):
         report = compare(
-            paths, arguments.ranks, arguments.rtol, arguments.atol, progress, warn, filters=chosen
+            paths, how, progress, warn, filters=chosen
         )
     common.print_answer(report, as_json=arguments.json)
     return int(not report.identical)

@@ -10,7 +10,7 @@ from pathlib import Path
 from torchtap._errors import Error
 from torchtap._questions.stats import narrowing
 from torchtap.cli import common, filters
-from torchtap.cli.diff import add_comparison_arguments
+from torchtap.cli.diff import add_comparison_arguments, chosen_comparison
 from torchtap.cli.stats import add_setup_argument
 
 _MAX_CALLS = 50_000
@@ -78,8 +78,9 @@ def execute(arguments: argparse.Namespace) -> int:
     paths = [arguments.trace] if arguments.other is None else [arguments.trace, arguments.other]
     if len(paths) == 1 and not arguments.ranks and (arguments.rtol, arguments.atol) != (None, None):
         raise Error("a tolerance needs two runs; give a second trace, or --ranks 0 1")
-    if arguments.ranks is not None and arguments.rank is not None:
-        raise Error("--rank takes the same rank of both runs; give it or --ranks, not both")
+    if len(paths) == 1 and not arguments.ranks and arguments.pair_steps:
+        raise Error("--pair-steps needs two runs; give a second trace")
+    comparison = chosen_comparison(arguments)
     for path in paths:
         check_trace(path)
     output = Path(arguments.output or "-vs-".join(map(name_of, paths)) + ".html")
@@ -88,9 +89,7 @@ def execute(arguments: argparse.Namespace) -> int:
     options = Options(
         arguments.max_calls,
         not arguments.no_source,
-        arguments.ranks,
-        arguments.rtol,
-        arguments.atol,
+        comparison,
         filters.chosen(arguments),
         arguments.setup,
     )

@@ -34,6 +34,7 @@ constexpr auto kNamedTraits = std::to_array<std::pair<Trait, std::string_view>>(
      "instance_norm batch_norm_update_stats batch_norm_gather_stats "
      "batch_norm_gather_stats_with_counts"},
     {kSharesStorage, "lift_fresh set resolve_neg"},
+    {kAdoptsStorage, "set"},
     {kConcatenates, "cat"},
     {kStacks, "stack"},
     {kCopiesToNew, "_to_copy clone"},
@@ -162,6 +163,15 @@ bool stores_gradient(const Call& call) {
 bool runs_on_collective_thread(const Call& call) {
   if (call.header().has(kRecordedGradients)) return call.collective && call.collective->worker;
   return call.thread.number != 0 && !call.origin().file && call.header().process.rank >= 0;
+}
+
+bool is_save(const Call& call) {
+  return call.event() == EventKind::kExported &&
+         one_of(call.event_name(), {"torch.save", "safetensors"});
+}
+
+bool is_return_of_model(const Call& call) {
+  return call.event() == EventKind::kReturned && call.event_number() >= 0;
 }
 
 bool is_printing(const Call& call) {

@@ -23,6 +23,7 @@ enum class Trait : uint8_t {
 
   kUpdatesRunningStatistics,  // Batch norm, whose schema does not mark them as written.
   kSharesStorage,             // Afterwards code outside torch may write to the result's storage.
+  kAdoptsStorage,  // As unpickling does, for a batch from a worker or a tensor from a file.
   kWaitsForCollective,
   kConcatenates,
   kStacks,
@@ -85,6 +86,12 @@ bool stores_gradient(const Call& call);
 // Whether a process group's worker thread makes the call. For a trace that does not record that,
 // this is a guess: such a thread belongs to a rank, and runs no Python.
 bool runs_on_collective_thread(const Call& call);
+
+// Whether it is the event of a tensor being written to a file.
+bool is_save(const Call& call);
+
+// A module without parameters or children, such as a loss, is no model.
+bool is_return_of_model(const Call& call);
 
 // Whether the call is one of those that turn a tensor into text.
 bool is_printing(const Call& call);

@@ -85,6 +85,15 @@ class StorageVersions {
     return latest(memory, [](const T&) { return true; });
   }
 
+  // Calls `see` with each version that overlaps `memory`, the newest first.
+  template <typename See>
+  void visit(const Memory& memory, const See& see) {
+    const std::vector<Version>* versions = find(memory.storage);
+    for (size_t index = versions != nullptr ? versions->size() : 0; index-- > 0;) {
+      if ((*versions)[index].region.overlaps(memory.region)) see((*versions)[index]);
+    }
+  }
+
  private:
   template <typename Test>
   void erase_versions(uint64_t storage, const Test& test) {

@@ -14,7 +14,7 @@ DiffFindings diff_of(const Write& write, std::optional<Tolerance> tolerance = {}
   write(runs[0], false);
   write(runs[1], true);
   Progress progress;
-  return compare_runs({RunChoice{runs[0].path(), {}}, RunChoice{runs[1].path(), {}}}, tolerance,
+  return compare_runs({RunChoice{runs[0].path(), {}}, RunChoice{runs[1].path(), {}}}, {tolerance},
                       progress);
 }
 

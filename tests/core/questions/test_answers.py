@@ -11,7 +11,8 @@ from torch import nn
 
 import torchtap
 from commands import TORCHTAP, cli, only, python
-from torchtap._questions.diff import DiffAnswer, compare
+from torchtap._questions.diff import Comparison, compare
+from torchtap._questions.diff_answer import DiffAnswer
 from torchtap._questions.nan_answer import NanAnswer
 from torchtap._questions.stats import StatsAnswer
 from torchtap._questions.why import WhyAnswer
@@ -45,7 +46,7 @@ def test_answers_have_exactly_the_keys_and_types_that_python_declares():
             model(x.sub(shift).sqrt()).sum().item()
         traces.append(trace)
     good, bad = traces
-    aligned = compare((good.path, bad.path), None, None, None, None, print, aligned=True)
+    aligned = compare((good.path, bad.path), Comparison(), None, print, aligned=True)
     answers = [
         (NanAnswer, good.nan().json),
         (NanAnswer, bad.nan(all=True).json),

@@ -91,8 +91,6 @@ def test_nan_blames_the_rank_that_made_it(trace_of):
 
 def test_diff_blames_the_rank_that_diverged_and_not_one_that_received_the_difference(trace_of):
     for program, culprit, skew in CASES:
-        if program == "gathered":
-            continue  # gloo's pool shares out the copies differently in each run, on any clock.
         good = trace_of(program, None, -skew)
         assert good.diff(trace_of(program, None, skew)).identical
         first = good.diff(trace_of(program, culprit, skew)).first

@@ -17,7 +17,7 @@ from torchtap._lazy import core
 from torchtap._output.page.findings import Fields, diff_finding, named_calls, nan_finding
 from torchtap._output.page.overview import filter_options, norms_view, overview
 from torchtap._output.page.sources import source_lines
-from torchtap._questions.diff import compare
+from torchtap._questions.diff import Comparison, compare
 from torchtap._questions.nan import find_nan
 from torchtap._reading.listing import OnProgress, Warn, check_trace
 from torchtap._reading.selection import Filters, core_filters
@@ -48,9 +48,7 @@ _SCRIPTS = (
 class Options:
     max_calls: int
     source: bool
-    ranks: tuple[int, int] | None
-    rtol: float | None
-    atol: float | None
+    comparison: Comparison
     filters: Filters
     setup: bool
 
@@ -152,22 +150,21 @@ def _fill(title: str, data: Any) -> bytes:
 
 def make_page(paths: Sequence[str], options: Options, progress: OnProgress, warn: Warn) -> Page:
     """The page of one trace, or of two."""
-    compared = len(paths) == 2 or options.ranks is not None
+    compared = len(paths) == 2 or options.comparison.ranks is not None
     passes = 4 * len(paths) + compared
     stages = (_stage(progress, number, passes) for number in range(passes))
     pinned: list[set[int]] = [set() for _ in paths]
     diff = None
     if compared:
-        how = (options.ranks, options.rtol, options.atol)
         report = compare(
             (paths[0], paths[-1]),
-            *how,
+            options.comparison,
             next(stages),
             _ignore,
             aligned=True,
             filters=options.filters,
         )
-        diff = {**diff_finding(report, len(paths)), "ranks": options.ranks}
+        diff = {**diff_finding(report.json, len(paths)), "ranks": options.comparison.ranks}
         del report  # It can hold wide calls, and the page needs the memory.
         for call in named_calls(diff):
             pinned[call["run"]].add(call["index"])

@@ -147,6 +147,7 @@ class DiffView extends Article {
         const kind = row.differ ? "differs" : "same";
         return line(kind, kind, cards(row.calls, (card) => row.differ && resultLine(card)));
       })),
+      section("Where harmless rewrites begin", "rewrites", diff.rewrites.map(alone)),
       section(diff.identical ? "Extra calls" : "Extra calls before the divergence", "extras",
         diff.extras.map(alone)));
   }

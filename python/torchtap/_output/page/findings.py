@@ -5,7 +5,8 @@ from itertools import zip_longest
 from typing import Any
 
 from torchtap._lazy import core
-from torchtap._questions import diff, nan, nan_text, wording
+from torchtap._questions import diff_text, diff_verdict, nan, nan_text, wording
+from torchtap._questions.diff_answer import DiffAnswer
 from torchtap._reading.calls import CallJson, make_call
 
 Fields = dict[str, Any]
@@ -89,7 +90,7 @@ def nan_finding(report: nan.NanReport) -> Fields:
 
 def _tensor_rows(name: str, a: list[wording.Tensor], b: list[wording.Tensor]) -> Iterator[Fields]:
     def differ(left: wording.Tensor | None, right: wording.Tensor | None) -> bool:
-        return left is None or right is None or diff.fingerprint(*left) != diff.fingerprint(*right)
+        return left is None or right is None or diff_text.fingerprint(*left) != diff_text.fingerprint(*right)
 
     pairs = list(enumerate(zip_longest(a, b)))
     if len(pairs) > _MAX_TENSORS:
@@ -102,7 +103,7 @@ def _tensor_rows(name: str, a: list[wording.Tensor], b: list[wording.Tensor]) ->
         yield {"name": f"{name}s", "texts": [f"and {rest:,} more"] * 2, "differ": False}
 
 
-def _pair_rows(in_a: CallJson, in_b: CallJson, answer: diff.DiffAnswer) -> Iterator[Fields]:
+def _pair_rows(in_a: CallJson, in_b: CallJson, answer: DiffAnswer) -> Iterator[Fields]:
     for change in answer["arguments"]:
         texts = [wording.clip(change["a"]), wording.clip(change["b"])]
         yield {"name": core.printable(change["name"]), "texts": texts, "differ": True}
@@ -111,9 +112,8 @@ def _pair_rows(in_a: CallJson, in_b: CallJson, answer: diff.DiffAnswer) -> Itera
     yield from _tensor_rows("result", wording.results_or_outputs(a), wording.results_or_outputs(b))
 
 
-def diff_finding(report: diff.DiffReport, traces: int) -> Fields:
+def diff_finding(answer: DiffAnswer, traces: int) -> Fields:
     """With one trace, the runs are two of its ranks."""
-    answer = report.json
 
     def both(a: CallJson | None, b: CallJson | None) -> list[Fields | None]:
         return [_card(a, 0), _card(b, traces - 1)]
@@ -127,18 +127,21 @@ def diff_finding(report: diff.DiffReport, traces: int) -> Fields:
         "matched": answer["matched"],
         "only_in_a": answer["only_in_a"],
         "only_in_b": answer["only_in_b"],
-        "headline": diff.headline(report),
-        "caveat": diff.caveat(answer),
-        "first": report.first and alone(answer["run"], answer["first"]),
+        "headline": diff_verdict.headline(answer),
+        "caveat": " ".join((*diff_verdict.verdict(answer), *diff_verdict.caveats(answer))) or None,
+        "first": answer["first"] and alone(answer["run"], answer["first"]),
         "pair": {"calls": both(a, b), "rows": list(_pair_rows(a, b, answer))} if a and b else None,
         "aligned": [
             {"calls": both(row["a"], row["b"]), "differ": row["differ"]}
             for row in answer.get("aligned", ())
         ],
         "causes": [alone(cause["run"], cause["call"]) for cause in answer["causes"]],
+        "rewrites": [
+            {"calls": both(item["a"], item["b"]), "count": item["count"]} for item in answer["rewrites"]
+        ],
         "extras": [alone(item["run"], item["call"], item["count"]) for item in answer["extras"]],
         "growth": [
-            {**row, "module": _keep_end(diff.module_name(row))}
+            {**row, "module": _keep_end(diff_text.module_name(row))}
             for row in answer["growth"][:_MAX_MODULES]
         ],
         "more_growth": len(answer["growth"][_MAX_MODULES:]),

@@ -9,7 +9,8 @@
 #include <cstddef>
 #include <optional>
 
-#include "core/questions/diff/lanes.h"
+#include "core/questions/diff/comparer.h"
+#include "core/questions/diff/lane_window.h"
 
 namespace torchtap::questions {
 

@@ -26,6 +26,14 @@ struct RunChoice {
   Selection selection{};
 };
 
+struct DiffOptions {
+  std::optional<Tolerance> tolerance{};
+  // A step of run A less its counterpart in run B. Without it, the weights decide: see steps.h.
+  std::optional<int64_t> step_offset{};
+  bool replicas = false;  // Ask only whether the ranks' parameters are equal.
+  bool aligned = false;   // List the calls of both runs around the difference.
+};
+
 // From the first step to before the second.
 using StepRange = std::array<uint64_t, 2>;
 
@@ -47,23 +55,46 @@ enum class DifferenceKind : uint8_t {
   kUninitialised,
   kExtraWrite,  // To a parameter, which no later call reads.
   kStructure,
+  kExtraCall,  // It changes an output.
+  kReplicas,
+};
+
+// The ways in which a value counts as a result of the program.
+enum class OutputKind : uint8_t { kReadOut, kSaved, kReturned, kSent, kParameter };
+
+struct Output {
+  OutputKind kind{};
+  RunCall call;
+  SharedName name{};
 };
 
 struct Difference {
   DifferenceKind kind{};
   RunCall first;
-  CallPair pair;  // The first call that both runs make and that differs, if there is one.
-  std::vector<RunCall> causes;  // Extra calls that made the inputs that differ.
-  uint64_t time_ns = 0;         // On the clock of its host in run B.
+  CallPair pair{};  // The first call that both runs make and that differs, if there is one.
+  std::vector<RunCall> causes{};  // Extra calls that made the inputs that differ.
+  uint64_t time_ns = 0;           // On the clock of its host in run B.
   // In run B: its process, and the storages of the inputs that differ, sorted.
   uint64_t process = 0;
-  std::vector<uint64_t> input_storages;
+  std::vector<uint64_t> input_storages{};
+  SharedName name{};                   // The parameter, gradient or state concerned.
+  std::array<uint64_t, 2> settings{};  // Packed, at `pair`.
+  std::optional<Output> output{};      // The first that it changes.
 };
 
 // An *extra* call is one that only one of the runs makes. These have the same operator and line.
 struct ExtraCalls {
   RunCall first;
   uint64_t count = 0;
+  uint64_t time_ns = 0;
+};
+
+// A stretch that the runs compute in different ways, and that ends in the same values.
+struct Rewrite {
+  CallPair first;    // None for a run that makes no call of its own there.
+  CallKey rejoined;  // The call of run B that shows the values to be the same.
+  uint64_t count = 0;
+  uint64_t time_ns = 0;
 };
 
 struct ModuleGrowth {
@@ -82,26 +113,56 @@ struct AlignedCalls {
   bool differ = false;
 };
 
-struct DiffFindings {
-  bool values = false;  // False if only structure was compared.
-  std::optional<Difference> difference;
-  uint64_t matched = 0;
-  uint64_t unchecked = 0;
-  std::array<uint64_t, 2> extra_calls{};
-  std::vector<ExtraCalls> extras;     // Those before the first difference of each thread.
-  std::vector<ModuleGrowth> growth;   // In the order in which they first differ.
-  std::vector<AlignedCalls> aligned;  // Around the difference.
-  std::vector<std::string> warnings;
-  bool filtered = false;
-  std::vector<StepRange> steps;  // Those compared. Empty unless a run was recorded with --steps.
+struct ChangedSetting {
+  std::string_view name;
+  std::array<std::string, 2> values;
 };
 
-// Throws TraceError if filters or windows of steps leave nothing to compare.
-DiffFindings compare_runs(const std::array<RunChoice, 2>& runs, std::optional<Tolerance> tolerance,
+// Why not all steps of the two runs are compared.
+enum class StepPairing : uint8_t { kWindows, kTrimmed, kResumed, kGiven };
+
+struct ReplicaFindings {
+  uint64_t steps = 0;
+  uint64_t parameters = 0;
+  // The first step that begins with parameters that differ, and how many those are.
+  uint64_t step = 0;
+  uint64_t differing = 0;
+  bool from_start = false;         // They already differ when they are first compared.
+  std::array<int64_t, 2> ranks{};  // Those that part first, or else any two.
+  uint64_t compared_ranks = 0;
+  std::optional<Difference> difference;
+};
+
+struct DiffFindings {
+  bool values = false;          // False if only structure was compared.
+  bool blind_to_order = false;  // Summaries without a weighted sum were compared.
+  std::optional<Difference> difference;
+  uint64_t matched = 0;
+  uint64_t differing = 0;  // Among `matched`.
+  uint64_t outputs = 0;    // How often both runs read out, save or return values.
+  uint64_t unchecked = 0;
+  std::array<uint64_t, 2> extra_calls{};
+  std::vector<ExtraCalls> extras;     // Those that begin before the difference.
+  std::vector<Rewrite> rewrites;      // The same.
+  std::vector<ModuleGrowth> growth;   // In the order in which they first differ.
+  std::vector<AlignedCalls> aligned;  // Around the difference.
+  std::vector<ChangedSetting> settings;
+  std::optional<ReplicaFindings> replicas;               // For two ranks that have parameters.
+  std::array<std::optional<std::string>, 2> exceptions;  // The type of one that ended each run.
+  std::vector<std::string> warnings;
+  bool filtered = false;
+  std::optional<StepPairing> pairing;
+  std::vector<StepRange> steps;  // Those of run B that are compared. Empty without `pairing`.
+  int64_t step_offset = 0;
+};
+
+[[noreturn]] void cannot_tell(const std::string& reason);
+
+// Throws TraceError if the runs have too little in common to tell.
+DiffFindings compare_runs(const std::array<RunChoice, 2>& runs, const DiffOptions& options,
                           Progress& progress);
 
-// With `aligned`, the answer lists the calls of both runs around the difference.
-std::string diff_answer(const std::array<RunChoice, 2>& runs, std::optional<Tolerance> tolerance,
-                        bool aligned, Progress& progress);
+std::string diff_answer(const std::array<RunChoice, 2>& runs, const DiffOptions& options,
+                        Progress& progress);
 
 }  // namespace torchtap::questions

@@ -1,11 +1,10 @@
 #include "core/questions/diff/diff_call.h"
 
 #include <algorithm>
-#include <cmath>
 #include <functional>
-#include <limits>
 #include <string_view>
 
+#include "core/model/dtypes.h"
 #include "core/model/touched_memory.h"
 #include "core/reader/signature_cache.h"
 #include "core/reader/value_reader.h"
@@ -15,18 +14,29 @@ namespace {
 
 uint64_t hash_of(std::string_view text) { return std::hash<std::string_view>()(text); }
 
-// Appends the tensors among `words`, and returns a hash of the rest. Devices are left out.
-uint64_t split_tensors(Words words, const Call& call, const std::vector<TensorRef>& refs,
-                       bool with_memory, std::vector<DiffTensor>& tensors) {
+// Fills in the call's `inputs` or `outputs`, and returns a hash of its other arguments or results.
+// Devices are left out.
+uint64_t split_tensors(const Call& call, bool results, NamedMemory* names, DiffCall& into) {
+  std::vector<DiffTensor>& tensors = results ? into.outputs : into.inputs;
   tensors.clear();
   uint64_t hash = 0;
-  for (ValueReader reader(words); !reader.done();) {
+  for (ValueReader reader(results ? call.results->values : call.arguments->values);
+       !reader.done();) {
     const Value value = reader.value();
     if (value.tag == Tag::kTensor) {
+      const size_t index = tensors.size();
       DiffTensor& tensor = tensors.emplace_back();
       tensor.dtype = call.header().dtypes.hash(value.tensor().dtype);
       tensor.shape = hash_words(value.sizes(), value.sizes().size());
-      if (with_memory) tensor.memory = memory_of(call, value, refs[tensors.size() - 1]);
+      into.devices |= uint64_t{1} << (value.tensor().device.type & 63U);
+      if (names == nullptr) continue;
+      const TensorRef& ref = (results ? call.outputs : call.inputs)[index];
+      tensor.memory = memory_of(call, value, ref);
+      tensor.offset = ref.offset;
+      tensor.floating = is_floating(call.header().dtypes[value.tensor().dtype]);
+      tensor.name = names->holder_of(call, value, ref);
+      tensor.view =
+          tensor.name && (results ? call.output_name(index) : call.input_name(index)) == nullptr;
     } else if (value.tag == Tag::kDtype) {
       hash = mix(hash, call.header().dtypes.hash(value.operand));
     } else if (value.tag != Tag::kDevice) {
@@ -36,60 +46,63 @@ uint64_t split_tensors(Words words, const Call& call, const std::vector<TensorRe
   return hash;
 }
 
-// For min, max, mean and root mean square: the difference, and the scale to compare it with.
-std::array<std::array<double, 2>, 4> gaps(const TensorValues& left, const TensorValues& right) {
-  const auto rms = [](const TensorValues& values) {
-    return values.norm() / std::sqrt(std::max(1.0, static_cast<double>(values.finite())));
-  };
-  const auto gap = [](double a, double b) { return a == b ? 0 : std::fabs(a - b); };
-  const Summary& a = left.summary;
-  const Summary& b = right.summary;
-  const double bound = std::max({-a.min, a.max, -b.min, b.max});
-  const double size = std::max(rms(left), rms(right));
-  return {{{gap(a.min, b.min), bound},
-           {gap(a.max, b.max), bound},
-           {gap(left.mean(), right.mean()), size},
-           {gap(rms(left), rms(right)), size}}};
-}
-
-bool same_counts(const TensorValues& left, const TensorValues& right) {
-  return left.count == right.count && left.summary.nans == right.summary.nans &&
-         left.summary.positive_infs == right.summary.positive_infs &&
-         left.summary.negative_infs == right.summary.negative_infs;
-}
-
-// The summary of a part says nothing about that of a whole tensor, which an older trace has.
-bool comparable(const TensorValues& left, const TensorValues& right) {
-  return left.summarised() && right.summarised() && left.checked() == right.checked();
+std::optional<OutputKind> output_kind(const Call& call) {
+  if (!call.is_event()) {
+    return is(call, Trait::kReadsOut) ? std::optional(OutputKind::kReadOut) : std::nullopt;
+  }
+  if (is_save(call)) return OutputKind::kSaved;
+  return is_return_of_model(call) ? std::optional(OutputKind::kReturned) : std::nullopt;
 }
 
 }  // namespace
 
-bool DiffCall::counts(const Call& call, bool values) {
-  if (call.compiling() || !call.finished()) return false;
-  if (!values) return call.at(Level::kOp);
+bool DiffCall::counts(const Call& call, Basis basis) {
+  // How a process group's threads carry out a collective differs from run to run.
+  if (call.compiling() || !call.finished() || runs_on_collective_thread(call)) return false;
+  if (call.is_event()) return basis.events && !call.values.empty() && output_kind(call);
+  if (!basis.values) return call.at(Level::kOp);
   if (call.interrupted()) return false;
   if (is(call, Trait::kReadsOut)) return !call.values.empty();
   return call.at(Level::kOp) && !is(call, Trait::kKeepsValues);
 }
 
-void DiffCall::assign(const Call& from, bool values, bool with_memory) {
+uint64_t DiffCall::hash_of_inputs() const {
+  uint64_t hash = 0;
+  for (const DiffTensor& input : inputs) hash = mix(hash, input.values.summary.hash);
+  return hash;
+}
+
+void DiffCall::assign(const Call& from, bool values, NamedMemory* names) {
   const Origin& origin = from.origin();
   key = from.key;
+  event = from.is_event();
   thread_local SignatureCache<uint64_t> op_hashes;
   thread_local SignatureCache<std::pair<uint64_t, uint64_t>> origin_hashes;
   op = op_hashes.get(*from.arguments, [&] { return hash_of(from.op().dotted_name); });
   step = from.context.step;
   time_ns = from.start_ns;
+  process = from.process_key();
+  phase = from.phase();
   random_state = values ? from.random_state : 0;
-  reads_out = is(from, Trait::kReadsOut);
-  arguments = split_tensors(from.arguments->values, from, from.inputs, with_memory, inputs);
-  scalars = split_tensors(from.results->values, from, from.outputs, with_memory, outputs);
-  if (reads_out && values) scalars = 0;  // The argument's summary stands for the result.
-  scalars += from.raised() ? 1 : 0;
+  settings = from.settings;
+  output = values ? output_kind(from) : std::nullopt;
+  raised = from.raised();
+  setup = from.setup;
+  collective = is(from, Trait::kCollective);
+  copies = is(from, Trait::kCopiesToNew) || is(from, Trait::kCopiesInPlace);
+  wraps_data = is(from, Trait::kWrapsData);
+  devices = 0;
+  arguments = split_tensors(from, false, names, *this);
+  scalars = split_tensors(from, true, names, *this);
+  draws_seed = is(from, Trait::kDrawsSeed) && from.op().dotted_name.ends_with(".default") &&
+               from.values.size() == 1 && from.values[0].count == 1;
+  if (output) scalars = 0;   // The argument's summary stands for the result.
+  if (event) arguments = 0;  // Models are numbered within their process.
+  if (output == OutputKind::kReturned) op = mix(op, hash_of(from.event_name()));
   if (!values && (from.recomputed() || from.interrupted())) {
     // Checkpointing may stop inside any call that it repeats, which then has no results.
     scalars = 0;
+    raised = false;
     outputs.clear();
   }
 
@@ -102,29 +115,30 @@ void DiffCall::assign(const Call& from, bool values, bool with_memory) {
       inputs[0].masked = touched.masked;
     }
     // For these the recorder also summarises arguments that the call does not change.
-    const bool unsure = is(from, Trait::kCollective) || is(from, Trait::kUpdatesRunningStatistics);
+    const bool unsure = collective || is(from, Trait::kUpdatesRunningStatistics);
     const auto arguments_used = unsure ? input_tensors(from) : std::vector<CallTensor>();
     for (const TensorValues& found : from.values) {
       if (found.access == Access::kResult) {
         outputs[found.tensor].values = found;
       } else if (found.access == Access::kRead) {
         inputs[found.tensor].values = found;
+        inputs[found.tensor].read = true;
       }
       const bool written =
           found.access == Access::kWritten && (!unsure || arguments_used[found.tensor].written);
-      if (written || (reads_out && found.access == Access::kRead)) {
-        DiffTensor& output = outputs.emplace_back(inputs[found.tensor]);
-        output.values = found;
-        output.written = !reads_out;
+      if (written || (output && found.access == Access::kRead)) {
+        DiffTensor& result = outputs.emplace_back(inputs[found.tensor]);
+        result.values = found;
+        result.written = !output;
       }
     }
   }
 
-  uint64_t exact = mix(op, scalars);
-  bool all_known = values && !is(from, Trait::kCollective);
-  for (const DiffTensor& output : outputs) {
-    exact = mix(exact + output.dtype + output.place, output.shape ^ output.values.summary.hash);
-    all_known = all_known && (output.values.summarised() || &output != &outputs.back());
+  uint64_t exact = mix(op, scalars + (raised ? 1 : 0));
+  bool all_known = values && !collective;
+  for (const DiffTensor& result : outputs) {
+    exact = mix(exact + result.dtype + result.place, result.shape ^ result.values.summary.hash);
+    all_known = all_known && (result.values.summarised() || &result != &outputs.back());
   }
   if (!all_known) {
     exact = mix(exact, arguments);
@@ -138,45 +152,6 @@ void DiffCall::assign(const Call& from, bool values, bool with_memory) {
   module = mix(module_path, static_cast<uint64_t>(from.phase()));
   const uint64_t role = from.recomputed() ? 1 : hash_of(from.context.node_name.value_or(""));
   keys = {exact, mix(mix(op, module), line ^ role), mix(op, module + (from.recomputed() ? 1 : 0))};
-}
-
-bool Comparer::same(const DiffTensor& left, const DiffTensor& right) const {
-  if (left.shape != right.shape || (!tolerance_ && left.dtype != right.dtype)) return false;
-  const TensorValues& a = left.values;
-  const TensorValues& b = right.values;
-  if (!comparable(a, b)) return true;
-  // The same rows, written to other places, leave another tensor. A mask and a list of numbers
-  // can select the same place, which their hashes do not show.
-  if (left.written && right.written && left.masked == right.masked && left.place != right.place) {
-    return false;
-  }
-  if (a.summary.hash == b.summary.hash && left.dtype == right.dtype) return true;
-  return tolerance_ && same_counts(a, b) && std::ranges::all_of(gaps(a, b), [&](const auto& gap) {
-           return gap[0] <= tolerance_->absolute + tolerance_->relative * gap[1];
-         });
-}
-
-bool Comparer::same_results(const DiffCall& left, const DiffCall& right) const {
-  return left.op == right.op && left.scalars == right.scalars &&
-         std::ranges::equal(left.outputs, right.outputs,
-                            [this](const auto& a, const auto& b) { return same(a, b); });
-}
-
-double Comparer::distance(const DiffCall& left, const DiffCall& right) {
-  double largest = 0;
-  for (size_t index = 0; index < std::min(left.outputs.size(), right.outputs.size()); ++index) {
-    const TensorValues& a = left.outputs[index].values;
-    const TensorValues& b = right.outputs[index].values;
-    if (!comparable(a, b) || a.has(TensorValues::kUninitialised) ||
-        b.has(TensorValues::kUninitialised)) {
-      continue;
-    }
-    if (!same_counts(a, b)) return std::numeric_limits<double>::infinity();
-    for (const auto& [gap, size] : gaps(a, b)) {
-      if (gap > 0 && size > 0) largest = std::max(largest, gap / size);
-    }
-  }
-  return largest;
 }
 
 }  // namespace torchtap::questions

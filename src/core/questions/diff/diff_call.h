@@ -1,4 +1,4 @@
-// What `diff` keeps of a call while it looks for its counterpart, and how two are compared.
+// What `diff` keeps of a call while it looks for its counterpart.
 #pragma once
 
 #include <array>
@@ -7,58 +7,73 @@
 #include <vector>
 
 #include "core/model/call_tensors.h"
+#include "core/model/named_memory.h"
 #include "core/questions/diff/diff.h"
 
 namespace torchtap::questions {
+
+// What the comparison uses. Both traces must have it.
+struct Basis {
+  bool values = false;
+  bool events = false;  // What models return, and what is saved.
+};
 
 struct DiffTensor {
   uint64_t dtype = 0;  // A hash of its name.
   uint64_t shape = 0;  // A hash.
   Memory memory;
+  int64_t offset = 0;
+  SharedName name;
+  bool view = false;  // `name` is that of the tensor that holds it.
+  bool floating = false;
+  bool read = false;  // An argument whose elements the call uses.
   bool written = false;
   // If `values` are of a part of it: see TouchedMemory.
-  uint64_t place = 0;
   bool masked = false;
+  uint64_t place = 0;
   TensorValues values;
 };
 
 struct DiffCall {
   // How closely two calls match, from strict to loose: the same operator and results; the same
-  // operator, line and module; the same operator and module. `keys` has a hash for each.
+  // operator, line and module, which make its *site*; the same operator and module. `keys` has a
+  // hash for each.
   enum Likeness : uint8_t { kExact, kSameLine, kSameModule };
 
   CallKey key;
   std::array<uint64_t, 3> keys{};
   uint64_t op = 0;
   uint64_t arguments = 0;  // A hash of the arguments that are not tensors.
-  uint64_t scalars = 0;    // A hash of the results that are not tensors, and of whether it failed.
+  uint64_t scalars = 0;    // A hash of the results that are not tensors.
   uint64_t random_state = 0;
+  uint64_t settings = 0;
+  uint64_t devices = 0;  // A bit for each type of device.
   uint64_t step = 0;
   uint64_t time_ns = 0;
+  uint64_t process = 0;
   uint64_t module = 0;  // A hash of its module and phase.
-  bool reads_out = false;
+  Phase phase{};
+  std::optional<OutputKind> output;  // If its arguments leave torch.
+  bool event = false;
+  bool raised = false;
+  bool setup = false;
+  bool collective = false;
+  bool copies = false;      // It only clones, casts or moves a tensor.
+  bool wraps_data = false;  // See Trait::kWrapsData.
+  bool draws_seed = false;  // See Trait::kDrawsSeed.
+  bool feeds = false;       // It is made by a feeder: see lanes.h.
   std::vector<DiffTensor> inputs;
   std::vector<DiffTensor> outputs;  // Including arguments that it writes or hands to Python.
 
+  uint64_t site() const { return keys[kSameLine]; }
+  // An optimizer reads out its own counters.
+  bool is_programs_output() const { return output && phase != Phase::kOptimizer; }
+  uint64_t hash_of_inputs() const;
+
   // With values, views and allocations are left out: they compute nothing.
-  static bool counts(const Call& call, bool values);
-  // Without `with_memory` the call is good only for its keys, and quicker to make.
-  void assign(const Call& call, bool values, bool with_memory);
-};
-
-class Comparer {
- public:
-  explicit Comparer(std::optional<Tolerance> tolerance) : tolerance_(tolerance) {}
-
-  bool exact() const { return !tolerance_; }
-  bool same(const DiffTensor& left, const DiffTensor& right) const;
-  bool same_results(const DiffCall& left, const DiffCall& right) const;
-
-  // The largest difference between the summaries of their results, relative to their size.
-  static double distance(const DiffCall& left, const DiffCall& right);
-
- private:
-  std::optional<Tolerance> tolerance_;
+  static bool counts(const Call& call, Basis basis);
+  // Without `names` the tensors have no memory, and the call is quicker to make.
+  void assign(const Call& call, bool values, NamedMemory* names);
 };
 
 }  // namespace torchtap::questions

@@ -28,6 +28,11 @@ void write_growth(JsonWriter& json, const ModuleGrowth& row) {
   json.key("largest").real(row.largest);
 }
 
+void write_name(JsonWriter& json, const SharedName& name) {
+  json.key("tensor").string_if(name ? OptionalText(name->name) : std::nullopt);
+  json.key("parameter").string_if(name ? OptionalText(name->owner()) : std::nullopt);
+}
+
 class DiffWriter {
  public:
   explicit DiffWriter(const DiffFindings& found) : found_(found) {}
@@ -38,6 +43,12 @@ class DiffWriter {
     if (const auto& difference = found_.difference) {
       want(difference->first);
       for (const RunCall& cause : difference->causes) want(cause);
+      if (difference->output) want(difference->output->call);
+    }
+    if (found_.replicas && found_.replicas->difference) want(found_.replicas->difference->first);
+    for (const Rewrite& rewrite : found_.rewrites) {
+      want({1, rewrite.rejoined});
+      for (const size_t run : {0, 1}) calls_[run].want(rewrite.first[run]);
     }
     for (const size_t run : {0, 1}) {
       if (found_.difference) calls_[run].want(found_.difference->pair[run]);
@@ -52,16 +63,36 @@ class DiffWriter {
     write_difference(json);
     json.key("compared").string(found_.values ? "values" : "structure");
     json.key("matched").integer(found_.matched);
+    json.key("differing").integer(found_.differing);
+    json.key("outputs").integer(found_.outputs);
+    json.key("blind_to_order").boolean(found_.blind_to_order);
     json.key("unchecked").integer(found_.unchecked);
     json.key("only_in_a").integer(found_.extra_calls[0]);
     json.key("only_in_b").integer(found_.extra_calls[1]);
     json.key("extras").array(found_.extras, [&](const ExtraCalls& extra) {
       write_run_call(json, extra.first, extra.count);
     });
+    json.key("rewrites").objects(found_.rewrites, [&](const Rewrite& rewrite) {
+      write_pair(json, rewrite.first, false);
+      calls_[1].write(json.key("rejoined"), rewrite.rejoined);
+      json.key("count").integer(rewrite.count);
+    });
+    json.key("settings").objects(found_.settings, [&](const ChangedSetting& setting) {
+      json.key("name").string(setting.name);
+      for (const size_t run : {0, 1}) json.key(run_name(run)).string(setting.values[run]);
+    });
+    json.key("exception_in_a").string_if(found_.exceptions[0]);
+    json.key("exception_in_b").string_if(found_.exceptions[1]);
+    write_replicas(json.key("replicas"));
     json.key("growth").objects(found_.growth,
                                [&](const ModuleGrowth& row) { write_growth(json, row); });
     json.key("filtered").boolean(found_.filtered);
     json.key("steps").array(found_.steps, [&](const StepRange& steps) { json.integers(steps); });
+    json.key("pairing").string_if(
+        found_.pairing
+            ? std::optional(name_among(*found_.pairing, {"windows", "trimmed", "resumed", "given"}))
+            : std::nullopt);
+    json.key("step_offset").integer(found_.step_offset);
     calls_[0].write_views(json.key("views_in_a"));
     calls_[1].write_views(json.key("views_in_b"));
     if (found_.aligned.empty()) return;
@@ -84,11 +115,14 @@ class DiffWriter {
       calls_[difference.first.run].write(json.key("first"), difference.first.key);
       json.key("run").string(run_name(difference.first.run));
       json.key("kind").string(
-          name_among(difference.kind, {"inputs", "arguments", "random_state", "dtype", "result",
-                                       "uninitialised", "extra_write", "structure"}));
+          name_among(difference.kind,
+                     {"inputs", "arguments", "random_state", "dtype", "result", "uninitialised",
+                      "extra_write", "structure", "extra_call", "replicas"}));
     } else {
       for (const char* key : {"first", "run", "kind"}) json.key(key).null();
     }
+    write_name(json, difference.name);
+    write_output(json.key("reaches"), difference.output);
     write_pair(json, difference.pair, false);
     json.key("arguments").open('[');
     const KeptEntry* a = calls_[0].find(difference.pair[0]);
@@ -97,6 +131,36 @@ class DiffWriter {
     json.close(']');
     json.key("causes").array(difference.causes,
                              [&](const RunCall& cause) { write_run_call(json, cause, {}); });
+  }
+
+  void write_output(JsonWriter& json, const std::optional<Output>& output) const {
+    if (!output) return json.null();
+    json.open('{');
+    json.key("kind").string(
+        name_among(output->kind, {"read_out", "saved", "returned", "sent", "parameter"}));
+    json.key("run").string(run_name(output->call.run));
+    calls_[output->call.run].write(json.key("call"), output->call.key);
+    write_name(json, output->name);
+    json.close('}');
+  }
+
+  void write_replicas(JsonWriter& json) const {
+    if (!found_.replicas) return json.null();
+    const ReplicaFindings& replicas = *found_.replicas;
+    const std::optional<Difference>& difference = replicas.difference;
+    json.open('{');
+    json.key("in_sync").boolean(!difference);
+    json.key("ranks").integers(replicas.ranks);
+    json.key("compared_ranks").integer(replicas.compared_ranks);
+    json.key("steps").integer(replicas.steps);
+    json.key("parameters").integer(replicas.parameters);
+    json.key("step").integer_if(difference.has_value(), replicas.step);
+    json.key("differing").integer(replicas.differing);
+    json.key("from_start").boolean(replicas.from_start);
+    write_name(json, difference ? difference->name : nullptr);
+    calls_[1].write(json.key("call"),
+                    difference ? std::optional(difference->first.key) : std::nullopt);
+    json.close('}');
   }
 
   void write_run_call(JsonWriter& json, const RunCall& call, std::optional<uint64_t> count) const {
@@ -113,10 +177,9 @@ class DiffWriter {
 
 }  // namespace
 
-std::string diff_answer(const std::array<RunChoice, 2>& runs, std::optional<Tolerance> tolerance,
-                        bool aligned, Progress& progress) {
-  DiffFindings found = compare_runs(runs, tolerance, progress);
-  if (!aligned) found.aligned.clear();
+std::string diff_answer(const std::array<RunChoice, 2>& runs, const DiffOptions& options,
+                        Progress& progress) {
+  const DiffFindings found = compare_runs(runs, options, progress);
   DiffWriter writer(found);
   writer.fetch(runs, progress);
   return make_answer(found.warnings, writer);

@@ -1,107 +1,118 @@
 #include "core/questions/diff/scope.h"
 
 #include <algorithm>
-#include <iterator>
 #include <set>
 #include <string>
+#include <unordered_set>
 
 #include "base/error.h"
 #include "base/escape.h"
 #include "base/text/strings.h"
-#include "core/questions/diff/diff_call.h"
+#include "core/questions/diff/overlap.h"
 
 namespace torchtap::questions {
 namespace {
 
-using StepSet = std::set<uint64_t>;
-
-[[noreturn]] void cannot_tell(const std::string& reason) {
-  throw TraceError("cannot tell whether the runs differ, because " + reason);
-}
-
-bool takes_part(const Call& call, const RunChoice& run, bool values) {
-  const int64_t rank = call.header().process.rank;
-  return DiffCall::counts(call, values) && run.rank.value_or(rank) == rank;
-}
-
-// Returns the run's windows.
-std::string check_run(const RunChoice& run) {
-  const Reader reader(run.path);
-  const auto has_rank = [&](const ProcessSummary& process) {
-    return process.info.rank == run.rank;
-  };
-  if (run.rank && std::ranges::none_of(reader.processes(), has_rank)) {
-    throw TraceError(in_quotes(run.path) + " holds no rank " + std::to_string(*run.rank) +
-                     "; `torchtap show --json` gives the rank of each call");
-  }
-  return std::string(reader.windows());
-}
-
-StepSet steps_of(const RunChoice& run, bool values, Progress& progress) {
-  Reader reader(run.path);
-  StepSet steps;
-  while (const Call* call = reader.next()) {
-    progress.tick(reader);
-    if (takes_part(*call, run, values)) steps.insert(steps.end(), call->context.step);
-  }
-  return steps;
-}
-
-StepSet steps_to_compare(const std::array<RunChoice, 2>& runs,
-                         const std::array<std::string, 2>& windows, bool values,
-                         Progress& progress) {
-  const StepSet a = steps_of(runs[0], values, progress);
-  const StepSet b = steps_of(runs[1], values, progress);
-  StepSet steps;
-  if (windows[0] == windows[1]) {
-    // A step that only one of these runs has is one that the other did not make.
-    std::ranges::set_union(a, b, std::inserter(steps, steps.end()));
-  } else {
-    std::ranges::set_intersection(a, b, std::inserter(steps, steps.end()));
-  }
-  if (steps.empty()) {
-    const auto recorded = [](const std::string& text) {
-      return text.empty() ? std::string("all steps") : "--steps " + printable(text);
-    };
-    cannot_tell(
-        concat({"no step has calls in both: run A was recorded with ", recorded(windows[0]),
-                ", and run B with ", recorded(windows[1]), "; record steps that both runs reach"}));
-  }
-  return steps;
-}
-
-// `steps` is empty for all. Returns how many calls are selected.
-uint64_t select_calls(const RunChoice& run, const StepSet& steps, bool values, CallSet& calls,
-                      Progress& progress) {
-  const Selection& given = run.selection;
-  // Not all calls that hand values to Python are of level `op`.
-  Listing listing(run.path, {.level = Level::kAll,
-                             .patterns = given.patterns,
-                             .origin = given.origin,
-                             .tensors = given.tensors});
-  uint64_t count = 0;
-  calls.clear();
-  listing.visit(progress, [&](const Entry& entry) {
-    const Call& call = *entry.call;
-    if (takes_part(call, run, values) && (steps.empty() || steps.contains(call.context.step))) {
-      calls.insert(call.key);
-      ++count;
+// A resumed job builds and loads its model in the step that goes with an ordinary step of the other
+// run. Those calls are known by their sites, which the other run does not pass after its own start.
+class Prologue {
+ public:
+  Prologue(const RunSurvey& other, bool values) : values_(values) {
+    for (const ThreadSurvey& thread : other.threads) {
+      for (const auto& [site, use] : thread.sites) {
+        if (use.last_step != 0 || thread.feeds) later_sites_.insert(site);
+      }
     }
-    return true;
-  });
+  }
+
+  bool holds(const Call& call) {
+    if (call.context.step != 0 || (!call.setup && begun_.contains(call.key.stream))) return false;
+    hashed_.assign(call, values_, nullptr);
+    if (!later_sites_.contains(hashed_.site())) return true;
+    begun_.insert(call.key.stream);
+    return false;
+  }
+
+ private:
+  bool values_;
+  std::unordered_set<uint64_t> later_sites_;
+  std::set<uint64_t> begun_;
+  DiffCall hashed_;
+};
+
+// The filter of steps is given for run B.
+OriginFilter shifted(OriginFilter filter, int64_t offset) {
+  const auto shift = [offset](uint64_t& step) {
+    const uint64_t moved = step + static_cast<uint64_t>(offset);
+    step = offset < 0 && moved > step ? 0 : offset > 0 && moved < step ? UINT64_MAX : moved;
+  };
+  if (filter.first_step != OriginFilter().first_step ||
+      filter.end_step != OriginFilter().end_step) {
+    shift(filter.first_step);
+    shift(filter.end_step);
+  }
+  return filter;
+}
+
+// Keeps the calls that pass the filters and `keep`. Returns how many those are.
+template <typename Keep>
+uint64_t select_calls(ComparedRun& run, const Selection& given, Progress& progress,
+                      const Keep& keep) {
+  CallSet calls;
+  uint64_t count = 0;
+  const auto see = [&](const Call& call) {
+    if (!run.takes_part(call) || !keep(call)) return;
+    calls.insert(call.key);
+    count += call.is_event() ? 0 : 1;
+  };
+  if (given.has_filter()) {
+    // Not all calls that hand values to Python are of level `op`.
+    Listing listing(run.path, {.level = Level::kAll,
+                               .patterns = given.patterns,
+                               .origin = shifted(given.origin, run.step_offset),
+                               .tensors = given.tensors});
+    listing.visit(progress, [&](const Entry& entry) {
+      see(*entry.call);
+      return true;
+    });
+  } else {
+    Reader reader(run.path);
+    reader.include_events();
+    while (const Call* call = reader.next()) {
+      progress.tick(reader);
+      see(*call);
+    }
+  }
+  run.selected = std::move(calls);
   return count;
 }
 
+uint64_t select_steps(ComparedRun& run, size_t number, const Selection& given,
+                      const RunSurveys& surveys, const PairedSteps& paired, Progress& progress) {
+  std::optional<Prologue> prologue;
+  if (number == 0 ? paired.offset < 0 : paired.offset > 0)
+    prologue.emplace(surveys[1 - number], run.basis.values);
+  // A worker process keeps the step at which it was forked.
+  std::set<uint64_t> feeders;
+  for (const ThreadSurvey& thread : surveys[number].threads) {
+    if (thread.feeds) feeders.insert(thread.stream);
+  }
+  return select_calls(run, given, progress, [&](const Call& call) {
+    return feeders.contains(call.key.stream) ||
+           (paired.contains(number, call.context.step) && !(prologue && prologue->holds(call)));
+  });
+}
+
 // Returns how many selected calls are in the range.
-uint64_t judge_range(const RunChoice& run, bool values, RunScope& scope, Progress& progress) {
+uint64_t judge_range(ComparedRun& run, const Selection& range, Progress& progress) {
   uint64_t count = 0;
   uint64_t next_index = 0;
   const auto add = [&](const Call& call, uint64_t index) {
-    if (index < run.selection.start || index >= run.selection.stop) return;
-    scope.judged.insert(call.key);
-    count += takes_part(call, run, values) && scope.selected.contains(call.key) ? 1 : 0;
+    if (index < range.start || index >= range.stop) return;
+    run.judged.insert(call.key);
+    count += run.takes_part(call) ? 1 : 0;
   };
-  scope.judged.clear();
+  run.judged = {};
   Listing listing(run.path, {});
   // A call of another level has the index of the next call of level `op`.
   listing.watch([&](const Call& call) {
@@ -110,49 +121,73 @@ uint64_t judge_range(const RunChoice& run, bool values, RunScope& scope, Progres
   listing.visit(progress, [&](const Entry& entry) {
     add(*entry.call, entry.index);
     next_index = entry.index + 1;
-    return next_index < run.selection.stop;
+    return next_index < range.stop;
   });
   return count;
 }
 
 }  // namespace
 
-void CallSet::insert(const CallKey& key) {
-  std::vector<bool>& calls = streams_[key.stream];
-  if (key.ordinal >= calls.size()) calls.resize(2 * key.ordinal + 1);
-  calls[key.ordinal] = true;
+ComparedRuns whole_runs(const std::array<RunChoice, 2>& choices) {
+  const Selection& selection = choices[1].selection;
+  Basis basis{true, !selection.has_filter() && !selection.has_range()};
+  for (const RunChoice& run : choices) {
+    const Reader reader(run.path);
+    const auto has_rank = [&](const ProcessSummary& process) {
+      return process.info.rank == run.rank;
+    };
+    if (run.rank && std::ranges::none_of(reader.processes(), has_rank)) {
+      throw TraceError(in_quotes(run.path) + " holds no rank " + std::to_string(*run.rank) +
+                       "; `torchtap show --json` gives the rank of each call");
+    }
+    basis.values = basis.values && reader.has_values();
+    basis.events = basis.events && basis.values && reader.any_recorded(kRecordedProgram);
+  }
+  return {ComparedRun{choices[0].path, choices[0].rank, basis},
+          ComparedRun{choices[1].path, choices[1].rank, basis}};
 }
 
-DiffScope DiffScope::of(const std::array<RunChoice, 2>& runs, bool values, Progress& progress) {
-  const std::array windows{check_run(runs[0]), check_run(runs[1])};
-  const bool windowed = !windows[0].empty() || !windows[1].empty();
-  const StepSet steps = windowed ? steps_to_compare(runs, windows, values, progress) : StepSet();
-  const bool has_filter = runs[0].selection.has_filter() || runs[1].selection.has_filter();
-  const std::string_view hint = values ? "; `torchtap show` takes the same filters, but views and "
-                                         "allocations are never compared"
-                                       : "; `torchtap show` takes the same filters";
-
-  DiffScope scope;
-  scope.filtered = has_filter || runs[1].selection.has_range();
-  if (has_filter || windows[0] != windows[1]) {
-    const uint64_t in_a = select_calls(runs[0], steps, values, scope.runs[0].selected, progress);
-    const uint64_t in_b = select_calls(runs[1], steps, values, scope.runs[1].selected, progress);
-    if (in_a == 0 || in_b == 0) {
-      cannot_tell(
-          concat({"the filters select ", counted(in_a, "call"), " of run A and ", with_commas(in_b),
-                  " of run B", windowed ? " in the steps that both have" : "", hint}));
+bool narrow(ComparedRuns& runs, const std::array<RunChoice, 2>& choices, const RunSurveys& surveys,
+            const std::optional<PairedSteps>& paired, Progress& progress) {
+  const bool has_filter = choices[0].selection.has_filter() || choices[1].selection.has_filter();
+  const std::string_view hint = runs[0].basis.values
+                                    ? "; `torchtap show` takes the same filters, but views and "
+                                      "allocations are never compared"
+                                    : "; `torchtap show` takes the same filters";
+  const bool by_step = paired && !paired->steps.empty();
+  if (paired) runs[0].step_offset = paired->offset;
+  if (has_filter || paired) {
+    const std::array<CallKey, 2> starts =
+        paired && !by_step ? find_overlap(runs, surveys, progress) : std::array<CallKey, 2>();
+    std::array<uint64_t, 2> counts{};
+    for (const size_t run : {0, 1}) {
+      const Selection& given = choices[run].selection;
+      counts[run] = by_step
+                        ? select_steps(runs[run], run, given, surveys, *paired, progress)
+                        : select_calls(runs[run], given, progress, [&](const Call& call) {
+                            return call.key.stream != starts[run].stream || call.key >= starts[run];
+                          });
+    }
+    if (has_filter && (counts[0] == 0 || counts[1] == 0)) {
+      cannot_tell(concat({"the filters select ", counted(counts[0], "call"), " of run A and ",
+                          with_commas(counts[1]), " of run B",
+                          paired ? " in the steps that both have" : "", hint}));
     }
   }
-  if (runs[1].selection.has_range() && judge_range(runs[1], values, scope.runs[1], progress) == 0) {
+  const Selection& range = choices[1].selection;
+  if (range.has_range() && judge_range(runs[1], range, progress) == 0) {
     cannot_tell(concat({"the range of indices holds no call of run B to compare", hint}));
   }
-  const OriginFilter& filter = runs[1].selection.origin;
-  for (const uint64_t step : steps) {
-    if (step < filter.first_step || step >= filter.end_step) continue;
-    if (scope.steps.empty() || scope.steps.back()[1] != step) scope.steps.push_back({step, step});
-    ++scope.steps.back()[1];
+  return has_filter || paired || range.has_range();
+}
+
+std::vector<StepRange> compared_steps(const PairedSteps& paired, const OriginFilter& filter) {
+  std::vector<StepRange> steps;
+  for (const auto& [first, end] : paired.steps) {
+    const StepRange kept{std::max(first, filter.first_step), std::min(end, filter.end_step)};
+    if (kept[0] < kept[1]) steps.push_back(kept);
   }
-  return scope;
+  return steps;
 }
 
 }  // namespace torchtap::questions

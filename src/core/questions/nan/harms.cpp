@@ -13,16 +13,6 @@ bool is_state(const TensorName& name) {
   return name.kind == TensorKind::kBuffer || name.kind == TensorKind::kOptimizerState;
 }
 
-bool is_save(const Call& call) {
-  return call.event() == EventKind::kExported &&
-         one_of(call.event_name(), {"torch.save", "safetensors"});
-}
-
-// A module without parameters or children, such as a loss, has the number -1.
-bool is_return_of_model(const Call& call) {
-  return call.event() == EventKind::kReturned && call.event_number() >= 0;
-}
-
 // Backward only repeats the decisions of the forward pass, and printing makes its own.
 bool is_programs_own(const Call& call) { return !call.context.node_name && !is_printing(call); }
 

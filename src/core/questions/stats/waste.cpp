@@ -8,15 +8,13 @@
 #include "core/output/source_text.h"
 #include "core/reader/tensor_text.h"
 
+#include "core/model/dtypes.h"
+
 namespace torchtap::questions {
 namespace {
 
 constexpr size_t kMaxTypesShown = 4;
 constexpr size_t kMaxTensorsNamed = 10'000;
-
-std::string_view dtype_of(const Call& call, const CallTensor& tensor) {
-  return call.header().dtypes[tensor.type.tensor().dtype];
-}
 
 bool on_host(const Call& call, const CallTensor& tensor) {
   return call.header().device_types[tensor.type.tensor().device.type] == "cpu";

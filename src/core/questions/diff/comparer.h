@@ -1,0 +1,31 @@
+// Whether two tensors, or the results of two calls, count as the same.
+#pragma once
+
+#include <optional>
+
+#include "core/questions/diff/diff_call.h"
+
+namespace torchtap::questions {
+
+class Comparer {
+ public:
+  // `ordered` says that both traces have weighted sums.
+  Comparer(std::optional<Tolerance> tolerance, bool ordered)
+      : tolerance_(tolerance), ordered_(ordered) {}
+
+  bool exact() const { return !tolerance_; }
+
+  // Whether their values can be compared. If not, same() goes by shape and dtype.
+  static bool comparable(const DiffTensor& left, const DiffTensor& right);
+  bool same(const DiffTensor& left, const DiffTensor& right) const;
+  bool same_results(const DiffCall& left, const DiffCall& right) const;
+
+  // The largest difference between the summaries of their results, relative to their size.
+  double distance(const DiffCall& left, const DiffCall& right) const;
+
+ private:
+  std::optional<Tolerance> tolerance_;
+  bool ordered_;
+};
+
+}  // namespace torchtap::questions
