@@ -172,8 +172,7 @@ def _pairing(answer: DiffAnswer) -> Iterator[str]:
         else:
             resumed, full = ("B", "A") if offset > 0 else ("A", "B")
             yield (
-                f"Run {resumed} continues from weights that run {full} has after "
-                f"{counted(abs(offset), 'step')} more, so this compares {paired}. "
+                f"Run {resumed} resumes run {full}, as their weights show, so this compares {paired}. "
                 "--pair-steps overrides that."
             )
 

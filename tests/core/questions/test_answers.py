@@ -22,6 +22,8 @@ def fits(value, hint, seen):
     """Whether `value` has the type `hint`. Each TypedDict that it meets is added to `seen`."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if typing.is_typeddict(hint):
+        if not isinstance(value, dict):
+            return False
         hints = typing.get_type_hints(hint)
         seen.add(hint.__name__)
         return hint.__required_keys__ <= value.keys() <= hints.keys() and all(

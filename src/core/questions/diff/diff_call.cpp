@@ -91,6 +91,7 @@ void DiffCall::assign(const Call& from, bool values, NamedMemory* names) {
   collective = is(from, Trait::kCollective);
   copies = is(from, Trait::kCopiesToNew) || is(from, Trait::kCopiesInPlace);
   wraps_data = is(from, Trait::kWrapsData);
+  seeds_backward = is(from, Trait::kSeedsBackward);
   devices = 0;
   arguments = split_tensors(from, false, names, *this);
   scalars = split_tensors(from, true, names, *this);

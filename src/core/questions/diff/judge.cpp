@@ -105,7 +105,7 @@ void Judge::examine(const DiffCall& a, const DiffCall& b) {
     if (same && Comparer::comparable(left, right)) {
       accept(0, left);
       accept(1, right);
-    } else if (!same || left.read) {
+    } else if (!same || left.read || b.collective) {
       const std::array from{carry(0, left), carry(1, right)};
       const auto is_uninitialised = [](const DiffTensor& tensor, const Provenance* origin) {
         return tensor.values.has(TensorValues::kUninitialised) ||
@@ -258,10 +258,10 @@ void Judge::note_rewrite(const DiffCall& b) {
 SharedSuspect Judge::judge_same(const DiffCall& a, const DiffCall& b) {
   lines_agree_ = a.site() == b.site();
   const bool known = has_known_results(a, b);
-  const bool sends_other =
-      b.collective && std::ranges::any_of(inputs_.changed, [](const ChangedInput& input) {
-        return !input.uninitialised && (input.from[0] != nullptr || input.from[1] != nullptr);
-      });
+  const auto is_traced = [](const ChangedInput& input) {
+    return !input.uninitialised && (input.from[0] != nullptr || input.from[1] != nullptr);
+  };
+  const bool sends_other = b.collective && ((inputs_.suspect && !inputs_.suspect->rejoined) || std::ranges::any_of(inputs_.changed, is_traced));
   const bool has_other_parameter =
       std::ranges::any_of(inputs_.changed, [&](const ChangedInput& input) {
         return !input.uninitialised &&
@@ -272,7 +272,7 @@ SharedSuspect Judge::judge_same(const DiffCall& a, const DiffCall& b) {
       sends_other || has_other_parameter ? suspect_for(a, b, excused) : nullptr;
   if (suspect && sends_other) suspects_.confirm(suspect, Output{OutputKind::kSent, {1, b.key}});
   write_results(a, b, known ? nullptr : inputs_.suspect, false);
-  if (!loses_precision(b, inputs_.changed) && !b.output) mark_inputs_read();
+  if (!loses_precision(b, inputs_.changed) && !b.output && !b.seeds_backward) mark_inputs_read();
   if (known && !suspect) note_rewrite(b);
   return suspect;
 }

@@ -183,8 +183,10 @@ bool narrow(ComparedRuns& runs, const std::array<RunChoice, 2>& choices, const R
 
 std::vector<StepRange> compared_steps(const PairedSteps& paired, const OriginFilter& filter) {
   std::vector<StepRange> steps;
+  const bool omits_last = paired.ends_in_epilogue && paired.offset != 0 && paired.steps.front()[0] + 1 != paired.steps.back()[1];
+  const uint64_t last_end = omits_last ? paired.steps.back()[1] - 1 : UINT64_MAX;
   for (const auto& [first, end] : paired.steps) {
-    const StepRange kept{std::max(first, filter.first_step), std::min(end, filter.end_step)};
+    const StepRange kept{std::max(first, filter.first_step), std::min({end, last_end, filter.end_step})};
     if (kept[0] < kept[1]) steps.push_back(kept);
   }
   return steps;

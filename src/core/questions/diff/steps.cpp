@@ -131,18 +131,20 @@ int64_t find_offset(const RunSurveys& runs) {
 
 // What a run does after its last update has the number of a step, which the other run may go on
 // to make in full.
-void drop_lone_epilogue(const RunSurveys& runs, const std::array<Ranges, 2>& held,
-                        PairedSteps& paired) {
-  if (paired.steps.empty() || held[0].back()[1] == held[1].back()[1]) return;
+void find_epilogue(const RunSurveys& runs, const std::array<Ranges, 2>& held, PairedSteps& paired) {
+  if (paired.steps.empty()) return;
   const size_t shorter = held[0].back()[1] < held[1].back()[1] ? 0 : 1;
   const ThreadSurvey* trainer = trainer_of(runs[shorter]);
   StepRange& last = paired.steps.back();
   if (trainer == nullptr || last[1] != held[shorter].back()[1] ||
-      trainer->weights.back().step + 1 - static_cast<uint64_t>(shorter == 0 ? paired.offset : 0) >=
-          last[1]) {
+      trainer->weights.back().step + 1 - static_cast<uint64_t>(shorter == 0 ? paired.offset : 0) >= last[1]) {
     return;
   }
-  if (--last[1] == last[0]) paired.steps.pop_back();
+  if (held[0].back()[1] == held[1].back()[1]) {
+    paired.ends_in_epilogue = true;
+  } else if (--last[1] == last[0]) {
+    paired.steps.pop_back();
+  }
 }
 
 std::string steps_text(const RunSurvey& run) {
@@ -180,7 +182,7 @@ std::optional<PairedSteps> pair_steps(const RunSurveys& runs, std::optional<int6
     paired.steps = united(held[0]);
   } else {
     paired.steps = intersected(held[0], held[1]);
-    drop_lone_epilogue(runs, held, paired);
+    find_epilogue(runs, held, paired);
   }
   if (paired.steps.empty() && paired.reason != StepPairing::kTrimmed) {
     cannot_tell(concat(

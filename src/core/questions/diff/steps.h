@@ -19,6 +19,8 @@ struct PairedSteps {
   int64_t offset = 0;            // A step of run A less its counterpart.
   std::vector<StepRange> steps;  // Those of run B to compare. Empty if no whole step is in both.
 
+  bool ends_in_epilogue = false;  // The last is only what both runs do after their last update.
+
   bool contains(size_t run, uint64_t step) const;
 };
 
