@@ -40,7 +40,7 @@ class Named(TypedDict):
 
 
 class Output(RunCall, Named):
-    kind: Literal["read_out", "saved", "returned", "sent", "parameter"]
+    kind: Literal["read_out", "saved", "returned", "sent", "loss", "parameter"]
 
 
 class Replicas(Named):
@@ -88,6 +88,7 @@ class DiffAnswer(_WithAligned, Named):
     matched: int
     differing: int
     outputs: int
+    summaries: bool
     blind_to_order: bool
     unchecked: int
     only_in_a: int

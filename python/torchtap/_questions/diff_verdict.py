@@ -24,6 +24,7 @@ _OUTPUTS = {
     "read_out": "a value that the program reads out",
     "saved": "a tensor that the program saves",
     "returned": "what a model returns",
+    "loss": "the loss (the root of a backward pass)",
     "sent": "what the rank sends to others",
 }
 _SETTINGS = {
@@ -188,6 +189,11 @@ def caveats(answer: DiffAnswer) -> Iterator[str]:
         yield (
             "A trace is too old to have weighted sums, so under a tolerance diff cannot tell "
             "whether the elements are in the same order. Record it again, or compare hashes."
+        )
+    elif answer["summaries"] and answer["identical"]:
+        yield (
+            "Under a tolerance only summaries are compared. They can miss a change in a few "
+            "elements, and if the tolerance is loose, now and then a change of order."
         )
     if answer["compared"] == "structure":
         yield "Only structure was compared: for values, record both runs with `run --values`."

@@ -10,31 +10,9 @@ from torch.utils.checkpoint import checkpoint
 
 import torchtap
 from commands import assert_error, cli, here
+from two_runs import compare, runs, verdict
 
 pytestmark = pytest.mark.usefixtures("own_torch_state")
-
-
-def runs(program, values=True):
-    """Records `program(False)` and `program(True)`."""
-    traces = []
-    for changed in (False, True):
-        torch.manual_seed(0)
-        with torchtap.record(values=values) as trace:
-            program(changed)
-        traces.append(trace)
-    return traces
-
-
-def compare(program, **options):
-    a, b = runs(program)
-    return a.diff(b, **options)
-
-
-def verdict(program):
-    report = compare(program)
-    assert not report.identical, str(report)
-    assert str(report).startswith("The runs diverge at")
-    return report.kind, report.first.op.removeprefix("aten::")
 
 
 def train(

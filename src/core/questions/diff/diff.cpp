@@ -88,9 +88,9 @@ class Candidates {
     if (candidate.finding.unexplained()) {
       const Candidate* earliest = &candidate;
       for (const Candidate& other : all_) {
-        // What setup leaves unread is mostly replaced, but a data set is read by the workers.
+        // What setup leaves unread is mostly replaced, unless it is meant for another thread.
         const bool can_cause = other.strength != Strength::kDormant ||
-                               (candidate.lanes == nullptr && other.lanes != nullptr);
+                               (other.pool == candidate.pool && other.lanes != nullptr && other.lanes != candidate.lanes);
         if (can_cause && other.host == candidate.host && other.time_ns() < earliest->time_ns())
           earliest = &other;
       }
@@ -211,7 +211,8 @@ DiffFindings compare_runs(const std::array<RunChoice, 2>& choices, const DiffOpt
   const bool ordered = std::ranges::all_of(
       runs, [](const ComparedRun& run) { return Reader(run.path).any_recorded(kRecordedOrder); });
   const Comparer comparer(found.values ? options.tolerance : std::nullopt, ordered);
-  found.blind_to_order = !comparer.exact() && !ordered;
+  found.summaries = !comparer.exact();
+  found.blind_to_order = found.summaries && !ordered;
   progress.begin_pass(0.4, 0.8);
   if (found.values && (options.replicas || choices[0].rank != choices[1].rank)) {
     found.replicas = compare_replicas(runs, surveys, comparer, progress);

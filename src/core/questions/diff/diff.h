@@ -60,7 +60,7 @@ enum class DifferenceKind : uint8_t {
 };
 
 // The ways in which a value counts as a result of the program.
-enum class OutputKind : uint8_t { kReadOut, kSaved, kReturned, kSent, kParameter };
+enum class OutputKind : uint8_t { kReadOut, kSaved, kReturned, kSent, kLoss, kParameter };
 
 struct Output {
   OutputKind kind{};
@@ -135,7 +135,8 @@ struct ReplicaFindings {
 
 struct DiffFindings {
   bool values = false;          // False if only structure was compared.
-  bool blind_to_order = false;  // Summaries without a weighted sum were compared.
+  bool summaries = false;  // They were compared under a tolerance, in place of hashes.
+  bool blind_to_order = false;  // And a trace has no weighted sums.
   std::optional<Difference> difference;
   uint64_t matched = 0;
   uint64_t differing = 0;  // Among `matched`.

@@ -68,7 +68,9 @@ bool DiffCall::counts(const Call& call, Basis basis) {
 
 uint64_t DiffCall::hash_of_inputs() const {
   uint64_t hash = 0;
-  for (const DiffTensor& input : inputs) hash = mix(hash, input.values.summary.hash);
+  for (const DiffTensor& input : inputs) {
+ if (input.read) hash = mix(hash, input.values.summary.hash);
+}
   return hash;
 }
 
@@ -78,7 +80,7 @@ void DiffCall::assign(const Call& from, bool values, NamedMemory* names) {
   event = from.is_event();
   thread_local SignatureCache<uint64_t> op_hashes;
   thread_local SignatureCache<std::pair<uint64_t, uint64_t>> origin_hashes;
-  op = op_hashes.get(*from.arguments, [&] { return hash_of(from.op().dotted_name); });
+  op = op_hashes.get(*from.arguments, [&] { return hash_of(from.op().name); });
   step = from.context.step;
   time_ns = from.start_ns;
   process = from.process_key();
@@ -127,11 +129,14 @@ void DiffCall::assign(const Call& from, bool values, NamedMemory* names) {
       }
       const bool written =
           found.access == Access::kWritten && (!unsure || arguments_used[found.tensor].written);
-      if (written || (output && found.access == Access::kRead)) {
-        DiffTensor& result = outputs.emplace_back(inputs[found.tensor]);
-        result.values = found;
-        result.written = !output;
-      }
+      if (!written && !(output && found.access == Access::kRead)) continue;
+      // A call returns the argument that it writes, in a new shape if it has resized it.
+      const auto returned = std::ranges::find(from.outputs, from.inputs[found.tensor].id, &TensorRef::id);
+      const bool is_returned = written && returned != from.outputs.end();
+      DiffTensor& result = is_returned ? outputs[returned - from.outputs.begin()] : outputs.emplace_back();
+      if (!is_returned || is_indexed_part(found)) result = inputs[found.tensor];
+      result.values = found;
+      result.written = written;
     }
   }
 

@@ -42,7 +42,7 @@ struct DiffCall {
 
   CallKey key;
   std::array<uint64_t, 3> keys{};
-  uint64_t op = 0;
+  uint64_t op = 0;  // Without the overload, which can differ between two runs of the same code.
   uint64_t arguments = 0;  // A hash of the arguments that are not tensors.
   uint64_t scalars = 0;    // A hash of the results that are not tensors.
   uint64_t random_state = 0;

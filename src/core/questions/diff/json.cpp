@@ -65,6 +65,7 @@ class DiffWriter {
     json.key("matched").integer(found_.matched);
     json.key("differing").integer(found_.differing);
     json.key("outputs").integer(found_.outputs);
+    json.key("summaries").boolean(found_.summaries);
     json.key("blind_to_order").boolean(found_.blind_to_order);
     json.key("unchecked").integer(found_.unchecked);
     json.key("only_in_a").integer(found_.extra_calls[0]);
@@ -137,7 +138,7 @@ class DiffWriter {
     if (!output) return json.null();
     json.open('{');
     json.key("kind").string(
-        name_among(output->kind, {"read_out", "saved", "returned", "sent", "parameter"}));
+        name_among(output->kind, {"read_out", "saved", "returned", "sent", "loss", "parameter"}));
     json.key("run").string(run_name(output->call.run));
     calls_[output->call.run].write(json.key("call"), output->call.key);
     write_name(json, output->name);

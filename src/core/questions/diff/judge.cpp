@@ -271,8 +271,11 @@ SharedSuspect Judge::judge_same(const DiffCall& a, const DiffCall& b) {
   const SharedSuspect suspect =
       sends_other || has_other_parameter ? suspect_for(a, b, excused) : nullptr;
   if (suspect && sends_other) suspects_.confirm(suspect, Output{OutputKind::kSent, {1, b.key}});
+  if (b.seeds_backward && inputs_.suspect && !inputs_.changed.empty()) {
+    suspects_.confirm(inputs_.suspect, Output{OutputKind::kLoss, {1, b.key}});
+  }
   write_results(a, b, known ? nullptr : inputs_.suspect, false);
-  if (!loses_precision(b, inputs_.changed) && !b.output && !b.seeds_backward) mark_inputs_read();
+  if (!loses_precision(b, inputs_.changed) && !b.output) mark_inputs_read();
   if (known && !suspect) note_rewrite(b);
   return suspect;
 }

@@ -83,15 +83,31 @@ Pool::Pool(const Comparison& comparison, const RankPlan& plan)
       judge_(comparison, false),
       agrees_(digest_of(plan.pools[0]) == digest_of(plan.pools[1])) {
   if (agrees_) return;
+  std::array<std::unordered_set<uint64_t>, 2> in_pools;
   std::array<std::unordered_set<uint64_t>, 2> in_lanes;
   for (const size_t run : {0, 1}) {
-    add_sites(plan.pools[run], sites_[run]);
+    add_sites(plan.pools[run], in_pools[run]);
     for (const LanePair& lanes : plan.lanes) add_sites(lanes[run], in_lanes[run]);
   }
   for (const size_t run : {0, 1}) {
-    for (const uint64_t site : in_lanes[run]) {
-      if (sites_[1 - run].contains(site) && !in_lanes[1 - run].contains(site))
-        pooled_sites_[run].insert(site);
+    // A DataLoader collates on one line in a worker, and on another without workers.
+    std::unordered_set<uint64_t> ops_at_other_sites;
+    for (const ThreadSurvey* thread : plan.pools[1 - run]) {
+      for (const auto& [site, use] : thread->sites) {
+        if (!in_pools[run].contains(site) && !in_lanes[run].contains(site)) ops_at_other_sites.insert(use.op);
+      }
+    }
+    for (const LanePair& lanes : plan.lanes) {
+      for (const ThreadSurvey* thread : lanes[run]) {
+        for (const auto& [site, use] : thread->sites) {
+          const bool in_lane = in_lanes[1 - run].contains(site);
+          if (in_pools[1 - run].contains(site)) {
+            (in_lane ? open_sites_ : pooled_sites_)[run].insert(site);
+          } else if (!in_lane && ops_at_other_sites.contains(use.op)) {
+            open_sites_[run].insert(site);
+          }
+        }
+      }
     }
   }
   collect_results();
@@ -120,7 +136,7 @@ void Pool::open_to(const LanePair& lanes) {
 
 bool Pool::take(size_t run, const DiffCall& call) {
   const uint64_t results = call.keys[DiffCall::kExact];
-  if (!taken_[run].contains(call.key) && !sites_[1 - run].contains(call.site()) &&
+  if (!taken_[run].contains(call.key) && !open_sites_[run].contains(call.site()) &&
       count_of(1 - run, results) <= count_of(run, results)) {
     return false;
   }

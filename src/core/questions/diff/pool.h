@@ -42,7 +42,7 @@ class Pool {
   const RankPlan& plan_;
   Judge judge_;
   bool agrees_ = false;
-  std::array<std::unordered_set<uint64_t>, 2> sites_;  // Of each pool.
+  std::array<std::unordered_set<uint64_t>, 2> open_sites_;  // Of lanes, whose extra calls it takes.
   std::array<std::unordered_set<uint64_t>, 2> pooled_sites_;
   std::array<Threads, 2> lanes_;
   std::array<CallSet, 2> taken_;

@@ -45,6 +45,7 @@ void PoolPairing::add_twin(size_t run, const DiffCall& call) {
 uint64_t PoolPairing::inputs_as_in_a(const DiffCall& b) {
   uint64_t hash = 0;
   for (const DiffTensor& input : b.inputs) {
+    if (!input.read) continue;
     const uint64_t* known = counterparts_.find(identity_of(input));
     hash = mix(hash, known != nullptr ? *known : input.values.summary.hash);
   }

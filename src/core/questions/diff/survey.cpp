@@ -49,7 +49,7 @@ void note_entry(ThreadSurvey& thread, const DiffCall& call) {
   thread.in_order = mix(thread.in_order + call.hash_of_inputs(), call.keys[DiffCall::kExact]);
   thread.in_any_order += mix(call.keys[DiffCall::kExact], 1);
   SiteUse& use = thread.sites[call.site()];
-  use = {use.calls + 1, call.step};
+  use = {call.op, use.calls + 1, call.step};
   if (thread.steps.empty() || call.step > thread.steps.back()[1]) {
     thread.steps.push_back({call.step, call.step + 1});
   } else if (call.step == thread.steps.back()[1]) {

@@ -34,6 +34,7 @@ struct StepWeights {
 };
 
 struct SiteUse {
+  uint64_t op = 0;
   uint64_t calls = 0;
   uint64_t last_step = 0;
 };
