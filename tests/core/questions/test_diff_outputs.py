@@ -95,6 +95,14 @@ def test_a_difference_that_reaches_an_output_comes_before_one_that_is_never_used
     assert verdict(program) == ("arguments", "mul")
 
 
+def test_an_unused_draw_of_another_size_is_blamed_for_the_later_ones():
+    def program(changed):
+        torch.rand(2 + changed)
+        torch.randn(4).tolist()
+
+    assert verdict(program) == ("arguments", "rand")
+
+
 def test_another_loss_is_a_difference_although_the_gradients_are_equal():
     def program(changed):
         (torch.ones(2, requires_grad=True).sum() + changed).backward()

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+import transformers
 from torch import nn
 
 import torchtap
@@ -57,6 +58,49 @@ def test_what_a_checkpoint_loses_is_where_the_runs_part():
     assert (report.kind, report.first.module) == ("random_state", "1")
     report = full.diff(train(range(3), saved)[0])
     assert (report.kind, report.first.module, report.json["step_offset"]) == ("inputs", "0", 3)
+
+
+def fit(name, **resuming):
+    """It validates and logs before each checkpoint, and loads one batch ahead."""
+    torch.manual_seed(0)
+    sizes = {"n_layer": 1, "n_embd": 8, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}
+    rows = [{"input_ids": row, "labels": row} for row in torch.randint(9, (16, 4))]
+    options = transformers.TrainingArguments(
+        name, per_device_train_batch_size=2, max_steps=6, logging_steps=3, save_steps=3, eval_strategy="steps", eval_steps=3,
+        use_cpu=True, report_to=[], dataloader_pin_memory=False,
+    )
+    with torchtap.record(values=True) as trace:
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=9, **sizes))
+        transformers.Trainer(model, options, train_dataset=rows, eval_dataset=rows[:4]).train(**resuming)
+    return trace
+
+
+def test_a_trainer_that_resumes(folder):
+    full, resumed = fit("full"), fit("resumed", resume_from_checkpoint="full/checkpoint-3")
+    report = full.diff(resumed)
+    assert (report.identical, report.json["step_offset"]) == (True, 3), str(report)
+    assert report.json["matched"] > len(resumed) / 4
+
+
+def test_a_logged_mean_that_starts_afresh_hides_no_difference_in_training():
+    def run(weight, steps, rate):
+        with torchtap.record(values=True) as trace:
+            weight, total, saved = weight.clone().requires_grad_(), torch.zeros(()), None
+            optimizer = torch.optim.SGD([weight])
+            for step in steps:
+                saved = weight.detach().clone() if step == 2 else saved
+                optimizer.zero_grad()
+                (loss := weight.square().sum()).backward()
+                total.add_(loss.detach()).item()
+                optimizer.param_groups[0]["lr"] = rate if step == 3 else 0.1
+                optimizer.step()
+        return trace, saved
+
+    full, saved = run(torch.ones(2), range(5), 0.1)
+    logged = full.diff(run(saved, range(2, 5), 0.1)[0])
+    assert (logged.first.phase, logged.json["reaches"]["kind"]) == ("forward", "read_out")
+    trained = full.diff(run(saved, range(2, 5), 0.2)[0])
+    assert (trained.first.phase, trained.first.step) == ("optimizer", 1)
 
 
 def test_the_user_can_pair_the_steps():

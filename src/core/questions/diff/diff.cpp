@@ -40,7 +40,7 @@ struct Candidate {
 
 class Candidates {
  public:
-  void add(Verdict verdict, const Threads& in_b, Pool& pool, const LanePair* lanes) {
+  void add(EarliestFindings earliest, const Threads& in_b, Pool& pool, const LanePair* lanes) {
     const auto keep = [&](std::optional<Finding>& finding, Strength strength) {
       if (!finding) return;
       if (finding->difference.process == 0 && !in_b.empty())
@@ -48,9 +48,9 @@ class Candidates {
       all_.push_back(
           {std::move(*finding), strength, in_b.empty() ? 0 : in_b[0]->host, &pool, lanes});
     };
-    keep(verdict.confirmed, Strength::kConfirmed);
-    keep(verdict.unread, Strength::kUnread);
-    keep(verdict.dormant, Strength::kDormant);
+    keep(earliest.confirmed, Strength::kConfirmed);
+    keep(earliest.unread, Strength::kUnread);
+    keep(earliest.dormant, Strength::kDormant);
   }
 
   std::optional<Candidate> choose(const std::string& path_b, Progress& progress) const {
@@ -103,18 +103,18 @@ class Candidates {
 };
 
 // A helper thread may come and go, but not a whole rank.
-Verdict missing_rank(const RankPlan& plan, DiffTally& tally) {
+EarliestFindings missing_rank(const RankPlan& plan, DiffTally& tally) {
   const size_t run = plan.pools[0].empty() ? 1 : 0;
-  Verdict verdict;
+  EarliestFindings earliest;
   for (const ThreadSurvey* thread : plan.pools[run]) {
     if (thread->judged_calls == 0) continue;
     const RunCall first{run, thread->first_call};
     tally.extra({first, thread->judged_calls, 0}, thread->first_site, true);
-    if (verdict.unread) continue;
-    verdict.unread = {{DifferenceKind::kStructure, first}};
-    verdict.unread->difference.time_ns = UINT64_MAX;
+    if (earliest.unread) continue;
+    earliest.unread = {{DifferenceKind::kStructure, first}};
+    earliest.unread->difference.time_ns = UINT64_MAX;
   }
-  return verdict;
+  return earliest;
 }
 
 void find_difference(const Comparison& comparison, const RunSurveys& surveys, bool aligned,
@@ -129,7 +129,7 @@ void find_difference(const Comparison& comparison, const RunSurveys& surveys, bo
     for (const LanePair& lanes : plan.lanes) {
       candidates.add(compare_lanes(comparison, lanes, pool), lanes[1], pool, &lanes);
     }
-    candidates.add(missing ? missing_rank(plan, comparison.tally) : pool.compare(),
+    candidates.add(missing ? missing_rank(plan, *comparison.tally) : pool.compare(),
                    plan.lanes.empty() ? plan.pools[1] : plan.lanes[0][1], pool, nullptr);
   }
   const std::optional<Candidate> chosen =
@@ -221,7 +221,7 @@ DiffFindings compare_runs(const std::array<RunChoice, 2>& choices, const DiffOpt
     answer_for_replicas(found);
   } else {
     DiffTally tally(found, surveys[1].modules, comparer);
-    Comparison comparison{runs, comparer, tally, progress, found.filtered, paired.has_value()};
+    Comparison comparison{runs, comparer, &tally, progress, found.filtered, paired.has_value(), found.step_offset != 0};
     if (found.exceptions[0].has_value() != found.exceptions[1].has_value())
       comparison.died = found.exceptions[0] ? 0 : 1;
     find_difference(comparison, surveys, options.aligned, found);

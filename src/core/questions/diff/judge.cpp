@@ -159,6 +159,9 @@ SharedSuspect Judge::suspect_for(const DiffCall& a, const DiffCall& b, bool& exc
   std::optional<Finding> finding = blame_.of(a, b, inputs_.changed);
   excused = !finding;
   if (!finding || suspects_.confirmed()) return finding ? suspects_.confirmed() : nullptr;
+  // A draw of another size moves the generator on by another amount, even if nothing reads it.
+  const Difference& difference = finding->difference;
+  if (difference.kind == DifferenceKind::kRandomState && difference.first.key == b.key && last_draw_) return last_draw_;
   differed_unjudged_ = differed_unjudged_ || !judged_;
   return judged_ ? open_suspect(std::move(*finding), a, b) : nullptr;
 }
@@ -251,7 +254,7 @@ void Judge::note_rewrite(const DiffCall& b) {
     rewrite.first[run] = first[run]->start.key;
     key = mix(key + run, first[run]->site);
   }
-  comparison_.tally.rewrite(rewrite, key);
+  comparison_.tally->rewrite(rewrite, key);
 }
 
 // Returns the suspect of a parameter that differs nonetheless.
@@ -288,7 +291,14 @@ SharedSuspect Judge::judge_different(const DiffCall& a, const DiffCall& b, bool&
   } else if (suspect && output && !(suspect->seed && *output == OutputKind::kReadOut)) {
     const SharedName name =
         inputs_.changed.empty() ? nullptr : b.inputs[inputs_.changed[0].index].name;
-    suspects_.confirm(suspect, Output{*output, {1, b.key}, name});
+    // A resumed job may log a mean over fewer steps. That must not hide a difference in training.
+    if (comparison_.resumed && *output == OutputKind::kReadOut && b.phase != Phase::kOptimizer) {
+      std::optional<Output>& reached = suspect->finding.difference.output;
+      if (!reached) reached = Output{*output, {1, b.key}, name};
+      suspects_.pin(suspect);
+    } else {
+      suspects_.confirm(suspect, Output{*output, {1, b.key}, name});
+    }
   }
   if (suspect && !b.output && !b.draws_seed) suspect->seed = false;
   write_results(a, b, suspect, excused);
@@ -316,11 +326,12 @@ bool Judge::pair(const DiffCall& a, const DiffCall& b) {
         if (from->fork) from->fork->joined = true;
       }
       const SharedSuspect suspect = same ? judge_same(a, b) : judge_different(a, b, excused);
+      if (in_order_ && b.random_state != 0 && a.random_state == b.random_state) last_draw_ = same ? nullptr : suspect;
       if (judged_) parameters_.see_pair(a, b, suspect);
       if (in_order_) endings_.see_pair(a, b, move_);
     }
   }
-  if (judged_) comparison_.tally.pair(a, b, !same && !excused);
+  if (judged_) comparison_.tally->pair(a, b, !same && !excused);
   end_move();
   return !same && !excused;
 }
@@ -370,7 +381,8 @@ void Judge::follow_extra(size_t run, const DiffCall& call) {
 void Judge::extra(size_t run, const DiffCall& call) {
   const bool counts = judged_ && !call.event && !(call.feeds && comparison_.partial);
   if (counts)
-    comparison_.tally.extra({{run, call.key}, 1, now_ns_}, call.site(), !suspects_.confirmed());
+    comparison_.tally->extra({{run, call.key}, 1, now_ns_}, call.site(), !suspects_.confirmed());
+  if (counts && values_ && !suspects_.confirmed()) comparison_.tally->see_results(run, call.site(), call.keys[DiffCall::kExact]);
   if (values_ && !settled_) {
     follow_extra(run, call);
   } else if (!values_ && counts && !call.feeds && !suspects_.confirmed()) {
@@ -403,15 +415,15 @@ const Finding* Judge::explain(const Finding& later) {
              : nullptr;
 }
 
-Verdict Judge::finish() {
-  if (settled_) return suspects_.verdict();
+EarliestFindings Judge::finish() {
+  if (settled_) return suspects_.earliest();
   FinalParameters::Ending parameters = parameters_.finish();
-  if (parameters.updated) comparison_.tally.note_updated_parameters();
-  Verdict verdict = suspects_.verdict();
-  if (!verdict.confirmed) verdict.confirmed = std::move(parameters.extra_write);
-  if (!verdict.unread && in_order_)
-    verdict.unread = endings_.finish(parameters.alike, comparison_.died);
-  return verdict;
+  if (parameters.updated) comparison_.tally->note_updated_parameters();
+  EarliestFindings earliest = suspects_.earliest();
+  if (!earliest.confirmed) earliest.confirmed = std::move(parameters.extra_write);
+  if (!earliest.unread && in_order_)
+    earliest.unread = endings_.finish(parameters.alike, comparison_.died);
+  return earliest;
 }
 
 }  // namespace torchtap::questions

@@ -17,10 +17,11 @@ namespace torchtap::questions {
 struct Comparison {
   const ComparedRuns& runs;
   const Comparer& comparer;
-  DiffTally& tally;
+  DiffTally* tally;
   Progress& progress;
   bool filtered = false;
   bool partial = false;          // The runs are cut to the steps that both have.
+  bool resumed = false;  // And they number those steps differently.
   std::optional<size_t> died{};  // The run that an exception has ended, if it has ended only one.
 };
 
@@ -35,7 +36,7 @@ class Judge {
   void extra(size_t run, const DiffCall& call);
   // For a call whose results the other run has too, although it is not known from which call.
   void agree(size_t run, const DiffCall& call);
-  Verdict finish();
+  EarliestFindings finish();
 
   uint64_t moves() const { return move_; }
   // Whether results can no longer be expected to tell which calls go together.
@@ -85,6 +86,7 @@ class Judge {
   Endings endings_;
   std::array<Versions, 2> versions_;
   RecentMap<SharedSuspect> by_result_{size_t{1} << 16};  // See Finding::links.
+  SharedSuspect last_draw_;  // That of the last pair to draw from equal states.
   Inputs inputs_;
   uint64_t move_ = 0;
   uint64_t now_ns_ = 0;

@@ -55,9 +55,9 @@ bool agree_in_order(const LanePair& lanes) {
 
 }  // namespace
 
-Verdict compare_lanes(const Comparison& comparison, const LanePair& lanes, Pool& pool) {
+EarliestFindings compare_lanes(const Comparison& comparison, const LanePair& lanes, Pool& pool) {
   if (agree_in_order(lanes) || std::ranges::none_of(lanes[1], &ThreadSurvey::judged_calls)) {
-    for (const ThreadSurvey* thread : lanes[1]) comparison.tally.agree(*thread);
+    for (const ThreadSurvey* thread : lanes[1]) comparison.tally->agree(*thread);
     return {};
   }
   pool.open_to(lanes);
@@ -70,8 +70,8 @@ std::vector<AlignedCalls> calls_around(const Comparison& comparison, const LaneP
                                        Pool& pool, uint64_t move) {
   DiffFindings unused;
   DiffTally tally(unused, {}, comparison.comparer);
-  const Comparison again{comparison.runs,     comparison.comparer, tally,
-                         comparison.progress, comparison.filtered, comparison.partial};
+  Comparison again = comparison;
+  again.tally = &tally;
   Judge judge(again, true);
   std::vector<AlignedCalls> found;
   walk(again, lanes, pool, judge, [&](const AlignedCalls& calls) {

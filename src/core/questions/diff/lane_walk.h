@@ -8,7 +8,7 @@
 
 namespace torchtap::questions {
 
-Verdict compare_lanes(const Comparison& comparison, const LanePair& lanes, Pool& pool);
+EarliestFindings compare_lanes(const Comparison& comparison, const LanePair& lanes, Pool& pool);
 
 // Walks them again, for the calls around a finding's `move`.
 std::vector<AlignedCalls> calls_around(const Comparison& comparison, const LanePair& lanes,

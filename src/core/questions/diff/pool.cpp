@@ -145,9 +145,9 @@ bool Pool::take(size_t run, const DiffCall& call) {
   return true;
 }
 
-Verdict Pool::compare() {
+EarliestFindings Pool::compare() {
   if (agrees_) {
-    for (const ThreadSurvey* thread : plan_.pools[1]) comparison_.tally.agree(*thread);
+    for (const ThreadSurvey* thread : plan_.pools[1]) comparison_.tally->agree(*thread);
     return {};
   }
   if (has_taken_[0] || has_taken_[1]) collect_results();
@@ -165,7 +165,7 @@ Verdict Pool::compare() {
           pairing.add(run, call);
         } else {
           if (run == 1 && comparison_.runs[1].judged.contains(call.key))
-            comparison_.tally.pair(call, call, false);
+            comparison_.tally->pair(call, call, false);
           pairing.add_twin(run, call);
         }
       }

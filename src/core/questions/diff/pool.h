@@ -28,7 +28,7 @@ class Pool {
   // Offers an extra call of a lane, and returns whether the other run's pool has its like.
   bool take(size_t run, const DiffCall& call);
 
-  Verdict compare();
+  EarliestFindings compare();
   const Finding* explain(const Finding& later) { return judge_.explain(later); }
 
  private:

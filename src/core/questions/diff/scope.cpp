@@ -3,42 +3,15 @@
 #include <algorithm>
 #include <set>
 #include <string>
-#include <unordered_set>
 
 #include "base/error.h"
 #include "base/escape.h"
 #include "base/text/strings.h"
 #include "core/questions/diff/overlap.h"
+#include "core/questions/diff/resumption.h"
 
 namespace torchtap::questions {
 namespace {
-
-// A resumed job builds and loads its model in the step that goes with an ordinary step of the other
-// run. Those calls are known by their sites, which the other run does not pass after its own start.
-class Prologue {
- public:
-  Prologue(const RunSurvey& other, bool values) : values_(values) {
-    for (const ThreadSurvey& thread : other.threads) {
-      for (const auto& [site, use] : thread.sites) {
-        if (use.last_step != 0 || thread.feeds) later_sites_.insert(site);
-      }
-    }
-  }
-
-  bool holds(const Call& call) {
-    if (call.context.step != 0 || (!call.setup && begun_.contains(call.key.stream))) return false;
-    hashed_.assign(call, values_, nullptr);
-    if (!later_sites_.contains(hashed_.site())) return true;
-    begun_.insert(call.key.stream);
-    return false;
-  }
-
- private:
-  bool values_;
-  std::unordered_set<uint64_t> later_sites_;
-  std::set<uint64_t> begun_;
-  DiffCall hashed_;
-};
 
 // The filter of steps is given for run B.
 OriginFilter shifted(OriginFilter filter, int64_t offset) {
@@ -89,9 +62,8 @@ uint64_t select_calls(ComparedRun& run, const Selection& given, Progress& progre
 
 uint64_t select_steps(ComparedRun& run, size_t number, const Selection& given,
                       const RunSurveys& surveys, const PairedSteps& paired, Progress& progress) {
-  std::optional<Prologue> prologue;
-  if (number == 0 ? paired.offset < 0 : paired.offset > 0)
-    prologue.emplace(surveys[1 - number], run.basis.values);
+  const uint64_t first = paired.steps.front()[0] + static_cast<uint64_t>(run.step_offset);
+  const CallSet early = paired.offset != 0 ? calls_before_resumption(run, first, surveys[1 - number], progress) : CallSet();
   // A worker process keeps the step at which it was forked.
   std::set<uint64_t> feeders;
   for (const ThreadSurvey& thread : surveys[number].threads) {
@@ -99,7 +71,7 @@ uint64_t select_steps(ComparedRun& run, size_t number, const Selection& given,
   }
   return select_calls(run, given, progress, [&](const Call& call) {
     return feeders.contains(call.key.stream) ||
-           (paired.contains(number, call.context.step) && !(prologue && prologue->holds(call)));
+           (paired.contains(number, call.context.step) && !early.contains(call.key));
   });
 }
 

@@ -62,8 +62,8 @@ const Suspect* Suspects::explaining() const {
   return found != dormant_.end() ? found->second.get() : nullptr;
 }
 
-Verdict Suspects::verdict() const {
-  Verdict found;
+EarliestFindings Suspects::earliest() const {
+  EarliestFindings found;
   if (confirmed_) found.confirmed = confirmed_->finding;
   if (!unread_.empty()) found.unread = unread_.begin()->second->finding;
   if (!dormant_.empty()) found.dormant = dormant_.begin()->second->finding;

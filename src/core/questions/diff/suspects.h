@@ -84,7 +84,7 @@ struct Provenance {
 using SharedProvenance = std::shared_ptr<Provenance>;
 
 // The earliest finding of each strength.
-struct Verdict {
+struct EarliestFindings {
   std::optional<Finding> confirmed;
   std::optional<Finding> unread;
   std::optional<Finding> dormant;  // Quiet, or unread only in setup.
@@ -103,7 +103,7 @@ class Suspects {
   bool settled() const;
   // The earliest that is dormant and has a cause of its own.
   const Suspect* explaining() const;
-  Verdict verdict() const;
+  EarliestFindings earliest() const;
 
  private:
   using ByMove = std::map<uint64_t, SharedSuspect>;

@@ -51,6 +51,16 @@ void DiffTally::extra(const ExtraCalls& calls, uint64_t key, bool listed) {
   if (listed) add_to_group(extras_, {calls.first.run, key}, found_.extras, calls);
 }
 
+void DiffTally::see_results(size_t run, uint64_t site, uint64_t results) {
+  int64_t& surplus = surplus_[mix(site, results)];
+  const int64_t change = run == 1 ? 1 : -1;
+  if (std::exchange(surplus, surplus + change) * change >= 0) return;
+  for (const size_t side : {0, 1}) {
+    const auto group = extras_.find({side, site});
+    if (group != extras_.end() && found_.extras[group->second].count != 0) --found_.extras[group->second].count;
+  }
+}
+
 void DiffTally::rewrite(const Rewrite& rewrite, uint64_t key) {
   add_to_group(rewrites_, key, found_.rewrites, rewrite);
 }
@@ -69,6 +79,7 @@ void DiffTally::check_enough() const {
 }
 
 void DiffTally::finish() {
+  std::erase_if(found_.extras, [](const ExtraCalls& calls) { return calls.count == 0; });
   if (found_.difference || !comparer_.exact()) {
     for (const ModuleGrowth* row : order_) found_.growth.push_back(*row);
   }

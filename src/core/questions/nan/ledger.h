@@ -55,6 +55,7 @@ class NanLedger {
     kGuessed = 8,  // The call may have gathered the values of another source instead.
     kInBackward = 16,
     kComesBack = 32,  // See NanFinding.
+    kBeforeGradient = 64,  // Backward prepares a saved value, as in `gradient / (2 * result)`.
   };
 
   struct Hop {

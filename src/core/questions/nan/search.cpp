@@ -267,11 +267,15 @@ Taint NanSearch::pass_on_nan(const FollowedCall& at, Taint from, uint8_t flags) 
     return values.access == Access::kRead && values.non_finite() == 0 && values.summary.min <= 0 &&
            values.summary.max >= 0;
   };
-  if (call.context.node_name && !call.recomputed() &&
-      (ledger_.hop(from).flags & NanLedger::kInBackward) == 0 &&
-      !ledger_.source_of(from).did(HarmKind::kBackwardRoot) &&
-      std::ranges::any_of(call.values, has_zeros)) {
-    flags |= NanLedger::kComesBack;
+  const uint8_t before = ledger_.hop(from).flags;
+  const bool has_met_gradient = (before & (NanLedger::kInBackward | NanLedger::kBeforeGradient)) == NanLedger::kInBackward;
+  if (call.context.node_name && !call.recomputed() && !has_met_gradient &&
+      !ledger_.source_of(from).did(HarmKind::kBackwardRoot)) {
+    if (std::ranges::any_of(call.values, has_zeros)) {
+      flags |= NanLedger::kComesBack;
+    } else if (std::ranges::count(call.values, Access::kRead, &TensorValues::access) == 1) {
+      flags |= NanLedger::kBeforeGradient;
+    }
   }
   return ledger_.pass_on(call, from, flags);
 }
