@@ -53,7 +53,9 @@ def main():
         for name, make in models.items():
             for trains in modes:
                 seed = f"{arguments.seed} {name} {trains} {question}"
-                for miss in mutate(program_of(make, trains), question, arguments.faults, seed, tally):
+                for miss in mutate(
+                    program_of(make, trains), question, arguments.faults, seed, tally
+                ):
                     print(f"{question}, {name}{' training' * trains}: {miss}")
         print(f"{question}: {tally}")
         missed |= tally.named < LEAST_SHARE * tally.reached or tally.false_alarms > 0

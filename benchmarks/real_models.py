@@ -1,7 +1,7 @@
 """`nan` and `diff` on pretrained models, from the command line and with loading included.
 
-Each clean program runs twice. `nan` must find nothing, and `diff` must agree. In float16, `nan` must
-name the overflow that T5's clamp hides. Exits 1 if an answer is wrong. It downloads the models.
+Each clean program runs twice. `nan` must find nothing, and `diff` must agree. In float16, `nan`
+must name the overflow that T5's clamp hides. Exits 1 if an answer is wrong. Downloads the models.
 """
 
 import json
@@ -15,7 +15,7 @@ START = "import torch, transformers as hf\ntorch.manual_seed(0)\n"
 GPT2 = """
 name = "distilbert/distilgpt2"
 model = hf.AutoModelForCausalLM.from_pretrained(name)
-batch = hf.AutoTokenizer.from_pretrained(name)("The history of the printing press", return_tensors="pt")
+batch = hf.AutoTokenizer.from_pretrained(name)("The history of printing", return_tensors="pt")
 """
 T5 = """
 name = "google/flan-t5-small"
@@ -24,8 +24,10 @@ text = "translate English to German: The house is wonderful, and the garden is e
 batch = hf.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt")
 """
 CLEAN = {
-    "sampling": GPT2 + "print(model.generate(**batch, max_new_tokens=12, do_sample=True, top_k=40, top_p=0.9))",
-    "beam search": T5 + "print(model.generate(**batch, max_new_tokens=12, num_beams=3, no_repeat_ngram_size=2))",
+    "sampling": GPT2
+    + "print(model.generate(**batch, max_new_tokens=12, do_sample=True, top_k=40, top_p=0.9))",
+    "beam search": T5
+    + "print(model.generate(**batch, max_new_tokens=12, num_beams=3, no_repeat_ngram_size=2))",
     "whisper-tiny": """
 name = "openai/whisper-tiny"
 sound = (torch.arange(16000) * 0.1).sin().numpy()
@@ -37,12 +39,16 @@ print(model.generate(batch.input_features, max_new_tokens=8, return_timestamps=T
 model = hf.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
 print(model(torch.randn(2, 3, 224, 224)).logits.argmax(-1))
 """,
-    "LoRA fine-tune": GPT2 + """
+    "LoRA fine-tune": GPT2
+    + """
 import peft, tempfile
-model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", lora_dropout=0.1, fan_in_fan_out=True))
+lora = peft.LoraConfig(task_type="CAUSAL_LM", lora_dropout=0.1, fan_in_fan_out=True)
+model = peft.get_peft_model(model, lora)
 rows = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(50000, (8, 16))]
 with tempfile.TemporaryDirectory() as folder:
-    options = hf.TrainingArguments(folder, per_device_train_batch_size=2, max_steps=4, logging_steps=1, use_cpu=True, report_to=[])
+    options = hf.TrainingArguments(
+        folder, per_device_train_batch_size=2, max_steps=4, logging_steps=1, use_cpu=True
+    )
     hf.Trainer(model, options, train_dataset=rows).train()
 """,
 }
@@ -65,7 +71,10 @@ def main():
             record(b, program)
             nan, diff = ask("nan", a), ask("diff", a, b)
             extra = diff["only_in_a"] + diff["only_in_b"]
-            print(f"{name}: no harm in {nan['checked']:,} tensors; {diff['matched']:,} calls agree, {extra} are extra")
+            print(
+                f"{name}: no harm in {nan['checked']:,} tensors; "
+                f"{diff['matched']:,} calls agree, {extra} are extra"
+            )
         record(a, HALF)
         found = ask("nan", a, status=1)
     origin, harm = found["origin"], found["harms"][0]

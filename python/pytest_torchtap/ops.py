@@ -15,6 +15,7 @@ import torchtap
 from torchtap import Call, Level, Trace
 from torchtap._lazy import core
 from torchtap._questions import wording
+from torchtap._questions.diff import cannot_tell
 from torchtap._reading.listing import check_trace
 from torchtap._reading.selection import Filters
 
@@ -146,6 +147,8 @@ class Ops:
         try:
             report = expected.diff(self.trace, rtol=rtol, atol=atol, pair_steps=(0, 0))
         except torchtap.TraceError as error:
+            if not cannot_tell(error):
+                raise
             # A block of nothing but views, say, has no values to compare.
             if [call.text for call in expected] == [call.text for call in self.trace]:
                 return

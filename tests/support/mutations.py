@@ -60,7 +60,9 @@ def _images():
 
 
 def _vit():
-    return hf.ViTForImageClassification(hf.ViTConfig(image_size=32, patch_size=8, **ENCODER)), _images()
+    return hf.ViTForImageClassification(
+        hf.ViTConfig(image_size=32, patch_size=8, **ENCODER)
+    ), _images()
 
 
 def _resnet():
@@ -191,5 +193,8 @@ def mutate(set_up, question, faults, seed, tally):
         if blamed is not None and blamed.index == truth.index:
             tally.named += 1
         else:
-            misses.append(f"planted in {truth.index} {truth.text}, named {blamed and (blamed.index, blamed.text)}")
+            misses.append(
+                f"planted in {truth.index} {truth.text}, "
+                f"named {blamed and (blamed.index, blamed.text)}"
+            )
     return misses

@@ -77,7 +77,10 @@ def check(info, sample):
         return "unstable"
     if any(result != bare[0] for result, _ in watched):
         return "the results differ"
-    return "same" if first.diff(second).identical else "diff finds a difference"
+    try:
+        return "same" if first.diff(second).identical else "diff finds a difference"
+    except torchtap.TraceError as error:  # A view has no values to compare.
+        return "same" if "neither run has a call" in str(error) else str(error)
 
 
 @contextlib.contextmanager

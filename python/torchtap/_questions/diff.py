@@ -4,6 +4,7 @@ import math
 import os
 from dataclasses import dataclass, field
 
+from torchtap._errors import TraceError
 from torchtap._lazy import core
 from torchtap._questions import diff_text, wording
 from torchtap._questions.answer import optional_call, parse_answer
@@ -53,6 +54,11 @@ class Comparison:
         return min(self.pair_steps[0], NO_END) - min(self.pair_steps[1], NO_END)
 
 
+def cannot_tell(error: TraceError) -> bool:
+    """Whether `compare` has raised it because the runs have too little in common."""
+    return str(error).startswith("cannot tell")
+
+
 def compare(
     paths: tuple[StrPath, StrPath],
     how: Comparison,
@@ -75,6 +81,18 @@ def compare(
         ranks = (options["rank"], options["rank"])
     rank_a, rank_b = (None, None) if ranks is None else (min(rank, NO_END) for rank in ranks)
     a, b = map(os.fsencode, paths)
-    text = core.diff(a, b, rank_a, rank_b, how.rtol, how.atol, how.step_offset, how.replicas, aligned, options, progress)
+    text = core.diff(
+        a,
+        b,
+        rank_a,
+        rank_b,
+        how.rtol,
+        how.atol,
+        how.step_offset,
+        how.replicas,
+        aligned,
+        options,
+        progress,
+    )
     answer: DiffAnswer = parse_answer(text, warn, restore_calls=True)
     return DiffReport(answer["identical"], optional_call(answer["first"]), answer["kind"], answer)

@@ -106,7 +106,8 @@ def _rewrites(answer: DiffAnswer) -> Iterator[str]:
         if call := optional_call(rewrite["rejoined"]):
             times = f" ({rewrite['count']:,} times)" if rewrite["count"] != 1 else ""
             line = f", {line}" if (line := wording.line_of(call)) else ""
-            yield f"    the same again at call {call.index} of B, {wording.op_of(call)}{line}{times}"
+            where = f"call {call.index} of B, {wording.op_of(call)}{line}"
+            yield f"    the same again at {where}{times}"
     if rest := len(answer["rewrites"][_MAX_REWRITES:]):
         yield f"  and {rest} more, which --json lists"
 

@@ -173,8 +173,8 @@ def _pairing(answer: DiffAnswer) -> Iterator[str]:
         else:
             resumed, full = ("B", "A") if offset > 0 else ("A", "B")
             yield (
-                f"Run {resumed} resumes run {full}, as their weights show, so this compares {paired}. "
-                "--pair-steps overrides that."
+                f"Run {resumed} resumes run {full}, as their weights show, so this compares "
+                f"{paired}. --pair-steps overrides that."
             )
 
 

@@ -18,9 +18,11 @@ _FATES = {
     "unused": "went no further than",
 }
 _DOUBTS = {
-    "read_out": "The value only leaves torch there, so the trace cannot tell whether it does harm: the program may expect it, as np.nanmean does.",
+    "read_out": "The value only leaves torch there, so the trace cannot tell whether it does harm: "
+    "the program may expect it, as np.nanmean does.",
     "raised": "The trace cannot tell whether the value is the reason for the exception.",
-    "decision": "Only a part of that result is used, and the trace cannot tell whether it is the part that the value decided.",
+    "decision": "Only a part of that result is used, and the trace cannot tell whether it is the "
+    "part that the value decided.",
 }
 _PLACEHOLDER = "The program filled the value in itself, so it may be a placeholder and do no harm."
 
@@ -82,7 +84,8 @@ def _harms(finding: Finding, views: wording.Views) -> Iterator[str]:
         what = _reached(harm, call, name)
         where = ", ".join(filter(None, (wording.when(call), wording.line_of(call))))
         if index > 0:
-            yield f"  {'then' if call.index >= harms[index - 1][1].index else 'and'} {what} at {where}"
+            link = "then" if call.index >= harms[index - 1][1].index else "and"
+            yield f"  {link} {what} at {where}"
             continue
         if harm["kind"] == "gradient" and name is None:
             # The last backward call on the path shows which module the gradient belongs to.
@@ -102,7 +105,7 @@ def _harms(finding: Finding, views: wording.Views) -> Iterator[str]:
 
 
 def _value_at(harm: Harm, call: Call, finding: Finding) -> str:
-    """ "NaN" or "Inf". A check sees only a boolean, so the path before it has to tell."""
+    """Whether it is NaN or Inf. A check sees only a boolean, so the path before it has to tell."""
     tensor = _harmed_tensor(harm, call)
     summaries = [tensor.written, tensor.summary]
     for fields in reversed(finding["path"]):
@@ -194,7 +197,8 @@ def _path(finding: Finding, views: wording.Views) -> Iterator[str]:
                 for fields in (finding["first_nan"], finding["comes_back"])
                 if fields and fields["id"] not in listed
             }
-            yield f"        ... {finding['path_omitted']:,} more calls{', among them:' if hidden else ''}"
+            among = ", among them:" if hidden else ""
+            yield f"        ... {finding['path_omitted']:,} more calls{among}"
             yield from (wording.one_line(call, views) + marks[call.id] for call in hidden.values())
             yield from ["        ..."] if hidden else []
         yield wording.one_line(call, views) + marks.get(call.id, "")

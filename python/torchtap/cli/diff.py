@@ -35,24 +35,31 @@ def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
         nargs=2,
         metavar=("A", "B"),
         type=common.count,
-        help="step A of the first run goes with step B of the second (default: found by the weights)",
+        help="pair step A of the first run with step B of the second (default: by the weights)",
     )
 
 
 def chosen_comparison(arguments: argparse.Namespace, *, replicas: bool = False) -> Comparison:
     if arguments.ranks is not None and arguments.rank is not None:
         raise Error("--rank takes the same rank of both runs; give it or --ranks, not both")
-    return Comparison(arguments.ranks, arguments.rtol, arguments.atol, arguments.pair_steps, replicas)
+    return Comparison(
+        arguments.ranks, arguments.rtol, arguments.atol, arguments.pair_steps, replicas
+    )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="TRACE_A", help="the first run")
     parser.add_argument(
-        "b", metavar="TRACE_B", nargs="?", help="the second run; not needed with --ranks or --replicas"
+        "b",
+        metavar="TRACE_B",
+        nargs="?",
+        help="the second run; not needed with --ranks or --replicas",
     )
     add_comparison_arguments(parser)
     parser.add_argument(
-        "--replicas", action="store_true", help="ask only whether the ranks have the same parameters"
+        "--replicas",
+        action="store_true",
+        help="ask only whether the ranks have the same parameters",
     )
     filters.add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="one JSON object")
@@ -65,8 +72,6 @@ def execute(arguments: argparse.Namespace) -> int:
     chosen = filters.chosen(arguments)
     paths = (arguments.a, arguments.a if arguments.b is None else arguments.b)
     with common.question() as (progress, warn):
-        report = compare(
-            paths, how, progress, warn, filters=chosen
-        )
+        report = compare(paths, how, progress, warn, filters=chosen)
     common.print_answer(report, as_json=arguments.json)
     return int(not report.identical)

@@ -293,10 +293,26 @@ def test_an_old_trace_cannot_tell_the_order_under_a_tolerance():
         (lambda changed: None, "neither run has a call"),
         (lambda changed: changed and torch.ones(1), "run A has no call"),
         (lambda changed: torch.empty(2).view(1, 2), "apart from views and allocations"),
-        (lambda changed: torch.ones(2, device="meta") * changed, "no tensor of theirs could be read"),
-        (lambda c: [torch.ones(1), *(torch.eye(2) if c else torch.arange(2) for _ in range(20)), torch.zeros(1)], "only 2 calls in common"),
+        (
+            lambda changed: torch.ones(2, device="meta") * changed,
+            "no tensor of theirs could be read",
+        ),
+        (
+            lambda c: [
+                torch.ones(1),
+                *(torch.eye(2) if c else torch.arange(2) for _ in range(20)),
+                torch.zeros(1),
+            ],
+            "only 2 calls in common",
+        ),
     ],
 )
 def test_with_too_little_in_common_it_cannot_tell(program, reason):
     a, b = runs(program)
     assert_error(cli("diff", a.path, b.path), "cannot tell", reason)
+
+
+def test_a_report_of_such_runs_is_still_written(folder):
+    a, b = runs(lambda changed: torch.empty(1))
+    done = cli("report", a.path, b.path, "-o", "page.html")
+    assert (done.returncode, "the page compares nothing" in done.stderr) == (0, True)

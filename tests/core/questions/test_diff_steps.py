@@ -32,7 +32,13 @@ def train(steps, saved=None, *, lose=None, save_at=3, foreach=False, rate=0.01):
             optimizer.step()
             loss.item()
             if step + 1 == save_at:
-                checkpoint = copy.deepcopy({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "generator": torch.get_rng_state()})
+                checkpoint = copy.deepcopy(
+                    {
+                        "model": model.state_dict(),
+                        "optimizer": optimizer.state_dict(),
+                        "generator": torch.get_rng_state(),
+                    }
+                )
         model.eval()(batches[8]).tolist()
     return trace, checkpoint
 
@@ -44,7 +50,12 @@ def test_a_resumed_job_agrees_with_the_steps_that_it_continues(end, paired, fore
     resumed, _ = train(range(3, end), saved, foreach=foreach)
     report, back = full.diff(resumed), resumed.diff(full)
     assert (report.identical, back.identical) == (True, True), f"{report}{back}"
-    assert [report.json[key] for key in ("pairing", "step_offset", "steps", "only_in_b")] == ["resumed", 3, [[0, paired]], 0]
+    assert [report.json[key] for key in ("pairing", "step_offset", "steps", "only_in_b")] == [
+        "resumed",
+        3,
+        [[0, paired]],
+        0,
+    ]
     assert (back.json["step_offset"], back.json["steps"]) == (-3, [[3, 3 + paired]])
     assert f"steps 0 to {paired - 1} of run B with steps 3 to {paired + 2} of run A" in str(report)
 
@@ -66,12 +77,22 @@ def fit(name, **resuming):
     sizes = {"n_layer": 1, "n_embd": 8, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}
     rows = [{"input_ids": row, "labels": row} for row in torch.randint(9, (16, 4))]
     options = transformers.TrainingArguments(
-        name, per_device_train_batch_size=2, max_steps=6, logging_steps=3, save_steps=3, eval_strategy="steps", eval_steps=3,
-        use_cpu=True, report_to=[], dataloader_pin_memory=False,
+        name,
+        per_device_train_batch_size=2,
+        max_steps=6,
+        logging_steps=3,
+        save_steps=3,
+        eval_strategy="steps",
+        eval_steps=3,
+        use_cpu=True,
+        report_to=[],
+        dataloader_pin_memory=False,
     )
     with torchtap.record(values=True) as trace:
         model = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=9, **sizes))
-        transformers.Trainer(model, options, train_dataset=rows, eval_dataset=rows[:4]).train(**resuming)
+        transformers.Trainer(model, options, train_dataset=rows, eval_dataset=rows[:4]).train(
+            **resuming
+        )
     return trace
 
 
@@ -117,7 +138,9 @@ def test_the_user_can_pair_the_steps():
     assert full.diff(good, step=1).json["steps"] == [[1, 2]]
     assert full.diff(good, step=1).identical
     for step in ("50", "9" * 15):
-        assert_error(cli("diff", full.path, good.path, "--pair-steps", step, "0"), "holds steps 0 to 6")
+        assert_error(
+            cli("diff", full.path, good.path, "--pair-steps", step, "0"), "holds steps 0 to 6"
+        )
     with pytest.raises(ValueError, match="a step of each run"):
         full.diff(good, pair_steps=3)
 
@@ -130,7 +153,9 @@ def test_weights_that_stay_as_they_are_do_not_shift_the_steps():
 def test_a_job_that_begins_where_the_other_ends_cannot_be_compared():
     first, saved = train(range(3))
     second, _ = train(range(3, 6), saved)
-    assert_error(cli("diff", first.path, second.path), "cannot tell", "run B begins with the weights")
+    assert_error(
+        cli("diff", first.path, second.path), "cannot tell", "run B begins with the weights"
+    )
 
 
 def walk(size, *, marks_steps, wrong=None):
@@ -150,7 +175,11 @@ def walk(size, *, marks_steps, wrong=None):
 def test_trimmed_traces_are_compared_where_they_overlap(marks_steps):
     whole, short = walk(None, marks_steps=marks_steps), walk("1MB", marks_steps=marks_steps)
     for report in (whole.diff(short), short.diff(whole)):
-        assert (report.identical, report.json["pairing"], report.json["extras"]) == (True, "trimmed", [])
+        assert (report.identical, report.json["pairing"], report.json["extras"]) == (
+            True,
+            "trimmed",
+            [],
+        )
         assert len(short) - 4 <= report.json["matched"] < len(whole) / 2
     late = whole.diff(walk("1MB", marks_steps=marks_steps, wrong=14_990))
     assert (late.kind, late.first.op) == ("arguments", "aten::mul")

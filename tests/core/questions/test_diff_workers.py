@@ -98,7 +98,11 @@ def test_a_pool_with_more_calls_than_are_held_at_once():
             thread.join()
 
     report = compare(program, rtol=1e-6)
-    assert (report.first.args[1], report.json["only_in_a"], report.json["only_in_b"]) == (2000, 0, 0)
+    assert (report.first.args[1], report.json["only_in_a"], report.json["only_in_b"]) == (
+        2000,
+        0,
+        0,
+    )
 
 
 LOADER = """
@@ -129,7 +133,9 @@ def test_a_loader_may_have_any_number_of_workers_and_load_ahead(folder):
     script = write("train.py", LOADER)
 
     def record(workers, spread="100"):
-        assert cli("run", "--values", "-o", workers + spread, script, workers, spread).returncode == 0
+        assert (
+            cli("run", "--values", "-o", workers + spread, script, workers, spread).returncode == 0
+        )
         return torchtap.load(workers + spread)
 
     alone, two, wrong = record("0"), record("2"), record("3", "50")

@@ -68,7 +68,9 @@ HARMS = {
 }
 
 
-@pytest.mark.parametrize(("kind", "use"), [(kind, use) for kind, uses in HARMS.items() for use in uses])
+@pytest.mark.parametrize(
+    ("kind", "use"), [(kind, use) for kind, uses in HARMS.items() for use in uses]
+)
 def test_each_kind_of_harm(kind, use):
     assert harm_of(lambda: use(with_nan())) == ("sqrt", kind)
     assert not ask(lambda: use(with_nan().nan_to_num(0.5))).found
@@ -78,7 +80,7 @@ def test_each_kind_of_harm(kind, use):
     "use",
     [
         lambda x: x.isnan().any().item(),
-        lambda x: (x != x).sum().item(),  # noqa: PLR0124
+        lambda x: (x != x).sum().item(),
         lambda x: x[x.isfinite()].tolist(),
         lambda x: torch.where(x.isfinite() & (x > 0), x, 0).tolist(),
         lambda x: x.nansum().item(),
@@ -180,7 +182,13 @@ def test_a_value_that_only_leaves_torch_is_uncertain_and_hides_no_sure_harm():
     alone = ask(metric)
     assert (alone.found, alone.certain) == (True, False)
     assert "cannot tell whether it does harm" in str(alone)
-    both = ask(lambda: (metric(), with_nan().argmax().item(), torch.save(-torch.ones(1).neg().log(), io.BytesIO())))
+    both = ask(
+        lambda: (
+            metric(),
+            with_nan().argmax().item(),
+            torch.save(-torch.ones(1).neg().log(), io.BytesIO()),
+        )
+    )
     assert (both.origin.op, both.certain) == ("aten::sqrt", True)
     others = [(other["origin"]["op"], other["certain"]) for other in both.json["others"]]
     assert others == [("aten::log", True), ("aten::div", False)]
@@ -208,7 +216,11 @@ def test_a_value_that_is_older_than_a_trimmed_trace():
             x = x + torch.randn(3)
         (x + bad).argmax().item()
     report = trace.nan()
-    assert (report.cause, report.origin.op, report.json["trimmed"]) == ("trimmed", "aten::add", True)
+    assert (report.cause, report.origin.op, report.json["trimmed"]) == (
+        "trimmed",
+        "aten::add",
+        True,
+    )
     assert "cannot tell what made it" in str(report)
 
 

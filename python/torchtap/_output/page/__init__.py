@@ -13,11 +13,12 @@ from string import Template
 from typing import Any
 
 from torchtap import __version__
+from torchtap._errors import TraceError
 from torchtap._lazy import core
 from torchtap._output.page.findings import Fields, diff_finding, named_calls, nan_finding
 from torchtap._output.page.overview import filter_options, norms_view, overview
 from torchtap._output.page.sources import source_lines
-from torchtap._questions.diff import Comparison, compare
+from torchtap._questions.diff import Comparison, cannot_tell, compare
 from torchtap._questions.nan import find_nan
 from torchtap._reading.listing import OnProgress, Warn, check_trace
 from torchtap._reading.selection import Filters, core_filters
@@ -148,26 +149,31 @@ def _fill(title: str, data: Any) -> bytes:
     )
 
 
+def _compare(
+    paths: Sequence[str], options: Options, progress: OnProgress, warn: Warn
+) -> Fields | None:
+    how = options.comparison
+    try:
+        report = compare(
+            (paths[0], paths[-1]), how, progress, _ignore, aligned=True, filters=options.filters
+        )
+    except TraceError as error:
+        if options.filters or how.pair_steps or not cannot_tell(error):
+            raise
+        warn(f"the page compares nothing: {error}")
+        return None
+    return {**diff_finding(report.json, len(paths)), "ranks": how.ranks}
+
+
 def make_page(paths: Sequence[str], options: Options, progress: OnProgress, warn: Warn) -> Page:
     """The page of one trace, or of two."""
     compared = len(paths) == 2 or options.comparison.ranks is not None
     passes = 4 * len(paths) + compared
     stages = (_stage(progress, number, passes) for number in range(passes))
     pinned: list[set[int]] = [set() for _ in paths]
-    diff = None
-    if compared:
-        report = compare(
-            (paths[0], paths[-1]),
-            options.comparison,
-            next(stages),
-            _ignore,
-            aligned=True,
-            filters=options.filters,
-        )
-        diff = {**diff_finding(report.json, len(paths)), "ranks": options.comparison.ranks}
-        del report  # It can hold wide calls, and the page needs the memory.
-        for call in named_calls(diff):
-            pinned[call["run"]].add(call["index"])
+    diff = _compare(paths, options, next(stages), warn) if compared else None
+    for call in named_calls(diff):
+        pinned[call["run"]].add(call["index"])
 
     runs = [
         _read_run(path, pins, options, len(paths), stages)

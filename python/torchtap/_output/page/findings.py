@@ -90,7 +90,11 @@ def nan_finding(report: nan.NanReport) -> Fields:
 
 def _tensor_rows(name: str, a: list[wording.Tensor], b: list[wording.Tensor]) -> Iterator[Fields]:
     def differ(left: wording.Tensor | None, right: wording.Tensor | None) -> bool:
-        return left is None or right is None or diff_text.fingerprint(*left) != diff_text.fingerprint(*right)
+        return (
+            left is None
+            or right is None
+            or diff_text.fingerprint(*left) != diff_text.fingerprint(*right)
+        )
 
     pairs = list(enumerate(zip_longest(a, b)))
     if len(pairs) > _MAX_TENSORS:
@@ -137,7 +141,8 @@ def diff_finding(answer: DiffAnswer, traces: int) -> Fields:
         ],
         "causes": [alone(cause["run"], cause["call"]) for cause in answer["causes"]],
         "rewrites": [
-            {"calls": both(item["a"], item["b"]), "count": item["count"]} for item in answer["rewrites"]
+            {"calls": both(item["a"], item["b"]), "count": item["count"]}
+            for item in answer["rewrites"]
         ],
         "extras": [alone(item["run"], item["call"], item["count"]) for item in answer["extras"]],
         "growth": [

@@ -90,7 +90,8 @@ class Candidates {
       for (const Candidate& other : all_) {
         // What setup leaves unread is mostly replaced, unless it is meant for another thread.
         const bool can_cause = other.strength != Strength::kDormant ||
-                               (other.pool == candidate.pool && other.lanes != nullptr && other.lanes != candidate.lanes);
+                               (other.pool == candidate.pool && other.lanes != nullptr &&
+                                other.lanes != candidate.lanes);
         if (can_cause && other.host == candidate.host && other.time_ns() < earliest->time_ns())
           earliest = &other;
       }
@@ -221,7 +222,13 @@ DiffFindings compare_runs(const std::array<RunChoice, 2>& choices, const DiffOpt
     answer_for_replicas(found);
   } else {
     DiffTally tally(found, surveys[1].modules, comparer);
-    Comparison comparison{runs, comparer, &tally, progress, found.filtered, paired.has_value(), found.step_offset != 0};
+    Comparison comparison{runs,
+                          comparer,
+                          &tally,
+                          progress,
+                          found.filtered,
+                          paired.has_value(),
+                          found.step_offset != 0};
     if (found.exceptions[0].has_value() != found.exceptions[1].has_value())
       comparison.died = found.exceptions[0] ? 0 : 1;
     find_difference(comparison, surveys, options.aligned, found);

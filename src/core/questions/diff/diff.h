@@ -135,7 +135,7 @@ struct ReplicaFindings {
 
 struct DiffFindings {
   bool values = false;          // False if only structure was compared.
-  bool summaries = false;  // They were compared under a tolerance, in place of hashes.
+  bool summaries = false;       // They were compared under a tolerance, in place of hashes.
   bool blind_to_order = false;  // And a trace has no weighted sums.
   std::optional<Difference> difference;
   uint64_t matched = 0;

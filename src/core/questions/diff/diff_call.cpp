@@ -69,8 +69,8 @@ bool DiffCall::counts(const Call& call, Basis basis) {
 uint64_t DiffCall::hash_of_inputs() const {
   uint64_t hash = 0;
   for (const DiffTensor& input : inputs) {
- if (input.read) hash = mix(hash, input.values.summary.hash);
-}
+    if (input.read) hash = mix(hash, input.values.summary.hash);
+  }
   return hash;
 }
 
@@ -131,9 +131,11 @@ void DiffCall::assign(const Call& from, bool values, NamedMemory* names) {
           found.access == Access::kWritten && (!unsure || arguments_used[found.tensor].written);
       if (!written && !(output && found.access == Access::kRead)) continue;
       // A call returns the argument that it writes, in a new shape if it has resized it.
-      const auto returned = std::ranges::find(from.outputs, from.inputs[found.tensor].id, &TensorRef::id);
+      const auto returned =
+          std::ranges::find(from.outputs, from.inputs[found.tensor].id, &TensorRef::id);
       const bool is_returned = written && returned != from.outputs.end();
-      DiffTensor& result = is_returned ? outputs[returned - from.outputs.begin()] : outputs.emplace_back();
+      DiffTensor& result =
+          is_returned ? outputs[returned - from.outputs.begin()] : outputs.emplace_back();
       if (!is_returned || is_indexed_part(found)) result = inputs[found.tensor];
       result.values = found;
       result.written = written;

@@ -58,11 +58,11 @@ struct DiffCall {
   bool raised = false;
   bool setup = false;
   bool collective = false;
-  bool copies = false;      // It only clones, casts or moves a tensor.
-  bool wraps_data = false;  // See Trait::kWrapsData.
+  bool copies = false;          // It only clones, casts or moves a tensor.
+  bool wraps_data = false;      // See Trait::kWrapsData.
   bool seeds_backward = false;  // Its result is the same whatever the loss that it reads.
-  bool draws_seed = false;  // See Trait::kDrawsSeed.
-  bool feeds = false;       // It is made by a feeder: see lanes.h.
+  bool draws_seed = false;      // See Trait::kDrawsSeed.
+  bool feeds = false;           // It is made by a feeder: see lanes.h.
   std::vector<DiffTensor> inputs;
   std::vector<DiffTensor> outputs;  // Including arguments that it writes or hands to Python.
 

@@ -53,7 +53,8 @@ void FinalParameters::see(const DiffTensor& a, const DiffTensor& b, const DiffCa
   updated_ = updated_ || (b.written && !call.setup);
   if (comparer_.same(a, b)) {
     if (b.values.count >= state->differing_count) hold(*state, nullptr, {});
-  } else if (state->differs.suspect ? b.written && !call.inputs[b.values.tensor].read : b.written || named) {
+  } else if (state->differs.suspect ? b.written && !call.inputs[b.values.tensor].read
+                                    : b.written || named) {
     hold(*state, suspect, {1, call.key});
     state->differing_count = b.values.count;
   }

@@ -161,7 +161,9 @@ SharedSuspect Judge::suspect_for(const DiffCall& a, const DiffCall& b, bool& exc
   if (!finding || suspects_.confirmed()) return finding ? suspects_.confirmed() : nullptr;
   // A draw of another size moves the generator on by another amount, even if nothing reads it.
   const Difference& difference = finding->difference;
-  if (difference.kind == DifferenceKind::kRandomState && difference.first.key == b.key && last_draw_) return last_draw_;
+  if (difference.kind == DifferenceKind::kRandomState && difference.first.key == b.key &&
+      last_draw_)
+    return last_draw_;
   differed_unjudged_ = differed_unjudged_ || !judged_;
   return judged_ ? open_suspect(std::move(*finding), a, b) : nullptr;
 }
@@ -264,7 +266,8 @@ SharedSuspect Judge::judge_same(const DiffCall& a, const DiffCall& b) {
   const auto is_traced = [](const ChangedInput& input) {
     return !input.uninitialised && (input.from[0] != nullptr || input.from[1] != nullptr);
   };
-  const bool sends_other = b.collective && ((inputs_.suspect && !inputs_.suspect->rejoined) || std::ranges::any_of(inputs_.changed, is_traced));
+  const bool sends_other = b.collective && ((inputs_.suspect && !inputs_.suspect->rejoined) ||
+                                            std::ranges::any_of(inputs_.changed, is_traced));
   const bool has_other_parameter =
       std::ranges::any_of(inputs_.changed, [&](const ChangedInput& input) {
         return !input.uninitialised &&
@@ -326,7 +329,8 @@ bool Judge::pair(const DiffCall& a, const DiffCall& b) {
         if (from->fork) from->fork->joined = true;
       }
       const SharedSuspect suspect = same ? judge_same(a, b) : judge_different(a, b, excused);
-      if (in_order_ && b.random_state != 0 && a.random_state == b.random_state) last_draw_ = same ? nullptr : suspect;
+      if (in_order_ && b.random_state != 0 && a.random_state == b.random_state)
+        last_draw_ = same ? nullptr : suspect;
       if (judged_) parameters_.see_pair(a, b, suspect);
       if (in_order_) endings_.see_pair(a, b, move_);
     }
@@ -382,7 +386,8 @@ void Judge::extra(size_t run, const DiffCall& call) {
   const bool counts = judged_ && !call.event && !(call.feeds && comparison_.partial);
   if (counts)
     comparison_.tally->extra({{run, call.key}, 1, now_ns_}, call.site(), !suspects_.confirmed());
-  if (counts && values_ && !suspects_.confirmed()) comparison_.tally->see_results(run, call.site(), call.keys[DiffCall::kExact]);
+  if (counts && values_ && !suspects_.confirmed())
+    comparison_.tally->see_results(run, call.site(), call.keys[DiffCall::kExact]);
   if (values_ && !settled_) {
     follow_extra(run, call);
   } else if (!values_ && counts && !call.feeds && !suspects_.confirmed()) {

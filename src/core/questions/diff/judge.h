@@ -21,7 +21,7 @@ struct Comparison {
   Progress& progress;
   bool filtered = false;
   bool partial = false;          // The runs are cut to the steps that both have.
-  bool resumed = false;  // And they number those steps differently.
+  bool resumed = false;          // And they number those steps differently.
   std::optional<size_t> died{};  // The run that an exception has ended, if it has ended only one.
 };
 

@@ -94,7 +94,8 @@ Pool::Pool(const Comparison& comparison, const RankPlan& plan)
     std::unordered_set<uint64_t> ops_at_other_sites;
     for (const ThreadSurvey* thread : plan.pools[1 - run]) {
       for (const auto& [site, use] : thread->sites) {
-        if (!in_pools[run].contains(site) && !in_lanes[run].contains(site)) ops_at_other_sites.insert(use.op);
+        if (!in_pools[run].contains(site) && !in_lanes[run].contains(site))
+          ops_at_other_sites.insert(use.op);
       }
     }
     for (const LanePair& lanes : plan.lanes) {

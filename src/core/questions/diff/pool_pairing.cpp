@@ -58,6 +58,7 @@ std::vector<size_t> PoolPairing::find_counterparts(size_t count) {
   std::unordered_map<uint64_t, std::vector<size_t>> candidates;
   for (size_t index = count == 0 ? 0 : in_a.size(); index-- > 0;) {
     if (in_a[index].twin) continue;
+    candidates[in_a[index].call.keys[DiffCall::kSameModule]].push_back(index);
     for (const uint64_t key : tiers_of(in_a[index].call, in_a[index].call.hash_of_inputs()))
       candidates[key].push_back(index);
   }
@@ -87,6 +88,11 @@ std::vector<size_t> PoolPairing::find_counterparts(size_t count) {
     }
     for (size_t tier = 0; tier < tiers.size() && match == kNoCounterpart; ++tier) {
       match = find(tiers[tier], [](const DiffCall&) { return true; });
+    }
+    // A batch is collated on another line in a worker. A wrong guess there raises no alarm.
+    if (match == kNoCounterpart) {
+      match = find(b.keys[DiffCall::kSameModule],
+                   [&](const DiffCall& a) { return a.feeds != b.feeds; });
     }
     if (match == kNoCounterpart) continue;
     in_a[match].paired = true;

@@ -40,7 +40,9 @@ EarlyCall early_call(const DiffCall& call, const Keys& later_sites) {
 void leave_out(ThreadStart& thread, CallSet& calls) {
   for (const EarlyCall& call : std::views::reverse(thread.early)) {
     // A thread that learns nothing loses only what the other run does in its own setup.
-    const bool needed = !thread.begun || std::ranges::any_of(call.writes, [&](uint64_t storage) { return thread.needed.contains(storage); });
+    const bool needed = !thread.begun || std::ranges::any_of(call.writes, [&](uint64_t storage) {
+      return thread.needed.contains(storage);
+    });
     if (needed && (call.recurs || (!thread.begun && !call.setup))) {
       thread.needed.insert(call.reads.begin(), call.reads.end());
     } else {
@@ -51,7 +53,8 @@ void leave_out(ThreadStart& thread, CallSet& calls) {
 
 }  // namespace
 
-CallSet calls_before_resumption(const ComparedRun& run, uint64_t step, const RunSurvey& other, Progress& progress) {
+CallSet calls_before_resumption(const ComparedRun& run, uint64_t step, const RunSurvey& other,
+                                Progress& progress) {
   Keys later_sites;
   for (const ThreadSurvey& thread : other.threads) {
     for (const auto& [site, use] : thread.sites) {

@@ -63,7 +63,9 @@ uint64_t select_calls(ComparedRun& run, const Selection& given, Progress& progre
 uint64_t select_steps(ComparedRun& run, size_t number, const Selection& given,
                       const RunSurveys& surveys, const PairedSteps& paired, Progress& progress) {
   const uint64_t first = paired.steps.front()[0] + static_cast<uint64_t>(run.step_offset);
-  const CallSet early = paired.offset != 0 ? calls_before_resumption(run, first, surveys[1 - number], progress) : CallSet();
+  const CallSet early = paired.offset != 0
+                            ? calls_before_resumption(run, first, surveys[1 - number], progress)
+                            : CallSet();
   // A worker process keeps the step at which it was forked.
   std::set<uint64_t> feeders;
   for (const ThreadSurvey& thread : surveys[number].threads) {
@@ -155,10 +157,12 @@ bool narrow(ComparedRuns& runs, const std::array<RunChoice, 2>& choices, const R
 
 std::vector<StepRange> compared_steps(const PairedSteps& paired, const OriginFilter& filter) {
   std::vector<StepRange> steps;
-  const bool omits_last = paired.ends_in_epilogue && paired.offset != 0 && paired.steps.front()[0] + 1 != paired.steps.back()[1];
+  const bool omits_last = paired.ends_in_epilogue && paired.offset != 0 &&
+                          paired.steps.front()[0] + 1 != paired.steps.back()[1];
   const uint64_t last_end = omits_last ? paired.steps.back()[1] - 1 : UINT64_MAX;
   for (const auto& [first, end] : paired.steps) {
-    const StepRange kept{std::max(first, filter.first_step), std::min({end, last_end, filter.end_step})};
+    const StepRange kept{std::max(first, filter.first_step),
+                         std::min({end, last_end, filter.end_step})};
     if (kept[0] < kept[1]) steps.push_back(kept);
   }
   return steps;

@@ -137,7 +137,8 @@ void find_epilogue(const RunSurveys& runs, const std::array<Ranges, 2>& held, Pa
   const ThreadSurvey* trainer = trainer_of(runs[shorter]);
   StepRange& last = paired.steps.back();
   if (trainer == nullptr || last[1] != held[shorter].back()[1] ||
-      trainer->weights.back().step + 1 - static_cast<uint64_t>(shorter == 0 ? paired.offset : 0) >= last[1]) {
+      trainer->weights.back().step + 1 - static_cast<uint64_t>(shorter == 0 ? paired.offset : 0) >=
+          last[1]) {
     return;
   }
   if (held[0].back()[1] == held[1].back()[1]) {

@@ -57,7 +57,8 @@ void DiffTally::see_results(size_t run, uint64_t site, uint64_t results) {
   if (std::exchange(surplus, surplus + change) * change >= 0) return;
   for (const size_t side : {0, 1}) {
     const auto group = extras_.find({side, site});
-    if (group != extras_.end() && found_.extras[group->second].count != 0) --found_.extras[group->second].count;
+    if (group != extras_.end() && found_.extras[group->second].count != 0)
+      --found_.extras[group->second].count;
   }
 }
 

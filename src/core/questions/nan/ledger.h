@@ -54,7 +54,7 @@ class NanLedger {
     kInLoss = 4,
     kGuessed = 8,  // The call may have gathered the values of another source instead.
     kInBackward = 16,
-    kComesBack = 32,  // See NanFinding.
+    kComesBack = 32,       // See NanFinding.
     kBeforeGradient = 64,  // Backward prepares a saved value, as in `gradient / (2 * result)`.
   };
 

@@ -268,7 +268,8 @@ Taint NanSearch::pass_on_nan(const FollowedCall& at, Taint from, uint8_t flags) 
            values.summary.max >= 0;
   };
   const uint8_t before = ledger_.hop(from).flags;
-  const bool has_met_gradient = (before & (NanLedger::kInBackward | NanLedger::kBeforeGradient)) == NanLedger::kInBackward;
+  const bool has_met_gradient =
+      (before & (NanLedger::kInBackward | NanLedger::kBeforeGradient)) == NanLedger::kInBackward;
   if (call.context.node_name && !call.recomputed() && !has_met_gradient &&
       !ledger_.source_of(from).did(HarmKind::kBackwardRoot)) {
     if (std::ranges::any_of(call.values, has_zeros)) {
