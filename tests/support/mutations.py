@@ -8,6 +8,7 @@ import ctypes
 import math
 import random
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -140,8 +141,9 @@ class Planter:
 
 
 def record(set_up, planter):
-    program = set_up()
-    with torchtap.record(values=True) as trace, torchtap.intercept(planter):
+    """The outputs are None if the fault makes the program raise, as through an index."""
+    program, outputs = set_up(), None
+    with torchtap.record(values=True) as trace, torchtap.intercept(planter), suppress(IndexError):
         outputs = program()
     return trace, outputs
 
@@ -167,6 +169,8 @@ def _blamed(question, clean, trace):
 
 
 def _reaches(question, expected, outputs):
+    if outputs is None:
+        return True
     if question == "nan":
         return any(output.isnan().any() for output in outputs)
     return not all(map(torch.equal, expected, outputs))
