@@ -197,7 +197,7 @@ def caveats(answer: DiffAnswer) -> Iterator[str]:
         )
     if answer["compared"] == "structure":
         yield "Only structure was compared: for values, record both runs with `run --values`."
-    elif answer["unchecked"]:
+    elif answer["unchecked"] and not only_of_replicas(answer):
         yield (
             f"{answer['unchecked']:,} tensors are unchecked: they could not be read, or they were "
             "large and only the elements that a call touched are compared."

@@ -122,7 +122,8 @@ void DiffCall::assign(const Call& from, bool values, NamedMemory* names) {
     const auto arguments_used = unsure ? input_tensors(from) : std::vector<CallTensor>();
     for (const TensorValues& found : from.values) {
       if (found.access == Access::kResult) {
-        outputs[found.tensor].values = found;
+        // The values of a written result say which argument it is.
+        if (!outputs[found.tensor].written) outputs[found.tensor].values = found;
       } else if (found.access == Access::kRead) {
         inputs[found.tensor].values = found;
         inputs[found.tensor].read = true;

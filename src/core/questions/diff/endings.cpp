@@ -26,8 +26,10 @@ void Endings::see_pair(const DiffCall& a, const DiffCall& b, uint64_t move) {
       if (!returned) fresh.storages = {};
     }
     if (forks_.empty()) continue;
-    if (const auto* fork = by_storage_[1].find(input.memory.storage))
-      ((*fork).get()->*(returned ? &Fork::returned : &Fork::joined)) = true;
+    const auto* fork = by_storage_[1].find(input.memory.storage);
+    if (fork == nullptr) continue;
+    (*fork)->returned |= returned;
+    (*fork)->joined |= !returned;
   }
   trailing_ = {};
   last_pair_ = move;

@@ -22,19 +22,11 @@ bool FinalParameters::are_counterparts(const DiffTensor& a, const DiffTensor& b)
 }
 
 void FinalParameters::hold(State& state, const SharedSuspect& suspect, RunCall call) {
-  if (state.differs.suspect == suspect) return;
-  for (const size_t run : {0, 1}) {
-    state.differs.run = run;
-    state.differs.unread = state.differs.suspect != nullptr;
-    suspects_.mark_read(state.differs);
-  }
-  state.differs.suspect = suspect;
+  if (state.suspect == suspect) return;
+  if (state.suspect) suspects_.unpin(state.suspect);
+  state.suspect = suspect;
   state.last = call;
-  for (const size_t run : {0, 1}) {
-    state.differs.run = run;
-    state.differs.unread = false;
-    suspects_.mark_unread(state.differs);
-  }
+  if (suspect) suspects_.pin(suspect);
 }
 
 void FinalParameters::see(const DiffTensor& a, const DiffTensor& b, const DiffCall& call,
@@ -53,8 +45,8 @@ void FinalParameters::see(const DiffTensor& a, const DiffTensor& b, const DiffCa
   updated_ = updated_ || (b.written && !call.setup);
   if (comparer_.same(a, b)) {
     if (b.values.count >= state->differing_count) hold(*state, nullptr, {});
-  } else if (state->differs.suspect ? b.written && !call.inputs[b.values.tensor].read
-                                    : b.written || named) {
+  } else if (state->suspect ? b.written && !call.inputs[b.values.tensor].read
+                            : b.written || named) {
     hold(*state, suspect, {1, call.key});
     state->differing_count = b.values.count;
   }
@@ -81,7 +73,7 @@ bool FinalParameters::see_extra(size_t run, const DiffCall& call, const Moment& 
     std::optional<ExtraWrite>& write = state.extra_writes[run];
     if (!write) write = {now, call.inputs[result.values.tensor], {}};
     write->after = result;
-    if (suspect && !state.differs.suspect) hold(state, suspect, {run, call.key});
+    if (suspect && !state.suspect) hold(state, suspect, {run, call.key});
   }
   return writes;
 }
@@ -95,9 +87,8 @@ FinalParameters::Ending FinalParameters::finish() {
     if (in_a && in_b && comparer_.same(in_a->after, in_b->after)) {
       ending.alike = ending.updated = true;
       hold(state, nullptr, {});
-    } else if (state.differs.suspect) {
-      suspects_.confirm(state.differs.suspect,
-                        Output{OutputKind::kParameter, state.last, state.name});
+    } else if (state.suspect) {
+      suspects_.confirm(state.suspect, Output{OutputKind::kParameter, state.last, state.name});
     } else if (write &&
                ((in_a && in_b) || !Comparer::comparable(write->before, write->after) ||
                 !comparer_.same(write->before, write->after)) &&

@@ -41,7 +41,7 @@ class FinalParameters {
   struct State {
     SharedName name;
     RunCall last;                  // The last call that has shown it to differ.
-    Provenance differs;            // Has a suspect while it differs.
+    SharedSuspect suspect;         // Null unless it differs.
     uint64_t differing_count = 0;  // Of the elements that were compared then.
     std::array<std::optional<ExtraWrite>, 2> extra_writes;  // Since the last pair.
   };

@@ -30,6 +30,11 @@ void Suspects::pin(const SharedSuspect& suspect) {
   file(suspect);
 }
 
+void Suspects::unpin(const SharedSuspect& suspect) {
+  for (uint64_t& count : suspect->unread) --count;
+  file(suspect);
+}
+
 void Suspects::file(const SharedSuspect& suspect) {
   const auto keep_if = [&](ByMove& suspects, bool belongs) {
     if (belongs) {

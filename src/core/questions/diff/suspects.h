@@ -94,8 +94,9 @@ class Suspects {
  public:
   void mark_unread(Provenance& results);
   void mark_read(Provenance& results);
-  // Keeps a suspect from becoming harmless.
+  // Keeps a suspect from becoming harmless, until it is unpinned as often.
   void pin(const SharedSuspect& suspect);
+  void unpin(const SharedSuspect& suspect);
   void confirm(const SharedSuspect& suspect, std::optional<Output> output);
 
   const SharedSuspect& confirmed() const { return confirmed_; }
