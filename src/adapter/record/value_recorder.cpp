@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "adapter/compat/current_settings.h"
 #include "adapter/compat/graph_capture.h"
+#include "adapter/record/current_settings.h"
 #include "adapter/record/program.h"
 #include "format/format.h"
 

@@ -20,6 +20,7 @@ from torchtap._output.page.overview import filter_options, norms_view, overview
 from torchtap._output.page.sources import source_lines
 from torchtap._questions.diff import Comparison, cannot_tell, compare
 from torchtap._questions.nan import find_nan
+from torchtap._questions.stats import narrowing
 from torchtap._reading.listing import OnProgress, Warn, check_trace
 from torchtap._reading.selection import Filters, core_filters
 
@@ -158,7 +159,7 @@ def _compare(
             (paths[0], paths[-1]), how, progress, _ignore, aligned=True, filters=options.filters
         )
     except TraceError as error:
-        if options.filters or how.pair_steps or not cannot_tell(error):
+        if narrowing(options.filters) or how.pair_steps or not cannot_tell(error):
             raise
         warn(f"the page compares nothing: {error}")
         return None

@@ -112,7 +112,7 @@ EarliestFindings missing_rank(const RankPlan& plan, DiffTally& tally) {
     const RunCall first{run, thread->first_call};
     tally.extra({first, thread->judged_calls, 0}, thread->first_site, true);
     if (earliest.unread) continue;
-    earliest.unread = {{DifferenceKind::kStructure, first}};
+    earliest.unread = Finding{{DifferenceKind::kStructure, first}};
     earliest.unread->difference.time_ns = UINT64_MAX;
   }
   return earliest;

@@ -19,6 +19,7 @@ uint64_t hash_of(std::string_view text) { return std::hash<std::string_view>()(t
 uint64_t split_tensors(const Call& call, bool results, NamedMemory* names, DiffCall& into) {
   std::vector<DiffTensor>& tensors = results ? into.outputs : into.inputs;
   tensors.clear();
+  if (results && !call.finished()) return 0;
   uint64_t hash = 0;
   for (ValueReader reader(results ? call.results->values : call.arguments->values);
        !reader.done();) {

@@ -320,8 +320,8 @@ bool Judge::pair(const DiffCall& a, const DiffCall& b) {
     if (!same && each_logs_its_own(a, b)) {
       excused = true;
       for (const SharedProvenance& from : inputs_.carried) {
-        if (from->fork && from->fork->branches[from->run])
-          from->fork->branches[from->run]->read_out = true;
+        if (!from->fork) continue;
+        if (auto& branch = from->fork->branches[from->run]) branch->read_out = true;
       }
       endings_.see_pair(a, b, move_);
     } else {

@@ -189,7 +189,7 @@ def test_two_runs_stand_side_by_side(browser, guide):
         [label, *(re.findall(r"aten\.(\w+)", cell)[:1] for cell in cells)]
         for label, *cells in browser.cells(".aligned tr")[1:]
     ]
-    assert aligned[-7:-1] == [
+    assert aligned[-8:-2] == [
         ["only B", [], ["mean"]],
         ["only B", [], ["_local_scalar_dense"]],
         ["same", ["addmm"], ["addmm"]],
@@ -197,6 +197,7 @@ def test_two_runs_stand_side_by_side(browser, guide):
         ["differs", ["addmm"], ["addmm"]],
         ["differs", ["native_layer_norm"], ["native_layer_norm"]],
     ]
+    assert all("torchtap.returned" in cell for cell in browser.cells(".aligned tr")[-2][1:])
     browser.click(".pair td:last-child a")
     assert facts(browser, ".arguments")["approximate"] == "'tanh'"
     browser.press("r")

@@ -1,4 +1,4 @@
-#include "adapter/compat/current_settings.h"
+#include "adapter/record/current_settings.h"
 
 #include <ATen/Context.h>
 #include <dlfcn.h>
