@@ -15,7 +15,7 @@ _KINDS = {
     "dtype": "it computes in a different dtype",
     "result": "the same inputs give a different result",
     "uninitialised": "it reads a value that was computed from uninitialised memory",
-    "extra_write": "only run {run} makes this write to a parameter",
+    "extra_write": "only run {run} makes this write to a parameter or buffer",
     "structure": "only run {run} makes this call",
     "extra_call": "only run {run} makes this call, and it changes a result",
     "replicas": "it leaves the replicas with different values",
