@@ -120,12 +120,14 @@ LOADER = """
         def __getitem__(self, index):
             return self.rows[index] / (spread if index == 5 else 100)
 
-    torch.manual_seed(0)
-    model = torch.nn.Linear(4, 1)
-    optimizer = torch.optim.SGD(model.parameters())
-    for _, batch in zip(range(4), torch.utils.data.DataLoader(Rows(), 2, num_workers=workers)):
-        (model(batch[:, :4]) - batch[:, 4:]).square().mean().backward()
-        optimizer.step()
+    if __name__ == "__main__":
+        torch.manual_seed(0)
+        model = torch.nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters())
+        loader = torch.utils.data.DataLoader(Rows(), 2, num_workers=workers)
+        for _, batch in zip(range(4), loader):
+            (model(batch[:, :4]) - batch[:, 4:]).square().mean().backward()
+            optimizer.step()
 """
 
 

@@ -54,7 +54,8 @@ HARMS = {
         lambda x: torch.multinomial(x, 1),
         lambda x: nn.functional.binary_cross_entropy(x, torch.ones(3)),
         lambda x: torch.linalg.cholesky(x.diag()),
-        lambda x: torch.distributions.Normal(x, 1.0),
+        # torch.compile turns validation off for the rest of the process.
+        lambda x: torch.distributions.Normal(x, 1.0, validate_args=True),
     ],
     "decision": [
         lambda x: x.argmax().item(),
