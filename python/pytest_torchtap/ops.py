@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 
 import torchtap
 from torchtap import Call, Level, Trace
+from torchtap._errors import CannotTellError
 from torchtap._lazy import core
 from torchtap._questions import wording
-from torchtap._questions.diff import cannot_tell
 from torchtap._reading.listing import check_trace
 from torchtap._reading.selection import Filters
 
@@ -146,9 +146,7 @@ class Ops:
             )
         try:
             report = expected.diff(self.trace, rtol=rtol, atol=atol, pair_steps=(0, 0))
-        except torchtap.TraceError as error:
-            if not cannot_tell(error):
-                raise
+        except CannotTellError as error:
             # A block of nothing but views, say, has no values to compare.
             if [call.text for call in expected] == [call.text for call in self.trace]:
                 return

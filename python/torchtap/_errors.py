@@ -17,6 +17,10 @@ class TraceExistsError(TraceError, FileExistsError):
     """The path of a new trace is taken by something that must not be replaced."""
 
 
+class CannotTellError(TraceError):
+    """Two runs have too little in common for `diff` to say whether they differ."""
+
+
 class AdapterError(Error):
     """An adapter cannot be built or loaded for the installed torch."""
 

@@ -10,7 +10,7 @@ namespace torchtap::base {
 // A trace cannot be opened or created. The message names the cause and the remedy.
 class TraceError : public std::runtime_error {
  public:
-  enum class Kind { kInvalid, kNotFound, kExists };
+  enum class Kind { kInvalid, kNotFound, kExists, kCannotTell };
 
   explicit TraceError(const std::string& message, Kind kind = Kind::kInvalid)
       : std::runtime_error(message), kind_(kind) {}

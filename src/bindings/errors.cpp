@@ -4,16 +4,30 @@
 namespace nb = nanobind;
 
 namespace torchtap::bindings {
+namespace {
+
+const char* class_of(TraceError::Kind kind) {
+  switch (kind) {
+    case TraceError::Kind::kNotFound:
+      return "TraceNotFoundError";
+    case TraceError::Kind::kExists:
+      return "TraceExistsError";
+    case TraceError::Kind::kCannotTell:
+      return "CannotTellError";
+    case TraceError::Kind::kInvalid:
+      break;
+  }
+  return "TraceError";
+}
+
+}  // namespace
 
 void bind_errors() {
   nb::register_exception_translator([](const std::exception_ptr& exception, void* /*payload*/) {
     try {
       std::rethrow_exception(exception);
     } catch (const TraceError& error) {
-      const char* name = error.kind() == TraceError::Kind::kNotFound ? "TraceNotFoundError"
-                         : error.kind() == TraceError::Kind::kExists ? "TraceExistsError"
-                                                                     : "TraceError";
-      const nb::object type = nb::module_::import_("torchtap._errors").attr(name);
+      const nb::object type = nb::module_::import_("torchtap._errors").attr(class_of(error.kind()));
       PyErr_SetObject(type.ptr(), to_str(error.what()).ptr());
     }
   });

@@ -1,6 +1,7 @@
 // What `run --values` stores about the tensors of a call, and how it is encoded.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -51,6 +52,8 @@ struct TensorValues {
   uint64_t finite() const { return count - non_finite(); }
   double mean() const { return finite() == 0 ? 0 : summary.sum / static_cast<double>(finite()); }
   double norm() const { return std::sqrt(summary.sum_of_squares); }
+  double largest_magnitude() const { return std::max(-summary.min, summary.max); }
+  bool may_hold_zero() const { return summary.min <= 0 && summary.max >= 0; }
 };
 
 // A call refers to a ticket only while fewer than half this many newer tickets have been issued.

@@ -4,7 +4,6 @@ import math
 import os
 from dataclasses import dataclass, field
 
-from torchtap._errors import TraceError
 from torchtap._lazy import core
 from torchtap._questions import diff_text, wording
 from torchtap._questions.answer import optional_call, parse_answer
@@ -12,6 +11,8 @@ from torchtap._questions.diff_answer import DiffAnswer
 from torchtap._reading.calls import Call
 from torchtap._reading.listing import OnProgress, StrPath, Warn
 from torchtap._reading.selection import NO_END, Filters, core_filters
+
+_RUNS = 2
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Comparison:
         steps = self.pair_steps
         if steps is not None and not (
             isinstance(steps, tuple | list)
-            and len(steps) == len("ab")
+            and len(steps) == _RUNS
             and all(isinstance(step, int) and step >= 0 for step in steps)
         ):
             raise ValueError(f"pair_steps is a step of each run, such as (100, 0), not {steps!r}")
@@ -52,11 +53,6 @@ class Comparison:
         if self.pair_steps is None:
             return None
         return min(self.pair_steps[0], NO_END) - min(self.pair_steps[1], NO_END)
-
-
-def cannot_tell(error: TraceError) -> bool:
-    """Whether `compare` has raised it because the runs have too little in common."""
-    return str(error).startswith("cannot tell")
 
 
 def compare(

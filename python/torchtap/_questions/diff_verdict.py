@@ -37,10 +37,6 @@ _SETTINGS = {
 }
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def _name(named: Named) -> str:
     return wording.name_text(named["tensor"] or "", None, shard=False)
 
@@ -54,13 +50,13 @@ def is_extra_draw(answer: DiffAnswer) -> bool:
 
 def _replicas(replicas: Replicas) -> str:
     a, b = replicas["ranks"]
-    parameters = counted(replicas["parameters"], "parameter")
+    parameters = wording.counted(replicas["parameters"], "parameter")
     if replicas["in_sync"]:
         many = replicas["compared_ranks"] > len(replicas["ranks"])
         who = f"{replicas['compared_ranks']} ranks" if many else f"ranks {a} and {b}"
         return (
             f"The replicas are in sync: {who} have the same {parameters} "
-            f"throughout {counted(replicas['steps'], 'step')}."
+            f"throughout {wording.counted(replicas['steps'], 'step')}."
         )
     step = replicas["step"] or 0
     when = f"already at step {step}" if replicas["from_start"] else f"after step {step - 1}"
@@ -102,10 +98,11 @@ def _extent(answer: DiffAnswer) -> Iterator[str]:
             f"{matched + answer['only_in_b']:,} of run B."
         )
     if answer["outputs"]:
-        outputs = counted(answer["outputs"], "output")
+        outputs = wording.counted(answer["outputs"], "output")
         yield f"They read out, save or return the same values, in {outputs}."
     if answer["differing"]:
-        yield f"The results of {counted(answer['differing'], 'call')} differ, and change no output."
+        calls = wording.counted(answer["differing"], "call")
+        yield f"The results of {calls} differ, and change no output."
 
 
 def _consequence(answer: DiffAnswer) -> Iterator[str]:
@@ -115,7 +112,7 @@ def _consequence(answer: DiffAnswer) -> Iterator[str]:
             what = f"the final value of {_name(output) or 'a parameter'}"
         else:
             name = f" ({_name(output)})" if output["tensor"] else ""
-            where = ", ".join(filter(None, (wording.when(call), wording.line_of(call))))
+            where = wording.when_and_where(call)
             what = f"{_OUTPUTS[output['kind']]}{name}, at {where}"
         yield f"The difference reaches {what}."
     elif answer["compared"] == "values" and answer["kind"] != "extra_write":

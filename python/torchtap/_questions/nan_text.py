@@ -82,7 +82,7 @@ def _harms(finding: Finding, views: wording.Views) -> Iterator[str]:
     for index, (harm, call) in enumerate(harms):
         name = _harmed_name(harm, call, views)
         what = _reached(harm, call, name)
-        where = ", ".join(filter(None, (wording.when(call), wording.line_of(call))))
+        where = wording.when_and_where(call)
         if index > 0:
             link = "then" if call.index >= harms[index - 1][1].index else "and"
             yield f"  {link} {what} at {where}"

@@ -37,10 +37,6 @@ def _duration(nanoseconds: int) -> str:
     return core.format_duration(min(nanoseconds, 2**64 - 1))
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _runs_text(runs: Sequence[Sequence[int]]) -> str:
     texts = [str(first) if first == last else f"{first}-{last}" for first, last in runs]
     if len(texts) > _MAX_RUNS:
@@ -185,7 +181,7 @@ def setup_note(answer: StatsAnswer) -> str | None:
     if answer["setup_calls"] is None:
         return "This trace does not mark setup, so any calls that load the model are counted."
     return (
-        f"Not counted: {_counted(answer['setup_calls'], 'call')} of setup, "
+        f"Not counted: {wording.counted(answer['setup_calls'], 'call')} of setup, "
         "before the first call of a model. --setup counts them."
     )
 

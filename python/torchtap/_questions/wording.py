@@ -25,6 +25,10 @@ def clip(text: str, width: int = _MAX_CALL_CHARS) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def op_of(call: Call) -> str:
     return core.printable(call.op.replace("::", ".", 1))
 
@@ -112,6 +116,10 @@ def source_of(call: Call) -> str:
 def when(call: Call) -> str:
     rank = "" if call.rank is None else f" on rank {call.rank}"
     return f"step {call.step}{' (setup)' if call.setup else ''}{rank}"
+
+
+def when_and_where(call: Call) -> str:
+    return ", ".join(filter(None, (when(call), line_of(call))))
 
 
 def one_line(call: Call, views: Views = None, *, names: bool = True) -> str:

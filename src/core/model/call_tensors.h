@@ -27,6 +27,9 @@ struct Memory {
 inline uint64_t storage_key(const Call& call, const TensorRef& tensor) {
   return call.process_key() + tensor.storage;
 }
+inline uint64_t storage_key(const Call& call, const TensorValues& values) {
+  return storage_key(call, call.tensor_of(values));
+}
 
 Memory memory_of(const Call& call, const Value& type, const TensorRef& tensor);
 

@@ -200,7 +200,7 @@ def test_running_statistics_pass_a_nan_on():
         "returned",
         "read_out",
     ]
-    assert blamed(program)[0] == "sqrt"
+    assert blamed(program) == ("sqrt", "computed", "state")
 
 
 def test_data_and_writes_from_outside_are_reported_as_such():

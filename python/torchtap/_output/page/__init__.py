@@ -13,12 +13,12 @@ from string import Template
 from typing import Any
 
 from torchtap import __version__
-from torchtap._errors import TraceError
+from torchtap._errors import CannotTellError
 from torchtap._lazy import core
 from torchtap._output.page.findings import Fields, diff_finding, named_calls, nan_finding
 from torchtap._output.page.overview import filter_options, norms_view, overview
 from torchtap._output.page.sources import source_lines
-from torchtap._questions.diff import Comparison, cannot_tell, compare
+from torchtap._questions.diff import Comparison, compare
 from torchtap._questions.nan import find_nan
 from torchtap._questions.stats import narrowing
 from torchtap._reading.listing import OnProgress, Warn, check_trace
@@ -158,8 +158,8 @@ def _compare(
         report = compare(
             (paths[0], paths[-1]), how, progress, _ignore, aligned=True, filters=options.filters
         )
-    except TraceError as error:
-        if narrowing(options.filters) or how.pair_steps or not cannot_tell(error):
+    except CannotTellError as error:
+        if narrowing(options.filters) or how.pair_steps:
             raise
         warn(f"the page compares nothing: {error}")
         return None

@@ -30,8 +30,7 @@ void Infinities::add(const Call& call) {
   masked_.clear();
   if (std::ranges::none_of(call.values, [&](const TensorValues& values) {
         return values.infs() != 0 ||
-               (values.access == Access::kWritten &&
-                deliberate_.tracks(storage_key(call, call.tensor_of(values))));
+               (values.access == Access::kWritten && deliberate_.tracks(storage_key(call, values)));
       })) {
     return;
   }

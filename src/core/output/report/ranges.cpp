@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "core/model/call_tensors.h"
+#include "core/model/dtypes.h"
 
 namespace torchtap::output {
 namespace {
@@ -13,11 +14,6 @@ namespace {
 constexpr size_t kMaxCells = 40'000;
 constexpr size_t kMaxColumns = 120;
 constexpr size_t kMaxRangeRows = 5'000;
-
-bool is_floating(const Call& call, const CallTensor& tensor) {
-  const std::string_view dtype = call.header().dtypes[tensor.type.tensor().dtype];
-  return dtype.starts_with("float") || dtype.starts_with("bfloat") || dtype.starts_with("complex");
-}
 
 void write_rounded(JsonWriter& json, double value) {
   if (!std::isfinite(value)) return json.real(value);
@@ -48,7 +44,7 @@ void Ranges::add(const Call& call, const CallSite& site, uint64_t position,
     }
     const bool is_result = values.access == Access::kResult;
     if (!is_result && inputs.empty()) inputs = input_tensors(call);
-    if (!is_floating(call, (is_result ? outputs : inputs)[values.tensor])) continue;
+    if (!is_floating(dtype_of(call, (is_result ? outputs : inputs)[values.tensor]))) continue;
     Cell* cell = cell_of({site.module, call.phase()}, position);
     if (cell == nullptr) return;
     cell->nans += values.summary.nans;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text/strings.h"
 #include "format/settings.h"
 
 namespace torchtap::questions {
@@ -36,9 +37,7 @@ constexpr std::array kFields{
 };
 
 std::string joined(const Texts& texts) {
-  std::string all;
-  for (const std::string& text : texts) all.append(all.empty() ? "" : " and ").append(text);
-  return all;
+  return join(Strings(texts.begin(), texts.end()), " and ");
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ std::array<Gap, 5> gaps(const TensorValues& left, const TensorValues& right, boo
   const auto gap = [](double a, double b) { return a == b ? 0 : std::fabs(a - b); };
   const Summary& a = left.summary;
   const Summary& b = right.summary;
-  const double bound = std::max({-a.min, a.max, -b.min, b.max});
+  const double bound = std::max(left.largest_magnitude(), right.largest_magnitude());
   const double size = std::max(rms(left), rms(right));
   // The weights are as good as random. So errors of size e in n elements move the weighted sum by
   // about e * sqrt(n / 12), and a new order moves it as errors of the elements' own size would.
@@ -67,6 +67,12 @@ bool Comparer::same(const DiffTensor& left, const DiffTensor& right) const {
          });
 }
 
+bool Comparer::same_each(const std::vector<DiffTensor>& left,
+                         const std::vector<DiffTensor>& right) const {
+  return std::ranges::equal(left, right,
+                            [this](const auto& a, const auto& b) { return same(a, b); });
+}
+
 bool Comparer::same_results(const DiffCall& left, const DiffCall& right) const {
   if (left.op != right.op || left.scalars != right.scalars || left.raised != right.raised) {
     return false;
@@ -80,8 +86,7 @@ bool Comparer::same_results(const DiffCall& left, const DiffCall& right) const {
                                      [&](const DiffTensor& theirs) { return same(mine, theirs); });
         });
   }
-  return std::ranges::equal(left.outputs, right.outputs,
-                            [this](const auto& a, const auto& b) { return same(a, b); });
+  return same_each(left.outputs, right.outputs);
 }
 
 double Comparer::distance(const DiffCall& left, const DiffCall& right) const {

@@ -18,6 +18,7 @@ class Comparer {
   // Whether their values can be compared. If not, same() goes by shape and dtype.
   static bool comparable(const DiffTensor& left, const DiffTensor& right);
   bool same(const DiffTensor& left, const DiffTensor& right) const;
+  bool same_each(const std::vector<DiffTensor>& left, const std::vector<DiffTensor>& right) const;
   bool same_results(const DiffCall& left, const DiffCall& right) const;
 
   // The largest difference between the summaries of their results, relative to their size.

@@ -36,8 +36,6 @@ uint64_t split_tensors(const Call& call, bool results, NamedMemory* names, DiffC
       tensor.offset = ref.offset;
       tensor.floating = is_floating(call.header().dtypes[value.tensor().dtype]);
       tensor.name = names->holder_of(call, value, ref);
-      tensor.view =
-          tensor.name && (results ? call.output_name(index) : call.input_name(index)) == nullptr;
     } else if (value.tag == Tag::kDtype) {
       hash = mix(hash, call.header().dtypes.hash(value.operand));
     } else if (value.tag != Tag::kDevice) {

@@ -24,7 +24,6 @@ struct DiffTensor {
   Memory memory;
   int64_t offset = 0;
   SharedName name;
-  bool view = false;  // `name` is that of the tensor that holds it.
   bool floating = false;
   bool read = false;  // An argument whose elements the call uses.
   bool written = false;

@@ -84,18 +84,13 @@ std::shared_ptr<Fork> Endings::see_extra(size_t run, const DiffCall& call, const
   return kept;
 }
 
-bool Endings::same(const std::vector<DiffTensor>& left,
-                   const std::vector<DiffTensor>& right) const {
-  return std::ranges::equal(left, right,
-                            [this](const auto& a, const auto& b) { return comparer_.same(a, b); });
-}
-
 std::optional<Finding> Endings::finish(const Fork& fork) const {
   const auto& [a, b] = fork.branches;
   if (fork.joined || (!a && !b)) return std::nullopt;
   if (a && b) {
     // Each run may log something else about what the model has returned.
-    if (same(a->results, b->results) || (fork.returned && a->read_out && b->read_out))
+    if (comparer_.same_each(a->results, b->results) ||
+        (fork.returned && a->read_out && b->read_out))
       return std::nullopt;
     return finding_at(DifferenceKind::kStructure, 1, b->first, &a->first);
   }
@@ -113,7 +108,7 @@ std::optional<Finding> Endings::finish(bool alike, std::optional<size_t> died) c
     if (auto found = finish(*fork)) return found;
   }
   const auto& [a, b] = trailing_;
-  if (a && b && !alike && !same(last_results_[0], last_results_[1])) {
+  if (a && b && !alike && !comparer_.same_each(last_results_[0], last_results_[1])) {
     return finding_at(DifferenceKind::kStructure, 1, *b, &*a);
   }
   if (!died) return std::nullopt;

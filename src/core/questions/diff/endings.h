@@ -57,7 +57,6 @@ class Endings {
   };
 
   std::shared_ptr<Fork> fork_at(size_t run, const DiffTensor& input);
-  bool same(const std::vector<DiffTensor>& left, const std::vector<DiffTensor>& right) const;
   std::optional<Finding> finish(const Fork& fork) const;
 
   const Comparer& comparer_;

@@ -211,10 +211,4 @@ RunSurvey RunSurvey::of(const ComparedRun& run, Progress& progress) {
   return surveyor.finish(reader);
 }
 
-uint64_t RunSurvey::entries() const {
-  uint64_t count = 0;
-  for (const ThreadSurvey& thread : threads) count += thread.entries;
-  return count;
-}
-
 }  // namespace torchtap::questions

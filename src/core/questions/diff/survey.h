@@ -85,7 +85,6 @@ struct RunSurvey {
   std::vector<std::string> warnings;
 
   static RunSurvey of(const ComparedRun& run, Progress& progress);
-  uint64_t entries() const;
 };
 
 using RunSurveys = std::array<RunSurvey, 2>;

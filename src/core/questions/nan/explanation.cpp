@@ -65,10 +65,10 @@ class Explanation {
     if (is_one_of({"acosh"})) return "The input is below 1, where the function is not defined.";
     if (is_one_of({"pow"}) && makes_nan())
       return "The call raises a negative number to a fractional power.";
-    if (is_one_of({"pow"}) && may_be_zero(first) && largest_magnitude(first) < 2)
+    if (is_one_of({"pow"}) && first.may_hold_zero() && first.largest_magnitude() < 2)
       return "The call raises zero to a negative power.";
     if (is_one_of({"div", "addcdiv", "reciprocal", "rsqrt", "remainder", "fmod", "floor_divide"}) &&
-        (may_be_zero(last) || (reads_.size() == 1 && has_zero_scalar()))) {
+        (last.may_hold_zero() || (reads_.size() == 1 && has_zero_scalar()))) {
       std::string text =
           makes_nan() ? "The call divides zero by zero." : "The call divides by zero.";
       if (call_.phase() == Phase::kOptimizer && dtype_ == "float16") {
@@ -92,7 +92,7 @@ class Explanation {
     if (is_one_of({"exp", "exp2", "expm1", "sinh", "cosh"}))
       return "The input is too large. " + overflow();
     if (std::ranges::any_of(
-            reads_, [](const TensorValues* read) { return largest_magnitude(*read) > kHuge; })) {
+            reads_, [](const TensorValues* read) { return read->largest_magnitude() > kHuge; })) {
       return "An input is huge already, and `torchtap why` can trace where it comes from. " +
              (makes_nan() ? "An intermediate value in the kernel overflows." : overflow());
     }
@@ -105,9 +105,6 @@ class Explanation {
     return one_of(name_, names);
   }
   bool makes_nan() const { return result_ != nullptr && result_->summary.nans != 0; }
-  static bool may_be_zero(const TensorValues& values) {
-    return values.summary.min <= 0 && values.summary.max >= 0;
-  }
   bool has_zero_scalar() const {
     for (ValueReader reader(call_.arguments->values); !reader.done();) {
       const Value value = reader.value();

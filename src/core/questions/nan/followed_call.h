@@ -61,9 +61,4 @@ struct FollowedCall {
   mutable std::vector<std::vector<const TensorValues*>> by_position_;
 };
 
-// The largest magnitude among the finite elements.
-inline double largest_magnitude(const TensorValues& values) {
-  return std::max(-values.summary.min, values.summary.max);
-}
-
 }  // namespace torchtap::questions

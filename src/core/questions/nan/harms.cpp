@@ -39,7 +39,7 @@ bool HarmRules::see(const Call& call, uint64_t salt) {
   }
   bool matters = false;
   for (const TensorValues& values : call.values) {
-    const uint64_t storage = storage_key(call, call.tensor_of(values));
+    const uint64_t storage = storage_key(call, values);
     if (values.has(TensorValues::kParameter)) parameters_[storage] = true;
     if (values.access == Access::kWritten && values.non_finite() == 0 &&
         parameters_.find(storage) != nullptr) {
@@ -172,7 +172,7 @@ void HarmRules::produce(const FollowedCall& at, const TensorValues& result, Tain
   if (!written) return;
   const SharedName name = name_of(at, result);
   if ((name && name->kind == TensorKind::kParameter) ||
-      parameters_.find(storage_key(call, call.tensor_of(result))) != nullptr) {
+      parameters_.find(storage_key(call, result)) != nullptr) {
     if (result.has(TensorValues::kUninitialised)) return;
     const auto event = ledger_.harm(taint, {HarmKind::kParameter, call.key, result.tensor});
     // `trunc_normal_` can pass through an Inf, which it then clamps.
@@ -309,8 +309,8 @@ bool HarmRules::drops(const FollowedCall& at, const TensorValues& input,
   constexpr double kExtremeInteger = 1 << 30;
   const TensorValues* result = at.result_of(input);
   if (result == nullptr || result->summary.hash == input.summary.hash) return false;
-  const bool extreme = largest_magnitude(input) > kExtremeInteger;
-  if (extreme && largest_magnitude(*result) > kExtremeInteger) return false;
+  const bool extreme = input.largest_magnitude() > kExtremeInteger;
+  if (extreme && result->largest_magnitude() > kExtremeInteger) return false;
   if (is(at.call, Trait::kSelects))
     return !one_of(at.tensor_of(input).parameter->name, {"condition", "mask"});
   // The lowest integer is as good as -inf to a clamp.

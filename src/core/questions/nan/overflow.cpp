@@ -29,9 +29,9 @@ struct Operand {
   explicit Operand(double number)
       : largest(std::fabs(number)), typical(largest), may_be_zero(number == 0) {}
   explicit Operand(const TensorValues& values)
-      : largest(largest_magnitude(values)),
+      : largest(values.largest_magnitude()),
         typical(std::max(values.summary.min, -values.summary.max)),
-        may_be_zero(typical <= 0) {
+        may_be_zero(values.may_hold_zero()) {
     if (may_be_zero) typical = values.norm() / std::sqrt(static_cast<double>(values.finite()) + 1);
   }
 };
@@ -69,7 +69,7 @@ NewInf classify_inf(const FollowedCall& at, const TensorValues& result) {
   }
   const std::vector<const TensorValues*> inputs = at.inputs_of(result);
   const std::optional<double> power = power_of(at);
-  if (!inputs.empty() && power.value_or(1) < 0 && Operand(*inputs[0]).may_be_zero) return {};
+  if (!inputs.empty() && power.value_or(1) < 0 && inputs[0]->may_hold_zero()) return {};
   if (!inputs.empty() && is(call, Trait::kDivides) &&
       other_operand(at, *inputs[0], result).may_be_zero) {
     return {};
@@ -123,7 +123,7 @@ std::optional<double> lost_after(const FollowedCall& at, const TensorValues& inp
 bool is_significant(double lost, const TensorValues& result, InfKind kind) {
   const double share =
       kind == InfKind::kExponentialOverflow ? kSignificantOverExponential : kSignificant;
-  return lost > share * std::max(1.0, largest_magnitude(result));
+  return lost > share * std::max(1.0, result.largest_magnitude());
 }
 
 bool clamps_wrongly(const FollowedCall& at, const TensorValues& input, const TensorValues& result,

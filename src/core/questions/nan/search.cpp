@@ -30,10 +30,6 @@ bool enters_unread(const TensorValues& values) {
   return values.access == Access::kResult && values.has(TensorValues::kPartial);
 }
 
-uint64_t storage_of(const Call& call, const TensorValues& values) {
-  return storage_key(call, call.tensor_of(values));
-}
-
 uint64_t hash_on_host(const Call& call, const TensorValues& values) {
   return mix(std::hash<std::string_view>()(call.header().process.host.view()), values.summary.hash);
 }
@@ -70,7 +66,7 @@ void NanSearch::examine(const Call& call) {
     shared_[storage_key(call, call.outputs[0])] = true;
   }
   for (const TensorValues& values : call.values) {
-    const uint64_t storage = gaps_.key(storage_of(call, values));
+    const uint64_t storage = gaps_.key(storage_key(call, values));
     matters = matters || values.non_finite() != 0 || enters_unread(values) ||
               (values.access == Access::kWritten && tainted_.tracks(storage)) ||
               unread_.tracks(storage);
@@ -91,7 +87,7 @@ void NanSearch::follow(FollowedCall& at) {
     if (enters_unread(values)) {
       unread_.write(at.place_of(values).memory, CallMark::of(call));
     } else if (values.checked() && values.non_finite() == 0 &&
-               unread_.tracks(gaps_.key(storage_of(call, values)))) {
+               unread_.tracks(gaps_.key(storage_key(call, values)))) {
       unread_.overwrite(at.place_of(values).memory);
     }
     if (values.access != Access::kRead || values.non_finite() == 0) continue;
@@ -153,7 +149,7 @@ Taints NanSearch::from_outside(const FollowedCall& at, const TensorValues& value
   const auto& region = processes_[call.process_key()].compiled_region;
   const auto* unread = from_python ? nullptr : unread_.latest(memory);
   const bool from_region =
-      region && !from_python && shared_.find(storage_of(call, values)) == nullptr;
+      region && !from_python && shared_.find(storage_key(call, values)) == nullptr;
   if (collective != nullptr) {
     origin = *collective;
     cause = NanCause::kCollective;
@@ -264,8 +260,7 @@ Taint NanSearch::own_source(const FollowedCall& at, const TensorValues& result, 
 Taint NanSearch::pass_on_nan(const FollowedCall& at, Taint from, uint8_t flags) {
   const Call& call = at.call;
   const auto has_zeros = [](const TensorValues& values) {
-    return values.access == Access::kRead && values.non_finite() == 0 && values.summary.min <= 0 &&
-           values.summary.max >= 0;
+    return values.access == Access::kRead && values.non_finite() == 0 && values.may_hold_zero();
   };
   const uint8_t before = ledger_.hop(from).flags;
   const bool has_met_gradient =

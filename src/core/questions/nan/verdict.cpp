@@ -141,8 +141,8 @@ class Verdict {
     if (guessed && found_.findings.empty()) {
       found_.warnings.emplace_back(
           "the origin is a guess: several lines wrote a NaN or Inf into a large tensor on the "
-          "path, "
-          "and a trace does not hold the indices that would tell them apart; --all lists them");
+          "path, and a trace does not hold the indices that would tell them apart; --all lists "
+          "them");
     }
     return finding;
   }
