@@ -48,6 +48,14 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_bloc
 
 }  // namespace
 
-void register_copies() { implement("aten::_copy_from", torch::CppFunction(&copy_from)); }
+void register_copies() {
+  implement("aten::_copy_from", torch::CppFunction(&copy_from));
+  // The fallbacks for lazily conjugated or negated tensors resolve them with a copy, without end.
+  for (const auto key : {c10::DispatchKey::Conjugate, c10::DispatchKey::Negative}) {
+    static auto* const library =
+        new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
+    library->impl("_copy_from", torch::dispatch(key, torch::CppFunction::makeFallthrough()));
+  }
+}
 
 }  // namespace sim

@@ -129,9 +129,11 @@ struct Hooks : at::PrivateUse1HooksInterface {
 }  // namespace
 
 void register_runtime() {
-  const c10::impl::DeviceGuardImplRegistrar guard(kDeviceType, new GuardImpl);
+  static auto* const guard = new GuardImpl;
+  const c10::impl::DeviceGuardImplRegistrar registrar(kDeviceType, guard);
   c10::SetAllocator(kDeviceType, device_allocator());
-  at::RegisterPrivateUse1HooksInterface(new Hooks);
+  static auto* const hooks = new Hooks;
+  at::RegisterPrivateUse1HooksInterface(hooks);
   // Until then, torch takes no memory for pinned.
   at::globalContext().lazyInitDevice(kDeviceType);
 }
