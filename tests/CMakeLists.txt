@@ -3,7 +3,7 @@ include(GoogleTest)
 
 # Under ThreadSanitizer, only the tests that start threads.
 set(threaded adapter/identity/tensor_ids_test.cpp format/budget_test.cpp format/sharing_test.cpp
-             format/stream_test.cpp scan/scan_test.cpp)
+             format/stream_test.cpp scan/fused_test.cpp scan/scan_test.cpp)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS adapter/identity/*_test.cpp base/*_test.cpp
      core/*_test.cpp format/*_test.cpp fuzz/*_test.cpp scan/*_test.cpp)
 list(FILTER sources EXCLUDE REGEX "/allocation_test.cpp$")

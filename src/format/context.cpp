@@ -46,7 +46,23 @@ void OriginRecord::compute_key() {
   add(source);
   add(user);
   for (const LocationRecord& frame : stack) add(frame);
+  if (fusion != nullptr) key = mix(key, fusion->key);
   key |= 1;
+}
+
+void FusionRecord::compute_key() {
+  key = ops.size() + 1;
+  for (const FusedOpRecord& op : ops) {
+    key = hash_words(std::array<Word, 7>{op.op.key, op.module.key, op.source.file.key,
+                                         op.source.line, op.user.file.key, op.user.line, op.flags},
+                     key);
+  }
+  for (const FusedWrite& write : writes) {
+    key = mix(key, uint64_t{write.parameter} << 32 | write.reads.size());
+    for (const auto* numbers : {&write.reads, &write.ops}) {
+      for (const uint32_t number : *numbers) key = mix(key, number + 1);
+    }
+  }
 }
 
 }  // namespace torchtap::format

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/layers.h"
+#include "format/fused_write.h"
 
 namespace torchtap::format {
 
@@ -29,6 +29,23 @@ struct LocationRecord {
   Text function;
 };
 
+struct FusedOpRecord {
+  Text op;
+  Text module;
+  LocationRecord source;  // Neither has a function.
+  LocationRecord user;
+  uint64_t flags = 0;  // The kFused flags.
+};
+
+// The program's operators that a call in Inductor's code carries out.
+struct FusionRecord {
+  uint64_t key = 0;
+  std::vector<FusedOpRecord> ops;
+  std::vector<FusedWrite> writes;  // Empty if they are unknown, and for an operator.
+
+  void compute_key();
+};
+
 // The origin of a call, in the form in which it is written to a trace.
 struct OriginRecord {
   uint64_t key = 0;  // A hash of the other fields, set by compute_key().
@@ -41,6 +58,7 @@ struct OriginRecord {
   uint32_t package_start = 0;
   LocationRecord user;  // The innermost frame outside installed packages and the standard library.
   std::vector<LocationRecord> stack;  // The outermost frame first. Empty unless it was asked for.
+  const FusionRecord* fusion = nullptr;
 
   void compute_key();
 };

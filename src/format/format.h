@@ -76,6 +76,8 @@ inline constexpr size_t kMaxCallValues = size_t{1} << 19;
 inline constexpr size_t kMaxTextBytes = 4096;
 inline constexpr size_t kMaxStackFrames = 2048;
 inline constexpr size_t kMaxScopes = 256;
+inline constexpr size_t kMaxFusedOps = 4096;
+inline constexpr size_t kMaxFusionWords = size_t{1} << 17;  // For how a kernel computes its writes.
 // Beyond this many bytes of name notes in a segment, a writer leaves tensors unnamed.
 inline constexpr size_t kMaxSegmentNameBytes = size_t{1} << 25;
 inline constexpr size_t kMaxGroupMembers = size_t{1} << 20;
@@ -110,6 +112,7 @@ enum class NoteType : uint8_t {
   kError,
   kCollective,
   kDeferredWeightedSums,
+  kDeferredFilled,
 };
 // A reader skips notes from this type on if it does not know them.
 inline constexpr uint64_t kFirstOptionalNote = 16;
@@ -181,6 +184,8 @@ inline constexpr uint64_t kContextEvaluating = 128;
 
 // A marker for the entry into a compiled region, whose kernels bypass the dispatcher.
 inline constexpr std::string_view kCompiledRegionName = "torchtap::compiled_region";
+// The argument of that marker for the replay of a CUDA graph within a region.
+inline constexpr std::string_view kGraphReplayName = "CUDA graph";
 // With --values, a marker for the first node of a backward pass whose initial gradient came from
 // the caller.
 inline constexpr std::string_view kBackwardRootName = "torchtap::backward_root";
@@ -242,6 +247,15 @@ inline constexpr uint64_t kOperatorReadsOut = 4;
 inline constexpr uint64_t kOperatorWrapsData = 8;
 inline constexpr uint64_t kOperatorPointwise = 16;
 inline constexpr uint64_t kOperatorEvent = 32;
+// No operator of torch's, but a kernel that Inductor has generated, or a Triton kernel.
+inline constexpr uint64_t kOperatorKernel = 64;
+
+// The flags of a fused operator in an origin note.
+inline constexpr uint64_t kFusedGivenPositiveInf = 1;  // As one of its constants.
+inline constexpr uint64_t kFusedGivenNegativeInf = 2;
+inline constexpr uint64_t kFusedGivenInf = kFusedGivenPositiveInf | kFusedGivenNegativeInf;
+inline constexpr uint64_t kFusedGivenNan = 4;
+inline constexpr uint64_t kFusedRandom = 8;  // It draws Inductor's own random numbers.
 
 // The low bits of a tensor reference.
 inline constexpr uint64_t kRefHasStorageFields = 1;

@@ -121,7 +121,8 @@ void StreamWriter::end(const Event& results, const Findings& findings) {
   --open_calls_;
 }
 
-void StreamWriter::resolve(uint64_t first_ticket, std::span<const Summary> summaries) {
+void StreamWriter::resolve(uint64_t first_ticket, std::span<const Summary> summaries,
+                           Words filled) {
   if (!segment_open_) return;
   WordBuffer note;
   WordBuffer weighted_sums;
@@ -131,6 +132,7 @@ void StreamWriter::resolve(uint64_t first_ticket, std::span<const Summary> summa
     note.append(Words(words).first(kDeferredWords));
     weighted_sums.push(words.back());
   }
+  if (!filled.empty()) write_note(NoteType::kDeferredFilled, filled);
   write_note(NoteType::kDeferredWeightedSums, weighted_sums.words());
   write_note(NoteType::kDeferred, note.words());
 }
@@ -294,6 +296,22 @@ uint32_t StreamWriter::number_of(const OriginRecord& origin) {
   for (const LocationRecord& frame : origin.stack) add(frame);
   add(origin.user);
   note_.push(origin.package_start);
+  if (origin.fusion != nullptr) {
+    note_.push(origin.fusion->ops.size());
+    for (const FusedOpRecord& op : origin.fusion->ops) {
+      note_.append(std::array<Word, 7>{number_of(op.op), number_of(op.module),
+                                       number_of(op.source.file), op.source.line,
+                                       number_of(op.user.file), op.user.line, op.flags});
+    }
+    note_.push(origin.fusion->writes.size());
+    for (const FusedWrite& write : origin.fusion->writes) {
+      note_.push(write.parameter);
+      for (const auto* numbers : {&write.reads, &write.ops}) {
+        note_.push(numbers->size());
+        for (const uint32_t number : *numbers) note_.push(number);
+      }
+    }
+  }
   return define(NoteType::kOrigin, origins_, note_.words(), origin.key);
 }
 

@@ -82,8 +82,9 @@ class StreamWriter {
     if (segment_open_) write_note(type, words);
   }
 
-  // Writes the deferred summaries of consecutive tickets, starting at `first_ticket`.
-  void resolve(uint64_t first_ticket, std::span<const Summary> summaries);
+  // Writes the deferred summaries of consecutive tickets, starting at `first_ticket`. The memory
+  // of those in `filled` was marked as uninitialised, and has turned out not to be.
+  void resolve(uint64_t first_ticket, std::span<const Summary> summaries, Words filled = {});
 
   void flush() { sink_->flush(); }
   bool buffered() const { return sink_->buffered(); }

@@ -43,6 +43,13 @@ struct TensorValues {
   uint64_t ticket = 0;
   Summary summary{};
 
+  void take_summary(const TensorValues& other) {
+    state = other.state;
+    count = other.count;
+    ticket = other.ticket;
+    summary = other.summary;
+  }
+
   // Whether `count` and `summary` are known. They are those of the whole tensor if it is checked.
   bool summarised() const { return state == State::kChecked; }
   bool checked() const { return summarised() && !has(kPartial); }

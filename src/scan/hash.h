@@ -16,6 +16,13 @@ namespace torchtap::scan {
 
 inline constexpr uint64_t kKeyStep = 0x9e3779b97f4a7c15;  // 2^64 over the golden ratio.
 
+// A step along an axis moves by `stride_bytes` in memory, and adds `key_step` to the key.
+struct Axis {
+  uint64_t size;
+  int64_t stride_bytes;
+  uint64_t key_step;
+};
+
 // The product of the halves, plus the halves exchanged. Every vector unit has this multiplication.
 constexpr uint64_t stir(uint64_t word) {
   const uint64_t low = word & 0xffffffff;

@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "scan/encoding.h"
+#include "scan/elements.h"
 #include "scan/hash.h"
 
 #if defined(__x86_64__)

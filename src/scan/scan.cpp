@@ -9,7 +9,7 @@
 #include <exception>
 #include <thread>
 
-#include "scan/encoding.h"
+#include "scan/elements.h"
 #include "scan/kernels.h"
 
 namespace torchtap::scan {

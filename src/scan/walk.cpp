@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "scan/encoding.h"
+#include "scan/elements.h"
 #include "scan/hash.h"
 
 namespace torchtap::scan {

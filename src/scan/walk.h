@@ -4,15 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "scan/hash.h"
 #include "scan/scan.h"
 
 namespace torchtap::scan {
-
-struct Axis {
-  uint64_t size;
-  int64_t stride_bytes;
-  uint64_t key_step;
-};
 
 // The reals to visit, with the axes ordered for sequential memory access. A row runs along the
 // first axis.

@@ -1,7 +1,7 @@
 // Both scans behind a C interface, for test_scan.py. A tensor arrives as its `_cdata`.
 #include <exception>
 
-#include "adapter/device/device_scan.h"
+#include "adapter/device/operator_scan.h"
 #include "scan/scan.h"
 
 namespace {
@@ -31,7 +31,7 @@ bool scan_on_host(c10::TensorImpl* impl, unsigned threads, torchtap::format::Sum
 bool scan_on_device(c10::TensorImpl* impl, torchtap::format::Summary* summary) {
   try {
     const at::Tensor tensor = borrow(impl);
-    const at::Tensor words = torchtap::adapter::summarise_on_device(tensor);
+    const at::Tensor words = torchtap::adapter::summarise_with_operators(tensor);
     if (words.device() != tensor.device() || words.dim() != 1 ||
         words.numel() != torchtap::adapter::kPackedSummaryWords) {
       return false;

@@ -1,4 +1,4 @@
-"""Runs a sample program, which is written for the CPU, on an accelerator without editing it.
+"""Runs a sample program, which is written for the CPU, on an accelerator or compiled, unedited.
 
 Usage: python porting.py DEVICE PROGRAM [ARGUMENT...]
 
@@ -114,29 +114,57 @@ class _Port(ast.NodeTransformer):
         return self._draw_on_cpu or "generator" in keywords
 
 
-def run_on(device, program, arguments=(), *, draw_on_cpu=None):
+class _CompileModels(ast.NodeTransformer):
+    """Whatever the program calls by a name, outside its classes, is compiled if it is a module."""
+
+    def visit_ClassDef(self, node):
+        return node
+
+    def visit_Call(self, node):
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Name):
+            node.func = ast.Call(_name("__compiled__"), [node.func], [])
+        return node
+
+
+_compile_once = functools.cache(torch.compile)
+
+
+def _compiled(callee):
+    return _compile_once(callee) if isinstance(callee, torch.nn.Module) else callee
+
+
+def run_on(device, program, arguments=(), *, draw_on_cpu=None, compiled=False):
     """Runs the program as `__main__`. This changes the process for good, so call it once.
 
     With `draw_on_cpu`, random tensors and the weights of torch.nn's layers are drawn on the CPU
     and then moved. That is the default except on "sim", which draws the CPU's numbers itself.
+    With `compiled`, its models go through Inductor.
     """
     if device == "sim":
         importlib.import_module("sim")
     if draw_on_cpu is None:
         draw_on_cpu = device != "sim"
     program = str(program)
-    tree = _Port(device, draw_on_cpu).visit(ast.parse(Path(program).read_bytes(), program))
+    tree = ast.parse(Path(program).read_bytes(), program)
+    if device != "cpu":
+        tree = _Port(device, draw_on_cpu).visit(tree)
+        torch.set_default_device(device)
+    if compiled:
+        tree = _CompileModels().visit(tree)
+        # So that dropout gives what the program's answer was worked out for.
+        importlib.import_module("torch._inductor.config").fallback_random = True
     code = compile(ast.fix_missing_locations(tree), program, "exec")
 
     main = types.ModuleType("__main__")
     main.__file__ = program
+    main.__compiled__ = _compiled
     main.__on_cpu__ = _on_cpu
     main.__built_on_cpu__ = lambda layer: _on_cpu(functools.partial(layer))
     main.__moving_loader__ = _loader_class(device)
     sys.modules["__main__"] = main
     sys.argv = [program, *arguments]
 
-    torch.set_default_device(device)
     exec(code, vars(main))
 
 

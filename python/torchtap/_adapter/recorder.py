@@ -8,12 +8,14 @@ from pathlib import Path
 
 from torchtap._adapter.exception import encode_exception
 from torchtap._adapter.loading import import_torch, load_adapter
+from torchtap._adapter.locations import cache_root
 from torchtap._adapter.names import configure_origins, watch_program
 from torchtap._adapter.options import Options
 from torchtap._adapter.sources import RECORDER
 from torchtap._adapter.steps import parse_steps
 from torchtap._adapter.torch_install import TorchInstall
 from torchtap._errors import AdapterError
+from torchtap._kernels import watch_kernels
 
 
 class _RawOptions(ctypes.Structure):
@@ -56,10 +58,16 @@ class Recorder:
         self.step: Callable[[], object] = without_gil.torchtap_step
         self.flush: Callable[[], object] = without_gil.torchtap_flush
         """Makes all calls so far readable, even on a file system without shared mappings."""
+        self._wrap_kernel = self._with_gil.torchtap_wrap_kernel
+        self._wrap_kernel.argtypes = (ctypes.py_object,) * 3
+        self._wrap_kernel.restype = ctypes.py_object
+        without_gil.torchtap_set_kernel_cache(os.fsencode(cache_root() / "cuda"))
         configure_origins(self._with_gil)
         watch_program(self._with_gil)
 
     def start_trace(self, directory: Path, options: Options, *, follow_forks: bool) -> int:
+        if options.values:
+            watch_kernels(self._wrap)
         windows = [window for text in options.steps for window in parse_steps(text)]
         numbers = [number for window in windows for number in window]
         return self._begin(
@@ -92,6 +100,9 @@ class Recorder:
 
     def on_alarm(self, handler: Callable[[], bool | None]) -> None:
         self._with_gil.torchtap_on_alarm(ctypes.py_object(handler))
+
+    def _wrap(self, function: Callable[..., object], describe: object, is_method: bool) -> object:
+        return self._wrap_kernel(function, describe, is_method)
 
     def _begin(self, options: _RawOptions) -> int:
         options.torch_version = self._torch_version

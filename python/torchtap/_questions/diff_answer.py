@@ -1,6 +1,6 @@
 """The JSON object that `diff` answers with. docs/json.md explains the fields."""
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from torchtap._questions.answer import Answer, View
 from torchtap._reading.calls import CallJson
@@ -83,6 +83,7 @@ class DiffAnswer(_WithAligned, Named):
     b: CallJson | None
     reaches: Output | None
     arguments: list[ChangedArgument]
+    suspects: list[dict[str, Any]]
     causes: list[RunCall]
     compared: Literal["values", "structure"]
     matched: int
@@ -104,5 +105,7 @@ class DiffAnswer(_WithAligned, Named):
     steps: list[list[int]]
     pairing: Literal["windows", "trimmed", "resumed", "given"] | None
     step_offset: int
+    compiled_run: Literal["a", "b"] | None
+    largest_rounding: float
     views_in_a: list[View]
     views_in_b: list[View]

@@ -6,7 +6,7 @@ from torchtap._lazy import core
 from torchtap._questions import diff_verdict, wording
 from torchtap._questions.answer import optional_call
 from torchtap._questions.diff_answer import DiffAnswer, Growth, RunCall
-from torchtap._reading.calls import Call, Summary, TensorInfo, real
+from torchtap._reading.calls import Call, Summary, TensorInfo, make_fused_ops, real
 
 _MAX_TENSORS = 3
 _MAX_EXTRAS = 10
@@ -66,10 +66,28 @@ def module_name(row: Growth) -> str:
     return core.printable(core.shown_path(row["module"])) or "(the root)"
 
 
+def _unmatched(first: Call, eager: Call | None, answer: DiffAnswer) -> Iterator[str]:
+    """`eager` is the call that makes a result of the same size in the same place."""
+    own, other = ("b", "a") if answer["run"] == "b" else ("a", "b")
+    results = wording.results_of(first)
+    theirs = wording.results_of(eager) if eager else []
+    counts = {summary.count for _, summary in theirs}
+    shown = [pair for pair in results if pair[1].count in counts] or results
+    if eager:
+        yield wording.labelled(f"in {other.upper()}", wording.one_line(eager, views_in(answer, other)).lstrip())
+    for run, tensors in sorted({own: shown, other: theirs}.items()):
+        for tensor in tensors[:_MAX_TENSORS]:
+            text = wording.tensor_text(tensor, 8, views_in(answer, run))
+            yield wording.labelled("result", f"{run.upper()}: {text}")
+
+
 def _difference(first: Call, answer: DiffAnswer) -> Iterator[str]:
     a, b = optional_call(answer["a"]), optional_call(answer["b"])
+    yield from wording.fused_fields("suspects", make_fused_ops(answer["suspects"]))
     yield from wording.call_fields(first, views_in(answer, answer["run"]))
-    if a and b:
+    if answer["compiled_run"]:
+        yield from _unmatched(first, a if answer["run"] == "b" else b, answer)
+    elif a and b:
         if (answer["run"], first.id) != ("b", b.id):
             yield from ("", "The first call that both runs make and that this one changes:")
             yield wording.labelled("in B", wording.one_line(b, views_in(answer, "b")).lstrip())

@@ -19,6 +19,7 @@ _KINDS = {
     "structure": "only run {run} makes this call",
     "extra_call": "only run {run} makes this call, and it changes a result",
     "replicas": "it leaves the replicas with different values",
+    "no_match": "its result has no match in the eager run",
 }
 _OUTPUTS = {
     "read_out": "a value that the program reads out",
@@ -74,6 +75,8 @@ def only_of_replicas(answer: DiffAnswer) -> bool:
 def headline(answer: DiffAnswer) -> str:
     if answer["replicas"] and only_of_replicas(answer):
         return _replicas(answer["replicas"])
+    if answer["identical"] and answer["compiled_run"]:
+        return f"The runs agree up to rounding, in {wording.counted(answer['outputs'], 'output')}."
     if answer["identical"]:
         if answer["filtered"] or answer["pairing"]:
             return f"The runs agree in the {answer['matched']:,} calls that were compared."
@@ -90,7 +93,26 @@ def headline(answer: DiffAnswer) -> str:
     )
 
 
+def _matched_by_value(answer: DiffAnswer) -> Iterator[str]:
+    run = answer["compiled_run"] or ""
+    calls = answer["matched"] + answer["only_in_a"] + answer["only_in_b"]
+    yield (
+        f"Run {run.upper()} is compiled, so its results were matched by value. Those of "
+        f"{answer['matched']:,} of its {calls:,} calls all have a match, within "
+        f"{answer['largest_rounding']:.0e} of their size. The others change no output."
+    )
+    if answer["differing"]:
+        updates = wording.counted(answer["differing"], "update")
+        yield (
+            f"Cannot tell whether {updates} of parameters agree: they have no match, but rounding "
+            "in a gradient that is nearly zero can explain that."
+        )
+
+
 def _extent(answer: DiffAnswer) -> Iterator[str]:
+    if answer["compiled_run"]:
+        yield from _matched_by_value(answer)
+        return
     matched = answer["matched"]
     if answer["only_in_a"] or answer["only_in_b"]:
         yield (

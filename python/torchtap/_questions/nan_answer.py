@@ -1,6 +1,6 @@
 """The JSON of `nan`. docs/json.md explains the fields."""
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from torchtap._questions.answer import Answer, View
 from torchtap._reading.calls import CallJson
@@ -44,6 +44,7 @@ class Finding(TypedDict):
     origin: CallJson | None
     cause: str | None
     explanation: str | None
+    suspects: list[dict[str, Any]]
     harms: list[Harm]
     first_nan: CallJson | None
     mask: CallJson | None

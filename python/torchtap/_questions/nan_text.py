@@ -6,7 +6,7 @@ from torchtap._lazy import core
 from torchtap._questions import wording
 from torchtap._questions.answer import optional_call
 from torchtap._questions.nan_answer import Finding, Harm, NanAnswer, Source
-from torchtap._reading.calls import Call, Summary, TensorInfo, make_call
+from torchtap._reading.calls import Call, Summary, TensorInfo, make_call, make_fused_ops
 
 _MAX_TENSORS = 6
 _MAX_OTHERS = 5
@@ -155,6 +155,7 @@ def _origin(origin: Call, answer: Finding, views: wording.Views) -> Iterator[str
     if len(inputs) > _MAX_TENSORS and results:  # Of long lists, show first the likely inputs.
         inputs.sort(key=lambda pair: pair[0].shape != results[0][0].shape)
     yield cause(origin, answer)
+    yield from wording.fused_fields("suspects", make_fused_ops(answer["suspects"]))
     yield from wording.call_fields(origin, views)
     yield from _tensor_fields("inputs", inputs, views)
     yield from _tensor_fields("results", results, views)

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from torchtap._lazy import core
 from torchtap._questions.answer import View
-from torchtap._reading.calls import Call, Collective, Summary, TensorInfo
+from torchtap._reading.calls import Call, Collective, FusedOp, Summary, TensorInfo
 
 _MAX_CALL_CHARS = 140
 _MAX_NAMES = 4
+_MAX_FUSED_LINES = 8
 _MAX_SOURCE_BYTES = 10_000_000
 
 Tensor = tuple[TensorInfo, Summary | None]
@@ -122,9 +123,43 @@ def when_and_where(call: Call) -> str:
     return ", ".join(filter(None, (when(call), line_of(call))))
 
 
+def _fused_line(op: FusedOp) -> str:
+    line = f"{os.path.basename(op.file or '?')}:{op.line}"
+    if op.user_file is not None and op.user_file != op.file:
+        line = f"{os.path.basename(op.user_file)}:{op.user_line} > {line}"
+    return core.printable(line)
+
+
+def _compiled_from(call: Call) -> str | None:
+    lines = list(dict.fromkeys(map(_fused_line, call.fused or ())))
+    more = f" and {len(lines) - 2} more" if len(lines) > 2 else ""
+    return f"compiled from {', '.join(lines[:2])}{more}" if lines else None
+
+
+def fused_places(ops: Iterable[FusedOp]) -> Iterator[tuple[str, FusedOp | None]]:
+    """A text for each of the first few lines and modules, with an operator from there."""
+    places: dict[tuple[str, str | None], list[FusedOp]] = {}
+    for op in ops:
+        places.setdefault((_fused_line(op), op.module), []).append(op)
+    for (line, module), same in list(places.items())[:_MAX_FUSED_LINES]:
+        names = ", ".join(dict.fromkeys(op.op.replace("::", ".", 1) for op in same))
+        within = core.printable(f" in module {module}") if module else ""
+        yield f"{core.printable(names)} at {line}{within}", same[0]
+    if len(places) > _MAX_FUSED_LINES:
+        yield f"and {len(places) - _MAX_FUSED_LINES:,} more lines, which --json lists", None
+
+
+def fused_fields(name: str, ops: Iterable[FusedOp]) -> Iterator[str]:
+    for index, (text, op) in enumerate(fused_places(ops)):
+        yield labelled("" if index else name, text)
+        if op and (source := _source_at(op.file, op.line)):
+            yield labelled("", f"  {source}")
+
+
 def one_line(call: Call, views: Views = None, *, names: bool = True) -> str:
     notes = [line_of(call), core.shown_path(call.module or "") and module_of(call)]
     notes.append(None if call.phase == "forward" else call.phase)
+    notes.append(_compiled_from(call))
     notes.append("setup" if call.setup else None)
     notes.append(None if call.rank is None else f"rank {call.rank}")
     notes += [collective_text(call.collective) if call.collective else None, error_of(call)]

@@ -98,9 +98,21 @@ class Collective:
     end_ns: int | None
 
 
+@dataclass(frozen=True, slots=True)
+class FusedOp:
+    """One of the program's operators that Inductor has put into a call."""
+
+    op: str
+    file: str | None
+    line: int | None
+    module: str | None
+    user_file: str | None
+    user_line: int | None
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Call:
-    """One entry into PyTorch's dispatcher."""
+    """One entry into PyTorch's dispatcher, or one launch of a compiled kernel."""
 
     index: int
     op: str
@@ -157,6 +169,8 @@ class Call:
     """It has no results because of an exception that is only control flow."""
     error: CallError | None = None
     collective: Collective | None = None
+    fused: tuple[FusedOp, ...] | None = None
+    """None unless Inductor has generated the call."""
 
     def __str__(self) -> str:
         return self.text
@@ -180,6 +194,10 @@ def _make_tensor(fields: dict[str, Any]) -> TensorInfo:
     return TensorInfo(**made)
 
 
+def make_fused_ops(ops: Iterable[dict[str, Any]]) -> tuple[FusedOp, ...]:
+    return tuple(FusedOp(**op) for op in ops)
+
+
 def make_call(fields: CallJson) -> Call:
     stack, forward = fields["stack"], fields["forward"]
     error, collective = fields["error"], fields["collective"]
@@ -196,6 +214,7 @@ def make_call(fields: CallJson) -> Call:
             "forward": None if forward is None else Forward(**forward),
             "error": None if error is None else CallError(**error),
             "collective": collective,
+            "fused": None if fields["fused"] is None else make_fused_ops(fields["fused"]),
         }
     )
 

@@ -29,7 +29,12 @@ def _choose(trace: str, index: int | None) -> Call:
             blamed = find_nan(trace, False, progress, warn).origin
         if blamed is not None and blamed.capture is not None:
             return blamed
-        if blamed is not None:
+        if blamed is not None and blamed.op.startswith(("inductor::", "triton::")):
+            common.warn(
+                f"call {blamed.index}, {core.printable(blamed.op)}, which `nan` blames, is a "
+                "compiled kernel, and only operators can be captured"
+            )
+        elif blamed is not None:
             common.warn(
                 f"call {blamed.index}, {core.printable(blamed.op)}, which `nan` blames, was not "
                 f"captured: for that, record with --capture {blamed.index}"

@@ -154,6 +154,9 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     // numpy() call only resolve_conj and resolve_neg.
     {"op.reads_out", "aten::_local_scalar_dense"},
     {"op.reads_out", "aten::resolve_neg"},
+    // On a device, these end all its work if a floating-point argument is out of range.
+    {"op.asserts_on_device", "aten::binary_cross_entropy"},
+    {"op.asserts_on_device", "aten::_assert_async"},
     // torch.tensor() passes its newly filled tensor to this operator.
     {"op.wraps_data", "aten::lift_fresh"},
     // backward() creates the initial gradient of the loss with this operator.

@@ -3,6 +3,7 @@
 // memory, and copies only what the call will mutate. end() then saves the draft or drops it.
 #include "adapter/record/capturer.h"
 
+#include <ATen/ops/empty.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include <system_error>
 #include <utility>
 
+#include "adapter/compat/cuda_driver.h"
 #include "adapter/record/generators.h"
 #include "base/op_match.h"
 #include "format/capture_file.h"
@@ -27,6 +29,7 @@ constexpr uint64_t kIndexSlack = 64;
 constexpr size_t kMaxCapturesPerOrigin = 4;
 // What even a tiny file takes on disk.
 constexpr uint64_t kMinFileBytes = 4096;
+constexpr const char* kOverBudget = "they would exceed --capture-size";
 
 std::vector<uint8_t> bytes_of_tensor(const at::Tensor& bytes) {
   const auto* data = static_cast<const uint8_t*>(bytes.const_data_ptr());
@@ -34,20 +37,27 @@ std::vector<uint8_t> bytes_of_tensor(const at::Tensor& bytes) {
 }
 
 std::vector<uint8_t> copy_of(const TensorMemory& memory) {
-  if (memory.device().is_cpu()) return {memory.data(), memory.data() + memory.extent_bytes()};
+  if (memory.on_host()) return {memory.data(), memory.data() + memory.extent_bytes()};
   const QuietOperators quiet;
   return bytes_of_tensor(memory.alias_of_bytes().cpu());
 }
 
-// Makes a copy of a part into a copy of the whole tensor as it was before the call.
-void complete_copy(CaptureDraft::Input& input, uint64_t max_bytes) {
-  const auto part = std::exchange(input.part, nullptr);
-  const auto before = std::exchange(input.copy, std::nullopt);
-  if (!before || !input.memory || !input.memory->readable() ||
-      input.memory->extent_bytes() > max_bytes) {
-    return;
+// Afterwards `copy` is of the whole tensor as it was before the call, unless `memory` still is.
+void bring_to_host(CaptureDraft::Input& input) {
+  auto& [memory, copy, part, device_copy] = input;
+  if (!memory) return;
+  if (device_copy.defined()) {
+    const QuietOperators quiet;
+    copy = bytes_of_tensor(device_copy.cpu());
+  } else if (part && copy && memory->readable()) {
+    std::vector<uint8_t> whole = copy_of(*memory);
+    part->paste_into(whole.data(), *copy);
+    copy = std::move(whole);
+  } else if (part) {
+    memory.reset();
+  } else if (!copy && !memory->on_host()) {
+    copy = copy_of(*memory);
   }
-  part->paste_into(input.copy.emplace(copy_of(*input.memory)).data(), *before);
 }
 
 }  // namespace
@@ -87,18 +97,34 @@ std::optional<CaptureDraft> Capturer::begin(const c10::FunctionSchema& schema,
     return std::nullopt;
   }
 
+  uint64_t copied_bytes = 0;
   for (size_t index = 0; index < tensors.size(); ++index) {
-    auto& [memory, copy, part] = draft.inputs.emplace_back();
+    auto& [memory, copy, part, device_copy] = draft.inputs.emplace_back();
     memory = TensorMemory::of(*tensors[index].impl());
     if (memory && !memory->plain()) memory.reset();
     if (!memory) continue;
+    if (!memory->on_host() && is_capturing_graph(memory->device())) return std::nullopt;
     if (uses[index] == Use::kOverwritten || op.allocates) {
       copy.emplace();
-    } else if (uses[index] == Use::kMutated && memory->extent_bytes() <= options_.max_bytes) {
-      if (index == 0 && memory->device().is_cpu()) {
-        part = TouchedPart::of(op, arguments, *memory, true);
-      }
+    } else if (uses[index] == Use::kMutated) {
+      copied_bytes += memory->extent_bytes();
+    }
+  }
+  draft.too_large = copied_bytes > options_.max_bytes;
+  for (size_t index = 0; index < tensors.size() && !draft.too_large; ++index) {
+    auto& [memory, copy, part, device_copy] = draft.inputs[index];
+    if (!memory || copy || uses[index] != Use::kMutated) continue;
+    if (memory->on_host()) {
+      if (index == 0) part = TouchedPart::of(op, arguments, *memory, true);
       copy = part ? part->copy_from(memory->data()) : copy_of(*memory);
+      continue;
+    }
+    try {
+      const QuietOperators quiet;
+      const at::Tensor bytes = memory->alias_of_bytes();
+      device_copy = at::empty(bytes.sizes(), bytes.options()).copy_(bytes);
+    } catch (const c10::Error&) {
+      memory.reset();  // The device is out of memory, so this input is not saved.
     }
   }
   if (const auto generator = op.uses_generator ? generator_of(arguments) : std::nullopt) {
@@ -118,16 +144,22 @@ std::vector<Word> Capturer::end(const std::optional<CaptureDraft>& draft, uint64
                       });
   if (!chosen && !(options_.non_finite && made_non_finite)) return {};
 
-  // Copying from a device can wait for the GIL, so it comes before the lock.
   CaptureDraft on_host = *draft;
   uint64_t bytes = 0;
-  for (CaptureDraft::Input& input : on_host.inputs) {
-    auto& [memory, copy, part] = input;
-    if (part) complete_copy(input, options_.max_bytes);
-    if (!copy && memory && !memory->readable()) memory.reset();
-    if (!memory) continue;
-    bytes += copy ? copy->size() : memory->extent_bytes();
-    if (!copy && !memory->device().is_cpu() && bytes <= options_.max_bytes) copy = copy_of(*memory);
+  for (auto& [memory, copy, part, device_copy] : on_host.inputs) {
+    if (memory && !copy && !device_copy.defined() && !memory->readable()) memory.reset();
+    if (memory) bytes += copy && !part ? copy->size() : memory->extent_bytes();
+  }
+  if (draft->too_large || bytes > options_.max_bytes) {
+    warn_once(kOverBudget);
+    return {};
+  }
+  // Copying from a device can wait for the GIL, so it comes before the lock.
+  try {
+    for (CaptureDraft::Input& input : on_host.inputs) bring_to_host(input);
+  } catch (const c10::Error& error) {
+    warn_once(error.msg().substr(0, error.msg().find('\n')));
+    return {};
   }
   try {
     const std::scoped_lock lock(mutex_);
@@ -142,7 +174,7 @@ std::vector<Word> Capturer::save(const CaptureDraft& draft, std::deque<Saved>* s
   std::vector<std::span<const uint8_t>> parts{draft.random_state};
   std::vector<Word> note{files_, kCaptureHeaderBytes, draft.random_state.size()};
   uint64_t bytes = kCaptureHeaderBytes + draft.random_state.size();
-  for (const auto& [memory, copy, touched] : draft.inputs) {
+  for (const auto& [memory, copy, touched, device_copy] : draft.inputs) {
     std::span<const uint8_t> part;
     if (memory) part = copy ? std::span(*copy) : std::span(memory->data(), memory->extent_bytes());
     note.insert(note.end(), {memory.has_value(), bytes, part.size()});
@@ -160,7 +192,7 @@ std::vector<Word> Capturer::save(const CaptureDraft& draft, std::deque<Saved>* s
     series->erase(old);
   }
   if (!fits()) {
-    warn_once("they would exceed --capture-size");
+    warn_once(kOverBudget);
     return {};
   }
 

@@ -16,7 +16,7 @@
 #include <vector>
 
 #include "adapter/record/operator_traits.h"
-#include "adapter/record/tensor_memory.h"
+#include "adapter/device/tensor_memory.h"
 #include "adapter/record/touched_part.h"
 #include "base/words.h"
 
@@ -40,11 +40,13 @@ struct CaptureDraft {
     std::optional<std::vector<uint8_t>> copy;  // Set if the call mutates the tensor.
     // If it mutates only a small part, `copy` is of that part.
     std::shared_ptr<const TouchedPart> part;
+    at::Tensor device_copy;  // In place of `copy`, which would wait for the device.
   };
 
   std::vector<Input> inputs;
   std::vector<uint8_t> random_state;
   bool matches = false;
+  bool too_large = false;  // What the call mutates would not fit the budget, and is not copied.
   uint64_t first_index = 0;
 };
 
@@ -59,6 +61,10 @@ class Capturer {
                                     std::span<const c10::IValue> arguments,
                                     std::span<const SeenTensor> tensors,
                                     std::span<const Use> uses) const;
+
+  bool wants_non_finite(const std::optional<CaptureDraft>& draft) const {
+    return options_.non_finite && draft;
+  }
 
   // Must be called for every call of level `op`, to count it. `origin_key` identifies the call's
   // operator and origin. Returns the capture note, which is empty if nothing was saved.

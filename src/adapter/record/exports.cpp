@@ -4,6 +4,8 @@
 #include <string>
 #include <utility>
 
+#include "adapter/compat/cuda_driver.h"
+#include "adapter/device/cuda_compiler.h"
 #include "adapter/record/observer.h"
 #include "adapter/record/program.h"
 #include "adapter/record/value_encoder.h"
@@ -73,6 +75,19 @@ extern "C" [[gnu::visibility("default")]] const char* torchtap_stop(uint64_t id,
   return report_errors([&] {
     stop_recording(id, died ? CloseReason::kException : CloseReason::kStopped,
                    {exception, exception_bytes});
+  });
+}
+
+extern "C" [[gnu::visibility("default")]] void torchtap_set_kernel_cache(const char* folder) {
+  set_kernel_cache(folder);
+}
+
+// Compiles the fused kernel without a GPU. `nvrtc` is a handle from dlopen(), or null for torch's.
+extern "C" [[gnu::visibility("default")]] const char* torchtap_compile_kernel(void* nvrtc,
+                                                                              int capability,
+                                                                              size_t* bytes) {
+  return report_errors([&] {
+    *bytes = compile_fused_kernel(nvrtc != nullptr ? nvrtc : nvrtc_of_torch(), capability).size();
   });
 }
 

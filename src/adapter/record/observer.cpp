@@ -54,7 +54,7 @@ class Observer {
   }
 
   void stop(uint64_t id, CloseReason reason, std::string_view exception) {
-    for (ThreadRecorder* thread : threads()) thread->fetch_summaries();
+    collect_all_summaries(true);
     DroppedStorages dropped;
     {
       const std::scoped_lock control(control_);
@@ -79,7 +79,7 @@ class Observer {
 
   void windows_changed() {
     // No later call may come to fetch them.
-    for (ThreadRecorder* thread : threads()) thread->fetch_summaries();
+    collect_all_summaries(true);
     const std::scoped_lock control(control_);
     update_callbacks();
   }
@@ -249,6 +249,10 @@ void stop_recording(uint64_t id, CloseReason reason, std::string_view exception)
 
 void flush_recordings() {
   for (ThreadRecorder* thread : Observer::get().threads()) thread->flush();
+}
+
+void collect_all_summaries(bool waits) {
+  for (ThreadRecorder* thread : Observer::get().threads()) thread->collect_summaries(waits);
 }
 
 void mark_step() { Observer::get().mark_step(); }

@@ -18,6 +18,9 @@ void stop_recording(uint64_t id, CloseReason reason, std::string_view exception 
 // Writes buffered calls to their files: see FileSink.
 void flush_recordings();
 
+// Writes the summaries that devices have finished, or with `waits`, all that they were asked for.
+void collect_all_summaries(bool waits);
+
 // Ends a step in all recordings.
 void mark_step();
 

@@ -40,12 +40,15 @@ uint64_t flags_of(const c10::Argument& argument) {
   return flags;
 }
 
-constinit std::atomic<Word> next_operator_number = 0;
-
 }  // namespace
 
+Word new_operator_number() {
+  static constinit std::atomic<Word> next = 0;
+  return next++;
+}
+
 OperatorInfo::OperatorInfo(const c10::OperatorHandle& handle, const c10::FunctionSchema& schema)
-    : number(next_operator_number++),
+    : number(new_operator_number()),
       name(Text::intern(schema.name())),
       is_aten(schema.name().starts_with("aten::")),
       traits(handle, schema),

@@ -14,6 +14,8 @@
 
 namespace torchtap::adapter {
 
+Word new_operator_number();
+
 // What the recorder needs to know about an operator, computed at its first call. The fields that
 // every call reads come first and are stored inline, because kernels evict them from the CPU's
 // caches between calls.

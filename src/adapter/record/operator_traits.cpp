@@ -20,6 +20,7 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
   has_scratch = is("op.returns_scratch");
   seeds_backward = is("op.seeds_backward");
   uses_generator = handle.hasTag(at::Tag::nondeterministic_seeded);
+  reads_only_declared = space == "aten" && !uses_generator && !is("op.asserts_on_device");
   wraps_memory = is("op.wraps_data") || is("op.maps_file");
   indexing = is("op.gathers")            ? Indexing::kResult
              : is("op.touches_slices")   ? Indexing::kSlices
@@ -35,6 +36,7 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
     flags |= kOperatorCollective;
 
   const bool view = std::ranges::any_of(schema.returns(), is_viewed) && !schema.is_mutable();
+  hands_on = view && has(kOperatorReadsOut);
   if (allocates || is("op.keeps_values") || handle.hasTag(at::Tag::inplace_view) ||
       (view && !delivers_values && flags == 0)) {
     flags |= kOperatorKeepsValues;

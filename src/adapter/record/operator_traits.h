@@ -7,15 +7,9 @@
 #include <vector>
 
 #include "adapter/compat/torch_internals.h"
+#include "adapter/record/use.h"
 
 namespace torchtap::adapter {
-
-enum class Use : uint8_t {
-  kIgnored,  // Only its shape, dtype or storage matters.
-  kRead,
-  kMutated,
-  kOverwritten,
-};
 
 // How to tell which elements of its first argument an operator touches.
 enum class Indexing : uint8_t {
@@ -40,6 +34,10 @@ struct OperatorTraits {
   bool has_scratch = false;  // Results after the first may hold uninitialised memory.
   bool seeds_backward = false;
   bool uses_generator = false;
+  bool is_kernel = false;  // A compiled kernel, and no operator: see kernel_call.h.
+  // It leaves alone all that `uses` says it only reads, and no value of those can fail the device.
+  bool reads_only_declared = false;
+  bool hands_on = false;  // It gives the program an argument's memory, as numpy() does.
   bool wraps_memory = false;  // Its result can be foreign memory, which it does not read.
   Indexing indexing = Indexing::kNone;
   bool overwrites_part = false;

@@ -57,6 +57,11 @@ bool record_event(EventKind kind, std::string_view name, int64_t number,
   return recorder_of_this_thread().record_event(kind, name, number, tensors);
 }
 
+void graph_replayed() {
+  forget_summaries();
+  if (recording_period != 0) recorder_of_this_thread().mark_graph_replay();
+}
+
 bool is_in_setup() { return Recording::any_in_setup(); }
 
 void end_setup() { recorder_of_this_thread().end_setup(true); }

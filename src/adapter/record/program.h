@@ -81,6 +81,7 @@ const at::Tensor* tensor_saved_in(const void* saved_variable);
 // Something that the recorder cannot see may write any memory, as a CUDA graph does, or that of one
 // tensor, as a Triton kernel does. On the host a sample of the memory usually shows such a write.
 void forget_summaries();
+void graph_replayed();
 void expect_outside_write(const at::Tensor& tensor);
 
 // Within its scope, attributes of tensors can be read without calling __torch_function__.

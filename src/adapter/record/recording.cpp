@@ -303,9 +303,9 @@ void Attachment::add_note(NoteType type, Words words) {
   if (writer_ && !recording_->failed()) attempt([&] { writer_->add_note(type, words); });
 }
 
-void Attachment::resolve(uint64_t first_ticket, std::span<const Summary> summaries) {
+void Attachment::resolve(const Delivery& delivery) {
   if (!writer_ || !wants(kRecordedValues) || recording_->failed()) return;
-  attempt([&] { writer_->resolve(first_ticket, summaries); });
+  attempt([&] { writer_->resolve(delivery.first_ticket, delivery.summaries, delivery.filled); });
 }
 
 void Attachment::flush() {

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "adapter/device/summary_queue.h"
 #include "adapter/origin/locator.h"
 #include "adapter/record/capturer.h"
 #include "adapter/record/step_windows.h"
@@ -145,7 +146,7 @@ class Attachment {
   void end(Event results, Findings findings);
   bool in_call() const { return skipped_calls_ == 0 && writer_ && writer_->open_calls() > 0; }
   void add_note(NoteType type, Words words);
-  void resolve(uint64_t first_ticket, std::span<const Summary> summaries);
+  void resolve(const Delivery& delivery);
 
   // Opens the file early, so that the first call does not wait for it. Call it on the owning
   // thread.

@@ -63,6 +63,12 @@ void ThreadRecorder::write_marker(std::string_view kind, std::string_view name) 
   }
 }
 
+// Inductor can replay one part of a region, and launch the kernels of another.
+void ThreadRecorder::mark_graph_replay() {
+  if (skipped_depth_ > 0 || !origins_.compiled()) return;
+  guarded([&] { write_marker(kCompiledRegionName, kGraphReplayName); });
+}
+
 bool ThreadRecorder::record_event(EventKind kind, std::string_view name, int64_t number,
                                   std::span<const at::Tensor* const> tensors) {
   if (skipped_depth_ > 0 || !frames_.empty()) return false;
@@ -92,7 +98,11 @@ void ThreadRecorder::write_event(EventKind kind, std::string_view name, int64_t 
   if ((wants() & kRecordedValues) != 0 && !tracked.origin->compiling &&
       (kind == EventKind::kReturned || kind == EventKind::kExported)) {
     lock.unlock();
-    static const OperatorTraits reads_only;
+    static const OperatorTraits reads_only = [] {
+      OperatorTraits traits;
+      traits.hands_on = true;
+      return traits;
+    }();
     uses_.assign(encoder_.tensors().size(), Use::kRead);
     values_.begin(reads_only, {}, encoder_.tensors(), uses_, {});
     values_.end(reads_only, {});

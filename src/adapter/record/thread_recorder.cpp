@@ -26,10 +26,6 @@ void put_top(ValueEncoder& encoder, std::span<const c10::IValue> stack,
   for (const IntMeaning meaning : meanings) encoder.put(*value++, meaning);
 }
 
-// Pending summaries are fetched from their devices when there are this many, even within a step.
-constexpr size_t kMaxPendingSummaries = 4096;
-static_assert(kMaxPendingSummaries <= kLiveTickets / 4);
-
 // For --stop-on-nan. Any thread sets it, and the next Python thread that ends a call handles it.
 constinit std::atomic<bool> alarm_is_due = false;
 
@@ -249,7 +245,7 @@ void ThreadRecorder::identify_arguments() {
   if (root) backward_is_seeded = true;
   frame.has_values = true;
   values_.begin(op, arguments, encoder_.tensors(), uses_,
-                {origins_.compiled(), root, origins_.accumulates_gradient()});
+                {origins_.compiled() && frame.tracked.origin->record.fusion == nullptr, root, origins_.accumulates_gradient()});
 }
 
 [[gnu::flatten]] void ThreadRecorder::end_call(const at::RecordFunction& event) {
@@ -268,18 +264,26 @@ void ThreadRecorder::identify_arguments() {
   if (!inner || frames_.empty()) after_call();
 }
 
+void ThreadRecorder::raise_alarm() const {
+  if ((wants() & kWantsAlarms) != 0) alarm_is_due = true;
+}
+
 // These steps can run Python, so they come last, and never inside a kernel, which may hold locks.
 void ThreadRecorder::after_call() {
   ids_.release_dropped();
   if (const auto flush = flush_.load(std::memory_order_relaxed)) guarded(flush);
-  if (const size_t waiting = values_.queue().size()) [[unlikely]] {
+  if (values_.queue().last_ticket() != 0) [[unlikely]] {
     const uint64_t steps = Recording::steps_of_all();
-    if (std::exchange(steps_seen_, steps) != steps || waiting >= kMaxPendingSummaries) {
-      fetch_summaries();
+    const bool stepped = std::exchange(steps_seen_, steps) != steps;
+    // --stop-on-nan waits between steps, so that the program does not go on to save bad weights.
+    if (stepped || values_.queue().is_due()) {
+      guarded([&] { collect_all_summaries(stepped && (wants() & kWantsAlarms) != 0); });
     }
   }
   if (alarm_is_due.load(std::memory_order_relaxed) && frames_.empty()) [[unlikely]] {
     guarded([] {
+      // The origin may be on another thread, such as autograd's for a device.
+      collect_all_summaries(true);
       if (alarm_is_due.exchange(false) && !run_alarm_handler()) alarm_is_due = true;
     });
   }
@@ -354,28 +358,24 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
     findings.values = values_.values();
     findings.random_state = values_.random_state();
     findings.settings = values_.settings();
-    if (values_.alarming() && (wants() & kWantsAlarms) != 0) alarm_is_due = true;
+    if (values_.alarming()) raise_alarm();
   }
   if (frame.has_draft) {
     const Draft& last = drafts_.back();
     capture_note_ =
         last.capturer->end(last.draft, frame.tracked.origin->record.key ^ frame.op->name.key,
                            frames_.size() > 1 && frames_[frames_.size() - 2].role == Role::kKernel,
-                           frame.has_values && values_.made_non_finite());
+                           last.capturer->wants_non_finite(last.draft) && frame.has_values && values_.made_non_finite());
     findings.capture = capture_note_;
   }
 }
 
-[[gnu::noinline]] void ThreadRecorder::fetch_summaries() {
-  try {
-    values_.queue().flush([this](uint64_t ticket, std::span<const Summary> summaries, bool alarm) {
-      if (alarm && (wants() & kWantsAlarms) != 0) alarm_is_due = true;
-      const std::scoped_lock lock(lock_);
-      for (Attachment& attachment : attachments_) attachment.resolve(ticket, summaries);
-    });
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // The device has failed, which torch will report to the program. These tensors stay unchecked.
-  }
+[[gnu::noinline]] void ThreadRecorder::collect_summaries(bool waits) {
+  values_.queue().collect(waits, [this](const Delivery& delivery) {
+    if (delivery.alarm) raise_alarm();
+    const std::scoped_lock lock(lock_);
+    for (Attachment& attachment : attachments_) attachment.resolve(delivery);
+  });
 }
 
 void ThreadRecorder::begin_range(const at::RecordFunction& event) {
@@ -471,7 +471,6 @@ void ThreadRecorder::flush() {
 }
 
 void ThreadRecorder::thread_ended() {
-  fetch_summaries();
   values_.unwind(0);
   drafts_.clear();
   const std::scoped_lock lock(lock_);

@@ -9,7 +9,7 @@
 //
 // The end of the call does the same for the results, and finds what autograd has saved
 // (saved_tensors.h). thread_names.cpp and thread_markers.cpp hold the parts that are not about
-// calls.
+// calls, and kernel_call.cpp the calls that bypass the dispatcher.
 #pragma once
 
 #include <ATen/record_function.h>
@@ -25,6 +25,7 @@
 #include "adapter/identity/tensor_ids.h"
 #include "adapter/record/capturer.h"
 #include "adapter/record/collective.h"
+#include "adapter/record/kernel_call.h"
 #include "adapter/record/operator_table.h"
 #include "adapter/record/origin_tracker.h"
 #include "adapter/record/recording.h"
@@ -64,13 +65,18 @@ class ThreadRecorder {
   void give_name(const at::Tensor& tensor, NameId name, bool apart = false);
   bool record_event(EventKind kind, std::string_view name, int64_t number,
                     std::span<const at::Tensor* const> tensors);
+  void mark_graph_replay();
   void end_setup(bool by_model);
   bool awaits_error() const { return raised_ != Raised::kNo; }
+  // kernel_call.h describes these.
+  bool records_kernels() const;
+  void begin_kernel(const KernelOperator& op, std::span<const KernelArgument> arguments);
+  void end_kernel(const KernelOperator& op, bool raised);
 
   // For any thread.
   void end_scope(const at::RecordFunction& event);
   void write_error(Words note, bool from_other_thread);
-  void fetch_summaries();
+  void collect_summaries(bool waits);
   void flush();
   void attach(std::shared_ptr<Recording> recording);
   std::optional<Attachment> detach(const Recording& recording);
@@ -110,6 +116,11 @@ class ThreadRecorder {
   struct Draft {
     std::shared_ptr<Capturer> capturer;
     std::optional<CaptureDraft> draft;
+  };
+
+  struct RunningKernel {
+    bool recorded = false;
+    std::shared_ptr<Capturer> capturer;
   };
 
   // The AccumulateGrad node that is running, if its parameter has a name.
@@ -154,6 +165,7 @@ class ThreadRecorder {
   void begin_accumulation(const void* python_frame);
   void name_gradient();
   bool makes_gradient(const Frame& frame) const;
+  void raise_alarm() const;
   void after_call();
   void follow_parent();
   void attachments_changed();
@@ -178,6 +190,7 @@ class ThreadRecorder {
   ValueRecorder values_;
   std::vector<Draft> drafts_;
   std::vector<Word> capture_note_;
+  RunningKernel kernel_;
   uint64_t steps_seen_ = 0;
 
   // Guards the members below. The owning thread takes it for every call, and other threads rarely.

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <optional>
 
-#include "adapter/compat/graph_capture.h"
+#include "adapter/compat/cuda_driver.h"
 
 namespace torchtap::adapter {
 namespace {

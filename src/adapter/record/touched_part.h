@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "adapter/record/operator_traits.h"
-#include "adapter/record/tensor_memory.h"
+#include "adapter/device/tensor_memory.h"
 
 namespace torchtap::adapter {
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "adapter/compat/torch_internals.h"
+#include "format/context.h"
 #include "format/format.h"
 #include "format/values.h"
 
@@ -60,6 +61,22 @@ void ValueEncoder::put_tensors(std::span<const at::Tensor* const> tensors) {
     tensors_.push_back(put_tensor(words_, *tensors[count]));
   }
   words_[head] = value_head(Tag::kList, count);
+}
+
+void ValueEncoder::put_kernel_argument(const KernelArgument& argument) {
+  std::visit(
+      [this]<typename T>(const T& value) {
+        if constexpr (std::is_same_v<T, const at::Tensor*>) {
+          tensors_.push_back(put_tensor(words_, *value));
+        } else if constexpr (std::is_same_v<T, const char*>) {
+          put_text(words_, Text::of(value).view, Tag::kOpaque);
+        } else if constexpr (std::is_same_v<T, std::monostate>) {
+          put({}, IntMeaning::kNumber);
+        } else {
+          put(value, IntMeaning::kNumber);
+        }
+      },
+      argument);
 }
 
 bool ValueEncoder::has_room(size_t words) const { return words_.size() + words <= kSignatureRoom; }

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "adapter/record/kernel_call.h"
 #include "adapter/record/tensor_facts.h"
 #include "base/words.h"
 
@@ -28,6 +29,7 @@ class ValueEncoder {
 
   void put(const c10::IValue& value, IntMeaning meaning, size_t depth = 0);
   void put_tensors(std::span<const at::Tensor* const> tensors);  // As a list. They are defined.
+  void put_kernel_argument(const KernelArgument& argument);
 
   WordBuffer& words() { return words_; }
   std::span<const SeenTensor> tensors() const { return tensors_; }

@@ -1,9 +1,8 @@
 #include "adapter/record/value_recorder.h"
 
 #include <algorithm>
-#include <cstdlib>
 
-#include "adapter/compat/graph_capture.h"
+#include "adapter/record/arrivals.h"
 #include "adapter/record/current_settings.h"
 #include "adapter/record/program.h"
 #include "format/format.h"
@@ -11,9 +10,8 @@
 namespace torchtap::adapter {
 namespace {
 
-// Arguments up to these sizes are never cached: see Note [Reading arguments again]. The larger
-// limit is for storages that cannot be resized, which NumPy may share.
-constexpr size_t kAlwaysReadBytes = size_t{16} << 10;
+// Takes the place of kAlwaysReadBytes for storages that cannot be resized, which NumPy may share:
+// see Note [Reading arguments again].
 constexpr size_t kAlwaysReadSharedBytes = size_t{1} << 20;
 constexpr size_t kCachedSummaries = 8192;
 // Foreign memory beyond these sizes may be a mapped data set, and is not read when it enters torch
@@ -38,13 +36,6 @@ uint64_t change_contents(StorageEntry& entry, c10::StorageImpl& storage, uint64_
   return contents;
 }
 
-void copy_summary(const TensorValues& from, TensorValues& to) {
-  to.state = from.state;
-  to.count = from.count;
-  to.ticket = from.ticket;
-  to.summary = from.summary;
-}
-
 // Whether it lies in foreign memory that no call has written, as a mapped file does.
 bool is_foreign_data(const TensorMemory& memory) {
   if (!memory.foreign()) return false;
@@ -66,9 +57,6 @@ void expect_outside_write(const at::Tensor& tensor) {
   }
 }
 
-ValueRecorder::ValueRecorder()
-    : host_is_device_(std::getenv("TORCHTAP_SCAN_AS_DEVICE") != nullptr) {}
-
 ValueRecorder::Tensor ValueRecorder::inspect(const SeenTensor& seen) {
   const c10::TensorImpl& impl = *seen.impl();
   const c10::VariableVersion& version = impl.version_counter();
@@ -79,37 +67,34 @@ ValueRecorder::Tensor ValueRecorder::inspect(const SeenTensor& seen) {
           version.enabled() ? version.current_version() : 0, parameter};
 }
 
-bool ValueRecorder::on_host(const TensorMemory& memory) const {
-  return memory.device().is_cpu() && !host_is_device_;
+// Changes whenever the tensor's memory is known to have been written.
+uint64_t ValueRecorder::contents_key(const Tensor& tensor, const StorageEntry& entry) {
+  const uint64_t contents = entry.contents.load(std::memory_order_relaxed);
+  return mix(mix(entry.id.load(std::memory_order_relaxed),
+                 summaries_forgotten.load(std::memory_order_relaxed)),
+             contents << 32 | tensor.version);
 }
 
-void ValueRecorder::summarise(const TensorMemory& memory, bool checks_alarm, TensorValues& values) {
-  values.count = memory.count();
-  if (on_host(memory) || values.count == 0) {
-    values.summary = memory.scan();
-    values.state = TensorValues::State::kChecked;
-  } else {
-    values.ticket = queue_.add(memory, checks_alarm);
-    values.state =
-        values.ticket != 0 ? TensorValues::State::kDeferred : TensorValues::State::kUnchecked;
-  }
+void ValueRecorder::summarise(const Tensor& tensor, const StorageEntry* entry, Staging how,
+                              TensorValues& values) {
+  if (!tensor.memory) return;
+  if (!tensor.memory->on_host()) return stage(tensor, entry, how, values);
+  values.count = tensor.memory->count();
+  values.summary = tensor.memory->scan();
+  values.state = TensorValues::State::kChecked;
 }
 
 // The cache slot for the summary of `tensor`, or null if it is always scanned. Sets `key` to what a
 // valid slot must hold.
 ValueRecorder::CachedSummary* ValueRecorder::cache_slot(const Tensor& tensor,
                                                         const StorageEntry& entry, uint64_t& key) {
-  if (!tensor.memory || !tensor.memory->plain()) return nullptr;
+  if (!tensor.memory || !tensor.memory->plain() || !tensor.memory->on_host()) return nullptr;
   const TensorMemory& memory = *tensor.memory;
-  const bool shared = memory.device().is_cpu() && !memory.storage().resizable();
-  const size_t limit = shared ? kAlwaysReadSharedBytes : on_host(memory) ? kAlwaysReadBytes : 0;
+  const size_t limit = memory.storage().resizable() ? kAlwaysReadBytes : kAlwaysReadSharedBytes;
   if (memory.extent_bytes() <= limit) return nullptr;
   if (cache_.empty()) cache_.resize(kCachedSummaries);
   const uint64_t slot = mix(entry.id.load(std::memory_order_relaxed), tensor.geometry);
-  const uint64_t contents = entry.contents.load(std::memory_order_relaxed);
-  key = mix(slot + summaries_forgotten.load(std::memory_order_relaxed),
-            contents << 32 | tensor.version);
-  if (memory.device().is_cpu()) key = mix(key, memory.sample());
+  key = mix(mix(slot, contents_key(tensor, entry)), memory.sample());
   return &cache_[slot % kCachedSummaries];
 }
 
@@ -123,11 +108,15 @@ StorageEntry* ValueRecorder::look_at(Argument& argument, const CallTraits& trait
   uint64_t contents = 0;
   if (entry != nullptr) {
     contents = entry->contents.load(std::memory_order_relaxed);
-    // Compiled kernels bypass the dispatcher, so they may have written to any buffer in their
-    // region.
-    if (traits.compiled || ((contents & TensorValues::kUninitialised) != 0 &&
-                            sample_of(storage) != entry->sample.load(std::memory_order_relaxed))) {
+    const bool uninitialised = (contents & TensorValues::kUninitialised) != 0;
+    if (traits.unseen_kernels) {
       contents = change_contents(*entry, storage, 0, TensorValues::kUninitialised);
+    } else if (uninitialised &&
+               (storage.device_type() == c10::kCPU
+                    ? sample_of(storage) != entry->sample.load(std::memory_order_relaxed)
+                    : is_filled(*tensor.memory, *entry))) {
+      contents =
+          change_contents(*entry, storage, TensorValues::kProduced, TensorValues::kUninitialised);
     }
   }
   argument.before.flags =
@@ -135,36 +124,45 @@ StorageEntry* ValueRecorder::look_at(Argument& argument, const CallTraits& trait
   return entry;
 }
 
-void ValueRecorder::read(Argument& argument, const CallTraits& traits) {
+void ValueRecorder::read(const OperatorTraits& op, Argument& argument, const CallTraits& traits) {
   const StorageEntry* entry = look_at(argument, traits);
   const Tensor& tensor = argument.tensor;
   if (!tensor.memory) return;
+  TensorValues& values = argument.before;
+  // `out = torch.empty_like(x); kernel[grid](x, out)`
+  if (op.is_kernel && argument.use == Use::kMutated &&
+      (values.flags & kContentFlags) == TensorValues::kUninitialised) {
+    argument.use = Use::kOverwritten;
+    return;
+  }
+  if (!tensor.memory->on_host()) {
+    argument.on_device = calls_.back().on_device = true;
+    return;
+  }
+  if (any_arrivals.load(std::memory_order_relaxed) && read_arriving(argument, op)) [[unlikely]] {
+    return;
+  }
   uint64_t key = 0;
-  CachedSummary* cached = entry != nullptr && !traits.compiled && !traits.backward_root
+  CachedSummary* cached = entry != nullptr && !traits.unseen_kernels && !traits.backward_root
                               ? cache_slot(tensor, *entry, key)
                               : nullptr;
-  TensorValues& values = argument.before;
-  argument.from_cache =
-      cached != nullptr && cached->key == key &&
-      (cached->values.checked() || queue_.last_ticket() - cached->values.ticket < kLiveTickets / 4);
-  if (argument.from_cache) return copy_summary(cached->values, values);
-  summarise(*tensor.memory, traits.backward_root, values);
-  if (cached != nullptr && values.state != TensorValues::State::kUnchecked) *cached = {key, values};
+  argument.from_cache = cached != nullptr && cached->key == key;
+  if (argument.from_cache) return values.take_summary(cached->values);
+  summarise(tensor, entry, {}, values);
+  if (cached != nullptr) *cached = {key, values};
 }
 
 void ValueRecorder::summarise_part(const Argument& argument, TensorValues& values) {
   values.flags |= TensorValues::kPartial;
   const std::optional<TensorMemory>& whole = argument.tensor.memory;
   if (!whole || !whole->readable()) return;
-  if (on_host(*whole)) {
+  if (whole->on_host()) {
     const std::vector<uint8_t> part = argument.part->copy_from(whole->data());
     values.count = whole->count_of(part.size() / c10::elementSize(whole->type()));
     values.summary = whole->scan(part);
     values.state = TensorValues::State::kChecked;
-  } else if (const at::Tensor part = argument.part->gather(*whole); part.defined()) {
-    if (const auto memory = TensorMemory::of(*part.unsafeGetTensorImpl())) {
-      summarise(*memory, false, values);
-    }
+  } else if (at::Tensor part = argument.part->gather(*whole); part.defined()) {
+    stage_temporary(std::move(part), values);
   }
 }
 
@@ -182,7 +180,7 @@ void ValueRecorder::summarise_part(const Argument& argument, TensorValues& value
   } else if (op.indexing == Indexing::kResult) {
     argument.gathered = true;
   } else {
-    argument.part = TouchedPart::of(op, arguments, memory, on_host(memory));
+    argument.part = TouchedPart::of(op, arguments, memory, memory.on_host());
     if (!argument.part) return false;
     if (argument.part->overwritten()) argument.use = Use::kOverwritten;
   }
@@ -193,60 +191,44 @@ void ValueRecorder::summarise_part(const Argument& argument, TensorValues& value
 }
 
 // `result` is null if the call raised.
-void ValueRecorder::end_gather(Argument& argument, const TensorValues* result,
-                               const CallTraits& traits) {
+void ValueRecorder::end_gather(const OperatorTraits& op, Argument& argument,
+                               const TensorValues* result, const CallTraits& traits) {
   const std::optional<TensorMemory>& memory = argument.tensor.memory;
   if (result == nullptr || !memory) return;
-  if (memory->readable() && !is_small_part(result->count / memory->count_of(1), *memory)) {
-    return read(argument, traits);
+  if (!memory->readable() || is_small_part(result->count / memory->count_of(1), *memory)) {
+    return argument.before.take_summary(*result);
   }
-  copy_summary(*result, argument.before);
+  read_after(op, argument, traits);
 }
 
-// Whether the open call is a copy from a device that returns before `tensor` has its values.
-bool ValueRecorder::is_arriving(const Tensor& tensor) const {
-  if (!calls_.back().non_blocking || !tensor.memory || !tensor.memory->device().is_cpu())
-    return false;
-  const std::optional<TensorMemory>& source = arguments_.back().tensor.memory;
-  return source && !source->device().is_cpu();
+void ValueRecorder::read_after(const OperatorTraits& op, Argument& argument,
+                               const CallTraits& traits) {
+  read(op, argument, traits);
+  if (argument.on_device && argument.tensor.memory) argument.held = argument.tensor.memory->hold();
 }
 
-// Makes the same values on the device, and summarises those. Lists of copies stay unchecked.
-[[gnu::noinline]] void ValueRecorder::summarise_arriving(const Tensor& tensor,
-                                                         TensorValues& values) {
-  const std::optional<TensorMemory>& source = arguments_.back().tensor.memory;
-  if (!source || !tensor.memory || arguments_.size() - calls_.back().first_argument > 2 ||
-      is_capturing_graph(source->device())) {
-    return;
-  }
-  at::Tensor same;
-  try {
-    const QuietOperators quiet;
-    same = source->alias().to(tensor.memory->type()).expand(tensor.memory->sizes());
-  } catch (const c10::Error&) {
-    return;  // The device is out of memory.
-  }
-  if (const auto memory = TensorMemory::of(*same.unsafeGetTensorImpl()))
-    summarise(*memory, false, values);
-}
-
-// Records a write that sets and clears flags of the storage, and returns the tensor's new summary.
-TensorValues ValueRecorder::written(const Tensor& tensor, uint64_t set, uint64_t clear, bool scans,
-                                    bool caches) {
+// Records a write, and returns the tensor's new summary.
+TensorValues ValueRecorder::written(const Tensor& tensor, Write write) {
   TensorValues values;
   if (!tensor.memory || !tensor.memory->readable()) return values;
-  c10::StorageImpl& storage = tensor.memory->storage();
-  StorageEntry* entry = find_storage(&storage);
-  uint64_t contents = set;
-  if (entry != nullptr) contents = change_contents(*entry, storage, set, clear);
-  if (scans && is_arriving(tensor)) [[unlikely]] {
-    summarise_arriving(tensor, values);
-  } else if (scans) {
-    summarise(*tensor.memory, tensor.parameter, values);
-  }
-  uint64_t key = 0;
-  if (entry != nullptr && caches && values.state != TensorValues::State::kUnchecked) {
-    if (CachedSummary* cached = cache_slot(tensor, *entry, key)) *cached = {key, values};
+  const TensorMemory& memory = *tensor.memory;
+  StorageEntry* entry = find_storage(&memory.storage());
+  uint64_t contents = write.set;
+  if (entry != nullptr) contents = change_contents(*entry, memory.storage(), write.set, write.clear);
+  wrote_floats_ |= !c10::isIntegralType(memory.type(), true);
+  const Argument* source = memory.on_host() ? source_in_flight(ended_.size()) : nullptr;
+  if (write.scans && source != nullptr) [[unlikely]] {
+    summarise_arriving(memory, *source, values);
+  } else if (write.scans) {
+    summarise(tensor, entry, {.reports = true, .checks_alarm = tensor.parameter}, values);
+    uint64_t key = 0;
+    if (entry != nullptr && write.caches) {
+      if (CachedSummary* cached = cache_slot(tensor, *entry, key)) *cached = {key, values};
+    }
+    // The program has just waited for the device.
+    if (calls_.back().on_device && memory.on_host()) queue_.make_due();
+  } else if (write.set == TensorValues::kUninitialised && entry != nullptr && !memory.on_host()) {
+    watch_filling(memory, *entry);
   }
   values.flags = (contents & kContentFlags) | (tensor.parameter ? TensorValues::kParameter : 0);
   return values;
@@ -272,27 +254,39 @@ void ValueRecorder::begin(const OperatorTraits& op, std::span<const c10::IValue>
     argument.tensor = inspect(tensors[index]);
     argument.index = static_cast<uint32_t>(index);
     argument.use = use;
+    if (use == Use::kReadAfter) continue;
     const bool may_skip =
         op.has(kOperatorReadsOut) || (index == 0 && op.indexing != Indexing::kNone);
     if (may_skip && begin_part(op, arguments, argument, traits)) continue;
-    if (use != Use::kOverwritten) read(argument, traits);
+    if (use != Use::kOverwritten) {
+      read(op, argument, traits);
+    } else if (const auto& memory = argument.tensor.memory; memory && !memory->fills_storage()) {
+      look_at(argument, traits);  // Something else may have filled the rest.
+    }
+  }
+  if (call.on_device) read_on_device(op, call);
+  if (queue_.has_staged()) {
+    uint64_t suspect = kNoSuspect;
+    launch(suspect);
   }
 }
 
-TensorValues ValueRecorder::end_write(Argument& argument, bool in_flight,
+TensorValues ValueRecorder::end_write(const OperatorTraits& op, Argument& argument,
                                       const CallTraits& traits) {
   const bool overwritten = argument.use == Use::kOverwritten;
   TensorValues values;
   if (argument.part) {
     // The rest of the tensor is unread, and may still hold what it held before any call.
-    values = written(argument.tensor, 0, 0, false, false);
+    values = written(argument.tensor, {});
     summarise_part(argument, values);
   } else {
     const std::optional<TensorMemory>& memory = argument.tensor.memory;
+    const bool in_flight = op.has(kOperatorCollective);
     const bool whole = memory && memory->readable() && memory->fills_storage();
-    values = written(argument.tensor, TensorValues::kProduced,
-                     in_flight || (overwritten && whole) ? TensorValues::kUninitialised : 0,
-                     !in_flight, !traits.compiled);
+    const bool fills = in_flight || op.is_kernel || (overwritten && whole);
+    values = written(argument.tensor, {TensorValues::kProduced,
+                                       fills ? uint64_t{TensorValues::kUninitialised} : 0,
+                                       !in_flight, !traits.unseen_kernels});
   }
   values.tensor = argument.index;
   values.access = Access::kWritten;
@@ -307,20 +301,19 @@ void ValueRecorder::end(const OperatorTraits& op, std::span<const SeenTensor> re
   random_state_ = drew ? call.random_state : 0;
   // No setting changes what a pointwise operator or a view gives, and those are most calls.
   if (!op.has(kOperatorPointwise | kOperatorKeepsValues)) settings_ = current_settings().pack();
-  alarming_ = false;
+  alarming_ = wrote_floats_ = false;
   ended_.clear();
 
-  const bool in_flight = op.has(kOperatorCollective);
   for (Argument& argument : arguments) {
-    if (argument.use == Use::kRead) continue;
+    if (argument.use == Use::kRead || argument.use == Use::kReadAfter) continue;
     // `out=` may have resized it.
     const auto returned = std::ranges::find(results, argument.tensor.impl, &SeenTensor::impl);
     if (returned != results.end() && !argument.part) {
       argument.tensor = inspect(*returned);
-    } else {
+    } else if (!op.is_kernel) {
       ++argument.tensor.version;
     }
-    const TensorValues& values = ended_.emplace_back(end_write(argument, in_flight, call.traits));
+    const TensorValues& values = ended_.emplace_back(end_write(op, argument, call.traits));
     alarming_ |= argument.tensor.parameter && !values.has(TensorValues::kUninitialised) &&
                  values.non_finite() > argument.before.non_finite();
   }
@@ -328,15 +321,23 @@ void ValueRecorder::end(const OperatorTraits& op, std::span<const SeenTensor> re
 
   const bool wrote_non_finite = std::ranges::any_of(ended_, &TensorValues::non_finite);
   const size_t outputs = ended_.size();
+  if (!arguments.empty() && arguments[0].gathered) {
+    end_gather(op, arguments[0], outputs == 1 && !results.empty() ? ended_.data() : nullptr,
+               call.traits);
+  }
+  for (Argument& argument : op.is_kernel ? arguments : std::span<Argument>()) {
+    if (argument.use == Use::kReadAfter) read_after(op, argument, call.traits);
+  }
+  if (call.on_device || queue_.has_staged()) {
+    read_late(call);
+    if (op.has(kOperatorReadsOut)) queue_.make_due();
+  }
   for (Argument& argument : arguments) {
     if (argument.use == Use::kOverwritten) continue;
-    if (argument.gathered) {
-      end_gather(argument, outputs == 1 && !results.empty() ? ended_.data() : nullptr, call.traits);
-    }
     const std::optional<TensorMemory>& memory = argument.tensor.memory;
     if (wrote_non_finite && argument.from_cache && argument.use == Use::kRead &&
         argument.before.non_finite() == 0 && memory && memory->readable()) {
-      summarise(*memory, false, argument.before);
+      summarise(argument.tensor, nullptr, {}, argument.before);
     }
     ended_.push_back(argument.before);
     alarming_ |= call.traits.backward_root && argument.before.non_finite() != 0;
@@ -352,7 +353,7 @@ void ValueRecorder::end_results(const OperatorTraits& op, std::span<const SeenTe
   for (size_t index = 0; index < results.size(); ++index) {
     const SeenTensor& result = results[index];
     if (op.allocates) {
-      written(inspect(result), TensorValues::kUninitialised, 0, false, false);
+      written(inspect(result), {.set = TensorValues::kUninitialised});
       continue;
     }
     const bool is_argument = std::ranges::any_of(arguments, [&](const Argument& argument) {
@@ -365,8 +366,8 @@ void ValueRecorder::end_results(const OperatorTraits& op, std::span<const SeenTe
     const bool skips = op.wraps_memory && tensor.memory && tensor.memory->foreign() &&
                        tensor.memory->extent_bytes() > kMaxWrappedBytes;
     TensorValues& values = ended_.emplace_back(
-        written(tensor, skips ? 0 : TensorValues::kProduced | scratch, TensorValues::kUninitialised,
-                !skips && !op.has(kOperatorCollective), !call.traits.compiled));
+        written(tensor, {skips ? 0 : TensorValues::kProduced | scratch, TensorValues::kUninitialised,
+                         !skips && !op.has(kOperatorCollective), !call.traits.unseen_kernels}));
     if (skips) values.flags |= TensorValues::kPartial;
     values.tensor = static_cast<uint32_t>(index);
     values.access = Access::kResult;
@@ -379,10 +380,14 @@ void ValueRecorder::unwind(size_t depth) {
   calls_.resize(depth);
 }
 
-bool ValueRecorder::made_non_finite() const {
+bool ValueRecorder::made_non_finite() {
+  if (!wrote_floats_) return false;
   bool read_nan = false;
   bool read_inf = false;
-  for (const TensorValues& values : ended_) {
+  for (TensorValues values : ended_) {
+    if (values.state == TensorValues::State::kDeferred) {
+      values.summary = queue_.await(values.ticket).value_or(Summary());
+    }
     if (values.access == Access::kRead) {
       read_nan |= values.summary.nans != 0;
       read_inf |= values.infs() != 0;

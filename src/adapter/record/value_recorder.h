@@ -13,6 +13,13 @@
 // tensor, only that part is summarised (touched_part.h), and a call that only wraps large memory
 // from outside torch reads none of it. Both are marked kPartial. A parameter is scanned whole all
 // the same, because its optimizer pays for that at each step, and `diff` compares it whole.
+//
+// Note [Values on a device]
+// A device runs behind the program, so its summaries are queued on the program's own stream, and
+// come back later (summary_queue.h). Nothing is cached on the host, which cannot sample a device's
+// memory: see Note [Memos]. A call's summaries share launches. The arguments that it changes are
+// read before it. The others are read *late*, with its results, if the operator is known to write
+// only what it declares. device_values.cpp has these parts.
 #pragma once
 
 #include <cstddef>
@@ -22,11 +29,10 @@
 #include <span>
 #include <vector>
 
+#include "adapter/device/summary_queue.h"
 #include "adapter/identity/storage_table.h"
-#include "adapter/record/device_queue.h"
 #include "adapter/record/generators.h"
 #include "adapter/record/operator_traits.h"
-#include "adapter/record/tensor_memory.h"
 #include "adapter/record/touched_part.h"
 #include "format/tensor_values.h"
 
@@ -36,12 +42,11 @@ namespace torchtap::adapter {
 class ValueRecorder {
  public:
   struct CallTraits {
-    bool compiled = false;
+    // It is in a compiled region whose kernels are not recorded, and may write any buffer.
+    bool unseen_kernels = false;
     bool backward_root = false;  // The first argument is the loss that backward starts from.
     bool gradient = false;       // The arguments are the gradient of a parameter.
   };
-
-  ValueRecorder();
 
   void begin(const OperatorTraits& op, std::span<const c10::IValue> arguments,
              std::span<const SeenTensor> tensors, std::span<const Use> uses, CallTraits traits);
@@ -54,10 +59,11 @@ class ValueRecorder {
   uint64_t settings() const { return settings_; }  // Packed.
   // Whether the call shows a NaN or Inf in a loss, or put one into a parameter.
   bool alarming() const { return alarming_; }
-  // Whether the call made a NaN from arguments without any, or an Inf from finite arguments.
-  bool made_non_finite() const;
+  // Whether the call made a NaN from arguments without any, or an Inf from finite arguments. It
+  // waits for the call's device.
+  bool made_non_finite();
 
-  DeviceQueue& queue() { return queue_; }
+  SummaryQueue& queue() { return queue_; }
   size_t depth() const { return calls_.size(); }
   // Forgets the calls that are open beyond `depth`.
   void unwind(size_t depth);
@@ -75,6 +81,8 @@ class ValueRecorder {
     uint32_t index = 0;
     Use use = Use::kRead;
     bool from_cache = false;
+    bool on_device = false;  // It is read whole, by its device.
+    c10::intrusive_ptr<c10::StorageImpl> held;  // Set if it is read late.
     bool gathered = false;  // It is read when the call ends, and its result shows how much it took.
     std::shared_ptr<const TouchedPart> part;
     TensorValues before;
@@ -85,30 +93,58 @@ class ValueRecorder {
     std::optional<at::Generator> generator;
     uint64_t random_state = 0;
     bool non_blocking = false;
+    bool on_device = false;  // Some argument is.
   };
   struct CachedSummary {
     uint64_t key = 0;
     TensorValues values;
   };
 
+  struct Staging {
+    bool may_reuse = false;
+    bool reports = false;
+    bool checks_alarm = false;
+  };
+  struct Write {
+    uint64_t set = 0;  // Flags of the storage.
+    uint64_t clear = 0;
+    bool scans = false;
+    bool caches = false;
+  };
+
   static Tensor inspect(const SeenTensor& seen);
-  bool on_host(const TensorMemory& memory) const;
-  void summarise(const TensorMemory& memory, bool checks_alarm, TensorValues& values);
+  static uint64_t contents_key(const Tensor& tensor, const StorageEntry& entry);
+  void summarise(const Tensor& tensor, const StorageEntry* entry, Staging how,
+                 TensorValues& values);
   CachedSummary* cache_slot(const Tensor& tensor, const StorageEntry& entry, uint64_t& key);
   void summarise_part(const Argument& argument, TensorValues& values);
-  static StorageEntry* look_at(Argument& argument, const CallTraits& traits);
-  void read(Argument& argument, const CallTraits& traits);
+  StorageEntry* look_at(Argument& argument, const CallTraits& traits);
+  void read(const OperatorTraits& op, Argument& argument, const CallTraits& traits);
+  void read_after(const OperatorTraits& op, Argument& argument, const CallTraits& traits);
   bool begin_part(const OperatorTraits& op, std::span<const c10::IValue> arguments,
                   Argument& argument, const CallTraits& traits);
-  void end_gather(Argument& argument, const TensorValues* result, const CallTraits& traits);
-  bool is_arriving(const Tensor& tensor) const;
-  void summarise_arriving(const Tensor& tensor, TensorValues& values);
-  TensorValues end_write(Argument& argument, bool in_flight, const CallTraits& traits);
-  TensorValues written(const Tensor& tensor, uint64_t set, uint64_t clear, bool scans, bool caches);
+  void end_gather(const OperatorTraits& op, Argument& argument, const TensorValues* result,
+                  const CallTraits& traits);
+  TensorValues end_write(const OperatorTraits& op, Argument& argument, const CallTraits& traits);
+  TensorValues written(const Tensor& tensor, Write write);
   void end_results(const OperatorTraits& op, std::span<const SeenTensor> results,
                    const OpenCall& call);
 
-  bool host_is_device_;  // Treats CPU tensors as device tensors, to test that path.
+  // device_values.cpp
+  void stage(const Tensor& tensor, const StorageEntry* entry, Staging how, TensorValues& values);
+  void stage_temporary(at::Tensor tensor, TensorValues& values);
+  void launch(uint64_t& suspect);
+  void watch_filling(const TensorMemory& memory, const StorageEntry& entry);
+  bool is_filled(const TensorMemory& memory, const StorageEntry& entry);
+  static bool can_read_late(const OperatorTraits& op, const Argument& argument,
+                            std::span<const Argument> all);
+  void read_on_device(const OperatorTraits& op, const OpenCall& call);
+  void read_late(const OpenCall& call);
+  const Argument* source_in_flight(size_t position) const;
+  void summarise_arriving(const TensorMemory& destination, const Argument& source,
+                          TensorValues& values);
+  bool read_arriving(Argument& argument, const OperatorTraits& op);
+
   std::vector<OpenCall> calls_;
   std::vector<Argument> arguments_;  // The arguments of all open calls.
   std::vector<TensorValues> ended_;
@@ -116,7 +152,9 @@ class ValueRecorder {
   uint64_t settings_ = 0;
   bool alarming_ = false;
   std::vector<CachedSummary> cache_;
-  DeviceQueue queue_;
+  bool wrote_floats_ = false;
+  SummaryQueue queue_;
+  std::vector<at::Tensor> temporaries_;  // Those that are staged.
 };
 
 }  // namespace torchtap::adapter

@@ -29,6 +29,10 @@ bool matches_api(const std::string& pattern, const Origin& origin) {
 }
 
 bool matches_module(const std::string& pattern, const Origin& origin) {
+  const auto is_fused_from = [&](const FusedOp& op) {
+    return op.module && module_matches(shown_path(pattern), *op.module, std::nullopt);
+  };
+  if (origin.fusion && std::ranges::any_of(origin.fusion->ops, is_fused_from)) return true;
   if (!origin.module) return false;
   if (module_matches(pattern, *origin.module, origin.module_class)) return true;
   const std::string plain = shown_path(pattern);
@@ -51,7 +55,11 @@ bool matches_frame(std::string_view pattern, const StackFrame& frame) {
 }
 
 bool matches_file(std::string_view pattern, const Origin& origin) {
-  return matches_frame(pattern, origin) || matches_frame(pattern, origin.user);
+  const auto is_fused_from = [&](const FusedOp& op) {
+    return matches_frame(pattern, op.source) || matches_frame(pattern, op.user);
+  };
+  return matches_frame(pattern, origin) || matches_frame(pattern, origin.user) ||
+         (origin.fusion && std::ranges::any_of(origin.fusion->ops, is_fused_from));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/model/kernels.h"
 #include "core/model/listing.h"
 
 namespace torchtap::model {
@@ -142,7 +143,9 @@ const std::vector<Producers::OfInput>& Producers::add(const Entry& entry,
   }
   found_.clear();
   for (size_t index = 0; index < inputs.size(); ++index) {
-    found_.push_back(find(*entry.call, inputs[index], entry.inputs[index]));
+    found_.push_back(is_reused_buffer(*entry.call, inputs[index])
+                         ? OfInput{{Production::kOutside}, {Production::kOutside}}
+                         : find(*entry.call, inputs[index], entry.inputs[index]));
   }
   for (const Effect& effect : effects) {
     const bool writes = effect.kind == Production::kWritten;

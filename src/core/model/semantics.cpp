@@ -14,8 +14,6 @@ namespace {
 using enum Trait;
 using Traits = uint64_t;
 
-constexpr Traits bit_of(Trait trait) { return Traits{1} << static_cast<unsigned>(trait); }
-
 constexpr auto kRecordedTraits = std::to_array<std::pair<Trait, uint64_t>>({
     {kKeepsValues, kOperatorKeepsValues},
     {kCollective, kOperatorCollective},
@@ -98,9 +96,23 @@ constexpr auto kNamedTraits = std::to_array<std::pair<Trait, std::string_view>>(
     {kLogarithm, "log log2 log10 log1p logit xlogy logsumexp"},
     {kClamps, "clamp clamp_min clamp_max hardtanh maximum minimum fmax fmin"},
     {kReplacesNonFinite, "nan_to_num"},
+    {kHasBadInputs,
+     "log log2 log10 log1p logit xlogy lgamma digamma sqrt rsqrt pow div reciprocal addcdiv "
+     "floor_divide remainder fmod acos asin acosh atanh erfinv tan exp exp2 expm1 sinh cosh var std "
+     "var_mean std_mean prod cumprod nll_loss_forward nll_loss2d_forward nll_loss_backward "
+     "binary_cross_entropy logit_backward"},
+    {kOnlyMoves,
+     "view _unsafe_view reshape expand permute t transpose squeeze unsqueeze slice select split "
+     "split_with_sizes unbind as_strided alias detach clone cat stack repeat flip roll "
+     "constant_pad_nd slice_scatter select_scatter index index_select gather embedding where "
+     "masked_fill tril triu relu threshold_backward abs neg sign floor ceil round clamp clamp_min "
+     "clamp_max hardtanh maximum minimum max min amax amin argmax argmin sigmoid tanh erf atan "
+     "eq ne lt le gt ge any all isnan isinf logical_not logical_and logical_or bitwise_not "
+     "bitwise_and bitwise_or full full_like zeros zeros_like ones ones_like new_zeros new_ones "
+     "scalar_tensor arange lift_fresh lift_fresh_copy nan_to_num"},
 });
 
-const std::map<std::string_view, Traits>& traits_by_name() {
+const std::map<std::string_view, Traits>& named_traits() {
   static const auto table = [] {
     std::map<std::string_view, Traits> traits;
     for (const auto& [trait, names] : kNamedTraits) {
@@ -127,10 +139,17 @@ bool is_in_training_mode(const Call& call) {
 
 }  // namespace
 
-Traits traits_of(const Operator& op) {
+Traits traits_by_name(std::string_view op) {
   const std::string_view name = base_name(op);
-  const auto named = traits_by_name().find(name);
-  Traits traits = named != traits_by_name().end() ? named->second : 0;
+  const auto named = named_traits().find(name);
+  const Traits traits = named != named_traits().end() ? named->second : 0;
+  const bool flips = (traits & bit_of(kLoss)) != 0 || name.ends_with("_backward") ||
+                     name.ends_with("_backward_data");
+  return traits | (flips ? bit_of(kCanFlipSign) : 0);
+}
+
+Traits traits_of(const Operator& op) {
+  Traits traits = traits_by_name(op.name);
   const auto has = [&](Trait trait) { return (traits & bit_of(trait)) != 0; };
   const auto add_if = [&](Trait trait, bool holds) { traits |= holds ? bit_of(trait) : 0; };
   for (const auto& [trait, flag] : kRecordedTraits) add_if(trait, op.has(flag));
@@ -138,8 +157,6 @@ Traits traits_of(const Operator& op) {
   // Whole families, which torch names by a convention.
   add_if(kPerListItem, op.name.starts_with("aten::_foreach_"));
   add_if(kWaitsForCollective, op.name.starts_with("_c10d_functional::wait_tensor"));
-  add_if(kCanFlipSign,
-         has(kLoss) || name.ends_with("_backward") || name.ends_with("_backward_data"));
 
   add_if(kWritesArguments,
          !has(kKeepsValues) && (has(kUpdatesRunningStatistics) || writes_first_argument(op.name) ||
@@ -179,8 +196,8 @@ bool is_printing(const Call& call) {
                 {"torch.Tensor.__repr__", "torch.Tensor.__format__"});
 }
 
-std::string_view base_name(const Operator& op) {
-  std::string_view name = op.name;
+std::string_view base_name(std::string_view op) {
+  std::string_view name = op;
   if (!name.starts_with("aten::")) return {};
   for (const std::string_view prefix : {"aten::", "_foreach_"}) {
     if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
@@ -191,7 +208,7 @@ std::string_view base_name(const Operator& op) {
 
 std::vector<std::string_view> named_operators() {
   std::vector<std::string_view> names;
-  for (const auto& [name, traits] : traits_by_name()) names.push_back(name);
+  for (const auto& [name, traits] : named_traits()) names.push_back(name);
   return names;
 }
 

@@ -65,7 +65,15 @@ enum class Trait : uint8_t {
   kLogarithm,
   kClamps,
   kReplacesNonFinite,  // nan_to_num, which clamps unless it is told what to put in.
+
+  kHasBadInputs,  // Finite inputs of an ordinary size can give a NaN or Inf.
+  kOnlyMoves,     // It can make no NaN or Inf: it copies, selects, compares or is bounded.
 };
+
+constexpr uint64_t bit_of(Trait trait) { return uint64_t{1} << static_cast<unsigned>(trait); }
+
+// The traits that go by an operator's name alone, such as "aten::log".
+uint64_t traits_by_name(std::string_view op);
 
 // A bit for each trait, and one more so that it is never 0.
 uint64_t traits_of(const Operator& op);
@@ -73,7 +81,7 @@ uint64_t traits_of(const Operator& op);
 inline bool is(const Call& call, Trait trait) {
   const Operator& op = call.op();
   if (op.traits == 0) op.traits = traits_of(op);
-  return (op.traits >> static_cast<unsigned>(trait) & 1) != 0;
+  return ((op.traits | call.part_traits) & bit_of(trait)) != 0;
 }
 
 // Whether the call changes the elements of the tensors passed for `parameter`, which is one of its
@@ -97,7 +105,8 @@ bool is_return_of_model(const Call& call);
 bool is_printing(const Call& call);
 
 // "add" for `aten::add`, `aten::add_` and `aten::_foreach_add_`. Empty outside `aten`.
-std::string_view base_name(const Operator& op);
+std::string_view base_name(std::string_view op);
+inline std::string_view base_name(const Operator& op) { return base_name(op.name); }
 
 // Every base name in the table, so that a test can check each against torch.
 std::vector<std::string_view> named_operators();

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/model/call_tensors.h"
+#include "core/model/kernels.h"
 #include "core/output/source_text.h"
 #include "core/output/text.h"
 #include "core/reader/tensor_text.h"
@@ -70,6 +70,8 @@ class CallObject {
     }
     json_.key("collective");
     call_.collective ? write_collective(*call_.collective) : json_.null();
+    json_.key("fused");
+    is_generated(call_) ? write_fused_ops(json_, fused_ops(call_, std::nullopt)) : json_.null();
   }
 
   void write_collective(const Collective& collective) {
@@ -330,6 +332,17 @@ class CallObject {
 };
 
 }  // namespace
+
+void write_fused_ops(JsonWriter& json, std::span<const FusedOp* const> ops) {
+  json.objects(ops, [&](const FusedOp* op) {
+    json.key("op").string(op->op);
+    json.key("file").string_if(op->source.file);
+    json.key("line").integer_if(op->source.line != 0, op->source.line);
+    json.key("module").string_if(op->module);
+    json.key("user_file").string_if(op->user.file);
+    json.key("user_line").integer_if(op->user.line != 0, op->user.line);
+  });
+}
 
 void write_call(JsonWriter& json, const Entry& entry, bool abridged) {
   CallObject(json, entry).write(abridged);

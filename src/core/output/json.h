@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "base/text/json_writer.h"
@@ -11,7 +12,10 @@ namespace torchtap::output {
 // them all, but its lists of tensors and values are empty.
 void write_call(JsonWriter& json, const Entry& entry, bool abridged = false);
 
-// The same as one line of strict JSON.
+// The list of a call's `fused`, or of some of those operators.
+void write_fused_ops(JsonWriter& json, std::span<const FusedOp* const> ops);
+
+// A call object as one line of strict JSON.
 void append_json(std::string& out, const Entry& entry);
 
 }  // namespace torchtap::output

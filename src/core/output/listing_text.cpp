@@ -78,7 +78,11 @@ std::string ListingText::comment(const Entry& entry) const {
   } else if (call.phase() != Phase::kForward) {
     add(phase_name(call.phase()));
   }
-  if (call.compiled()) add("compiled");
+  if (const std::string lines = fused_lines_text(origin); !lines.empty()) {
+    add("compiled from " + lines);
+  } else if (call.compiled()) {
+    add("compiled");
+  }
   if (call.compiling()) add("compiling");
   if (call.setup) add("setup");
   if (call.collective) out.append("  ").append(collective_text(call));

@@ -1,5 +1,9 @@
 #include "core/output/source_text.h"
 
+#include <algorithm>
+#include <set>
+#include <utility>
+
 namespace torchtap::output {
 namespace {
 
@@ -27,6 +31,50 @@ std::string source_text(const Origin& origin) {
       file_and_line(package_file(origin).value_or(last_component(*origin.file)), origin.line);
   if (!origin.user.file || origin.user.file == origin.file) return innermost;
   return file_and_line(last_component(*origin.user.file), origin.user.line) + " > " + innermost;
+}
+
+std::string fused_lines_text(const Origin& origin) {
+  constexpr size_t kMaxLines = 8;
+  if (!origin.fusion) return {};
+  std::set<std::pair<std::string_view, uint32_t>> lines;
+  for (const FusedOp& op : origin.fusion->ops) {
+    if (op.source.file) lines.emplace(last_component(*op.source.file), op.source.line);
+  }
+  std::string text;
+  std::string_view previous;
+  size_t count = 0;
+  for (const auto& [file, line] : lines) {
+    if (count++ == kMaxLines) return text + " and " + std::to_string(lines.size() - kMaxLines) + " more";
+    text += file == previous ? "," + std::to_string(line)
+                             : (text.empty() ? "" : " ") + file_and_line(file, line);
+    previous = file;
+  }
+  return text;
+}
+
+std::vector<std::string> fused_texts(const Fusion& fusion) {
+  constexpr size_t kMaxPlaces = 16;
+  std::vector<std::string> places;
+  std::vector<std::string> texts;
+  for (const FusedOp& op : fusion.ops) {
+    std::string place =
+        " at " + file_and_line(last_component(op.source.file.value_or("?")), op.source.line);
+    if (!op.module.value_or("").empty()) place.append(" in ").append(op.module.value_or(""));
+    const auto index = static_cast<size_t>(std::ranges::find(places, place) - places.begin());
+    if (index == places.size()) {
+      places.push_back(std::move(place));
+      texts.emplace_back();
+    }
+    std::string name(op.op);
+    if (const size_t colons = name.find("::"); colons != std::string::npos) name.replace(colons, 2, ".");
+    texts[index] += (texts[index].empty() ? "" : ", ") + name;
+  }
+  for (size_t index = 0; index < texts.size(); ++index) texts[index] += places[index];
+  if (texts.size() > kMaxPlaces) {
+    texts.resize(kMaxPlaces);
+    texts.push_back("and " + std::to_string(places.size() - kMaxPlaces) + " more lines");
+  }
+  return texts;
 }
 
 }  // namespace torchtap::output

@@ -75,6 +75,10 @@ struct Call {
   std::shared_ptr<const CallError> error;  // Set if it raised.
   std::optional<Collective> collective;
 
+  // Set in a copy that stands for a part of a fused kernel: see core/model/kernels.h.
+  std::optional<uint32_t> part;
+  uint64_t part_traits = 0;
+
   uint64_t start_ns = 0;  // Since the trace began.
   uint64_t duration_ns = 0;
   uint64_t children_ns = 0;

@@ -284,7 +284,7 @@ void Decoder::read_event(size_t tensor_count, ByteReader& records,
 // Later versions may add words to the end of segment, close, thread and operator notes.
 void Decoder::read_note(uint64_t type, ByteReader& records) {
   std::vector<Word> words = read_words(records);
-  if (type > static_cast<uint64_t>(NoteType::kDeferredWeightedSums)) return;
+  if (type > static_cast<uint64_t>(NoteType::kDeferredFilled)) return;
   ValueReader reader(words);
   switch (static_cast<NoteType>(type)) {
     case NoteType::kSegment:
@@ -308,7 +308,12 @@ void Decoder::read_note(uint64_t type, ByteReader& records) {
     case NoteType::kScopes:
       return segment().define_scopes(std::move(words));
     case NoteType::kDeferred:
-      if (on_deferred_) on_deferred_(words, std::exchange(deferred_sums_, {}));
+      if (on_deferred_) {
+        on_deferred_(words, std::exchange(deferred_sums_, {}), std::exchange(deferred_filled_, {}));
+      }
+      return;
+    case NoteType::kDeferredFilled:
+      deferred_filled_ = std::move(words);
       return;
     case NoteType::kDeferredWeightedSums:
       deferred_sums_ = std::move(words);

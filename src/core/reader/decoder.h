@@ -31,8 +31,9 @@ class Decoder {
   Decoder(uint64_t& next_id, int64_t start_unix_ns, int64_t rank = -1)
       : next_id_(&next_id), start_unix_ns_(start_unix_ns), rank_(rank) {}
 
-  // `handler` receives the words of each note of deferred summaries, and their weighted sums.
-  void on_deferred(std::function<void(Words, Words)> handler) { on_deferred_ = std::move(handler); }
+  // `handler` receives the words of each note of deferred summaries, their weighted sums, and
+  // the tickets whose memory was filled.
+  void on_deferred(std::function<void(Words, Words, Words)> handler) { on_deferred_ = std::move(handler); }
 
   // Calls that begin before this time on their process's clock are setup.
   void set_setup_end(uint64_t time_ns) { setup_end_ns_ = time_ns; }
@@ -76,7 +77,7 @@ class Decoder {
   uint64_t* next_id_;
   int64_t start_unix_ns_;
   int64_t rank_;
-  std::function<void(Words, Words)> on_deferred_;
+  std::function<void(Words, Words, Words)> on_deferred_;
   std::shared_ptr<Segment> segment_;
   std::optional<CloseNote> closed_;
   ThreadInfo thread_;
@@ -92,6 +93,7 @@ class Decoder {
   uint64_t settings_ = 0;
   std::vector<uint64_t> weighted_sums_;  // For the summaries that come next.
   std::vector<Word> deferred_sums_;
+  std::vector<Word> deferred_filled_;
   ValuesCodec values_;
   // The first `depth_` are open. One without arguments began in a segment that is lost.
   std::vector<Call> stack_;

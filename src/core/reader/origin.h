@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/layers.h"
+#include "format/fused_write.h"
 
 namespace torchtap::reader {
 
@@ -18,6 +18,22 @@ struct StackFrame {
   OptionalText function;
 };
 
+// One of the program's operators that Inductor has put into a call.
+struct FusedOp {
+  std::string_view op;  // "aten::log"
+  OptionalText module;
+  StackFrame source;  // Neither has a function.
+  StackFrame user;
+  uint64_t flags = 0;  // The kFused flags.
+};
+
+struct Fusion {
+  std::vector<FusedOp> ops;
+  // Empty if they are unknown. Their indices of `ops` are valid, but not always their parameters.
+  std::vector<FusedWrite> writes;
+  uint64_t key = 0;  // A hash of the operators, with their modules and lines.
+};
+
 struct Origin : StackFrame {
   OptionalText api;
   OptionalText module;  // Empty for a root model.
@@ -27,6 +43,7 @@ struct Origin : StackFrame {
   // Where the package's name starts in `file`, or 0 if the file is not known to be a library's.
   size_t package_start = 0;
   std::vector<StackFrame> stack;  // The outermost frame first.
+  std::optional<Fusion> fusion;  // Set for a call that Inductor has generated.
   uint64_t serial = 0;            // Unique, as a key for caches. 0 for the unknown origin.
 };
 

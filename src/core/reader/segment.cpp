@@ -164,8 +164,42 @@ void Segment::define_origin(std::vector<Word> note) {
     read_frame(origin.user);
     origin.package_start = std::min<size_t>(reader.word(), origin.file.value_or("").size());
   }
+  if (!reader.done()) origin.fusion = read_fusion(reader);
   origin.serial = next_serial();
   origins_.push_back(std::move(origin));
+}
+
+Fusion Segment::read_fusion(ValueReader& reader) const {
+  Fusion fusion;
+  const std::hash<std::string_view> hash;
+  const uint64_t ops = reader.word();
+  if (ops > kMaxFusedOps) throw Damage("a kernel has more operators than the format allows");
+  while (fusion.ops.size() < ops) {
+    FusedOp& op = fusion.ops.emplace_back();
+    op.op = text(reader.word()).value_or("");
+    op.module = text(reader.word());
+    for (StackFrame* frame : {&op.source, &op.user}) {
+      frame->file = text(reader.word());
+      frame->line = static_cast<uint32_t>(reader.word());
+    }
+    op.flags = reader.word();
+    fusion.key = hash_words(std::array<Word, 4>{hash(op.op), hash(op.module.value_or("")),
+                                                hash(op.source.file.value_or("")), op.source.line},
+                            fusion.key);
+  }
+  for (uint64_t writes = reader.word(); writes > 0; --writes) {
+    FusedWrite& write = fusion.writes.emplace_back();
+    write.parameter = static_cast<uint32_t>(reader.word());
+    for (auto* numbers : {&write.reads, &write.ops}) {
+      for (uint64_t count = reader.word(); count > 0; --count) {
+        numbers->push_back(static_cast<uint32_t>(reader.word()));
+      }
+    }
+    if (std::ranges::any_of(write.ops, [ops](uint32_t op) { return op >= ops; })) {
+      throw Damage("a kernel's result comes from an operator that it lacks");
+    }
+  }
+  return fusion;
 }
 
 void Segment::define_name(Words note) {

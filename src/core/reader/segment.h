@@ -14,6 +14,7 @@
 #include "base/words.h"
 #include "core/reader/facts.h"
 #include "core/reader/origin.h"
+#include "core/reader/value_reader.h"
 #include "format/format.h"
 #include "format/values.h"
 
@@ -134,6 +135,7 @@ class Segment {
   }
   [[noreturn]] static void throw_undefined();
   Words keep(std::vector<Word> note);
+  Fusion read_fusion(ValueReader& reader) const;
 
   SegmentHeader header_;
   std::vector<std::vector<Word>> notes_;

@@ -62,26 +62,34 @@ std::vector<std::string> Warnings::messages() const {
 class StreamReader::Lookahead {
  public:
   explicit Lookahead(const StreamFiles& stream) : reader_(stream, Decoder(ids_, 0), warnings_) {
-    reader_.decoder_.on_deferred([this](Words note, Words sums) { add(note, sums); });
+    reader_.decoder_.on_deferred([this](Words note, Words sums, Words filled) { add(note, sums, filled); });
   }
 
   void resolve(TensorValues& values) {
     while (newest_ < values.ticket && !done_) done_ = reader_.read_call() == nullptr;
-    const auto& [ticket, summary] = slot_of(values.ticket);
+    const auto& [ticket, summary, filled] = slot_of(values.ticket);
     const bool found = ticket == values.ticket;
     values.state = found ? TensorValues::State::kChecked : TensorValues::State::kUnchecked;
-    if (found) values.summary = summary;
+    if (!found) return;
+    values.summary = summary;
+    if (filled) values.flags = (values.flags & ~TensorValues::kUninitialised) | TensorValues::kProduced;
   }
 
  private:
+  struct Resolved {
+    uint64_t ticket = 0;
+    Summary summary{};
+    bool filled = false;
+  };
+
   // The table grows with the tickets, since a trace can have many short streams.
-  std::pair<uint64_t, Summary>& slot_of(uint64_t ticket) {
+  Resolved& slot_of(uint64_t ticket) {
     const size_t slot = ticket % kLiveTickets;
     if (slot >= known_.size()) known_.resize(std::bit_ceil(slot + 1));
     return known_[slot];
   }
 
-  void add(Words note, Words weighted_sums) {
+  void add(Words note, Words weighted_sums, Words filled) {
     if (note.size() % kDeferredWords != 1) throw Damage("a note of summaries is cut");
     uint64_t ticket = note[0];
     for (size_t index = 0; index < note.size() / kDeferredWords; ++index) {
@@ -91,12 +99,15 @@ class StreamReader::Lookahead {
       slot_of(ticket) = {ticket, std::bit_cast<Summary>(words)};
       newest_ = ticket++;
     }
+    for (const Word listed : filled) {
+      if (Resolved& slot = slot_of(listed); slot.ticket == listed) slot.filled = true;
+    }
   }
 
   uint64_t ids_ = 0;
   Warnings warnings_;
   StreamReader reader_;
-  std::vector<std::pair<uint64_t, Summary>> known_;
+  std::vector<Resolved> known_;
   uint64_t newest_ = 0;
   bool done_ = false;
 };

@@ -52,6 +52,7 @@ extern "C" {
 const char* sim_register() {
   return error_of([] {
     register_runtime();
+    register_summaries();
     register_lacking_operators();
     register_tensor_operators();
     register_copies();

@@ -7,6 +7,8 @@
 
 namespace sim {
 
+inline constexpr const char* kSummaryOperator = "torchtap::launch_summaries";
+
 // Whether SIM_LACKS lists this name: "aten::arange.start_out", or "float64".
 bool lacks(const std::string& name);
 // Whether SIM_WRONG is this operator's name.
@@ -17,6 +19,7 @@ void implement(const std::string& name, torch::CppFunction kernel);
 
 // In the order in which they are called, since the first kernel for an operator stays.
 void register_runtime();
+void register_summaries();
 void register_lacking_operators();
 void register_tensor_operators();
 void register_copies();

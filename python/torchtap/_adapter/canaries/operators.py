@@ -20,6 +20,7 @@ for _role, _meaning in {
     "op.takes_type_only": "an operator that takes only a shape and a type",
     "op.reads_out": "an operator that returns a tensor's values to Python",
     "op.wraps_data": "the operator that turns Python data into a tensor",
+    "op.asserts_on_device": "an operator that checks values on its device",
     "op.batch_norm": "the operators of batch norm",
     "op.backward": "the operators of backward formulas",
     "op.indexes": "an operator of indexing",

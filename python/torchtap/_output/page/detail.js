@@ -73,6 +73,7 @@ function originFacts(call, follow) {
     ["group", call.facts.collective && html("bdi", call.facts.collective)],
     ["module", origin.moduleText &&
       [html("bdi", origin.moduleText), html("bdi.kind", origin.module.kind)]],
+    ["fuses", origin.fused?.length && origin.fused.map((text) => html("div", html("bdi", text)))],
     ["API", origin.api],
     ["scope", origin.scope],
     ["when", when.filter(Boolean).join(", ")],

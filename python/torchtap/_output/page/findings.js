@@ -27,6 +27,11 @@ function verdict(good, headline, ...rest) {
     rest.filter(Boolean).map((line) => html("p", line)));
 }
 
+// The operators of a fused kernel that a finding can be due to.
+function suspectList({ suspects }) {
+  return suspects.length > 0 && html("ul.code", suspects.map((text) => html("li", html("bdi", text))));
+}
+
 function moreNote(count, command) {
   return count > 0 && html("p.dim", `And ${grouped(count)} more, which \`${command}\` lists.`);
 }
@@ -72,7 +77,7 @@ class NanView extends Article {
       verdict(!nan.found, ...nan.harms,
         run.data.filters.length > 0 && "This covers the whole trace, whatever the filters.",
         nan.unchecked && `${counted(nan.unchecked, "tensor")} could not be read.`),
-      nan.origin && [html("h3.cause", nan.cause),
+      nan.origin && [html("h3.cause", nan.cause), suspectList(nan),
         cardLink(nan.origin, run, inputs, resultLine(nan.origin)), excerptOf(nan.origin, run)],
       nan.mask && [html("h3", "The mask passed to this call"), cardLink(nan.mask, run)],
       nan.path.length > 0 && [html("h3", "How it spread"), nanPath(nan, run)],
@@ -123,10 +128,11 @@ class DiffView extends Article {
       rows.length > 0 && [html("h3", title), table(kind, rows)];
 
     super(
-      verdict(diff.identical, diff.headline,
+      verdict(diff.identical, diff.headline, !diff.by_value &&
         `Calls in both runs: ${grouped(diff.matched)}. ` +
         `Only in A: ${grouped(diff.only_in_a)}. Only in B: ${grouped(diff.only_in_b)}.`,
         diff.caveat),
+      suspectList(diff),
       first && !firstIsPair &&
         section("The call that causes the difference", "blamed", withSource(first.calls)),
       pair && section("The first call that differs", "pair", [

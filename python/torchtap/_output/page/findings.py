@@ -7,7 +7,7 @@ from typing import Any
 from torchtap._lazy import core
 from torchtap._questions import diff_text, diff_verdict, nan, nan_text, wording
 from torchtap._questions.diff_answer import DiffAnswer
-from torchtap._reading.calls import CallJson, make_call
+from torchtap._reading.calls import CallJson, make_call, make_fused_ops
 
 Fields = dict[str, Any]
 
@@ -43,6 +43,10 @@ def _card(fields: CallJson | None, run: int = 0) -> Fields | None:
     }
 
 
+def _suspects(ops: list[Fields]) -> list[str]:
+    return [text for text, _ in wording.fused_places(make_fused_ops(ops))]
+
+
 def named_calls(finding: Any) -> Iterator[Fields]:
     """The calls anywhere in a finding."""
     if isinstance(finding, dict) and "listed" in finding:
@@ -61,6 +65,7 @@ def nan_finding(report: nan.NanReport) -> Fields:
         "found": report.found,
         "harms": list(nan_text.verdict(answer)),
         "cause": origin and nan_text.cause(origin, answer),
+        "suspects": _suspects(answer["suspects"]),
         "origin": _card(answer["origin"]),
         "inputs": [wording.tensor_text(tensor) for tensor in inputs[:_MAX_TENSORS]],
         "mask": _card(answer["mask"]),
@@ -112,7 +117,8 @@ def _pair_rows(in_a: CallJson, in_b: CallJson, answer: DiffAnswer) -> Iterator[F
         texts = [wording.clip(change["a"]), wording.clip(change["b"])]
         yield {"name": core.printable(change["name"]), "texts": texts, "differ": True}
     a, b = make_call(in_a), make_call(in_b)
-    yield from _tensor_rows("input", wording.inputs_of(a), wording.inputs_of(b))
+    if not answer["compiled_run"]:  # A kernel's inputs are not those of any one eager call.
+        yield from _tensor_rows("input", wording.inputs_of(a), wording.inputs_of(b))
     yield from _tensor_rows("result", wording.results_or_outputs(a), wording.results_or_outputs(b))
 
 
@@ -128,12 +134,14 @@ def diff_finding(answer: DiffAnswer, traces: int) -> Fields:
     a, b = answer["a"], answer["b"]
     return {
         "identical": answer["identical"],
+        "by_value": answer["compiled_run"] is not None,
         "matched": answer["matched"],
         "only_in_a": answer["only_in_a"],
         "only_in_b": answer["only_in_b"],
         "headline": diff_verdict.headline(answer),
         "caveat": " ".join((*diff_verdict.verdict(answer), *diff_verdict.caveats(answer))) or None,
         "first": answer["first"] and alone(answer["run"], answer["first"]),
+        "suspects": _suspects(answer["suspects"]),
         "pair": {"calls": both(a, b), "rows": list(_pair_rows(a, b, answer))} if a and b else None,
         "aligned": [
             {"calls": both(row["a"], row["b"]), "differ": row["differ"]}

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "adapter/compat/torch_names.h"
+#include "adapter/python/frames/fusion.h"
 #include "adapter/python/frames/loaded_torch.h"
 #include "adapter/python/frames/module_calls.h"
 #include "adapter/python/frames/module_fields.h"
@@ -267,11 +268,8 @@ const CallOrigin* origin_in_node(Frames frames, const OriginQuery& query,
   return origin_of(frames, query, base, dependencies);
 }
 
-}  // namespace
-
-const CallOrigin* describe(RawFrame* top, const OriginQuery& query,
-                           std::vector<WeakRef>& dependencies) {
-  const std::vector<FrameFacts> frames = frames_between(top, query.since);
+const CallOrigin* origin_within(Frames frames, const OriginQuery& query,
+                                std::vector<WeakRef>& dependencies) {
   if (query.within == OriginQuery::Within::kProgram) {
     return origin_of(frames, query, {}, dependencies);
   }
@@ -285,6 +283,24 @@ const CallOrigin* describe(RawFrame* top, const OriginQuery& query,
   // Calls made by torch's own modes and subclasses keep the origin of the call being handled.
   if (std::ranges::none_of(frames, &FrameFacts::outside_torch)) return query.base;
   return origin_of(frames, query, *query.base, dependencies);
+}
+
+}  // namespace
+
+const CallOrigin* describe(RawFrame* top, const OriginQuery& query,
+                           std::vector<WeakRef>& dependencies) {
+  const std::vector<FrameFacts> frames = frames_between(top, query.since);
+  const CallOrigin* origin = origin_within(frames, query, dependencies);
+  for (const FrameFacts& frame : frames) {
+    if (frame.outside_torch) break;
+    if (PyObject* entry = fusion_at(frame.raw)) {
+      dependencies.emplace_back(reinterpret_cast<PyObject*>(frame.code));
+      CallOrigin fused = *origin;
+      fused.record.fusion = read_fusion(entry, origin->record);
+      return intern(std::move(fused));
+    }
+  }
+  return origin;
 }
 
 ModulePosition locate_entered_module(PyObject* module) {

@@ -48,7 +48,7 @@ void after_backward(PyObject* /*engine*/, PyObject* result) {
   Model::name_sharded_gradients();
 }
 
-void after_graph_replay(PyObject* /*graph*/, PyObject* /*result*/) { forget_summaries(); }
+void after_graph_replay(PyObject* /*graph*/, PyObject* /*result*/) { graph_replayed(); }
 
 // nn.Module's constructor calls it.
 void after_usage_log(PyObject* /*event*/, PyObject* result) {

@@ -219,6 +219,10 @@ uint32_t Rows::site_index(const Call& call, const CallSite& site) {
     if (call.thread.number != 0) json.key("thread").integer(call.thread.number);
     if (call.recomputed()) json.key("recomputed").boolean(true);
     if (call.compiled()) json.key("compiled").boolean(true);
+    if (origin.fusion) {
+      json.key("fused").array(fused_texts(*origin.fusion),
+                              [&](const std::string& text) { json.string(printable(text)); });
+    }
     json.close('}');
   });
 }

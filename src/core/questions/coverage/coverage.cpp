@@ -194,6 +194,7 @@ Coverage::Visible Coverage::visit(const Node& node) {
     ++compiled_regions_;
     return Visible::kOuter;
   }
+  if (call.op().has(kOperatorKernel)) return Visible::kNone;
   // When an operator is re-entered, vmap sees the outermost call, and a backend sees the innermost.
   if (node.reentered && !backend_.is_vmap()) return Visible::kOuter;
 

@@ -37,6 +37,7 @@ bool CallSource::next(DiffCall& call) {
       if (found == threads_.end()) continue;
       thread_ = found->second;
     }
+    call_ = read;
     call.assign(*read, run_.basis.values, names_ ? &*names_ : nullptr);
     call.step -= static_cast<uint64_t>(run_.step_offset);
     call.feeds = thread_->feeds;

@@ -17,7 +17,8 @@ class CallSource {
   CallSource(const ComparedRun& run, const Threads& threads, bool with_memory, Progress& progress);
 
   bool next(DiffCall& call);
-  // The thread of the call that next() has just given.
+  // The call that next() has just given, and its thread.
+  const Call& call() const { return *call_; }
   const ThreadSurvey& thread() const { return *thread_; }
 
  private:
@@ -26,6 +27,7 @@ class CallSource {
   Reader reader_;
   std::optional<NamedMemory> names_;
   Progress& progress_;
+  const Call* call_ = nullptr;
   const ThreadSurvey* thread_ = nullptr;
 };
 

@@ -44,6 +44,18 @@ bool same_counts(const TensorValues& left, const TensorValues& right) {
 
 }  // namespace
 
+double distance_between(const TensorValues& left, const TensorValues& right, bool ordered,
+                        double absolute) {
+  if (!same_counts(left, right)) return std::numeric_limits<double>::infinity();
+  double largest = 0;
+  for (const auto& [difference, scale] : gaps(left, right, ordered)) {
+    if (difference > absolute && scale > 0) {
+      largest = std::max(largest, (difference - absolute) / scale);
+    }
+  }
+  return largest;
+}
+
 // The summary of a part says nothing about that of a whole tensor, which an older trace has.
 bool Comparer::comparable(const DiffTensor& left, const DiffTensor& right) {
   return left.values.summarised() && right.values.summarised() &&
@@ -98,10 +110,7 @@ double Comparer::distance(const DiffCall& left, const DiffCall& right) const {
         a.has(TensorValues::kUninitialised) || b.has(TensorValues::kUninitialised)) {
       continue;
     }
-    if (!same_counts(a, b)) return std::numeric_limits<double>::infinity();
-    for (const auto& [difference, scale] : gaps(a, b, ordered_)) {
-      if (difference > 0 && scale > 0) largest = std::max(largest, difference / scale);
-    }
+    largest = std::max(largest, distance_between(a, b, ordered_));
   }
   return largest;
 }

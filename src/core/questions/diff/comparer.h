@@ -7,6 +7,11 @@
 
 namespace torchtap::questions {
 
+// The largest difference between two summaries, less `absolute`, relative to their size. `ordered`
+// says whether to compare their weighted sums.
+double distance_between(const TensorValues& left, const TensorValues& right, bool ordered,
+                        double absolute = 0);
+
 class Comparer {
  public:
   // `ordered` says that both traces have weighted sums.

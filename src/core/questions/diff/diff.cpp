@@ -8,6 +8,8 @@
 //      through the data flow to the program's outputs (judge.h).
 //   5. The answer is the earliest difference that changes an output, or else the earliest that ends
 //      in results that nothing reads.
+//
+// If only one run is compiled, compiled_match.h takes the place of the last three.
 #include "core/questions/diff/diff.h"
 
 #include <algorithm>
@@ -18,6 +20,7 @@
 #include "base/error.h"
 #include "base/text/strings.h"
 #include "core/questions/diff/changed_settings.h"
+#include "core/questions/diff/compiled_match.h"
 #include "core/questions/diff/hosts.h"
 #include "core/questions/diff/lane_walk.h"
 #include "core/questions/diff/replicas.h"
@@ -221,6 +224,8 @@ DiffFindings compare_runs(const std::array<RunChoice, 2>& choices, const DiffOpt
   }
   if (options.replicas) {
     answer_for_replicas(found);
+  } else if (const auto compiled = only_compiled_run(surveys); compiled && found.values) {
+    match_compiled_run(runs, surveys, *compiled, options.tolerance, progress, found);
   } else {
     DiffTally tally(found, surveys[1].modules, comparer);
     Comparison comparison{runs,

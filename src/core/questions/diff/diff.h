@@ -57,6 +57,7 @@ enum class DifferenceKind : uint8_t {
   kStructure,
   kExtraCall,  // It changes an output.
   kReplicas,
+  kNoMatch,  // A result of a compiled run that the eager run does not have.
 };
 
 // The ways in which a value counts as a result of the program.
@@ -80,6 +81,7 @@ struct Difference {
   SharedName name{};                   // The parameter, gradient or state concerned.
   std::array<uint64_t, 2> settings{};  // Packed, at `pair`.
   std::optional<Output> output{};      // The first that it changes.
+  std::optional<uint32_t> part{};  // Of a fused kernel.
 };
 
 // An *extra* call is one that only one of the runs makes. These have the same operator and line.
@@ -155,6 +157,8 @@ struct DiffFindings {
   std::optional<StepPairing> pairing;
   std::vector<StepRange> steps;  // Those of run B that are compared. Empty without `pairing`.
   int64_t step_offset = 0;
+  std::optional<size_t> compiled_run;  // Set if results were matched by value: compiled_match.h.
+  double largest_rounding = 0;         // Between results that match.
 };
 
 [[noreturn]] void cannot_tell(const std::string& reason);

@@ -1,3 +1,5 @@
+#include "core/model/kernels.h"
+#include "core/output/json.h"
 #include "core/output/text.h"
 #include "core/questions/answer.h"
 #include "core/questions/diff/diff.h"
@@ -94,6 +96,8 @@ class DiffWriter {
             ? std::optional(name_among(*found_.pairing, {"windows", "trimmed", "resumed", "given"}))
             : std::nullopt);
     json.key("step_offset").integer(found_.step_offset);
+    json.key("compiled_run").string_if(found_.compiled_run ? OptionalText(run_name(*found_.compiled_run)) : std::nullopt);
+    json.key("largest_rounding").real(found_.largest_rounding);
     calls_[0].write_views(json.key("views_in_a"));
     calls_[1].write_views(json.key("views_in_b"));
     if (found_.aligned.empty()) return;
@@ -118,7 +122,7 @@ class DiffWriter {
       json.key("kind").string(
           name_among(difference.kind,
                      {"inputs", "arguments", "random_state", "dtype", "result", "uninitialised",
-                      "extra_write", "structure", "extra_call", "replicas"}));
+                      "extra_write", "structure", "extra_call", "replicas", "no_match"}));
     } else {
       for (const char* key : {"first", "run", "kind"}) json.key(key).null();
     }
@@ -128,8 +132,14 @@ class DiffWriter {
     json.key("arguments").open('[');
     const KeptEntry* a = calls_[0].find(difference.pair[0]);
     const KeptEntry* b = calls_[1].find(difference.pair[1]);
-    if (a != nullptr && b != nullptr) write_changed_arguments(json, a->call, b->call);
+    if (a != nullptr && b != nullptr && !found_.compiled_run) {
+      write_changed_arguments(json, a->call, b->call);
+    }
     json.close(']');
+    const KeptEntry* first = calls_[difference.first.run].find(difference.first.key);
+    const bool has_suspects = first != nullptr && difference.kind == DifferenceKind::kNoMatch;
+    write_fused_ops(json.key("suspects"), has_suspects ? fused_ops(first->call, difference.part)
+                                                       : std::vector<const FusedOp*>());
     json.key("causes").array(difference.causes,
                              [&](const RunCall& cause) { write_run_call(json, cause, {}); });
   }

@@ -95,6 +95,7 @@ class Surveyor {
     note_weights(thread, call, hashed_);
     if (run_.judged.contains(call.key)) count(thread, call);
     note_settings(call);
+    found_.has_generated_calls |= call.origin().fusion.has_value();
     if (const auto [row, added] = found_.modules.try_emplace(hashed_.module); added) {
       row->second.module = call.origin().module;
       row->second.phase = call.phase();

@@ -75,6 +75,7 @@ struct RunSurvey {
   std::vector<ThreadSurvey> threads;  // By rank, and then in the order in which they begin.
   std::string windows;
   bool trimmed = false;
+  bool has_generated_calls = false;  // By Inductor.
   uint64_t checked = 0;
   uint64_t unchecked = 0;
   std::map<uint64_t, ModuleGrowth> modules;  // By DiffCall::module.

@@ -6,6 +6,7 @@
 
 #include "base/text/strings.h"
 #include "core/questions/nan/followed_call.h"
+#include "core/questions/nan/suspects.h"
 
 namespace torchtap::questions {
 namespace {
@@ -37,6 +38,9 @@ class Explanation {
   }
 
   std::string with_mask() const {
+    if (is_kernel(call_) && !is(call_, Trait::kSoftmax)) {
+      return "The kernel reads the infinities of a mask. " + in_kernel();
+    }
     if (!makes_nan())
       return "A masked position counts in this result, which makes the result infinite.";
     if (is(call_, Trait::kSoftmax)) {
@@ -49,7 +53,25 @@ class Explanation {
            "NaN.";
   }
 
+  // The kernel's arguments are not those of its operators, so their values tell little.
+  std::string in_kernel() const {
+    const std::vector<const FusedOp*> suspects = suspects_in(call_);
+    const std::string what = makes_nan() ? "a NaN" : "an Inf";
+    if (suspects.empty()) {
+      return "The kernel makes " + what + " from inputs that do not account for it." +
+             (is_generated(call_) ? " Its lines are unknown, because it was compiled before "
+                                    "recording began."
+                                  : "");
+    }
+    return "Of the operators that the kernel fuses, " +
+           (suspects.size() == 1 ? "one can make " + what + " here."
+                                 : std::to_string(suspects.size()) + " can make " + what +
+                                       " here. The values between them never reach memory; run "
+                                       "with TORCH_COMPILE_DISABLE=1 to see which one does.");
+  }
+
   std::string from_finite_inputs() const {
+    if (is_kernel(call_)) return in_kernel();
     if (result_ == nullptr || reads_.empty()) return overflow();
     const TensorValues& first = *reads_.front();
     const TensorValues& last = *reads_.back();
@@ -140,11 +162,12 @@ std::string explain_nan(const Call& origin, NanCause cause, bool was_given_mask)
     case NanCause::kUninitialised:
       return "The call reads memory that was allocated, as by torch.empty, and never written.";
     case NanCause::kOutsideWrite:
-      return "Something outside torch, such as NumPy or an extension, wrote the value into a "
-             "tensor before this call read it.";
+      return "Something outside torch's dispatcher, such as NumPy, an extension's kernel or a CUDA "
+             "graph, wrote the value into a tensor before this call read it.";
     case NanCause::kCompiledRegion:
-      return "The value comes out of a compiled region, whose kernels are not recorded. Run with "
-             "TORCH_COMPILE_DISABLE=1 to find the operator.";
+      return "The value comes out of a compiled region whose kernels are not recorded, as when a "
+             "CUDA graph replays them. Run without mode=\"reduce-overhead\" or cpp_wrapper to find "
+             "the kernel, or with TORCH_COMPILE_DISABLE=1 to find the operator.";
     case NanCause::kCollective:
       return "The value arrives through this collective, from a rank that is not in the trace.";
     case NanCause::kBeforeWindow:

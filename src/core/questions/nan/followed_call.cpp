@@ -1,5 +1,7 @@
 #include "core/questions/nan/followed_call.h"
 
+#include "core/questions/nan/suspects.h"
+
 namespace torchtap::questions {
 
 FollowedCall::FollowedCall(const Call& from, uint64_t window)
@@ -16,6 +18,17 @@ FollowedCall::FollowedCall(const Call& from, uint64_t window)
     given_nan = given_nan || std::isnan(value.real());
     given_inf = given_inf || std::isinf(value.real());
   }
+  if (!is_kernel(call)) return;
+  // A kernel that fills in -inf may also overflow to +inf.
+  const uint64_t flags = fused_flags(call);
+  const auto has_other_infs = [&](const TensorValues& values) {
+    return produces(values) &&
+           ((values.summary.positive_infs != 0 && (flags & kFusedGivenPositiveInf) == 0) ||
+            (values.summary.negative_infs != 0 && (flags & kFusedGivenNegativeInf) == 0));
+  };
+  given_inf |= (flags & kFusedGivenInf) != 0 && std::ranges::none_of(call.values, has_other_infs);
+  // A kernel that could compute a NaN is not taken to have been given it.
+  if ((flags & kFusedGivenNan) != 0) given_nan = suspects_in(call).size() == 1;
 }
 
 TouchedMemory FollowedCall::place_of(const TensorValues& values) const {

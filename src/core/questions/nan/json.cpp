@@ -1,8 +1,10 @@
 #include <algorithm>
 
+#include "core/output/json.h"
 #include "core/questions/answer.h"
 #include "core/questions/nan/explanation.h"
 #include "core/questions/nan/nan.h"
+#include "core/questions/nan/suspects.h"
 
 namespace torchtap::questions {
 namespace {
@@ -40,10 +42,17 @@ void write_finding(JsonWriter& json, const NanFinding& finding, size_t omitted,
   json.key("cause");
   found ? json.string(name_of(finding.cause)) : json.null();
   json.key("explanation");
-  const KeptEntry* origin = calls.find(key);
-  origin != nullptr
-      ? json.string(explain_nan(origin->call, finding.cause, finding.mask.has_value()))
-      : json.null();
+  std::vector<const FusedOp*> suspects;
+  if (const KeptEntry* origin = calls.find(key)) {
+    const KernelParts parts(origin->call);
+    const bool has_part = finding.part && *finding.part < parts.size();
+    const Call call = has_part ? parts.as_call(*finding.part) : origin->call;
+    json.string(explain_nan(call, finding.cause, finding.mask.has_value()));
+    if (finding.cause == NanCause::kComputed || finding.cause == NanCause::kConstant) suspects = suspects_in(call);
+  } else {
+    json.null();
+  }
+  write_fused_ops(json.key("suspects"), suspects);
   json.key("harms").objects(finding.harms, [&](const Harm& harm) {
     json.key("kind").string(
         name_among(harm.kind, {"backward_root", "gradient", "parameter", "read_out", "raised",

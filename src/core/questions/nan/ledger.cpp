@@ -26,12 +26,15 @@ uint8_t place_in_graph(const Call& call) {
 CallMark CallMark::of(const Call& call) {
   const std::hash<std::string_view> hash;
   const Origin& origin = call.origin();
-  const uint64_t where = hash_words(std::array<Word, 3>{hash(origin.file.value_or("")), origin.line,
-                                                        hash(origin.module.value_or(""))});
+  const uint64_t where = hash_words(
+      std::array<Word, 4>{hash(origin.file.value_or("")), origin.line,
+                          hash(origin.module.value_or("")),
+                          origin.fusion ? origin.fusion->key + call.part.value_or(0) : 0});
   const std::string_view forward_op =
       call.recomputed() ? call.op().name : call.context.forward_op.value_or(call.op().name);
   CallMark mark{call.key, mix(where + static_cast<uint64_t>(call.phase()), hash(call.op().name)),
                 mix(where, hash(forward_op)), call.start_ns};
+  mark.part = call.part;
   if (const std::optional<Collective>& collective = call.collective) {
     mark.group = collective->group_key() | 1;
     // A send and its receive need not have the same sequence number, but have the same two ranks.
@@ -105,6 +108,7 @@ Taint NanLedger::blame_for_mask(Taint taint, HarmKind kind) {
     const CallKey key = hops_[culprit].call;
     CallMark origin = source_of(taint).origin;
     origin.key = key;
+    origin.part.reset();
     sources_.push_back({origin, key, taint, NanCause::kComputed});
     first = add_hop({key, 0, static_cast<uint32_t>(sources_.size() - 1)});
   }

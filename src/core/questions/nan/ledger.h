@@ -30,6 +30,7 @@ struct CallMark {
   uint64_t time_ns = 0;
   uint64_t group = 0;       // A hash of its process group, if that is recorded.
   uint64_t collective = 0;  // Equal for the calls of all ranks that make up one collective.
+  std::optional<uint32_t> part{};  // Of a fused kernel.
   bool staged = false;      // Read from gloo's buffer, so this rank itself may be the sender.
 
   static CallMark of(const Call& call);

@@ -72,6 +72,7 @@ struct PoisonedState {
 // An origin that did harm.
 struct NanFinding {
   CallKey origin;
+  std::optional<uint32_t> part;  // Of a fused kernel.
   NanCause cause{};
   std::vector<Harm> harms;            // The first of each kind: the certain ones, then the others.
   std::vector<CallKey> path;          // From the origin to the first of them.

@@ -67,6 +67,8 @@ NewInf classify_inf(const FollowedCall& at, const TensorValues& result) {
   if (is(call, Trait::kLogarithm)) {
     return {result.summary.positive_infs == 0 ? InfKind::kLogOfZero : InfKind::kOther};
   }
+  // A fused kernel may as well have divided by zero.
+  if (call.part && !is(call, Trait::kExponential) && at.dtype(result) != "float16") return {};
   const std::vector<const TensorValues*> inputs = at.inputs_of(result);
   const std::optional<double> power = power_of(at);
   if (!inputs.empty() && power.value_or(1) < 0 && inputs[0]->may_hold_zero()) return {};

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <tuple>
 
+#include "core/model/kernels.h"
 #include "core/model/masks.h"
 #include "core/questions/nan/overflow.h"
 
@@ -48,7 +49,10 @@ bool keeps_all_infs(const FollowedCall& at, const TensorValues& result) {
 }  // namespace
 
 void NanSearch::read(const Call& call) {
-  if (gaps_.enter(call)) processes_[call.process_key()].compiled_region.reset();
+  if (gaps_.enter(call)) {
+    ProcessState& process = processes_[call.process_key()];
+    process.compiled_region = process.earlier_region = std::nullopt;
+  }
   // Checkpointing stops a recomputation inside a call, which then passes on and discards nothing.
   if (call.interrupted()) return;
   examine(call);
@@ -58,7 +62,16 @@ void NanSearch::read(const Call& call) {
 void NanSearch::examine(const Call& call) {
   bool matters = rules_.see(call, gaps_.key(0)) || is(call, Trait::kCollective);
   if (call.marker() && call.op().name == kCompiledRegionName) {
-    processes_[call.process_key()].compiled_region = CallMark::of(call);
+    ProcessState& process = processes_[call.process_key()];
+    // Dynamo's region opens before Inductor's code runs, and whether that is seen shows only then.
+    process.earlier_region = std::exchange(process.compiled_region, CallMark::of(call));
+    if (const auto name = arguments_of(call);
+        !name.empty() && name[0].value().tag == Tag::kString && call.event_name() == kGraphReplayName) {
+      process.earlier_region = process.compiled_region;
+    }
+  } else if (is_generated(call)) {
+    ProcessState& process = processes_[call.process_key()];
+    process.compiled_region = process.earlier_region;
   }
   // resolve_neg has summaries only where it stands for numpy() or tolist().
   if (is(call, Trait::kSharesStorage) && !call.outputs.empty() &&
@@ -72,9 +85,14 @@ void NanSearch::examine(const Call& call) {
               unread_.tracks(storage);
   }
   if (!matters || call.values.empty()) return;
-  FollowedCall at(call, gaps_.key(0));
-  follow(at);
-  rules_.end(at);
+  const auto follow_call = [this](const Call& followed) {
+    FollowedCall at(followed, gaps_.key(0));
+    follow(at);
+    rules_.end(at);
+  };
+  const KernelParts parts(call);
+  if (parts.size() == 0) return follow_call(call);
+  for (size_t part = 0; part < parts.size(); ++part) follow_call(parts.as_call(part));
 }
 
 void NanSearch::follow(FollowedCall& at) {

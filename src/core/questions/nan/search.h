@@ -41,7 +41,9 @@ class NanSearch {
 
  private:
   struct ProcessState {
-    std::optional<CallMark> compiled_region;                // The last one that it entered.
+    // The last compiled region whose kernels are not in the trace, and the one before that.
+    std::optional<CallMark> compiled_region;
+    std::optional<CallMark> earlier_region;
     std::unordered_map<std::string, uint64_t> collectives;  // How often it has called each.
   };
 

@@ -120,6 +120,7 @@ class Verdict {
     const Source& source = ledger_.sources()[number];
     NanFinding finding;
     finding.origin = source.origin.key;
+    finding.part = source.origin.part;
     finding.cause = source.cause;
     finding.harms = {harm};
     if (source.mask != 0) finding.mask = ledger_.source_of(source.mask).origin.key;

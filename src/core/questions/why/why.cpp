@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "core/model/listing.h"
 #include "core/output/json.h"
+#include "core/model/kernels.h"
 #include "core/questions/answer.h"
 
 namespace torchtap::questions {
@@ -98,7 +99,11 @@ class Walk {
     if (effect.kind == Production::kOutside) return;
     const std::vector<CallTensor> inputs = input_tensors(call);
     const CallTensor result = written ? inputs[effect.index] : output_tensors(call)[effect.index];
-    const int64_t item = is(call, Trait::kPerListItem) ? result.position : -1;
+    const std::vector<bool> sources =
+        written ? KernelParts(call).sources_of(effect.index) : std::vector<bool>();
+    const int64_t item = !sources.empty()                ? static_cast<int64_t>(effect.index)
+                         : is(call, Trait::kPerListItem) ? result.position
+                                                         : -1;
     if (!explained_.emplace(entry.index, item).second) {
       tree_.nodes[node].repeated = true;
       return;
@@ -107,14 +112,19 @@ class Walk {
     std::vector<size_t> children;
     std::set<uint64_t> tensors;
     for (size_t index = 0; index < inputs.size(); ++index) {
-      if (feeds(call, inputs[index], result) && tensors.insert(entry.inputs[index]).second) {
+      const bool is_source =
+          !sources.empty() ? sources[index]
+                           : feeds(call, inputs[index], result) && !is_reused_buffer(call, inputs[index]);
+      if (is_source && tensors.insert(entry.inputs[index]).second) {
         children.push_back(
             add_node({entry.inputs[index], inputs[index].memory(call), entry.index}));
         name_node(tree_.nodes.back(), *query.call, call.input_name(index));
       }
     }
     // A write through another view leaves the rest of the tensor as it was.
-    if (written && !tensors.contains(query.tensor)) {
+    const bool replaces = written && is_reused_buffer(call, result) &&
+                          effect.written.region.covers(query.memory.region);
+    if (written && !replaces && !tensors.contains(query.tensor)) {
       children.push_back(add_node({query.tensor, query.memory, entry.index}));
     }
     tree_.nodes[node].inputs = std::move(children);

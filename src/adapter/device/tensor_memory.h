@@ -9,7 +9,6 @@
 #include <optional>
 #include <span>
 
-#include "adapter/record/tensor_facts.h"
 #include "scan/scan.h"
 
 namespace torchtap::adapter {
@@ -27,6 +26,9 @@ class TensorMemory {
 
   c10::StorageImpl& storage() const { return *storage_._unsafe_get_target(); }
   c10::Device device() const { return storage().device(); }
+  // An empty tensor has nothing on its device.
+  bool on_host() const { return storage().device_type() == c10::kCPU || numel_ == 0; }
+  c10::intrusive_ptr<c10::StorageImpl> hold() const { return storage_.lock(); }
   bool plain() const { return plain_; }
   bool has_lazy_bits() const { return negative_ || conjugate_; }
   // Whether torch did not allocate it: it is NumPy's, a mapped file or shared memory.
@@ -42,8 +44,15 @@ class TensorMemory {
   size_t extent_bytes() const { return extent_ * item_bytes_; }
   bool fills_storage() const { return numel_ * item_bytes_ == storage().nbytes(); }
 
-  // For host memory.
   const uint8_t* data() const;
+  StridedView view() const;  // Valid while this object is.
+  // The bytes of its storage, or evenly spaced ones if there are many.
+  TensorMemory sample_of_storage() const;
+
+  // For a device's memory. It blocks, and throws if the device cannot copy.
+  Summary scan_copy() const;
+
+  // For host memory.
   Summary scan() const;
   Summary scan(std::span<const uint8_t> elements) const;  // Of a copy of some of its elements.
   // A hash of a few evenly spaced elements. It reads nothing between them.
@@ -55,7 +64,7 @@ class TensorMemory {
 
  private:
   explicit TensorMemory(c10::StorageImpl* storage);
-  at::Tensor make_alias(c10::ScalarType type) const;
+  Summary scan_at(const void* start) const;
 
   c10::weak_intrusive_ptr<c10::StorageImpl> storage_;
   c10::ScalarType type_{};
@@ -72,7 +81,13 @@ class TensorMemory {
   bool plain_ = true;
 };
 
-// A hash, never 0, of a few evenly spaced words of a storage. 0 if it is empty or not on the host.
+// Storages and arguments up to this size are read whole, where larger ones are only sampled.
+inline constexpr size_t kAlwaysReadBytes = size_t{16} << 10;
+
+// A tensor of no elements on `storage`, made without the dispatcher.
+at::Tensor tensor_on(c10::StorageImpl& storage, c10::ScalarType type);
+
+// A hash, never 0, of a storage or of a few of its words. 0 if it is empty or not on the host.
 uint32_t sample_of(c10::StorageImpl& storage);
 
 // Within its scope, this thread's calls go straight to their kernels, unseen by observers, modes,

@@ -1,4 +1,4 @@
-#include "adapter/record/tensor_memory.h"
+#include "adapter/device/tensor_memory.h"
 
 #include <ATen/NestedTensorImpl.h>
 #include <ATen/Parallel.h>
@@ -7,9 +7,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
+#include <string_view>
 
 #include "adapter/compat/torch_internals.h"
-#include "adapter/device/device_scan.h"
+#include "adapter/device/operator_scan.h"
 #include "base/words.h"
 
 namespace torchtap::adapter {
@@ -21,6 +23,8 @@ constexpr size_t kMaxElementsPerStored = size_t{1} << 12;
 constexpr size_t kAlwaysReadElements = size_t{1} << 28;
 constexpr size_t kThreadedBytes = size_t{4} << 20;
 constexpr size_t kSampledWords = 16;
+// A device reads this much in about the time that a launch takes.
+constexpr size_t kSampledDeviceBytes = size_t{256} << 10;
 
 constexpr c10::DispatchKeySet kUnreadableKeys{
     c10::DispatchKey::ZeroTensor,       c10::DispatchKey::Functionalize,
@@ -51,9 +55,13 @@ uint64_t hash_of_samples(size_t last, size_t width, const Locate& locate) {
 uint32_t sample_of(c10::StorageImpl& storage) {
   const uint8_t* data = raw_data_of(storage);
   if (storage.device_type() != c10::kCPU || data == nullptr || storage.nbytes() == 0) return 0;
-  const size_t width = std::min(storage.nbytes(), sizeof(Word));
+  if (storage.nbytes() <= kAlwaysReadBytes) {
+    const auto bytes = std::string_view(reinterpret_cast<const char*>(data), storage.nbytes());
+    return static_cast<uint32_t>(std::hash<std::string_view>()(bytes)) | 1;
+  }
+  constexpr size_t kWidth = sizeof(Word);
   const auto locate = [data](size_t byte) { return data + byte; };
-  return static_cast<uint32_t>(hash_of_samples(storage.nbytes() - width, width, locate)) | 1;
+  return static_cast<uint32_t>(hash_of_samples(storage.nbytes() - kWidth, kWidth, locate)) | 1;
 }
 
 TensorMemory::TensorMemory(c10::StorageImpl* storage)
@@ -162,28 +170,56 @@ Summary TensorMemory::scan(std::span<const uint8_t> elements) const {
   return summarise({elements.data(), element_, {&size, 1}, {&stride, 1}}, 1);
 }
 
-Summary TensorMemory::scan() const {
+StridedView TensorMemory::view() const {
+  return {data(),
+          element_,
+          {sizes_.data(), sizes_.size()},
+          {strides_.data(), strides_.size()},
+          negative_,
+          conjugate_};
+}
+
+Summary TensorMemory::scan() const { return scan_at(data()); }
+
+Summary TensorMemory::scan_copy() const {
+  const QuietOperators quiet;
+  return scan_at(alias_of_bytes().cpu().const_data_ptr());
+}
+
+Summary TensorMemory::scan_at(const void* start) const {
   const bool threaded = numel_ * item_bytes_ >= kThreadedBytes && !at::in_parallel_region();
-  Summary summary = summarise({data(),
-                               element_,
-                               {sizes_.data(), sizes_.size()},
-                               {strides_.data(), strides_.size()},
-                               negative_,
-                               conjugate_},
-                              threaded ? static_cast<unsigned>(at::get_num_threads()) : 1);
+  StridedView whole = view();
+  whole.data = start;
+  Summary summary = summarise(whole, threaded ? static_cast<unsigned>(at::get_num_threads()) : 1);
   if (structure_ != 0) summary.hash = mix(summary.hash, structure_);
   return summary;
 }
 
-at::Tensor TensorMemory::make_alias(c10::ScalarType type) const {
+TensorMemory TensorMemory::sample_of_storage() const {
+  constexpr size_t kRowBytes = 32;
+  const size_t bytes = storage().nbytes();
+  const size_t rows = bytes <= kSampledDeviceBytes ? 1 : kSampledDeviceBytes / kRowBytes;
+  const size_t row = rows == 1 ? bytes : kRowBytes;
+  TensorMemory sample(&storage());
+  sample.type_ = c10::kByte;
+  sample.element_ = Element::kU8;
+  sample.item_bytes_ = 1;
+  sample.sizes_ = {static_cast<int64_t>(rows), static_cast<int64_t>(row)};
+  sample.strides_ = {static_cast<int64_t>(bytes / rows), 1};
+  sample.numel_ = rows * row;
+  sample.extent_ = (rows - 1) * (bytes / rows) + row;
+  return sample;
+}
+
+at::Tensor tensor_on(c10::StorageImpl& storage, c10::ScalarType type) {
   return at::detail::make_tensor<c10::TensorImpl>(
-      c10::Storage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(&storage())),
-      c10::DispatchKeySet(c10::computeDispatchKey(type, c10::kStrided, device())),
+      c10::Storage(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(&storage)),
+      c10::DispatchKeySet(c10::computeDispatchKey(type, c10::kStrided, storage.device())),
       c10::scalarTypeToTypeMeta(type));
 }
 
 at::Tensor TensorMemory::alias() const {
-  at::Tensor tensor = make_alias(type_);
+  at::Tensor tensor = tensor_on(storage(), type_);
   c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   impl.set_sizes_and_strides(c10::IntArrayRef(sizes_), c10::IntArrayRef(strides_),
                              static_cast<int64_t>(offset_));
@@ -193,7 +229,7 @@ at::Tensor TensorMemory::alias() const {
 }
 
 at::Tensor TensorMemory::alias_of_bytes() const {
-  at::Tensor tensor = make_alias(c10::kByte);
+  at::Tensor tensor = tensor_on(storage(), c10::kByte);
   tensor.unsafeGetTensorImpl()->set_sizes_contiguous({static_cast<int64_t>(extent_bytes())});
   tensor.unsafeGetTensorImpl()->set_storage_offset(static_cast<int64_t>(offset_ * item_bytes_));
   return tensor;

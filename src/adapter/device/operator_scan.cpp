@@ -1,8 +1,7 @@
-#include "adapter/device/device_scan.h"
+#include "adapter/device/operator_scan.h"
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
@@ -11,12 +10,13 @@
 #include <bit>
 #include <vector>
 
-#include "scan/encoding.h"
+#include "adapter/device/tensor_memory.h"
+#include "scan/elements.h"
 #include "scan/hash.h"
 #include "scan/totals.h"
 
 namespace torchtap::adapter {
-namespace device_scan {
+namespace operator_scan {
 namespace {
 
 using scan::Encoding;
@@ -59,9 +59,8 @@ at::Tensor view_bits(const at::Tensor& tensor, const Encoding& encoding) {
     sizes.push_back(2);
     strides.push_back(1);
   }
-  // In two steps, since set_ would grow a storage that is too small, where as_strided throws.
-  return at::empty({0}, at::device(tensor.device()).dtype(integer_of_width(encoding.bytes)))
-      .set_(tensor.storage())
+  // as_strided throws if the storage is too small.
+  return tensor_on(*tensor.storage().unsafeGetStorageImpl(), integer_of_width(encoding.bytes))
       .as_strided(sizes, strides, tensor.storage_offset() * parts);
 }
 
@@ -196,7 +195,7 @@ class ChunkedScan {
 };
 
 }  // namespace
-}  // namespace device_scan
+}  // namespace operator_scan
 
 std::optional<Element> element_of(c10::ScalarType type) {
   using c10::ScalarType;
@@ -251,13 +250,13 @@ std::optional<Element> element_of(c10::ScalarType type) {
   }
 }
 
-at::Tensor summarise_on_device(const at::Tensor& tensor) {
+at::Tensor summarise_with_operators(const at::Tensor& tensor) {
   const std::optional<Element> element = element_of(tensor.scalar_type());
   if (!element) C10_THROW_ERROR(TypeError, c10::str("cannot summarise ", tensor.scalar_type()));
   if (tensor.numel() == 0) {
     return at::zeros({kPackedSummaryWords}, at::device(tensor.device()).dtype(c10::kLong));
   }
-  return device_scan::ChunkedScan(tensor, *element).packed();
+  return operator_scan::ChunkedScan(tensor, *element).packed();
 }
 
 Summary unpack_summary(const int64_t* words) {

@@ -20,9 +20,9 @@ std::optional<Element> element_of(c10::ScalarType type);
 // supports float64. Returns `kPackedSummaryWords` int64 values on that device, without
 // synchronising. Observers, autograd, autocast and modes must be off. Throws if an operator does,
 // as when memory runs out, if the dtype is not supported, or if the tensor exceeds its storage.
-at::Tensor summarise_on_device(const at::Tensor& tensor);
+at::Tensor summarise_with_operators(const at::Tensor& tensor);
 
-// Reads a host copy of what `summarise_on_device` returned.
+// Reads a host copy of what `summarise_with_operators` returned.
 Summary unpack_summary(const int64_t* words);
 
 }  // namespace torchtap::adapter

@@ -1,0 +1,82 @@
+"""What the nodes of Inductor's graph tell of the program's operators, lines and modules."""
+
+import ast
+import math
+import os
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+FusedOp = tuple[str, tuple[tuple[str, int], ...], str | None, str | None, int]
+"""The operator; its frames outside torch, the innermost first; the path of its module within the
+module whose method was compiled, and within the outermost module that the graph calls; and flags.
+A plain tuple, because it goes into caches that are read without torchtap."""
+
+# The kFused flags of src/format/format.h.
+_GIVEN_POSITIVE_INF, _GIVEN_NEGATIVE_INF, _GIVEN_NAN, _RANDOM = 1, 2, 4, 8
+
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
+# As in `L['self']._modules['layers'][0].attn` and `getattr(L['self'].layers, '0')`.
+_STEP = re.compile(r"""\[('[^']*'|"[^"]*"|\d+)\]|, ('[^']*')\)|\.(slice\([^)]*\)|[^.\[(,)]+)""")
+# What Dynamo calls the module whose method it compiles, or that it wraps.
+_OWN_NAMES = (["self"], ["fn"])
+_WRAPPERS = ("_modules", "_orig_mod")
+
+
+def _steps(source: str) -> list[str]:
+    steps = [
+        attribute or str(ast.literal_eval(key or name))
+        for key, name, attribute in _STEP.findall(source)
+    ]
+    return [step for step in steps if step not in _WRAPPERS and not step.startswith("slice(")]
+
+
+def _module_paths(meta: dict[str, Any]) -> tuple[str | None, str | None]:
+    stack = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {}
+    paths = [_steps(source) for source, _ in stack.values()]
+    if not paths:
+        return None, None
+    # A module that is made within `forward` counts as part of the one around it.
+    outermost = paths[0]
+    innermost = [path for path in paths if path[: len(outermost)] == outermost][-1]
+    own = [path for path in paths if path[:1] in _OWN_NAMES]
+    return ".".join(own[-1][1:]) if own else None, ".".join(innermost[len(outermost) :])
+
+
+def _frames(meta: dict[str, Any]) -> tuple[tuple[str, int], ...]:
+    torch_folder = os.path.join(sys.modules["torch"].__path__[0], "")
+    frames = reversed(_FRAME.findall(meta.get("stack_trace") or ""))
+    return tuple((file, int(line)) for file, line in frames if not file.startswith(torch_folder))
+
+
+def _name(operator: Any) -> str | None:
+    return getattr(getattr(operator, "_schema", operator), "name", None)
+
+
+def _flags(node: Any) -> int:
+    # A constant can be a node of its own, which several kernels share.
+    constants = [source for source in node.all_input_nodes if not source.all_input_nodes]
+    numbers = [
+        value
+        for holder in (node, *constants)
+        for value in (*holder.args, *holder.kwargs.values())
+        if isinstance(value, float)
+    ]
+    return (
+        _GIVEN_POSITIVE_INF * (math.inf in numbers)
+        | _GIVEN_NEGATIVE_INF * (-math.inf in numbers)
+        | _GIVEN_NAN * any(map(math.isnan, numbers))
+        | _RANDOM * str(_name(node.target)).startswith("prims::inductor_rand")
+    )
+
+
+def fused_ops(nodes: Iterable[Any]) -> list[FusedOp]:
+    """In the graph's order. An operator that is decomposed stands for its parts."""
+    ops = []
+    for node in sorted(nodes):
+        name = _name(node.meta.get("original_aten") or node.target)
+        name = name() if callable(name) else name  # A higher-order operator has no schema.
+        if node.op == "call_function" and name is not None:
+            ops.append((name, _frames(node.meta), *_module_paths(node.meta), _flags(node)))
+    return ops

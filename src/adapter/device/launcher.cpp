@@ -1,0 +1,60 @@
+#include "adapter/device/launcher.h"
+
+#include <ATen/Context.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/zeros.h>
+#include <c10/core/CPUAllocator.h>
+
+#include "adapter/compat/cuda_driver.h"
+#include "adapter/device/cuda_launcher.h"
+#include "adapter/device/tensor_memory.h"
+
+namespace torchtap::adapter {
+namespace {
+
+// For a backend that has compiled the kernel itself: see docs/accelerators.md.
+class BackendLauncher final : public Launcher {
+ public:
+  BackendLauncher(c10::OperatorHandle op, c10::Device device) : op_(op), device_(device) {}
+
+  fused::Workspace* allocate_workspace(c10::Stream /*stream*/) override {
+    const QuietOperators quiet;
+    const auto* kept = new at::Tensor(
+        at::zeros({sizeof(fused::Workspace)}, at::device(device_).dtype(c10::kByte)));
+    return static_cast<fused::Workspace*>(kept->data_ptr());
+  }
+
+  std::byte* allocate_pinned(size_t bytes) override { return allocate_on_host(bytes, device_); }
+
+  void launch(const fused::Launch& launch, c10::Stream /*stream*/) override {
+    const QuietOperators quiet;
+    torch::jit::Stack stack{device_, reinterpret_cast<int64_t>(&launch)};
+    op_.callBoxed(stack);
+  }
+
+ private:
+  c10::OperatorHandle op_;
+  c10::Device device_;
+};
+
+}  // namespace
+
+std::unique_ptr<Launcher> launcher_for(c10::Device device) {
+  if (device.is_cuda() && has_cuda_driver()) return cuda_launcher(device.index());
+  const auto op = c10::Dispatcher::singleton().findSchema({"torchtap::launch_summaries", ""});
+  if (!op || !device.is_privateuseone()) return nullptr;
+  return std::make_unique<BackendLauncher>(*op, device);
+}
+
+std::byte* allocate_on_host(size_t bytes, c10::Device device) {
+  c10::Allocator* allocator = nullptr;
+  try {
+    allocator = at::globalContext().getPinnedMemoryAllocator(device.type());
+  } catch (const c10::Error&) {
+    allocator = c10::GetCPUAllocator();
+  }
+  const auto* kept = new c10::DataPtr(allocator->allocate(bytes));
+  return static_cast<std::byte*>(kept->get());
+}
+
+}  // namespace torchtap::adapter
