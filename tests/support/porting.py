@@ -1,6 +1,6 @@
 """Runs a sample program, which is written for the CPU, on an accelerator or compiled, unedited.
 
-Usage: python porting.py DEVICE PROGRAM [ARGUMENT...]
+Usage: python porting.py [--compiled] DEVICE PROGRAM [ARGUMENT...]
 
 The device becomes torch's default, and a rewrite of the program's syntax tree covers what a default
 device does not. The rewrite keeps the file name and the line numbers.
@@ -134,6 +134,11 @@ def _compiled(callee):
     return _compile_once(callee) if isinstance(callee, torch.nn.Module) else callee
 
 
+def prepare(device):
+    if device == "sim":
+        importlib.import_module("sim")
+
+
 def run_on(device, program, arguments=(), *, draw_on_cpu=None, compiled=False):
     """Runs the program as `__main__`. This changes the process for good, so call it once.
 
@@ -141,8 +146,7 @@ def run_on(device, program, arguments=(), *, draw_on_cpu=None, compiled=False):
     and then moved. That is the default except on "sim", which draws the CPU's numbers itself.
     With `compiled`, its models go through Inductor.
     """
-    if device == "sim":
-        importlib.import_module("sim")
+    prepare(device)
     if draw_on_cpu is None:
         draw_on_cpu = device != "sim"
     program = str(program)
@@ -169,6 +173,7 @@ def run_on(device, program, arguments=(), *, draw_on_cpu=None, compiled=False):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3:
-        sys.exit("usage: python porting.py DEVICE PROGRAM [ARGUMENT...]")
-    run_on(sys.argv[1], sys.argv[2], sys.argv[3:])
+    words = [word for word in sys.argv[1:] if word != "--compiled"]
+    if len(words) < 2:
+        sys.exit("usage: python porting.py [--compiled] DEVICE PROGRAM [ARGUMENT...]")
+    run_on(words[0], words[1], words[2:], compiled="--compiled" in sys.argv)

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-FusedOp = tuple[str, tuple[tuple[str, int], ...], str | None, str | None, int]
-"""The operator; its frames outside torch, the innermost first; the path of its module within the
-module whose method was compiled, and within the outermost module that the graph calls; and flags.
-A plain tuple, because it goes into caches that are read without torchtap."""
+FusedOp = tuple[str, tuple[tuple[str, int], ...], tuple[tuple[str, str], ...], int]
+"""The operator; its frames outside torch; the modules around it, each as the steps by which the
+code reached it and as its class; and flags. Frames and modules are the innermost first. It is a
+plain tuple, because it goes into caches that are read without torchtap."""
 
 # The kFused flags of src/format/format.h.
 _GIVEN_POSITIVE_INF, _GIVEN_NEGATIVE_INF, _GIVEN_NAN, _RANDOM = 1, 2, 4, 8
@@ -19,29 +19,23 @@ _GIVEN_POSITIVE_INF, _GIVEN_NEGATIVE_INF, _GIVEN_NAN, _RANDOM = 1, 2, 4, 8
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
 # As in `L['self']._modules['layers'][0].attn` and `getattr(L['self'].layers, '0')`.
 _STEP = re.compile(r"""\[('[^']*'|"[^"]*"|\d+)\]|, ('[^']*')\)|\.(slice\([^)]*\)|[^.\[(,)]+)""")
-# What Dynamo calls the module whose method it compiles, or that it wraps.
-_OWN_NAMES = (["self"], ["fn"])
 _WRAPPERS = ("_modules", "_orig_mod")
 
 
-def _steps(source: str) -> list[str]:
+def _path(source: str) -> str:
     steps = [
         attribute or str(ast.literal_eval(key or name))
         for key, name, attribute in _STEP.findall(source)
     ]
-    return [step for step in steps if step not in _WRAPPERS and not step.startswith("slice(")]
+    return ".".join(s for s in steps if s not in _WRAPPERS and not s.startswith("slice("))
 
 
-def _module_paths(meta: dict[str, Any]) -> tuple[str | None, str | None]:
+def _modules(meta: dict[str, Any]) -> tuple[tuple[str, str], ...]:
     stack = meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack") or {}
-    paths = [_steps(source) for source, _ in stack.values()]
-    if not paths:
-        return None, None
-    # A module that is made within `forward` counts as part of the one around it.
-    outermost = paths[0]
-    innermost = [path for path in paths if path[: len(outermost)] == outermost][-1]
-    own = [path for path in paths if path[:1] in _OWN_NAMES]
-    return ".".join(own[-1][1:]) if own else None, ".".join(innermost[len(outermost) :])
+    return tuple(
+        (_path(source), str(getattr(cls, "__name__", cls)).rpartition(".")[2])
+        for source, cls in reversed(stack.values())
+    )
 
 
 def _frames(meta: dict[str, Any]) -> tuple[tuple[str, int], ...]:
@@ -78,5 +72,5 @@ def fused_ops(nodes: Iterable[Any]) -> list[FusedOp]:
         name = _name(node.meta.get("original_aten") or node.target)
         name = name() if callable(name) else name  # A higher-order operator has no schema.
         if node.op == "call_function" and name is not None:
-            ops.append((name, _frames(node.meta), *_module_paths(node.meta), _flags(node)))
+            ops.append((name, _frames(node.meta), _modules(node.meta), _flags(node)))
     return ops

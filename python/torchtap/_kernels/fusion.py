@@ -49,7 +49,7 @@ def _mutated_by(node: Any) -> list[str]:
 
 
 def _origins(node: Any) -> list[FusedOp]:
-    own = node.node.get_origin_node() if _is_operator(node) else None
+    own = getattr(node.node, "fx_node", None) if _is_operator(node) else None
     return fused_ops([own] if own is not None else node.node.origins)
 
 

@@ -151,11 +151,10 @@ def lines(answer: DiffAnswer) -> Iterator[str]:
     ]
     if extras:
         scope = "" if answer["identical"] else ", before the difference"
-        yield from (
-            "",
-            f"Calls that only one run makes, and that are not blamed{scope}:",
-            *_run_calls(extras[:_MAX_EXTRAS], answer),
-        )
+        heading = f"Calls that only one run makes, and that are not blamed{scope}:"
+        if answer["compiled_run"]:
+            heading = "Results that have no match, although the eager run has the same operator:"
+        yield from ("", heading, *_run_calls(extras[:_MAX_EXTRAS], answer))
         if len(extras) > _MAX_EXTRAS:
             yield f"  and {len(extras) - _MAX_EXTRAS} more, which --json lists"
     if answer["growth"]:

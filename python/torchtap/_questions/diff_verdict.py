@@ -76,7 +76,9 @@ def headline(answer: DiffAnswer) -> str:
     if answer["replicas"] and only_of_replicas(answer):
         return _replicas(answer["replicas"])
     if answer["identical"] and answer["compiled_run"]:
-        return f"The runs agree up to rounding, in {wording.counted(answer['outputs'], 'output')}."
+        outputs = wording.counted(answer["outputs"], "output")
+        doubt = ", but not in all that leads to them" if answer["extras"] else ""
+        return f"The runs agree up to rounding, in {outputs}{doubt}."
     if answer["identical"]:
         if answer["filtered"] or answer["pairing"]:
             return f"The runs agree in the {answer['matched']:,} calls that were compared."

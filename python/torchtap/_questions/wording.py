@@ -130,10 +130,15 @@ def _fused_line(op: FusedOp) -> str:
     return core.printable(line)
 
 
-def _compiled_from(call: Call) -> str | None:
-    lines = list(dict.fromkeys(map(_fused_line, call.fused or ())))
-    more = f" and {len(lines) - 2} more" if len(lines) > 2 else ""
-    return f"compiled from {', '.join(lines[:2])}{more}" if lines else None
+def _compiled_from(ops: Sequence[FusedOp]) -> list[str | None]:
+    """Their lines and modules. The call's own are only those of the compiled function."""
+
+    def few(texts: Iterable[str]) -> str:
+        distinct = list(dict.fromkeys(texts))
+        return ", ".join(distinct[:2]) + (f" and {len(distinct) - 2} more" if distinct[2:] else "")
+
+    modules = (core.printable(op.module) for op in ops if op.module)
+    return [few(map(_fused_line, ops)), few(modules)]
 
 
 def fused_places(ops: Iterable[FusedOp]) -> Iterator[tuple[str, FusedOp | None]]:
@@ -158,8 +163,9 @@ def fused_fields(name: str, ops: Iterable[FusedOp]) -> Iterator[str]:
 
 def one_line(call: Call, views: Views = None, *, names: bool = True) -> str:
     notes = [line_of(call), core.shown_path(call.module or "") and module_of(call)]
+    if call.fused:
+        notes = _compiled_from(call.fused)
     notes.append(None if call.phase == "forward" else call.phase)
-    notes.append(_compiled_from(call))
     notes.append("setup" if call.setup else None)
     notes.append(None if call.rank is None else f"rank {call.rank}")
     notes += [collective_text(call.collective) if call.collective else None, error_of(call)]
@@ -238,7 +244,7 @@ def call_fields(call: Call, views: Views = None) -> list[str]:
         lines.append(labelled("error", error))
     if call.collective:
         lines.append(labelled("group", collective_text(call.collective)))
-    if call.api:
+    if call.api and call.fused is None:
         lines.append(labelled("api", core.printable(call.api)))
     if module := module_of(call):
         lines.append(labelled("module", module))

@@ -229,6 +229,7 @@ void on_scope_end(const at::RecordFunction& event, at::ObserverContext* /*contex
   } else if (ThreadRecorder* thread = this_thread) {
     thread->end_optimizer_step(event);
     thread->end_scope(event);
+    thread->check_devices();
   }
 }
 
@@ -255,7 +256,10 @@ void collect_all_summaries(bool waits) {
   for (ThreadRecorder* thread : Observer::get().threads()) thread->collect_summaries(waits);
 }
 
-void mark_step() { Observer::get().mark_step(); }
+void mark_step() {
+  Observer::get().mark_step();
+  if (ThreadRecorder* thread = this_thread) thread->check_devices();
+}
 
 void windows_changed() { Observer::get().windows_changed(); }
 

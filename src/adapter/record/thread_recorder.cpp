@@ -289,6 +289,10 @@ void ThreadRecorder::after_call() {
   }
 }
 
+void ThreadRecorder::check_devices() {
+  if (values_.queue().last_ticket() != 0 && frames_.empty() && skipped_depth_ == 0) after_call();
+}
+
 void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, uint64_t time_ns) {
   const OperatorInfo& op = *frame.op;
   const std::vector<c10::IValue>& stack = event.outputs();

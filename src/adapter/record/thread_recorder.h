@@ -58,6 +58,7 @@ class ThreadRecorder {
   void end_range(const at::RecordFunction& event);
   void begin_scope(const at::RecordFunction& event);
   void end_optimizer_step(const at::RecordFunction& event);  // Before end_scope().
+  void check_devices();  // When a step may have ended.
   void prepare(uint64_t recording);
   void thread_ended();
   // program.h describes these.

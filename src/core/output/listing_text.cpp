@@ -61,8 +61,12 @@ std::string ListingText::comment(const Entry& entry) const {
   const Origin& origin = call.origin();
   std::string out;
   const auto add = [&out](std::string_view text) { append_escaped(out.append("  "), text); };
-  if (origin.file) add(source_text(origin));
-  if (origin.module && !style_.tree) {
+  // A generated call's own line and module are only those of the compiled function.
+  const std::string fused = fused_lines_text(origin);
+  if (origin.file && fused.empty()) add(source_text(origin));
+  if (!fused.empty()) {
+    add(fused);
+  } else if (origin.module && !style_.tree) {
     const std::string path = shown_path(*origin.module);
     add(path.empty() ? origin.module_class.value_or("") : path);
     // A path that ends in a number, as in a Sequential, does not show what the module is.
@@ -78,11 +82,7 @@ std::string ListingText::comment(const Entry& entry) const {
   } else if (call.phase() != Phase::kForward) {
     add(phase_name(call.phase()));
   }
-  if (const std::string lines = fused_lines_text(origin); !lines.empty()) {
-    add("compiled from " + lines);
-  } else if (call.compiled()) {
-    add("compiled");
-  }
+  if (call.compiled()) add("compiled");
   if (call.compiling()) add("compiling");
   if (call.setup) add("setup");
   if (call.collective) out.append("  ").append(collective_text(call));

@@ -1,6 +1,7 @@
 #include "core/output/source_text.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -35,19 +36,25 @@ std::string source_text(const Origin& origin) {
 
 std::string fused_lines_text(const Origin& origin) {
   constexpr size_t kMaxLines = 8;
+  constexpr size_t kMaxModules = 3;
   if (!origin.fusion) return {};
   std::set<std::pair<std::string_view, uint32_t>> lines;
+  std::vector<std::string_view> modules;
   for (const FusedOp& op : origin.fusion->ops) {
     if (op.source.file) lines.emplace(last_component(*op.source.file), op.source.line);
+    const std::string_view module = op.module.value_or("");
+    if (!module.empty() && std::ranges::count(modules, module) == 0) modules.push_back(module);
   }
   std::string text;
   std::string_view previous;
-  size_t count = 0;
-  for (const auto& [file, line] : lines) {
-    if (count++ == kMaxLines) return text + " and " + std::to_string(lines.size() - kMaxLines) + " more";
+  for (const auto& [file, line] : lines | std::views::take(kMaxLines)) {
     text += file == previous ? "," + std::to_string(line)
                              : (text.empty() ? "" : " ") + file_and_line(file, line);
     previous = file;
+  }
+  if (lines.size() > kMaxLines) text += ",...";
+  for (size_t index = 0; index < std::min(modules.size(), kMaxModules + 1); ++index) {
+    text.append(index == 0 ? "  " : ", ").append(index < kMaxModules ? modules[index] : "...");
   }
   return text;
 }

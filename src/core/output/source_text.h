@@ -16,7 +16,7 @@ OptionalText package_file(const Origin& origin);
 // if the origin has no file. The result is not escaped.
 std::string source_text(const Origin& origin);
 
-// The lines of a generated call's operators: "model.py:10,12 loss.py:3". Empty for other calls. The
+// The lines and modules of a generated call's operators: "model.py:10,12 loss.py:3  head". Empty for other calls. The
 // result is not escaped.
 std::string fused_lines_text(const Origin& origin);
 

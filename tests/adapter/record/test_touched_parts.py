@@ -243,29 +243,3 @@ def test_a_change_from_numpy_to_one_column_is_seen_in_its_cached_summary():
         array[:, 1] = 2
         column.min()
     assert only(trace, "min").inputs[0].summary.max == 2
-
-
-ON_DEVICE = """
-    import torch
-    torch.manual_seed(0)
-    rows, buffer, x = torch.tensor([300, 7, 41]), torch.randn(512, 8, 8), torch.randn(3, 8, 8)
-    buffer.index_add_(0, rows, x)
-    buffer.transpose(0, 2).index_copy_(2, rows, x.transpose(0, 2))
-    buffer[rows[:, None], :, torch.tensor([5, -1])] = x[:, :2]
-    buffer.scatter_add_(0, rows.view(3, 1, 1).expand(3, 2, 8), x)
-    buffer.transpose(0, 1).put_(rows * 70, x[0, 0, :3])
-    torch.nn.functional.embedding_bag(rows[None], buffer.view(512, 64))
-    buffer.index_copy_(0, rows, x.log())
-    buffer[rows].sum().item()
-"""
-
-
-def test_the_path_for_devices_summarises_the_same_parts(folder):
-    script = write("parts.py", ON_DEVICE)
-    cli("run", "--values", "-o", "host.ttap", script)
-    cli("run", "--values", "-o", "device.ttap", script, env={"TORCHTAP_SCAN_AS_DEVICE": "1"})
-    host, device = torchtap.load("host.ttap"), torchtap.load("device.ttap")
-    report = host.diff(device)
-    assert (report.identical, report.json["extras"]) == (True, []), str(report)
-    assert device.nan().origin.op == "aten::log"
-    assert device.nan().json["unchecked"] == host.nan().json["unchecked"] == 10

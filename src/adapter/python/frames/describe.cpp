@@ -165,6 +165,7 @@ void find_module(Frames frames, CallOrigin& origin, std::vector<WeakRef>& depend
     record.module = position.path;
     record.module_class = Text::intern(class_name_of(position.module));
     record.root_class = Text::intern(class_name_of(position.root));
+    note_called_module(position.module, record);
     const auto call = std::ranges::find(modules.calls, position.module);
     origin.mode = modules.modes[call - modules.calls.begin()];
   }

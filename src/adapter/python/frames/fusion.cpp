@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "adapter/python/frames/loaded_torch.h"
+#include "adapter/python/frames/module_fields.h"
 #include "adapter/python/frames/user_code.h"
 #include "adapter/python/frames/weak_ref.h"
 #include "format/format.h"
@@ -14,44 +15,101 @@ namespace torchtap::adapter {
 namespace fusion {
 namespace {
 
+constexpr std::string_view kWrapped = "_orig_mod";
+
 std::span<PyObject* const> items(PyObject* tuple) {
   return {&PyTuple_GET_ITEM(tuple, 0), static_cast<size_t>(PyTuple_GET_SIZE(tuple))};
 }
 
 uint32_t number_in(PyObject* number) { return static_cast<uint32_t>(PyLong_AsLong(number)); }
 
-// The wrapper that torch.compile puts around a module is left out.
-Text joined(std::string_view outer, std::string_view inner) {
+// The modules that calls have come from, by the hash of their origins' root class and path.
+std::unordered_map<uint64_t, WeakRef>& called_modules() {
+  static auto* const modules = new std::unordered_map<uint64_t, WeakRef>();
+  return *modules;
+}
+
+uint64_t key_of_module(const OriginRecord& origin) {
+  return mix(origin.root_class.key, origin.module.key);
+}
+
+// It looks through the wrapper that torch.compile puts around a module.
+PyObject* child_of(PyObject* module, std::string_view name) {
+  PyObject* found = nullptr;
+  any_child(module, [&](PyObject* key, PyObject* child) {
+    if (bytes_of(key) == name) found = child;
+    if (bytes_of(key) == kWrapped && name != kWrapped) found = child_of(child, name);
+    return found != nullptr;
+  });
+  return found;
+}
+
+std::string_view first_step(std::string_view path) { return path.substr(0, path.find('.')); }
+std::string_view later_steps(std::string_view path) {
+  return path.substr(std::min(path.size(), first_step(path).size() + 1));
+}
+
+bool leads_to(PyObject* module, std::string_view path, std::string_view class_name) {
+  for (; module != nullptr && !path.empty(); path = later_steps(path)) {
+    module = child_of(module, first_step(path));
+  }
+  if (module == nullptr) return false;
+  PyObject* wrapped = child_of(module, kWrapped);
+  return class_name_of(wrapped != nullptr ? wrapped : module) == class_name;
+}
+
+// Dynamo names a module by how the code reached it, as in "args.0.layers.1", and several modules
+// can share that code. So the path is the longest end of that name which leads from the module being
+// called to one of the right class.
+Text module_of(std::span<PyObject* const> around, const OriginRecord& origin) {
+  if (origin.module.key == 0) {
+    // A function is compiled, and the outermost module that it calls counts as the model.
+    if (around.empty()) return {};
+    const std::string_view model = bytes_of(items(around.back())[0]);
+    const std::string_view path = bytes_of(items(around.front())[0]);
+    const bool within = path.starts_with(std::string(model) + ".");
+    return Text::intern(within ? path.substr(model.size() + 1) : "");
+  }
   std::string path;
-  const std::string whole = std::string(outer) + "." + std::string(inner);
-  for (size_t start = 0, end = 0; start < whole.size(); start = end + 1) {
-    end = std::min(whole.find('.', start), whole.size());
-    const std::string_view step = std::string_view(whole).substr(start, end - start);
-    if (!step.empty() && step != "_orig_mod") path.append(path.empty() ? "" : ".").append(step);
+  const auto append = [&path](std::string_view steps) {
+    for (; !steps.empty(); steps = later_steps(steps)) {
+      if (first_step(steps) != kWrapped) path.append(path.empty() ? "" : ".") += first_step(steps);
+    }
+  };
+  append(origin.module.view);
+  const auto called = called_modules().find(key_of_module(origin));
+  if (called == called_modules().end() || called->second.get() == nullptr) return Text::intern(path);
+  for (PyObject* candidate : around) {
+    const auto fields = items(candidate);
+    for (std::string_view steps = bytes_of(fields[0]); !steps.empty(); steps = later_steps(steps)) {
+      if (!leads_to(called->second.get(), steps, bytes_of(fields[1]))) continue;
+      append(steps);
+      return Text::intern(path);
+    }
   }
   return Text::intern(path);
 }
 
 // `fields` is a FusedOp of fused_ops.py. What is compiled has the frames below the call's own.
 FusedOpRecord read_op(std::span<PyObject* const> fields, const OriginRecord& origin) {
-  FusedOpRecord op{Text::intern(bytes_of(fields[0])), {}, origin.source, origin.user,
-                   number_in(fields[4])};
+  FusedOpRecord op{Text::intern(bytes_of(fields[0])), module_of(items(fields[2]), origin),
+                   origin.source, origin.user, number_in(fields[3])};
   const auto frames = items(fields[1]);
   for (size_t index = frames.size(); index-- > 0;) {
     const auto frame = items(frames[index]);
     op.source = {Text::intern(bytes_of(frame[0])), number_in(frame[1]), {}};
     if (package_start_in(op.source.file.view) == 0) op.user = op.source;
   }
-  if (origin.module.key != 0) {
-    op.module = joined(origin.module.view, fields[2] != Py_None ? bytes_of(fields[2]) : "");
-  } else if (fields[3] != Py_None) {
-    op.module = joined("", bytes_of(fields[3]));
-  }
   return op;
 }
 
 }  // namespace
 }  // namespace fusion
+
+void note_called_module(PyObject* module, const OriginRecord& origin) {
+  WeakRef& known = fusion::called_modules()[fusion::key_of_module(origin)];
+  if (known.get() != module) known = WeakRef(module);
+}
 
 PyObject* fusion_at(RawFrame* frame) {
   static PyObject* const name = PyUnicode_InternFromString("torchtap_fusions");

@@ -16,6 +16,7 @@ namespace {
 constexpr double kErrorGrowth = 20;
 // Beyond this, or twice the dtype's own rounding, unrelated tensors begin to match.
 constexpr double kMaxSlack = 0.02;
+constexpr double kClearlyApart = 4;
 constexpr size_t kMaxSuspects = 32;
 
 // The call, or part of a kernel, that has written a value.
@@ -173,13 +174,18 @@ class CompiledMatch {
       }
       writer->random = (fused_flags(call) & kFusedRandom) != 0;
       const bool cancels = floating && values.non_finite() == 0 &&
-                           values.largest_magnitude() <= 1e-2 * slack.relative * smallest_input;
+                           values.largest_magnitude() <= slack.relative * smallest_input;
       // The same eager call can magnify rounding, as Adam does where a gradient is nearly zero.
       const bool magnifies = !is_generated(call) && ancestry.error > 0 &&
                              step_->calls.contains(call_hash(*hashed_));
       writer->noise = cancels || magnifies ||
                       (!ancestry.suspects.empty() &&
                        std::ranges::all_of(ancestry.suspects, &Writer::noise));
+      if (floating && !writer->noise && ancestry.suspects.empty() && !ops.empty() &&
+          step_->also_computes(*ops.back(), call.phase(), values.count) &&
+          !step_->values.find(values, {kClearlyApart * slack.relative, slack.absolute})) {
+        note_doubt(call);
+      }
       ancestry.suspects.push_back(writer);
     }
     const TensorName* name = call.name_of(values);
@@ -189,6 +195,16 @@ class CompiledMatch {
       if (!distance) blame(ancestry, {OutputKind::kParameter, {run_, call.key}, std::make_shared<TensorName>(*name)});
     }
     ancestries_.write(tensor.memory(call), std::move(ancestry));
+  }
+
+  // Such a result should have had a match. It is listed even if its effect on the outputs is within
+  // rounding, which in bfloat16 can hide a lot.
+  void note_doubt(const Call& call) {
+    const uint64_t key = call.origin().fusion ? call.origin().fusion->key : 0;
+    const auto [known, added] = doubts_.try_emplace(key, found_.extras.size());
+    if (added) found_.extras.push_back({{run_, call.key}});
+    ExtraCalls& listed = found_.extras[known->second];
+    if (std::exchange(last_doubt_, call.key) != call.key) ++listed.count;
   }
 
   // One run may log more than the other. But two scripts can also read out on different lines.
@@ -257,6 +273,7 @@ class CompiledMatch {
     difference.part = first.part;
     difference.output = output;
     found_.difference = std::move(difference);
+    found_.extras.clear();
   }
 
   size_t run_;
@@ -264,6 +281,8 @@ class CompiledMatch {
   std::optional<Tolerance> tolerance_;
   DiffFindings& found_;
   StorageVersions<Ancestry> ancestries_;
+  std::unordered_map<uint64_t, size_t> doubts_;  // Indices of `extras`.
+  std::optional<CallKey> last_doubt_;
   uint64_t writers_ = 0;
   uint64_t forward_is_right_ = 0;  // The last writer before a loss that matches.
 

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "core/model/dtypes.h"
+#include "core/model/flops.h"
 #include "core/model/module_path.h"
 #include "format/settings.h"
 
@@ -54,6 +55,11 @@ std::optional<CallKey> EagerStep::counterpart_of(const FusedOp& op, Phase phase,
   return std::nullopt;
 }
 
+bool EagerStep::also_computes(const FusedOp& op, Phase phase, uint64_t count) const {
+  const uint64_t place = mix(place_of(op.module, op.source, phase, count), op.source.line);
+  return by_place.contains(mix(place, std::hash<std::string_view>()(op.op)));
+}
+
 const EagerStep& EagerSteps::at(uint64_t step) {
   if (as_one_) step = 0;
   while (has_next_ || source_.next(next_)) {
@@ -82,6 +88,9 @@ void EagerSteps::add(EagerStep& step) const {
     const Origin& origin = call.origin();
     const uint64_t place = place_of(origin.module, origin, call.phase(), values.count);
     step.by_place[place] = step.by_place[mix(place, origin.line)] = call.key;
+    if (call.phase() == Phase::kForward && (is(call, Trait::kPointwise) || flops_of(call) != 0)) {
+      step.by_place[mix(mix(place, origin.line), next_.op)] = call.key;
+    }
   }
 }
 

@@ -14,6 +14,8 @@ namespace torchtap::questions {
 struct EagerStep {
   // The call that last made a result of that size in the operator's module, or else on its line.
   std::optional<CallKey> counterpart_of(const FusedOp& op, Phase phase, uint64_t count) const;
+  // Whether the forward pass has that very operator there, and it has no inner values.
+  bool also_computes(const FusedOp& op, Phase phase, uint64_t count) const;
 
   ValuePool values;   // All that calls read or write.
   ValuePool outputs;  // Losses, and what is read out or saved.

@@ -56,18 +56,19 @@ class Explanation {
   // The kernel's arguments are not those of its operators, so their values tell little.
   std::string in_kernel() const {
     const std::vector<const FusedOp*> suspects = suspects_in(call_);
-    const std::string what = makes_nan() ? "a NaN" : "an Inf";
     if (suspects.empty()) {
+      const std::string what = makes_nan() ? "a NaN" : "an Inf";
       return "The kernel makes " + what + " from inputs that do not account for it." +
              (is_generated(call_) ? " Its lines are unknown, because it was compiled before "
                                     "recording began."
                                   : "");
     }
-    return "Of the operators that the kernel fuses, " +
-           (suspects.size() == 1 ? "one can make " + what + " here."
-                                 : std::to_string(suspects.size()) + " can make " + what +
-                                       " here. The values between them never reach memory; run "
-                                       "with TORCH_COMPILE_DISABLE=1 to see which one does.");
+    if (suspects.size() == 1) {
+      return "Of the operators that the kernel fuses, one can make a NaN or Inf from such inputs.";
+    }
+    return "Of the operators that the kernel fuses, " + std::to_string(suspects.size()) +
+           " can make a NaN or Inf from such inputs. The values between them never reach memory; "
+           "run with TORCH_COMPILE_DISABLE=1 to see which one does.";
   }
 
   std::string from_finite_inputs() const {

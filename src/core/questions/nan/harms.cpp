@@ -22,6 +22,15 @@ bool has_floating_result(const FollowedCall& at) {
   });
 }
 
+// `binary_cross_entropy(nan, target)` returns on a GPU, and a later call raises. The device has
+// summarised the arguments, but nothing from then on.
+bool has_asserted_on_device(const Call& call) {
+  return is(call, Trait::kChecksValues) &&
+         std::ranges::any_of(call.values, [](const TensorValues& values) {
+           return values.access != Access::kRead && !values.summarised();
+         });
+}
+
 }  // namespace
 
 bool HarmRules::see(const Call& call, uint64_t salt) {
@@ -71,7 +80,7 @@ void HarmRules::read(const FollowedCall& at, const NonFiniteInput& input) {
   if (const SharedName name = name_of(at, *input.values); name && is_state(*name)) {
     keep_in_state(at, *input.values, taint, *name);
   }
-  if (call.failed()) {
+  if (call.failed() || has_asserted_on_device(call)) {
     raise(at, input);
   } else if (is(call, Trait::kChecksScaledGradients)) {
     skips_.look_at(taint, true);

@@ -17,12 +17,12 @@ std::string_view name_of(NanCause cause) {
                             "compiled_region", "collective", "before_window", "trimmed"});
 }
 
-// The two ends of a finding's path, and how many calls lie between them.
-size_t shorten_path(NanFinding& finding) {
+// Keeps the two ends of a finding's path.
+void shorten_path(NanFinding& finding) {
   std::vector<CallKey>& path = finding.path;
   const size_t omitted = path.size() - std::min(path.size(), 2 * kPathEndCalls);
   if (omitted != 0) path.erase(path.begin() + kPathEndCalls, path.end() - kPathEndCalls);
-  return omitted;
+  finding.path_omitted = omitted;
 }
 
 void want_calls(const NanFinding& finding, CitedCalls& calls) {
@@ -32,9 +32,38 @@ void want_calls(const NanFinding& finding, CitedCalls& calls) {
   for (const Harm& harm : finding.harms) calls.want(harm.call);
 }
 
+// The call, or the part of it if it is a fused kernel.
+std::optional<Call> origin_of(const NanFinding& finding, const CitedCalls& calls) {
+  const KeptEntry* origin = calls.find(finding.origin);
+  if (origin == nullptr) return std::nullopt;
+  const KernelParts parts(origin->call);
+  return finding.part && *finding.part < parts.size() ? parts.as_call(*finding.part) : origin->call;
+}
+
+std::vector<const FusedOp*> suspects_of(const NanFinding& finding, const std::optional<Call>& origin) {
+  const bool made = finding.cause == NanCause::kComputed || finding.cause == NanCause::kConstant;
+  return origin && made ? suspects_in(*origin) : std::vector<const FusedOp*>();
+}
+
+// Inductor computes much of the forward pass again in its backward kernels, and inlines an operator
+// into each kernel that needs it. So a kernel that has the likeliest suspect of an earlier finding
+// is no origin of its own.
+void drop_repeated_kernels(std::vector<NanFinding>& findings, const CitedCalls& calls) {
+  std::vector<const FusedOp*> reported;
+  std::erase_if(findings, [&](const NanFinding& finding) {
+    const std::vector<const FusedOp*> suspects = suspects_of(finding, origin_of(finding, calls));
+    const auto same_place = [](const FusedOp* left, const FusedOp* right) {
+      return left->source.file == right->source.file && left->source.line == right->source.line &&
+             left->module == right->module;
+    };
+    if (std::ranges::find_first_of(suspects, reported, same_place) != suspects.end()) return true;
+    if (!suspects.empty()) reported.push_back(suspects.front());
+    return false;
+  });
+}
+
 // An empty finding gives nulls and empty lists.
-void write_finding(JsonWriter& json, const NanFinding& finding, size_t omitted,
-                   const CitedCalls& calls) {
+void write_finding(JsonWriter& json, const NanFinding& finding, const CitedCalls& calls) {
   const bool found = !finding.harms.empty();
   const auto key = found ? std::optional(finding.origin) : std::nullopt;
   json.key("certain").boolean(found && finding.harms.front().certain);
@@ -42,17 +71,9 @@ void write_finding(JsonWriter& json, const NanFinding& finding, size_t omitted,
   json.key("cause");
   found ? json.string(name_of(finding.cause)) : json.null();
   json.key("explanation");
-  std::vector<const FusedOp*> suspects;
-  if (const KeptEntry* origin = calls.find(key)) {
-    const KernelParts parts(origin->call);
-    const bool has_part = finding.part && *finding.part < parts.size();
-    const Call call = has_part ? parts.as_call(*finding.part) : origin->call;
-    json.string(explain_nan(call, finding.cause, finding.mask.has_value()));
-    if (finding.cause == NanCause::kComputed || finding.cause == NanCause::kConstant) suspects = suspects_in(call);
-  } else {
-    json.null();
-  }
-  write_fused_ops(json.key("suspects"), suspects);
+  const std::optional<Call> origin = found ? origin_of(finding, calls) : std::nullopt;
+  origin ? json.string(explain_nan(*origin, finding.cause, finding.mask.has_value())) : json.null();
+  write_fused_ops(json.key("suspects"), suspects_of(finding, origin));
   json.key("harms").objects(finding.harms, [&](const Harm& harm) {
     json.key("kind").string(
         name_among(harm.kind, {"backward_root", "gradient", "parameter", "read_out", "raised",
@@ -65,7 +86,7 @@ void write_finding(JsonWriter& json, const NanFinding& finding, size_t omitted,
   calls.write(json.key("mask"), finding.mask);
   calls.write(json.key("comes_back"), finding.comes_back);
   json.key("path").array(finding.path, [&](const CallKey& step) { calls.write(json, step); });
-  json.key("path_omitted").integer(omitted);
+  json.key("path_omitted").integer(finding.path_omitted);
   json.key("poisoned").objects(finding.poisoned.first, [&](const TensorName& name) {
     json.key("name").string(name.name);
     json.key("kind").string(kind_name(name.kind));
@@ -94,10 +115,8 @@ std::string nan_answer(const std::string& path, bool all, Progress& progress) {
   progress.begin_pass(0, 0.6);
   NanFindings found = find_nan(path, progress);
   CitedCalls calls;
-  std::vector<size_t> omitted;
-  omitted.reserve(found.findings.size());
   for (NanFinding& finding : found.findings) {
-    omitted.push_back(shorten_path(finding));
+    shorten_path(finding);
     want_calls(finding, calls);
   }
   uint64_t harmless = 0;
@@ -109,15 +128,16 @@ std::string nan_answer(const std::string& path, bool all, Progress& progress) {
   }
   progress.begin_pass(0.6, 1);
   calls.fetch(path, progress);
+  drop_repeated_kernels(found.findings, calls);
 
   return make_answer(found.warnings, [&](JsonWriter& json) {
     const bool any = !found.findings.empty();
     json.key("found").boolean(any);
-    write_finding(json, any ? found.findings[0] : NanFinding(), any ? omitted[0] : 0, calls);
+    write_finding(json, any ? found.findings[0] : NanFinding(), calls);
     json.key("others").open('[');
     for (size_t index = 1; index < found.findings.size(); ++index) {
       json.open('{');
-      write_finding(json, found.findings[index], omitted[index], calls);
+      write_finding(json, found.findings[index], calls);
       json.close('}');
     }
     json.close(']');

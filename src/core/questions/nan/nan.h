@@ -76,6 +76,7 @@ struct NanFinding {
   NanCause cause{};
   std::vector<Harm> harms;            // The first of each kind: the certain ones, then the others.
   std::vector<CallKey> path;          // From the origin to the first of them.
+  size_t path_omitted = 0;            // Calls that have been cut from its middle.
   std::optional<CallKey> first_nan;   // Where the origin's Inf became a NaN.
   std::optional<CallKey> mask;        // The call that made a deliberate Inf which the origin read.
   std::optional<CallKey> comes_back;  // Where backward multiplies a masked NaN by a zero gradient.
