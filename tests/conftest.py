@@ -1,7 +1,12 @@
+import os
+
 import pytest
 import torch
 
 from torchtap._adapter.recorder import load_recorder
+
+# Otherwise each process that uses Inductor starts another, to try the processor's vector unit.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -35,8 +35,7 @@ def assert_summaries_are_the_hosts():
             for whole in (source, moved):
                 for view in (whole, whole.t()[1:], whole[::3, 5:9].conj()):
                     view.clone()
-        found = [call.inputs[0].summary for call in trace.calls("call", op="clone")]
-        found = found if all(found) else [c.inputs[0].summary for c in trace.calls(op="clone")]
+        found = [call.inputs[0].summary for call in trace.calls(op="clone")]
         host, device = found[: len(found) // 2], found[len(found) // 2 :]
         assert list(map(exact, device)) == list(map(exact, host)), dtype
         assert [one.norm for one in device] == pytest.approx([one.norm for one in host]), dtype
@@ -140,13 +139,10 @@ def test_a_step_takes_at_most_a_launch_for_each_tensor_and_never_waits(width):
     assert (counts.waits, counts.device_synchronizes, counts.copies) == (0, 0, 2 * bare.copies)
     assert sim.counts().device_synchronizes == 0
     own = counts.operators.pop(KERNEL)
-    assert counts.operators - bare.operators - bare.operators == {"aten::zero_": 1} or (
-        counts.operators == bare.operators + bare.operators
-    )
+    assert counts.operators == bare.operators + bare.operators
     on_device = [c for c in trace if any(t.device == "sim:0" for t in (*c.inputs, *c.outputs))]
     summaries = [found for call in on_device for found in summaries_of(call)]
     assert all(found.checked for found in summaries)
-    print(own, len(summaries), 2 * bare.launches)
     assert 0 < own <= len(summaries) / 2
 
 

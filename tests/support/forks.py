@@ -24,6 +24,9 @@ from torchtap._adapter.options import Options
 # The accelerator of tests/device. `scripts/test gpu` makes it "cuda".
 DEVICE = os.environ.get("TORCHTAP_TEST_DEVICE", "sim")
 _SECONDS = 280
+_PRELOADED = ["pytest", "torch._inductor.compile_fx", "torch._inductor.codegen.cpp", "torchtap._record"]
+# Triton reads it when it is imported, as it is by Inductor.
+_SERVER_ENVIRONMENT = {"TRITON_INTERPRET": "1"} if DEVICE == "sim" else {}
 
 sim_only = pytest.mark.skipif(DEVICE != "sim", reason="needs the controls of the test device")
 
@@ -44,11 +47,13 @@ def _child(module, name, arguments, folder, environment, sender):
 def in_fork(function, environment=None, **arguments):
     """Returns what the function does. It runs in the working directory."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "torch._inductor.compile_fx", "torchtap._record"])
+    context.set_forkserver_preload(_PRELOADED)
     receiver, sender = context.Pipe(duplex=False)
     target = (function.__module__, function.__name__, arguments, os.getcwd(), environment or {})
     process = context.Process(target=_child, args=(*target, sender))
-    process.start()
+    # The first call starts the process that all others are forked from.
+    with mock.patch.dict(os.environ, _SERVER_ENVIRONMENT):
+        process.start()
     sender.close()
     try:
         failure, result = receiver.recv()

@@ -1,6 +1,7 @@
 """What the nodes of Inductor's graph tell of the program's operators, lines and modules."""
 
 import ast
+import itertools
 import math
 import os
 import re
@@ -8,8 +9,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-FusedOp = tuple[str, tuple[tuple[str, int], ...], tuple[tuple[str, str], ...], int]
-"""The operator; its frames outside torch; the modules around it, each as the steps by which the
+FusedOp = tuple[str, tuple[tuple[str, int], ...] | None, tuple[tuple[str, str], ...], int]
+"""The operator; its frames outside torch, if known; the modules around it, each as the steps by which the
 code reached it and as its class; and flags. Frames and modules are the innermost first. It is a
 plain tuple, because it goes into caches that are read without torchtap."""
 
@@ -19,6 +20,7 @@ _GIVEN_POSITIVE_INF, _GIVEN_NEGATIVE_INF, _GIVEN_NAN, _RANDOM = 1, 2, 4, 8
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
 # As in `L['self']._modules['layers'][0].attn` and `getattr(L['self'].layers, '0')`.
 _STEP = re.compile(r"""\[('[^']*'|"[^"]*"|\d+)\]|, ('[^']*')\)|\.(slice\([^)]*\)|[^.\[(,)]+)""")
+_MAX_PATTERN_NODES = 64
 _WRAPPERS = ("_modules", "_orig_mod")
 
 
@@ -42,6 +44,17 @@ def _frames(meta: dict[str, Any]) -> tuple[tuple[str, int], ...]:
     torch_folder = os.path.join(sys.modules["torch"].__path__[0], "")
     frames = reversed(_FRAME.findall(meta.get("stack_trace") or ""))
     return tuple((file, int(line)) for file, line in frames if not file.startswith(torch_folder))
+
+
+def _located(node: Any) -> dict[str, Any]:
+    """When Inductor rewrites a pattern, such as a scaled softmax, only the last of the new nodes
+    keeps a line. The others flow into it."""
+    reached = [node]
+    for later in itertools.islice(reached, _MAX_PATTERN_NODES):
+        if later.meta.get("stack_trace") or later.meta.get("nn_module_stack"):
+            return dict(later.meta)
+        reached.extend(later.users)
+    return {}
 
 
 def _name(operator: Any) -> str | None:
@@ -72,5 +85,6 @@ def fused_ops(nodes: Iterable[Any]) -> list[FusedOp]:
         name = _name(node.meta.get("original_aten") or node.target)
         name = name() if callable(name) else name  # A higher-order operator has no schema.
         if node.op == "call_function" and name is not None:
-            ops.append((name, _frames(node.meta), _modules(node.meta), _flags(node)))
+            meta = _located(node)
+            ops.append((name, _frames(meta) if meta else None, _modules(meta), _flags(node)))
     return ops

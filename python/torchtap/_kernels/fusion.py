@@ -80,7 +80,8 @@ class _KernelFlow:
         return name
 
     def _written_by(self, node: Any) -> list[str]:
-        return [self._memory_of(n) for n in (*node.get_buffer_names(), *_mutated_by(node))]
+        names = (*node.get_buffer_names(), *_mutated_by(node))
+        return list(dict.fromkeys(map(self._memory_of, names)))
 
     def _is_empty(self, name: str) -> bool:
         buffer = self._graph.name_to_buffer.get(name)

@@ -12,9 +12,10 @@ entry for the next.
 import functools
 import hashlib
 import sys
+from pathlib import Path
 from typing import Any
 
-from torchtap._kernels.fusion import SiteCollector
+from torchtap._kernels import fused_ops, fusion
 from torchtap._kernels.generated import instrument
 from torchtap._kernels.hooks import Wrap, after_method, never_raising
 
@@ -22,16 +23,20 @@ _NO_LINES = "Inductor's kernels are recorded without their source lines"
 _NO_KERNELS = "Inductor's kernels are not recorded"
 _SITES = "torchtap_sites"
 _COLLECTOR = "torchtap_collector"
-# Raise it when the stored facts change their form.
-_SITES_VERSION = 1
 
 
-def _collector() -> tuple[SiteCollector, Any]:
+@functools.cache
+def _own_version() -> bytes:
+    """The stored facts depend on the code that has gathered them."""
+    return b"".join(Path(module.__file__ or "").read_bytes() for module in (fusion, fused_ops))
+
+
+def _collector() -> tuple[fusion.SiteCollector, Any]:
     graph = root = sys.modules["torch._inductor.virtualized"].V.graph
     # The branches of `torch.cond` are graphs of their own, in the file of their parent.
     while getattr(root, "parent", None) is not None:
         root = root.parent
-    return vars(root).setdefault(_COLLECTOR, SiteCollector()), graph
+    return vars(root).setdefault(_COLLECTOR, fusion.SiteCollector()), graph
 
 
 def _node_is_generated(node: Any) -> None:
@@ -44,12 +49,12 @@ def _kernel_is_called(wrapper: Any, kernel_name: str, call_args: Any, **options:
 
 
 def _add_lines_to_key(details: Any, gm: Any, *_: object, **__: object) -> None:
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(_own_version())
     for module in gm.modules() if gm is not None else ():
         for node in getattr(getattr(module, "graph", None), "nodes", ()):
             paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
             digest.update(repr((node.meta.get("stack_trace"), paths)).encode())
-    details.torchtap_lines = (_SITES_VERSION, digest.hexdigest())
+    details.torchtap_lines = digest.hexdigest()
 
 
 def _instrument(wrap: Wrap, compiled: Any, *_: object) -> None:

@@ -8,7 +8,7 @@ from torchtap._lazy import core
 from torchtap._questions import diff_text, wording
 from torchtap._questions.answer import optional_call, parse_answer
 from torchtap._questions.diff_answer import DiffAnswer
-from torchtap._reading.calls import Call
+from torchtap._reading.calls import Call, FusedOp, make_fused_ops
 from torchtap._reading.listing import OnProgress, StrPath, Warn
 from torchtap._reading.selection import NO_END, Filters, core_filters
 
@@ -21,6 +21,11 @@ class DiffReport:
     first: Call | None
     kind: str | None
     json: DiffAnswer = field(repr=False, compare=False)
+
+    @property
+    def suspects(self) -> tuple[FusedOp, ...]:
+        """If `first` is a fused kernel, its operators that go into the result without a match."""
+        return make_fused_ops(self.json["suspects"])
 
     def __str__(self) -> str:
         return wording.join_lines(diff_text.lines(self.json))

@@ -7,7 +7,7 @@ from torchtap._lazy import core
 from torchtap._questions import nan_text, wording
 from torchtap._questions.answer import optional_call, parse_answer
 from torchtap._questions.nan_answer import NanAnswer
-from torchtap._reading.calls import Call
+from torchtap._reading.calls import Call, FusedOp, make_fused_ops
 from torchtap._reading.listing import OnProgress, StrPath, Warn
 
 
@@ -22,6 +22,11 @@ class NanReport:
     def certain(self) -> bool:
         """False if nothing was found, or if the program may expect the value that it gets."""
         return self.json["certain"]
+
+    @property
+    def suspects(self) -> tuple[FusedOp, ...]:
+        """If `origin` is a fused kernel, its operators that can make such a value, likeliest first."""
+        return make_fused_ops(self.json["suspects"])
 
     def __str__(self) -> str:
         return wording.join_lines(nan_text.lines(self.json))

@@ -124,7 +124,9 @@ def when_and_where(call: Call) -> str:
 
 
 def _fused_line(op: FusedOp) -> str:
-    line = f"{os.path.basename(op.file or '?')}:{op.line}"
+    if op.file is None:
+        return "an unknown line"
+    line = f"{os.path.basename(op.file)}:{op.line}"
     if op.user_file is not None and op.user_file != op.file:
         line = f"{os.path.basename(op.user_file)}:{op.user_line} > {line}"
     return core.printable(line)

@@ -104,7 +104,12 @@ std::vector<const FusedOp*> fused_ops(const Call& call, std::optional<uint32_t> 
 
 uint64_t fused_flags(const Call& call) {
   uint64_t flags = 0;
-  for (const FusedOp* op : fused_ops(call, call.part)) flags |= op->flags;
+  for (const FusedOp* op : fused_ops(call, call.part)) {
+    // In `x.abs() != inf` the constant goes no further.
+    const bool only_tests =
+        (traits_by_name(op->op) & (bit_of(Trait::kCompares) | bit_of(Trait::kTestsFinite))) != 0;
+    if (!only_tests || is(call, Trait::kCompares)) flags |= op->flags;
+  }
   return flags;
 }
 

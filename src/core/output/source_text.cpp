@@ -65,7 +65,8 @@ std::vector<std::string> fused_texts(const Fusion& fusion) {
   std::vector<std::string> texts;
   for (const FusedOp& op : fusion.ops) {
     std::string place =
-        " at " + file_and_line(last_component(op.source.file.value_or("?")), op.source.line);
+        " at " + (op.source.file ? file_and_line(last_component(*op.source.file), op.source.line)
+                                 : "an unknown line");
     if (!op.module.value_or("").empty()) place.append(" in ").append(op.module.value_or(""));
     const auto index = static_cast<size_t>(std::ranges::find(places, place) - places.begin());
     if (index == places.size()) {

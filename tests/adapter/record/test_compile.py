@@ -1,5 +1,8 @@
 """torch.compile under the recorder."""
 
+import math
+
+import numpy
 import pytest
 import torch
 from torch import nn
@@ -60,15 +63,16 @@ def test_compiled_calls_are_marked_and_the_compiler_s_own_are_hidden():
     assert [c.phase for c in trace.calls("all", op="compiled_region")] == ["forward", "backward"]
 
 
-def test_a_nan_from_a_fused_kernel_is_reported_as_the_region_s():
-    function = torch.compile(lambda x: (x - 2).log() * 2)
-    x = torch.ones(4)
+def test_a_nan_from_kernels_that_are_not_seen_is_reported_as_the_region_s():
+    def opaque(graph, _):
+        return lambda x: [torch.from_dlpack(numpy.full(4, math.nan))]
+
+    function = torch.compile(lambda x: x.log(), backend=opaque)
     with torchtap.record(values=True) as trace:
         line = here() + 1
-        function(x).sum().item()
+        function(torch.ones(4)).sum().item()
     assert only(trace, "sum").compiled is False
-    assert not list(trace.calls(op="log"))
     report = trace.nan()
     assert (report.cause, report.origin.op) == ("compiled_region", "torchtap::compiled_region")
     assert report.origin.file == __file__
-    assert report.origin.line in (line, line - 3)
+    assert report.origin.line in (line, line - 2)

@@ -94,6 +94,10 @@ Text module_of(std::span<PyObject* const> around, const OriginRecord& origin) {
 FusedOpRecord read_op(std::span<PyObject* const> fields, const OriginRecord& origin) {
   FusedOpRecord op{Text::intern(bytes_of(fields[0])), module_of(items(fields[2]), origin),
                    origin.source, origin.user, number_in(fields[3])};
+  if (fields[1] == Py_None) {
+    op.source = op.user = {};
+    return op;
+  }
   const auto frames = items(fields[1]);
   for (size_t index = frames.size(); index-- > 0;) {
     const auto frame = items(frames[index]);

@@ -40,6 +40,16 @@ struct Ancestry {
   double error = 0;                    // How far it, or what it comes from, is from its match.
 };
 
+// Whether it does more than scale and move its inputs.
+bool can_cancel(const Call& call) {
+  const auto adds = [](std::string_view op) {
+    return (traits_by_name(op) & (bit_of(Trait::kMultiplies) | bit_of(Trait::kDivides) |
+                                  bit_of(Trait::kOnlyMoves))) == 0;
+  };
+  if (!is_kernel(call)) return adds(call.op().name);
+  return std::ranges::any_of(fused_ops(call, call.part), adds, &FusedOp::op);
+}
+
 class CompiledMatch {
  public:
   CompiledMatch(size_t run, const Threads& threads, std::optional<Tolerance> tolerance,
@@ -149,6 +159,14 @@ class CompiledMatch {
     }
   }
 
+  // A kernel's own values never leave compiled code. One that has, such as a gradient, is not shown
+  // to be right by a result that hides its sign, as Adam's second moment does.
+  bool clears_suspects(const Call& call) const {
+    return is_generated(call) && std::ranges::none_of(hashed_->inputs, [](const DiffTensor& input) {
+             return input.name && input.name->kind == TensorKind::kGradient;
+           });
+  }
+
   void judge(const Call& call, const CallTensor& tensor, const TensorValues& values,
              Ancestry ancestry, double smallest_input) {
     const bool floating = is_floating(dtype_of(call, tensor));
@@ -162,7 +180,7 @@ class CompiledMatch {
       if (floating && (values.summary.min != values.summary.max ||
                        (values.count == 1 && values.summary.max != 0))) {
         for (const SharedWriter& suspect : std::exchange(ancestry.suspects, {})) {
-          suspect->cleared = true;
+          suspect->cleared = suspect->cleared || clears_suspects(call);
         }
         ancestry.error = std::max(*distance, ancestry.error / 2);
       }
@@ -173,7 +191,7 @@ class CompiledMatch {
         writer->counterpart = step_->counterpart_of(*ops.back(), call.phase(), values.count);
       }
       writer->random = (fused_flags(call) & kFusedRandom) != 0;
-      const bool cancels = floating && values.non_finite() == 0 &&
+      const bool cancels = floating && can_cancel(call) && values.non_finite() == 0 &&
                            values.largest_magnitude() <= slack.relative * smallest_input;
       // The same eager call can magnify rounding, as Adam does where a gradient is nearly zero.
       const bool magnifies = !is_generated(call) && ancestry.error > 0 &&
