@@ -1,4 +1,4 @@
-"""What recording costs on an accelerator. The contenders are interleaved, and the best sample counts.
+"""What recording costs on an accelerator, from interleaved samples of which the best counts.
 
 It needs nothing but torch. Exits 1 if a target is missed.
 """
@@ -29,7 +29,9 @@ class Norm(nn.Module):
 
     def forward(self, x):
         wide = x.float()
-        return self.weight * (wide * (wide.pow(2).mean(-1, keepdim=True) + 1e-5).rsqrt()).to(x.dtype)
+        return self.weight * (wide * (wide.pow(2).mean(-1, keepdim=True) + 1e-5).rsqrt()).to(
+            x.dtype
+        )
 
 
 class Layer(nn.Module):
@@ -48,7 +50,9 @@ class Layer(nn.Module):
             return heads * cos + torch.cat([-second, first], -1) * sin
 
         normed = self.before(x)
-        q, k, v = (f(normed).unflatten(-1, (-1, 64)).transpose(1, 2) for f in (self.q, self.k, self.v))
+        q, k, v = (
+            f(normed).unflatten(-1, (-1, 64)).transpose(1, 2) for f in (self.q, self.k, self.v)
+        )
         mixed = nn.functional.scaled_dot_product_attention(
             rotate(q), rotate(k), v, is_causal=True, enable_gqa=True
         )
@@ -110,7 +114,7 @@ def measure_kernel(device, size):
     return share >= SHARE_OF_SUM
 
 
-def measure_step(device, shape, batch):
+def training_step(device, shape, batch):
     torch.manual_seed(0)
     with torch.device(device):
         model = Llama(*shape).bfloat16()
@@ -123,9 +127,14 @@ def measure_step(device, shape, batch):
         optimizer.step()
         optimizer.zero_grad()
 
+    step.parameters = sum(parameter.numel() for parameter in model.parameters())
+    return step
+
+
+def measure_step(device, shape, batch):
+    step = training_step(device, shape, batch)
     seconds = best_seconds(step)
-    parameters = sum(parameter.numel() for parameter in model.parameters())
-    print(f"a step of {parameters / 1e9:.2f} billion parameters: {seconds['bare'] * 1e3:.0f} ms bare")
+    print(f"a step of {step.parameters:,} parameters: {seconds['bare'] * 1e3:.0f} ms bare")
     ratios = {name: seconds[name] / seconds["bare"] for name in STEP_RATIOS}
     for name, ratio in ratios.items():
         print(f"  {name}: {ratio:.2f} times bare (target: {STEP_RATIOS[name]})")

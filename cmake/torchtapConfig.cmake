@@ -69,7 +69,7 @@ endfunction()
 _torchtap_add_library(intercept adapter/intercept)
 _torchtap_add_library(record
                       adapter/record,adapter/identity,adapter/device,adapter/compat,adapter/libtorch,format
-                      scan adapter/distributed base,format/directory)
+                      scan,adapter/nvrtc adapter/distributed base,format/directory)
 
 add_library(torchtap::torchtap INTERFACE IMPORTED GLOBAL)
 target_link_libraries(torchtap::torchtap INTERFACE torchtap::intercept torchtap::record)

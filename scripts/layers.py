@@ -32,7 +32,8 @@ BUILDS_ON = {
     "adapter/compat": ["base", "torch"],
     "adapter/catalog": ["adapter/compat"],
     "adapter/origin": ["adapter/compat", "format"],
-    "adapter/device": ["adapter/compat", "scan"],
+    "adapter/nvrtc": ["scan"],
+    "adapter/device": ["adapter/compat", "adapter/nvrtc"],
     "adapter/identity": ["format"],
     "adapter/distributed": ["adapter/compat"],
     "adapter/record": [

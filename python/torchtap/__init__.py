@@ -19,7 +19,16 @@ from torchtap._questions.nan import NanReport
 from torchtap._questions.norms import ParameterStats
 from torchtap._questions.stats import OpStats, OriginStats, Waste
 from torchtap._questions.why import Why
-from torchtap._reading.calls import Call, CallError, Collective, Forward, Frame, FusedOp, Summary, TensorInfo
+from torchtap._reading.calls import (
+    Call,
+    CallError,
+    Collective,
+    Forward,
+    Frame,
+    FusedOp,
+    Summary,
+    TensorInfo,
+)
 from torchtap._reading.events import Event, ProcessException
 from torchtap._reading.listing import Level
 from torchtap._record import log, record, step

@@ -74,9 +74,9 @@ void Planner::assign_memo(Job& job, const Options& options) {
   job.memo = kNoMemo;
   if (options.contents == 0 || job.packs * kPackBytes < kMinMemoBytes) return;
   const Encoding& encoding = job.encoding;
-  uint64_t place = hash_words(
-      std::array<Word, 6>{reinterpret_cast<uintptr_t>(job.start), job.key, job.negate,
-                          encoding.kind, encoding.bytes, static_cast<Word>(encoding.bias)});
+  uint64_t place = hash_words(std::array<Word, 6>{reinterpret_cast<uintptr_t>(job.start), job.key,
+                                                  job.negate, encoding.kind, encoding.bytes,
+                                                  static_cast<Word>(encoding.bias)});
   for (const Axis& axis : std::span(axes_).last(job.rank)) {
     place = hash_words(std::array{axis.size, static_cast<Word>(axis.stride_bytes), axis.key_step},
                        place);

@@ -24,7 +24,11 @@ def test_a_graph_is_captured_unchanged_and_its_replays_leave_no_stale_summary():
 
 
 def test_another_threads_summaries_do_not_end_a_capture():
-    x, y, graph = torch.zeros(2, device="cuda"), torch.zeros(2, device="cuda"), torch.cuda.CUDAGraph()
+    x, y, graph = (
+        torch.zeros(2, device="cuda"),
+        torch.zeros(2, device="cuda"),
+        torch.cuda.CUDAGraph(),
+    )
 
     def work():
         with torch.cuda.stream(side):

@@ -1,4 +1,4 @@
-"""No summary is stale or early: writes from outside the dispatcher, streams and copies in flight."""
+"""No summary is stale or early: writes that are no calls, streams and copies in flight."""
 
 import contextlib
 import math
@@ -77,7 +77,14 @@ def test_the_update_of_a_fused_optimizer_is_noticed():
         for step in range(3):
             weight.sum(), weight.view(2, -1).mean()
             sim.write(weight, 0, [step + 1.0] * LARGE)
-    assert [call.inputs[0].summary.max for call in trace.calls(op=["sum", "mean"])] == [0, 0, 1, 1, 2, 2]
+    assert [call.inputs[0].summary.max for call in trace.calls(op=["sum", "mean"])] == [
+        0,
+        0,
+        1,
+        1,
+        2,
+        2,
+    ]
 
 
 @sim_only

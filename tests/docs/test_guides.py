@@ -53,6 +53,13 @@ def test_will_it_run_on_my_backend(folder):
         assert set(shown.splitlines()) - {"..."} <= set(output.splitlines())
 
 
+def test_inside_torch_compile():
+    (code,) = code_blocks("compile.md", "python")
+    names = {"__name__": "guide"}
+    exec(compile(code, "guide.py", "exec"), names)
+    assert "aten.log at guide.py:7 in module 1" in str(names["report"])
+
+
 def test_exporting(folder):
     follow("export.md", folder)
     assert all((folder / name).stat().st_size for name in ("train.pftrace", "forward.dot"))

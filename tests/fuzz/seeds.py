@@ -1,7 +1,7 @@
 """Writes a fuzzer's first inputs: `seeds.py trace|snapshot FOLDER`. targets.h has their forms."""
 
 import contextlib
-import os
+import importlib
 import struct
 import sys
 import tempfile
@@ -37,8 +37,12 @@ def recordings(scale):
     import torchtap
 
     def nan_in_backward():
-        weight = torch.zeros(2, requires_grad=True)
+        weight = torch.zeros(2, requires_grad=True, device="sim")
         (weight * scale).sqrt().sum().backward()
+
+    def fused_kernels():
+        function = torch.compile(lambda x: (torch.cat([x.softmax(0), x.log()]), x.sum()))
+        function(torch.full((2,), -float(scale)))[0].tolist()
 
     def views_and_writes():
         x = torch.empty(2, 4)
@@ -68,6 +72,7 @@ def recordings(scale):
         torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
     for program in (
         nan_in_backward,
+        fused_kernels,
         views_and_writes,
         training_step,
         events_and_errors,
@@ -83,7 +88,8 @@ def recordings(scale):
 
 
 def trace_seeds():
-    os.environ["TORCHTAP_SCAN_AS_DEVICE"] = "1"  # For summaries that come late.
+    sys.path.insert(0, str(GOLDEN.with_name("support")))
+    importlib.import_module("sim")  # Its summaries come late.
     traces = [bare(GOLDEN / "v1.ttap")]
     for first, second in zip(recordings(1), recordings(2), strict=True):
         traces += [first, first + second + MAGIC + b"R1"]

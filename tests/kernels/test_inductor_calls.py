@@ -98,7 +98,9 @@ def test_each_result_of_a_kernel_is_followed_to_its_own_inputs():
     clean = record_tangle(function, torch.ones(3), 1.0)
     (kernel,) = kernels_of(clean)
     again = record_tangle(function, torch.ones(3), torch.nan)
-    assert [one.summary for one in kernels_of(again)[0].inputs] == [t.summary for t in kernel.inputs]
+    assert [one.summary for one in kernels_of(again)[0].inputs] == [
+        t.summary for t in kernel.inputs
+    ]
     assert not again.nan().found
     (cache,) = (one for one in kernel.inputs if one.summary and one.written)
     assert (cache.summary.min, cache.written.min < 0) == (1, True)

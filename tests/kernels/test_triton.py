@@ -30,7 +30,12 @@ def test_a_users_kernel_is_a_call_that_fills_what_empty_has_made():
         out.sum().item()
     assert [call.op for call in trace][:3] == ["aten::empty_like", "triton::root", "aten::sum"]
     call = only(trace, "root")
-    assert (call.user_file, call.user_line, call.fused, call.args[2:]) == (__file__, line, None, [3, 4])
+    assert (call.user_file, call.user_line, call.fused, call.args[2:]) == (
+        __file__,
+        line,
+        None,
+        [3, 4],
+    )
     source, target = call.inputs
     assert (source.summary.max, source.written, target.summary) == (9, None, None)
     assert (target.written.max, target.written.nan) == (3, 1)

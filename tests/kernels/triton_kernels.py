@@ -1,4 +1,4 @@
-"""Kernels for test_triton.py. Only its forks import this, which have the interpreter on if need be."""
+"""Kernels for the forks of test_triton.py, which have the interpreter on if there is no GPU."""
 
 import re
 

@@ -96,7 +96,7 @@ class Generator {
 
 // `rounding` is relative to the sum of the magnitudes.
 inline void expect_matches(const Summary& actual, const ReferenceSummary& expected,
- double rounding = 1e-10) {
+                           double rounding = 1e-10) {
   EXPECT_EQ(actual.hash, expected.hash);
   EXPECT_EQ(actual.nans, expected.nans);
   EXPECT_EQ(actual.positive_infs, expected.positive_infs);

@@ -89,7 +89,10 @@ def scans(tmp_path_factory):
         return subprocess.Popen([*command, *flags, "-c", unit, "-o", unit.with_suffix(".o")])
 
     # The kernels are built as they ship. The rest only calls torch, and builds sooner unoptimised.
-    twin = [*(f"adapter/device/{name}.cpp" for name in ("operator_scan", "tensor_memory")), Path(__file__).with_name("scan_shim.cpp")]
+    twin = [
+        *(f"adapter/device/{name}.cpp" for name in ("operator_scan", "tensor_memory")),
+        Path(__file__).with_name("scan_shim.cpp"),
+    ]
     with (
         start("host", sorted((source_root() / "scan").glob("*.cpp"))) as host,
         start("device", twin, "-O0") as device,

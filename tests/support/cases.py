@@ -84,7 +84,9 @@ def assert_blames(call, report, program):
     assert (call is None) == (expected is None), str(report)
     if expected:
         on_device = any(tensor.device != "cpu" for tensor in call.outputs)
-        assert (_ON_THE_CPU.get(call.op, call.op) if on_device else call.op) in expected["ops"], str(report)
+        assert (_ON_THE_CPU.get(call.op, call.op) if on_device else call.op) in expected["ops"], (
+            str(report)
+        )
         assert call.line in expected["lines"]
         assert (call.file, call.module, call.phase) == (
             str(program),

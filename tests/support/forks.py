@@ -24,7 +24,12 @@ from torchtap._adapter.options import Options
 # The accelerator of tests/device. `scripts/test gpu` makes it "cuda".
 DEVICE = os.environ.get("TORCHTAP_TEST_DEVICE", "sim")
 _SECONDS = 280
-_PRELOADED = ["pytest", "torch._inductor.compile_fx", "torch._inductor.codegen.cpp", "torchtap._record"]
+_PRELOADED = [
+    "pytest",
+    "torch._inductor.compile_fx",
+    "torch._inductor.codegen.cpp",
+    "torchtap._record",
+]
 # Triton reads it when it is imported, as it is by Inductor.
 _SERVER_ENVIRONMENT = {"TRITON_INTERPRET": "1"} if DEVICE == "sim" else {}
 
@@ -100,9 +105,11 @@ def start_device(**switches):
 def capturing_nan(**options):
     """Records with `run --capture nan`, which `torchtap.record` does not offer."""
     with_capture = functools.partial(Options, capture=("nan",), **options)
-    with mock.patch("torchtap._record.Options", with_capture):
-        with torchtap.record("out.ttap", values=True) as trace:
-            yield trace
+    with (
+        mock.patch("torchtap._record.Options", with_capture),
+        torchtap.record("out.ttap", values=True) as trace,
+    ):
+        yield trace
 
 
 def build_device():

@@ -47,7 +47,7 @@ RECORDER = Adapter(
     "recorder",
     (
         _RECORD,
-        ("scan",),
+        ("scan", "adapter/nvrtc"),
         ("adapter/distributed",),
         ("adapter/python/frames", "adapter/python/program", "base"),
     ),
@@ -75,7 +75,7 @@ PRELOAD = Adapter(
     "preload",
     (
         (*_RECORD, "adapter/libtorch", "adapter/libtorch/preload"),
-        ("scan",),
+        ("scan", "adapter/nvrtc"),
         ("adapter/distributed",),
         ("format/directory", "base"),
     ),

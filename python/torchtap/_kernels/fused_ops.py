@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from typing import Any
 
 FusedOp = tuple[str, tuple[tuple[str, int], ...] | None, tuple[tuple[str, str], ...], int]
-"""The operator; its frames outside torch, if known; the modules around it, each as the steps by which the
-code reached it and as its class; and flags. Frames and modules are the innermost first. It is a
-plain tuple, because it goes into caches that are read without torchtap."""
+"""The operator; its frames outside torch, if known; the modules around it, each as the steps by
+which the code reached it and as its class; and flags. Frames and modules are the innermost first.
+It is a plain tuple, because it goes into caches that are read without torchtap."""
 
 # The kFused flags of src/format/format.h.
 _GIVEN_POSITIVE_INF, _GIVEN_NEGATIVE_INF, _GIVEN_NAN, _RANDOM = 1, 2, 4, 8

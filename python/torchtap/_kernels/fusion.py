@@ -61,7 +61,9 @@ class _KernelFlow:
         self._passed = passed
         # An in-place result takes over the memory of an input, and the argument has the last name.
         own = {name for node in nodes for name in node.get_buffer_names()}
-        self._successors = {old: new for new, old in wrapper.reuses.items() if new in own}
+        self._successors: dict[str, str] = {
+            old: new for new, old in wrapper.reuses.items() if new in own
+        }
         self._flows: dict[str, _Flow] = {}
         self.uses: dict[str, Use] = {}
         self.finished: dict[str, _Flow] = {}
@@ -74,7 +76,7 @@ class _KernelFlow:
                     self._finish(name, node, flow)
 
     def _memory_of(self, name: str) -> str:
-        name = self._graph.scheduler.mutation_real_name.get(name, name)
+        name = str(self._graph.scheduler.mutation_real_name.get(name, name))
         while name not in self._passed and name in self._successors:
             name = self._successors[name]
         return name

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from torchtap._kernels.fusion import Site
+from torchtap._kernels.fusion import Site, identifiers
 from torchtap._kernels.hooks import Parameter, Signature, Use, Wrap
 
 _TABLE = "torchtap_fusions"
@@ -38,20 +38,46 @@ def _use_by_name(name: str, is_const: bool) -> Use:
     return Use.OVERWRITTEN if name.startswith("out_ptr") else Use.MUTATED
 
 
-def _declared_parameters(definition: ast.Call) -> list[Parameter] | None:
-    """The tensors of a kernel, from its source. None if that does not tell, as a user's does not."""
-    texts = [arg.value for arg in definition.args if isinstance(arg, ast.Constant)]
-    source = str(texts[-1]) if texts else ""
-    cpp = _CPP_PARAMETERS.findall(source)
-    lists = cpp or _TRITON_PARAMETERS.findall(source)
-    if not lists or "user_autotune" in source:
+def _triton_parameters(names: Iterable[str], source: str) -> list[Parameter] | None:
+    # A user's kernel has names of its own, and is called without its constants.
+    if "user_autotune" in source:
         return None
     return [
-        Parameter(name, position, _use_by_name(name, text.split()[0] == "const"))
-        for position, text in enumerate(lists[-1].split(","))
-        if ("*" in text if cpp else "_ptr" in text or "arg_" in text)
-        for name in [text.split()[-1].lstrip("*")]
+        Parameter(name, position, _use_by_name(name, False))
+        for position, name in enumerate(names)
+        if "_ptr" in name or name.startswith("arg_")
     ]
+
+
+def _parameters_in_source(source: str) -> list[Parameter] | None:
+    if found := _TRITON_PARAMETERS.findall(source):
+        return _triton_parameters(map(str.strip, found[-1].split(",")), source)
+    if found := _CPP_PARAMETERS.findall(source):
+        return [
+            Parameter(name, position, _use_by_name(name, text.split()[0] == "const"))
+            for position, text in enumerate(found[-1].split(","))
+            if "*" in text
+            for name in identifiers(text)[-1:]
+        ]
+    return None
+
+
+def _declared_parameters(tree: ast.Module) -> dict[str, list[Parameter] | None]:
+    """The tensors of each kernel, as its source has them. None if that does not tell."""
+    declared = {}
+    for statement in tree.body:
+        match statement:
+            case ast.Assign(
+                targets=[ast.Name(name)],
+                value=ast.Call(ast.Attribute(ast.Name("async_compile")), arguments),
+            ):
+                texts = [str(arg.value) for arg in arguments if isinstance(arg, ast.Constant)]
+                declared[name] = _parameters_in_source("".join(texts[-1:]))
+            # The newest versions of torch define Triton's kernels in the module itself.
+            case ast.FunctionDef(name, arguments, decorator_list=[decorator, *_]):
+                names = (argument.arg for argument in arguments.args)
+                declared[name] = _triton_parameters(names, ast.unparse(decorator))
+    return declared
 
 
 def _parameters(call: ast.Call, declared: list[Parameter] | None, site: Site) -> list[Parameter]:
@@ -71,7 +97,10 @@ def _names_in(expression: ast.AST) -> list[str]:
 
 def _calls(tree: ast.Module) -> Iterator[tuple[ast.Call, list[str]]]:
     """Each statement that is a call, with the names that it assigns, in the order of the file."""
-    statements = [node for node in ast.walk(tree) if isinstance(node, ast.Assign | ast.Expr)]
+    # Functions with a decorator are the kernels themselves, and their helpers.
+    tops = [top for top in tree.body if not getattr(top, "decorator_list", None)]
+    nodes = (node for top in tops for node in ast.walk(top))
+    statements = [node for node in nodes if isinstance(node, ast.Assign | ast.Expr)]
     for statement in sorted(statements, key=lambda node: node.lineno):
         if isinstance(statement.value, ast.Call):
             targets = statement.targets if isinstance(statement, ast.Assign) else []
@@ -95,7 +124,9 @@ class _Sites:
         passed = dict(enumerate(map(_names_in, call.args)))
         for buffer in (buffer for names in passed.values() for buffer in names):
             for site in self._by_key[name, buffer]:
-                if all(found in passed.get(at, ()) for at, (found, *_) in site["arguments"].items()):
+                if all(
+                    found in passed.get(at, ()) for at, (found, *_) in site["arguments"].items()
+                ):
                     self._by_key[name, buffer].remove(site)
                     return site
         return {}
@@ -117,22 +148,22 @@ def _fusion(site: Site, parameters: list[Parameter]) -> tuple[Any, ...]:
 
 
 def instrument(namespace: dict[str, Any], sites: Iterable[Site], wrap: Wrap) -> None:
-    # A Triton kernel has a module of its own, and `cpp_wrapper` calls its kernels from C++.
-    if _TABLE in namespace or "empty_strided_cpu" not in namespace:
+    # A Triton kernel can have a module of its own, with nothing to call.
+    if _TABLE in namespace or "call" not in namespace:
         return
-    finder = _Sites(sites)
-    declared: dict[str, list[Parameter] | None] = {}
+    tree = ast.parse(Path(namespace["__file__"]).read_bytes())
+    finder, declared = _Sites(sites), _declared_parameters(tree)
     signatures: dict[int, Signature] = {}
     fusions = {}
     launched = {}
-    for call, assigned in _calls(ast.parse(Path(namespace["__file__"]).read_bytes())):
+    for call, assigned in _calls(tree):
         callee, *attributes = ast.unparse(call.func).split(".")
-        if callee == "async_compile" and assigned:
-            declared[assigned[0]] = _declared_parameters(call)
-        elif callee in declared and attributes in ([], ["run"]):
+        if callee in namespace and (
+            attributes == ["run"] or (callee in declared and not attributes)
+        ):
             site = finder.of_kernel(callee, call)
-            parameters = _parameters(call, declared[callee], site)
-            is_known = declared[callee] is not None
+            parameters = _parameters(call, declared.get(callee), site)
+            is_known = declared.get(callee) is not None
             signatures[call.lineno] = Signature(f"inductor::{callee}", tuple(parameters), is_known)
             fusions[call.lineno] = _fusion(site, parameters)
             launched[callee] = bool(attributes)

@@ -72,10 +72,25 @@ def _compiled(wrap: Wrap, compiled: Any, _: Any, graph: Any, *__: object, **___:
 def watch_inductor(wrap: Wrap) -> None:
     for module, method, loss, observe in (
         ("scheduler", "BaseSchedulerNode.mark_run", _NO_LINES, _node_is_generated),
-        ("codegen.wrapper", "PythonWrapperCodegen.generate_kernel_call", _NO_LINES, _kernel_is_called),
+        (
+            "codegen.wrapper",
+            "PythonWrapperCodegen.generate_kernel_call",
+            _NO_LINES,
+            _kernel_is_called,
+        ),
         ("codecache", "FxGraphHashDetails.__init__", _NO_LINES, _add_lines_to_key),
-        ("output_code", "CompiledFxGraph.__init__", _NO_KERNELS, functools.partial(_compiled, wrap)),
-        ("output_code", "CompiledFxGraph.after_deserialization", _NO_KERNELS, functools.partial(_instrument, wrap)),
+        (
+            "output_code",
+            "CompiledFxGraph.__init__",
+            _NO_KERNELS,
+            functools.partial(_compiled, wrap),
+        ),
+        (
+            "output_code",
+            "CompiledFxGraph.after_deserialization",
+            _NO_KERNELS,
+            functools.partial(_instrument, wrap),
+        ),
     ):
         after_method(f"torch._inductor.{module}", method, loss, observe)
     # What was compiled before recording began has no lines.

@@ -14,7 +14,11 @@ from torchtap._kernels.hooks import Parameter, Signature, Use, Wrap, never_raisi
 
 _LOSS = "Triton kernels are not recorded"
 # The outermost of these is the call, so that an autotuner's trials are neither recorded nor slowed.
-_LAUNCHERS = (("jit", "JITFunction"), ("autotuner", "Autotuner"), ("interpreter", "InterpretedFunction"))
+_LAUNCHERS = (
+    ("jit", "JITFunction"),
+    ("autotuner", "Autotuner"),
+    ("interpreter", "InterpretedFunction"),
+)
 
 
 def _is_load(call: ast.Call) -> bool:
@@ -32,7 +36,9 @@ def _pointers_in(expression: ast.AST) -> set[str]:
     return {name for child in ast.iter_child_nodes(expression) for name in _pointers_in(child)}
 
 
-def _written_through(call: ast.Call, scope: dict[str, Any], callers: tuple[Any, ...]) -> list[ast.AST]:
+def _written_through(
+    call: ast.Call, scope: dict[str, Any], callers: tuple[Any, ...]
+) -> list[ast.AST]:
     *owner, name = ast.unparse(call.func).split(".")
     callee = scope.get(owner[0] if owner else name)
     if name in ("store", "scatter") or name.startswith("atomic_"):

@@ -106,6 +106,7 @@ class DiffAnswer(_WithAligned, Named):
     pairing: Literal["windows", "trimmed", "resumed", "given"] | None
     step_offset: int
     compiled_run: Literal["a", "b"] | None
+    undecided: int
     largest_rounding: float
     views_in_a: list[View]
     views_in_b: list[View]

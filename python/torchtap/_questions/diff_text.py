@@ -74,7 +74,9 @@ def _unmatched(first: Call, eager: Call | None, answer: DiffAnswer) -> Iterator[
     counts = {summary.count for _, summary in theirs}
     shown = [pair for pair in results if pair[1].count in counts] or results
     if eager:
-        yield wording.labelled(f"in {other.upper()}", wording.one_line(eager, views_in(answer, other)).lstrip())
+        yield wording.labelled(
+            f"in {other.upper()}", wording.one_line(eager, views_in(answer, other)).lstrip()
+        )
     for run, tensors in sorted({own: shown, other: theirs}.items()):
         for tensor in tensors[:_MAX_TENSORS]:
             text = wording.tensor_text(tensor, 8, views_in(answer, run))

@@ -103,8 +103,8 @@ def _matched_by_value(answer: DiffAnswer) -> Iterator[str]:
         f"{answer['matched']:,} of its {calls:,} calls all have a match, within "
         f"{answer['largest_rounding']:.0e} of their size. The others change no output."
     )
-    if answer["differing"]:
-        updates = wording.counted(answer["differing"], "update")
+    if answer["undecided"]:
+        updates = wording.counted(answer["undecided"], "update")
         yield (
             f"Cannot tell whether {updates} of parameters agree: they have no match, but rounding "
             "in a gradient that is nearly zero can explain that."

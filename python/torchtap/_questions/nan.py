@@ -25,7 +25,7 @@ class NanReport:
 
     @property
     def suspects(self) -> tuple[FusedOp, ...]:
-        """If `origin` is a fused kernel, its operators that can make such a value, likeliest first."""
+        """The operators fused in `origin` that can make such a value, the likeliest first."""
         return make_fused_ops(self.json["suspects"])
 
     def __str__(self) -> str:

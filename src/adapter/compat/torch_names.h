@@ -220,9 +220,9 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     {"compile.compiler_file", "_dynamo/backends/common.py"},
     {"compile.compiler_file", "_functorch/_aot_autograd/graph_compile.py"},
     {"compile.inductor_file", "_inductor/compile_fx.py"},
-    // Generated code is recognised by its file name for FX, and by one of its globals for Inductor.
+    // Generated code is recognised by its file name for FX, and by its module for Inductor.
     {"compile.graph_file", "<eval_with_key>*"},
-    {"compile.inductor_global", "empty_strided_cpu"},
+    {"compile.inductor_module", "torch._inductor.runtime.compile_tasks.*"},
 
     // The symbol of at::_ops::NAME::call is PREFIX, the length of NAME, NAME and SUFFIX.
     {"intercept.entry_prefix", "_ZN2at4_ops*"},

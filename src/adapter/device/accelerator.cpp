@@ -11,9 +11,9 @@
 #include <string>
 #include <utility>
 
-#include "adapter/device/stream_mark.h"
 #include "adapter/device/device_check.h"
 #include "adapter/device/operator_scan.h"
+#include "adapter/device/stream_mark.h"
 
 namespace torchtap::adapter {
 namespace {
@@ -57,8 +57,8 @@ std::optional<Summary> FutureSummary::read() const {
 // may therefore both check, and the first to finish wins.
 Accelerator& Accelerator::of(c10::Device device) {
   constexpr size_t kIndices = 256;
-  static constinit std::array<std::atomic<Accelerator*>, c10::COMPILE_TIME_MAX_DEVICE_TYPES *
-                                                             kIndices>
+  static constinit std::array<std::atomic<Accelerator*>,
+                              c10::COMPILE_TIME_MAX_DEVICE_TYPES * kIndices>
       all{};
   std::atomic<Accelerator*>& slot =
       all[static_cast<size_t>(device.type()) * kIndices + static_cast<uint8_t>(device.index())];

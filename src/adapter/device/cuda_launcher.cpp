@@ -7,7 +7,7 @@
 #include <string>
 
 #include "adapter/compat/cuda_driver.h"
-#include "adapter/device/cuda_compiler.h"
+#include "adapter/nvrtc/cuda_compiler.h"
 
 namespace torchtap::adapter {
 namespace cuda {

@@ -1,5 +1,6 @@
 // The host's memory that a device writes summaries to, and reads long lists of jobs from. No tensor
-// lives in it, and it is reused rather than freed, since freeing pinned memory waits for the device.
+// lives in it, and it is reused rather than freed, since freeing pinned memory waits for the
+// device.
 #pragma once
 
 #include <algorithm>

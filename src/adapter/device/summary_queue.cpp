@@ -87,9 +87,8 @@ std::optional<Summary> SummaryQueue::await(uint64_t ticket) {
   if (known != delivered_.end()) {
     return known->first == ticket ? std::optional(known->second) : std::nullopt;
   }
-  const auto found = std::find_if(pending_.rbegin(), pending_.rend(), [&](const Pending& pending) {
-    return pending.ticket == ticket;
-  });
+  const auto found = std::find_if(pending_.rbegin(), pending_.rend(),
+                                  [&](const Pending& pending) { return pending.ticket == ticket; });
   const DeviceWait wait;
   if (found == pending_.rend() || progress_of(*found, &wait) != Progress::kDone) return {};
   return found->future.read();

@@ -1,5 +1,6 @@
 // The summaries that one thread has asked devices for. The program never waits for them within a
-// step: the trace refers to each by a number, its *ticket*, and gets it once its stream has got there.
+// step: the trace refers to each by a number, its *ticket*, and gets it once its stream has got
+// there.
 #pragma once
 
 #include <atomic>

@@ -171,12 +171,8 @@ Summary TensorMemory::scan(std::span<const uint8_t> elements) const {
 }
 
 StridedView TensorMemory::view() const {
-  return {data(),
-          element_,
-          {sizes_.data(), sizes_.size()},
-          {strides_.data(), strides_.size()},
-          negative_,
-          conjugate_};
+  return {data(),    element_,  {sizes_.data(), sizes_.size()}, {strides_.data(), strides_.size()},
+          negative_, conjugate_};
 }
 
 Summary TensorMemory::scan() const { return scan_at(data()); }

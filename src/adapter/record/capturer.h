@@ -15,8 +15,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "adapter/record/operator_traits.h"
 #include "adapter/device/tensor_memory.h"
+#include "adapter/record/operator_traits.h"
 #include "adapter/record/touched_part.h"
 #include "base/words.h"
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "adapter/compat/cuda_driver.h"
-#include "adapter/device/cuda_compiler.h"
+#include "adapter/nvrtc/cuda_compiler.h"
 #include "adapter/record/observer.h"
 #include "adapter/record/program.h"
 #include "adapter/record/value_encoder.h"

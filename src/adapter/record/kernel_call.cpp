@@ -46,6 +46,11 @@ bool records_kernels() {
   return recording_period != 0 && recorder_of_this_thread().records_kernels();
 }
 
+bool launches_declared_kernel() {
+  const ThreadRecorder* thread = recorder_of_this_thread_if_any();
+  return thread != nullptr && thread->launches_declared_kernel();
+}
+
 KernelCall::KernelCall(const KernelOperator& op, std::span<const KernelArgument> arguments)
     : op_(op), thread_(recorder_of_this_thread()) {
   thread_.begin_kernel(op, arguments);
@@ -85,7 +90,7 @@ void ThreadRecorder::begin_kernel(const KernelOperator& op,
     lock.unlock();
     values_.begin(op.traits, {}, encoder_.tensors(), uses_, {});
     lock.lock();
-    kernel_ = {true, capturer_};
+    kernel_ = {true, op.traits.reads_only_declared, capturer_};
     Context context = origins_.context(tracked);
     Event begun{words.words(), references_, monotonic_ns()};
     begun.names = names_;
@@ -112,7 +117,9 @@ void ThreadRecorder::end_kernel(const KernelOperator& op, bool raised) {
     findings.settings = values_.settings();
     const std::array<Word, 1> results{kResultIsOp | (raised ? kResultRaised : 0)};
     const std::scoped_lock lock(lock_);
-    raised_ = !raised ? Raised::kNo : origins_.open_nodes() > 0 ? Raised::kInBackward : Raised::kYes;
+    raised_ = !raised                     ? Raised::kNo
+              : origins_.open_nodes() > 0 ? Raised::kInBackward
+                                          : Raised::kYes;
     for (Attachment& attachment : attachments_) {
       if (attachment.wants(kRecordedValues)) attachment.end({results, {}, time_ns}, findings);
     }

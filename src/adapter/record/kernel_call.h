@@ -33,6 +33,9 @@ using KernelArgument =
 // Whether a kernel that this thread launched now would be recorded.
 bool records_kernels();
 
+// Whether this thread is launching a kernel that is being recorded, and whose writes are known.
+bool launches_declared_kernel();
+
 class ThreadRecorder;
 
 // Records a launch while it lives. The calls that the launch makes are not recorded.

@@ -37,7 +37,7 @@ struct OperatorTraits {
   bool is_kernel = false;  // A compiled kernel, and no operator: see kernel_call.h.
   // It leaves alone all that `uses` says it only reads, and no value of those can fail the device.
   bool reads_only_declared = false;
-  bool hands_on = false;  // It gives the program an argument's memory, as numpy() does.
+  bool hands_on = false;      // It gives the program an argument's memory, as numpy() does.
   bool wraps_memory = false;  // Its result can be foreign memory, which it does not read.
   Indexing indexing = Indexing::kNone;
   bool overwrites_part = false;

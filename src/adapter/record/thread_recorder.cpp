@@ -245,7 +245,8 @@ void ThreadRecorder::identify_arguments() {
   if (root) backward_is_seeded = true;
   frame.has_values = true;
   values_.begin(op, arguments, encoder_.tensors(), uses_,
-                {origins_.compiled() && frame.tracked.origin->record.fusion == nullptr, root, origins_.accumulates_gradient()});
+                {origins_.compiled() && frame.tracked.origin->record.fusion == nullptr, root,
+                 origins_.accumulates_gradient()});
 }
 
 [[gnu::flatten]] void ThreadRecorder::end_call(const at::RecordFunction& event) {
@@ -369,7 +370,8 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
     capture_note_ =
         last.capturer->end(last.draft, frame.tracked.origin->record.key ^ frame.op->name.key,
                            frames_.size() > 1 && frames_[frames_.size() - 2].role == Role::kKernel,
-                           last.capturer->wants_non_finite(last.draft) && frame.has_values && values_.made_non_finite());
+                           last.capturer->wants_non_finite(last.draft) && frame.has_values &&
+                               values_.made_non_finite());
     findings.capture = capture_note_;
   }
 }

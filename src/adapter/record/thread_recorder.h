@@ -58,7 +58,7 @@ class ThreadRecorder {
   void end_range(const at::RecordFunction& event);
   void begin_scope(const at::RecordFunction& event);
   void end_optimizer_step(const at::RecordFunction& event);  // Before end_scope().
-  void check_devices();  // When a step may have ended.
+  void check_devices();                                      // When a step may have ended.
   void prepare(uint64_t recording);
   void thread_ended();
   // program.h describes these.
@@ -71,6 +71,7 @@ class ThreadRecorder {
   bool awaits_error() const { return raised_ != Raised::kNo; }
   // kernel_call.h describes these.
   bool records_kernels() const;
+  bool launches_declared_kernel() const { return kernel_.declared; }
   void begin_kernel(const KernelOperator& op, std::span<const KernelArgument> arguments);
   void end_kernel(const KernelOperator& op, bool raised);
 
@@ -121,6 +122,7 @@ class ThreadRecorder {
 
   struct RunningKernel {
     bool recorded = false;
+    bool declared = false;
     std::shared_ptr<Capturer> capturer;
   };
 

@@ -14,8 +14,8 @@
 #include <span>
 #include <vector>
 
-#include "adapter/record/operator_traits.h"
 #include "adapter/device/tensor_memory.h"
+#include "adapter/record/operator_traits.h"
 
 namespace torchtap::adapter {
 

@@ -214,7 +214,8 @@ TensorValues ValueRecorder::written(const Tensor& tensor, Write write) {
   const TensorMemory& memory = *tensor.memory;
   StorageEntry* entry = find_storage(&memory.storage());
   uint64_t contents = write.set;
-  if (entry != nullptr) contents = change_contents(*entry, memory.storage(), write.set, write.clear);
+  if (entry != nullptr)
+    contents = change_contents(*entry, memory.storage(), write.set, write.clear);
   wrote_floats_ |= !c10::isIntegralType(memory.type(), true);
   const Argument* source = memory.on_host() ? source_in_flight(ended_.size()) : nullptr;
   if (write.scans && source != nullptr) [[unlikely]] {
@@ -284,9 +285,9 @@ TensorValues ValueRecorder::end_write(const OperatorTraits& op, Argument& argume
     const bool in_flight = op.has(kOperatorCollective);
     const bool whole = memory && memory->readable() && memory->fills_storage();
     const bool fills = in_flight || op.is_kernel || (overwritten && whole);
-    values = written(argument.tensor, {TensorValues::kProduced,
-                                       fills ? uint64_t{TensorValues::kUninitialised} : 0,
-                                       !in_flight, !traits.unseen_kernels});
+    values = written(argument.tensor,
+                     {TensorValues::kProduced, fills ? uint64_t{TensorValues::kUninitialised} : 0,
+                      !in_flight, !traits.unseen_kernels});
   }
   values.tensor = argument.index;
   values.access = Access::kWritten;
@@ -365,9 +366,9 @@ void ValueRecorder::end_results(const OperatorTraits& op, std::span<const SeenTe
     tensor.parameter = false;
     const bool skips = op.wraps_memory && tensor.memory && tensor.memory->foreign() &&
                        tensor.memory->extent_bytes() > kMaxWrappedBytes;
-    TensorValues& values = ended_.emplace_back(
-        written(tensor, {skips ? 0 : TensorValues::kProduced | scratch, TensorValues::kUninitialised,
-                         !skips && !op.has(kOperatorCollective), !call.traits.unseen_kernels}));
+    TensorValues& values = ended_.emplace_back(written(
+        tensor, {skips ? 0 : TensorValues::kProduced | scratch, TensorValues::kUninitialised,
+                 !skips && !op.has(kOperatorCollective), !call.traits.unseen_kernels}));
     if (skips) values.flags |= TensorValues::kPartial;
     values.tensor = static_cast<uint32_t>(index);
     values.access = Access::kResult;

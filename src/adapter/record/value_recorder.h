@@ -81,7 +81,7 @@ class ValueRecorder {
     uint32_t index = 0;
     Use use = Use::kRead;
     bool from_cache = false;
-    bool on_device = false;  // It is read whole, by its device.
+    bool on_device = false;                     // It is read whole, by its device.
     c10::intrusive_ptr<c10::StorageImpl> held;  // Set if it is read late.
     bool gathered = false;  // It is read when the call ends, and its result shows how much it took.
     std::shared_ptr<const TouchedPart> part;

@@ -10,13 +10,13 @@ constexpr size_t kNoPart = SIZE_MAX;
 
 // A part has one of these if any of its operators does. The other traits tell how an operator's
 // arguments relate to its result, and a kernel's arguments are not its operators'.
-constexpr uint64_t kInheritedTraits =
-    bit_of(Trait::kCanFlipSign) | bit_of(Trait::kSpreadsValues) | bit_of(Trait::kLoss) |
-    bit_of(Trait::kSoftmax) | bit_of(Trait::kTestsFinite) | bit_of(Trait::kLogarithm) |
-    bit_of(Trait::kExponential);
+constexpr uint64_t kInheritedTraits = bit_of(Trait::kCanFlipSign) | bit_of(Trait::kSpreadsValues) |
+                                      bit_of(Trait::kLoss) | bit_of(Trait::kSoftmax) |
+                                      bit_of(Trait::kTestsFinite) | bit_of(Trait::kLogarithm) |
+                                      bit_of(Trait::kExponential);
 // A part has one of these if its last operator does.
-constexpr uint64_t kTraitsOfResult = bit_of(Trait::kCompares) | bit_of(Trait::kPicksLargest) |
-                                     bit_of(Trait::kPicksSmallest);
+constexpr uint64_t kTraitsOfResult =
+    bit_of(Trait::kCompares) | bit_of(Trait::kPicksLargest) | bit_of(Trait::kPicksSmallest);
 
 }  // namespace
 

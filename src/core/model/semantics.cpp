@@ -98,7 +98,8 @@ constexpr auto kNamedTraits = std::to_array<std::pair<Trait, std::string_view>>(
     {kReplacesNonFinite, "nan_to_num"},
     {kHasBadInputs,
      "log log2 log10 log1p logit xlogy lgamma digamma sqrt rsqrt pow div reciprocal addcdiv "
-     "floor_divide remainder fmod acos asin acosh atanh erfinv tan exp exp2 expm1 sinh cosh var std "
+     "floor_divide remainder fmod acos asin acosh atanh erfinv tan exp exp2 expm1 sinh cosh var "
+     "std "
      "var_mean std_mean prod cumprod nll_loss_forward nll_loss2d_forward nll_loss_backward "
      "binary_cross_entropy logit_backward"},
     {kOnlyMoves,

@@ -74,7 +74,8 @@ std::vector<std::string> fused_texts(const Fusion& fusion) {
       texts.emplace_back();
     }
     std::string name(op.op);
-    if (const size_t colons = name.find("::"); colons != std::string::npos) name.replace(colons, 2, ".");
+    if (const size_t colons = name.find("::"); colons != std::string::npos)
+      name.replace(colons, 2, ".");
     texts[index] += (texts[index].empty() ? "" : ", ") + name;
   }
   for (size_t index = 0; index < texts.size(); ++index) texts[index] += places[index];

@@ -16,8 +16,8 @@ OptionalText package_file(const Origin& origin);
 // if the origin has no file. The result is not escaped.
 std::string source_text(const Origin& origin);
 
-// The lines and modules of a generated call's operators: "model.py:10,12 loss.py:3  head". Empty for other calls. The
-// result is not escaped.
+// The lines and modules of a generated call's operators: "model.py:10,12 loss.py:3  head". Empty
+// for other calls. The result is not escaped.
 std::string fused_lines_text(const Origin& origin);
 
 // One for each of the first few lines and modules: "aten.log, aten.mul at model.py:10 in head".

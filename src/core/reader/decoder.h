@@ -33,7 +33,9 @@ class Decoder {
 
   // `handler` receives the words of each note of deferred summaries, their weighted sums, and
   // the tickets whose memory was filled.
-  void on_deferred(std::function<void(Words, Words, Words)> handler) { on_deferred_ = std::move(handler); }
+  void on_deferred(std::function<void(Words, Words, Words)> handler) {
+    on_deferred_ = std::move(handler);
+  }
 
   // Calls that begin before this time on their process's clock are setup.
   void set_setup_end(uint64_t time_ns) { setup_end_ns_ = time_ns; }

@@ -43,7 +43,7 @@ struct Origin : StackFrame {
   // Where the package's name starts in `file`, or 0 if the file is not known to be a library's.
   size_t package_start = 0;
   std::vector<StackFrame> stack;  // The outermost frame first.
-  std::optional<Fusion> fusion;  // Set for a call that Inductor has generated.
+  std::optional<Fusion> fusion;   // Set for a call that Inductor has generated.
   uint64_t serial = 0;            // Unique, as a key for caches. 0 for the unknown origin.
 };
 

@@ -62,7 +62,8 @@ std::vector<std::string> Warnings::messages() const {
 class StreamReader::Lookahead {
  public:
   explicit Lookahead(const StreamFiles& stream) : reader_(stream, Decoder(ids_, 0), warnings_) {
-    reader_.decoder_.on_deferred([this](Words note, Words sums, Words filled) { add(note, sums, filled); });
+    reader_.decoder_.on_deferred(
+        [this](Words note, Words sums, Words filled) { add(note, sums, filled); });
   }
 
   void resolve(TensorValues& values) {
@@ -72,7 +73,8 @@ class StreamReader::Lookahead {
     values.state = found ? TensorValues::State::kChecked : TensorValues::State::kUnchecked;
     if (!found) return;
     values.summary = summary;
-    if (filled) values.flags = (values.flags & ~TensorValues::kUninitialised) | TensorValues::kProduced;
+    if (filled)
+      values.flags = (values.flags & ~TensorValues::kUninitialised) | TensorValues::kProduced;
   }
 
  private:

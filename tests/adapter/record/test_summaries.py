@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import torchtap
-from commands import cli, only, write
+from commands import only
 
 
 def assert_describes(summary, tensor):

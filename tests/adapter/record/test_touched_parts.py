@@ -12,7 +12,7 @@ import torch
 import transformers
 
 import torchtap
-from commands import cli, only, record_code, write
+from commands import only, record_code
 
 ROWS, WIDTH = 512, 64
 PICKED = torch.tensor([300, 7, 41])

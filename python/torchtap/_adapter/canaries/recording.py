@@ -191,9 +191,12 @@ suite.name(
     lambda _, name: "def compile_fx(" in _torch_source(name),
 )
 suite.name(
-    "compile.inductor_global",
-    "a global of the code that Inductor generates",
-    lambda _, name: f"{name} = " in _torch_source("_inductor/codegen/wrapper.py"),
+    "compile.inductor_module",
+    "the name of a module that Inductor generates",
+    lambda _, name: (
+        'ModuleType(f"{__name__}.{key}")'
+        in _torch_source(name.removeprefix("torch.").rstrip(".*").replace(".", "/") + ".py")
+    ),
 )
 
 

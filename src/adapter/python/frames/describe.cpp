@@ -52,10 +52,11 @@ FrameFacts facts_of(RawFrame* frame) {
   if (facts.file.starts_with(names.torch_folder)) {
     facts.file.remove_prefix(names.torch_folder.size());
   } else if (!facts.file.starts_with(names.torchtap_folder)) {
-    static PyObject* const inductor_global =
-        PyUnicode_InternFromString(torch_name_c_str("compile.inductor_global"));
-    facts.outside_torch = !is_torch_name("compile.graph_file", facts.file) &&
-                          PyDict_GetItem(globals_of(frame), inductor_global) == nullptr;
+    static PyObject* const name = PyUnicode_InternFromString("__name__");
+    PyObject* module = PyDict_GetItem(globals_of(frame), name);
+    facts.outside_torch =
+        !is_torch_name("compile.graph_file", facts.file) &&
+        !(module != nullptr && is_torch_name("compile.inductor_module", bytes_of(module)));
   }
   return facts;
 }

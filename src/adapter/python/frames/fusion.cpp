@@ -59,8 +59,8 @@ bool leads_to(PyObject* module, std::string_view path, std::string_view class_na
 }
 
 // Dynamo names a module by how the code reached it, as in "args.0.layers.1", and several modules
-// can share that code. So the path is the longest end of that name which leads from the module being
-// called to one of the right class.
+// can share that code. So the path is the longest end of that name which leads from the module
+// being called to one of the right class.
 Text module_of(std::span<PyObject* const> around, const OriginRecord& origin) {
   if (origin.module.key == 0) {
     // A function is compiled, and the outermost module that it calls counts as the model.
@@ -78,7 +78,8 @@ Text module_of(std::span<PyObject* const> around, const OriginRecord& origin) {
   };
   append(origin.module.view);
   const auto called = called_modules().find(key_of_module(origin));
-  if (called == called_modules().end() || called->second.get() == nullptr) return Text::intern(path);
+  if (called == called_modules().end() || called->second.get() == nullptr)
+    return Text::intern(path);
   for (PyObject* candidate : around) {
     const auto fields = items(candidate);
     for (std::string_view steps = bytes_of(fields[0]); !steps.empty(); steps = later_steps(steps)) {

@@ -6,8 +6,8 @@
 
 namespace torchtap::adapter {
 
-// Keeps the module of an origin at hand for read_fusion(), which in backward has no frame to find it
-// in. All three functions need the GIL.
+// Keeps the module of an origin at hand for read_fusion(), which in backward has no frame to find
+// it in. All three functions need the GIL.
 void note_called_module(PyObject* module, const OriginRecord& origin);
 
 // The entry for the line that `frame` is at, if it runs code that Inductor has generated and that

@@ -3,6 +3,7 @@
 #include "adapter/compat/torch_names.h"
 #include "adapter/python/frames/loaded_torch.h"
 #include "adapter/python/program/python_tensor.h"
+#include "adapter/record/kernel_call.h"
 
 namespace torchtap::adapter {
 namespace {
@@ -56,7 +57,7 @@ void after_untyped_storage(PyObject* tensor, PyObject* result) {
 }
 
 void after_data_ptr(PyObject* tensor, PyObject* result) {
-  if (!is_recorded(result)) return;
+  if (!is_recorded(result) || launches_declared_kernel()) return;
   if (const at::Tensor* addressed = tensor_in(tensor)) expect_outside_write(*addressed);
   for (RawFrame* frame = running_frame(top_of(PyThreadState_Get()));
        frame != nullptr && file_of(frame).ends_with("/safetensors/torch.py");

@@ -24,7 +24,8 @@ void read_signature(PyObject* signature, Described& described) {
   const char* name = nullptr;
   PyObject* parameters = nullptr;
   int declared = 0;
-  if (PyArg_ParseTuple(signature, "sO!p", &name, &PyTuple_Type, &parameters, &declared) == 0) return;
+  if (PyArg_ParseTuple(signature, "sO!p", &name, &PyTuple_Type, &parameters, &declared) == 0)
+    return;
   std::vector<KernelParameter> all;
   for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(parameters); ++index) {
     const char* parameter = nullptr;
@@ -45,7 +46,8 @@ const Described* find_described(PyObject* describe, PyObject* kernel) {
   static auto* const known = new std::unordered_map<uint64_t, Described>();
   RawFrame* caller = running_frame(top_of(PyThreadState_Get()));
   if (kernel == nullptr && caller == nullptr) return nullptr;
-  const uint64_t key = kernel != nullptr ? reinterpret_cast<uintptr_t>(kernel) : position_of(caller);
+  const uint64_t key =
+      kernel != nullptr ? reinterpret_cast<uintptr_t>(kernel) : position_of(caller);
   if (const auto found = known->find(key); found != known->end() && found->second.owner.alive()) {
     return &found->second;
   }

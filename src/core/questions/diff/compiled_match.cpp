@@ -67,7 +67,8 @@ class CompiledMatch {
       for (size_t part = 0; part < parts.size(); ++part) follow(parts.as_call(part), {});
     } else if (is(call, Trait::kPerListItem)) {
       int64_t items = 0;
-      for (const CallTensor& input : input_tensors(call)) items = std::max(items, input.position + 1);
+      for (const CallTensor& input : input_tensors(call))
+        items = std::max(items, input.position + 1);
       for (int64_t item = 0; item < items; ++item) follow(call, item);
     } else if (!call.is_event()) {
       follow(call, {});
@@ -194,11 +195,11 @@ class CompiledMatch {
       const bool cancels = floating && can_cancel(call) && values.non_finite() == 0 &&
                            values.largest_magnitude() <= slack.relative * smallest_input;
       // The same eager call can magnify rounding, as Adam does where a gradient is nearly zero.
-      const bool magnifies = !is_generated(call) && ancestry.error > 0 &&
-                             step_->calls.contains(call_hash(*hashed_));
-      writer->noise = cancels || magnifies ||
-                      (!ancestry.suspects.empty() &&
-                       std::ranges::all_of(ancestry.suspects, &Writer::noise));
+      const bool magnifies =
+          !is_generated(call) && ancestry.error > 0 && step_->calls.contains(call_hash(*hashed_));
+      writer->noise =
+          cancels || magnifies ||
+          (!ancestry.suspects.empty() && std::ranges::all_of(ancestry.suspects, &Writer::noise));
       if (floating && !writer->noise && ancestry.suspects.empty() && !ops.empty() &&
           step_->also_computes(*ops.back(), call.phase(), values.count) &&
           !step_->values.find(values, {kClearlyApart * slack.relative, slack.absolute})) {
@@ -210,7 +211,9 @@ class CompiledMatch {
     if (is_judged && !call.setup && name != nullptr && name->kind == TensorKind::kParameter &&
         values.access == Access::kWritten) {
       ++found_.outputs;
-      if (!distance) blame(ancestry, {OutputKind::kParameter, {run_, call.key}, std::make_shared<TensorName>(*name)});
+      if (!distance)
+        blame(ancestry,
+              {OutputKind::kParameter, {run_, call.key}, std::make_shared<TensorName>(*name)});
     }
     ancestries_.write(tensor.memory(call), std::move(ancestry));
   }
@@ -273,14 +276,15 @@ class CompiledMatch {
           "torch._inductor.config.fallback_random = True, or turn dropout off");
     }
     if (first.noise && output.kind == OutputKind::kParameter) {
-      ++found_.differing;
+      ++found_.undecided;
       return;
     }
-    const bool has_drifted = !tolerance_ && kErrorGrowth * ancestry.error > 4 * slack_after(1).relative;
+    const bool has_drifted =
+        !tolerance_ && kErrorGrowth * ancestry.error > 4 * slack_after(1).relative;
     if (first.noise || has_drifted) {
       cannot_tell("they agree until step " + std::to_string(hashed_->step) +
                   ", where rounding has grown too large to tell from a fault; compare the steps "
-                  "before it, with --steps");
+                  "before it, with --step");
     }
     Difference difference{first.input ? DifferenceKind::kInputs : DifferenceKind::kNoMatch,
                           {run_, first.call}};
@@ -348,7 +352,8 @@ void match_compiled_run(const ComparedRuns& runs, const RunSurveys& surveys, siz
     if (threads.empty() != eager_threads.empty()) cannot_tell("they do not have the same ranks");
     // An optimizer that is compiled too ends no step.
     const bool has_no_steps = last_step_of(threads) == 0;
-    const uint64_t last = last_step_of(eager_threads) - static_cast<uint64_t>(runs[1 - compiled].step_offset);
+    const uint64_t last =
+        last_step_of(eager_threads) - static_cast<uint64_t>(runs[1 - compiled].step_offset);
     EagerSteps eager(runs[1 - compiled], eager_threads, has_no_steps, progress);
     CompiledMatch match(compiled, threads, tolerance, found);
     CallSource source(runs[compiled], threads, true, progress);

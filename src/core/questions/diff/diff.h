@@ -81,7 +81,7 @@ struct Difference {
   SharedName name{};                   // The parameter, gradient or state concerned.
   std::array<uint64_t, 2> settings{};  // Packed, at `pair`.
   std::optional<Output> output{};      // The first that it changes.
-  std::optional<uint32_t> part{};  // Of a fused kernel.
+  std::optional<uint32_t> part{};      // Of a fused kernel.
 };
 
 // An *extra* call is one that only one of the runs makes. These have the same operator and line.
@@ -158,7 +158,8 @@ struct DiffFindings {
   std::vector<StepRange> steps;  // Those of run B that are compared. Empty without `pairing`.
   int64_t step_offset = 0;
   std::optional<size_t> compiled_run;  // Set if results were matched by value: compiled_match.h.
-  double largest_rounding = 0;         // Between results that match.
+  uint64_t undecided = 0;       // Updates of parameters that have no match, perhaps for rounding.
+  double largest_rounding = 0;  // Between results that match.
 };
 
 [[noreturn]] void cannot_tell(const std::string& reason);

@@ -1,5 +1,5 @@
-#include "core/model/kernels.h"
 #include "core/output/json.h"
+#include "core/model/kernels.h"
 #include "core/output/text.h"
 #include "core/questions/answer.h"
 #include "core/questions/diff/diff.h"
@@ -96,7 +96,10 @@ class DiffWriter {
             ? std::optional(name_among(*found_.pairing, {"windows", "trimmed", "resumed", "given"}))
             : std::nullopt);
     json.key("step_offset").integer(found_.step_offset);
-    json.key("compiled_run").string_if(found_.compiled_run ? OptionalText(run_name(*found_.compiled_run)) : std::nullopt);
+    json.key("compiled_run")
+        .string_if(found_.compiled_run ? OptionalText(run_name(*found_.compiled_run))
+                                       : std::nullopt);
+    json.key("undecided").integer(found_.undecided);
     json.key("largest_rounding").real(found_.largest_rounding);
     calls_[0].write_views(json.key("views_in_a"));
     calls_[1].write_views(json.key("views_in_b"));

@@ -40,7 +40,8 @@ std::optional<Call> origin_of(const NanFinding& finding, const CitedCalls& calls
   return finding.part && *finding.part < parts.size() ? parts.as_call(*finding.part) : origin->call;
 }
 
-std::vector<const FusedOp*> suspects_of(const NanFinding& finding, const std::optional<Call>& origin) {
+std::vector<const FusedOp*> suspects_of(const NanFinding& finding,
+                                        const std::optional<Call>& origin) {
   const bool made = finding.cause == NanCause::kComputed || finding.cause == NanCause::kConstant;
   return origin && made ? suspects_in(*origin) : std::vector<const FusedOp*>();
 }

@@ -26,10 +26,9 @@ uint8_t place_in_graph(const Call& call) {
 CallMark CallMark::of(const Call& call) {
   const std::hash<std::string_view> hash;
   const Origin& origin = call.origin();
-  const uint64_t where = hash_words(
-      std::array<Word, 4>{hash(origin.file.value_or("")), origin.line,
-                          hash(origin.module.value_or("")),
-                          origin.fusion ? origin.fusion->key + call.part.value_or(0) : 0});
+  const uint64_t where = hash_words(std::array<Word, 4>{
+      hash(origin.file.value_or("")), origin.line, hash(origin.module.value_or("")),
+      origin.fusion ? origin.fusion->key + call.part.value_or(0) : 0});
   const std::string_view forward_op =
       call.recomputed() ? call.op().name : call.context.forward_op.value_or(call.op().name);
   CallMark mark{call.key, mix(where + static_cast<uint64_t>(call.phase()), hash(call.op().name)),

@@ -28,10 +28,10 @@ struct CallMark {
   uint64_t location = 0;  // A hash of its operator, line, module and phase.
   uint64_t line = 0;      // The same, but equal for a forward call and those of its backward.
   uint64_t time_ns = 0;
-  uint64_t group = 0;       // A hash of its process group, if that is recorded.
-  uint64_t collective = 0;  // Equal for the calls of all ranks that make up one collective.
+  uint64_t group = 0;              // A hash of its process group, if that is recorded.
+  uint64_t collective = 0;         // Equal for the calls of all ranks that make up one collective.
   std::optional<uint32_t> part{};  // Of a fused kernel.
-  bool staged = false;      // Read from gloo's buffer, so this rank itself may be the sender.
+  bool staged = false;  // Read from gloo's buffer, so this rank itself may be the sender.
 
   static CallMark of(const Call& call);
 };

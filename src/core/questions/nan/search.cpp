@@ -65,8 +65,9 @@ void NanSearch::examine(const Call& call) {
     ProcessState& process = processes_[call.process_key()];
     // Dynamo's region opens before Inductor's code runs, and whether that is seen shows only then.
     process.earlier_region = std::exchange(process.compiled_region, CallMark::of(call));
-    if (const auto name = arguments_of(call);
-        !name.empty() && name[0].value().tag == Tag::kString && call.event_name() == kGraphReplayName) {
+    if (const auto name = arguments_of(call); !name.empty() &&
+                                              name[0].value().tag == Tag::kString &&
+                                              call.event_name() == kGraphReplayName) {
       process.earlier_region = process.compiled_region;
     }
   } else if (is_generated(call)) {

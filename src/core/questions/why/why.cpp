@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "base/error.h"
+#include "core/model/kernels.h"
 #include "core/model/listing.h"
 #include "core/output/json.h"
-#include "core/model/kernels.h"
 #include "core/questions/answer.h"
 
 namespace torchtap::questions {
@@ -112,9 +112,9 @@ class Walk {
     std::vector<size_t> children;
     std::set<uint64_t> tensors;
     for (size_t index = 0; index < inputs.size(); ++index) {
-      const bool is_source =
-          !sources.empty() ? sources[index]
-                           : feeds(call, inputs[index], result) && !is_reused_buffer(call, inputs[index]);
+      const bool is_source = !sources.empty() ? sources[index]
+                                              : feeds(call, inputs[index], result) &&
+                                                    !is_reused_buffer(call, inputs[index]);
       if (is_source && tensors.insert(entry.inputs[index]).second) {
         children.push_back(
             add_node({entry.inputs[index], inputs[index].memory(call), entry.index}));

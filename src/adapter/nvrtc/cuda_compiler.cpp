@@ -1,4 +1,4 @@
-#include "adapter/device/cuda_compiler.h"
+#include "adapter/nvrtc/cuda_compiler.h"
 
 #include <dlfcn.h>
 
@@ -18,9 +18,10 @@
 #include "scan/fused_kernel.h"  // So that the adapter is built again when the embedded text changes.
 
 // The text of a source file, found on the include path.
-#define TORCHTAP_EMBED(name, path)                                                             \
-  asm(".pushsection .rodata\n.hidden " #name "\n" #name ": .incbin \"" path "\"\n.byte 0\n" \
-      ".popsection");                                                                          \
+#define TORCHTAP_EMBED(name, path)                                          \
+  asm(".pushsection .rodata\n.hidden " #name "\n" #name ": .incbin \"" path \
+      "\"\n.byte 0\n"                                                       \
+      ".popsection");                                                       \
   extern "C" [[gnu::visibility("hidden")]] const char name
 
 TORCHTAP_EMBED(torchtap_kernel_text, "scan/fused_kernel.h");
@@ -89,7 +90,8 @@ std::string compile(const Nvrtc& nvrtc, int capability) {
   const std::array options{architecture.c_str(), "-std=c++17", "-default-device"};
   if (nvrtc.try_call("nvrtcCompileProgram", program, static_cast<int>(options.size()),
                      options.data()) != 0) {
-    throw std::runtime_error("NVRTC cannot compile the kernel: " + nvrtc.get("ProgramLog", program));
+    throw std::runtime_error("NVRTC cannot compile the kernel: " +
+                             nvrtc.get("ProgramLog", program));
   }
   return nvrtc.get(native ? "CUBIN" : "PTX", program);
 }
