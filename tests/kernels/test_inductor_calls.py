@@ -142,6 +142,13 @@ def test_the_nodes_of_a_pattern_that_inductor_rewrites_have_its_line():
     assert lines <= {scaled.__code__.co_firstlineno + offset for offset in (1, 2)}
 
 
+def test_code_with_frozen_weights_is_not_taken_for_the_compiler():
+    function = torch.compile(lambda x: x.log() * 2, options={"freezing": True})
+    with torch.no_grad(), torchtap.record(values=True) as trace:
+        function(-torch.ones(4)).sum().item()
+    assert trace.nan().origin == only(trace, "inductor::*")
+
+
 @forked
 def test_what_was_compiled_before_recording_has_kernels_but_no_lines():
     function, x = torch.compile(lambda x: x.log() * 2), -torch.ones(4)

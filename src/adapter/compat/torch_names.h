@@ -220,6 +220,9 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     {"compile.compiler_file", "_dynamo/backends/common.py"},
     {"compile.compiler_file", "_functorch/_aot_autograd/graph_compile.py"},
     {"compile.inductor_file", "_inductor/compile_fx.py"},
+    // Its functions that run compiled code, with CUDA graphs or with frozen weights.
+    {"compile.inductor_runner", "run"},
+    {"compile.inductor_runner", "wrapper"},
     // Generated code is recognised by its file name for FX, and by its module for Inductor.
     {"compile.graph_file", "<eval_with_key>*"},
     {"compile.inductor_module", "torch._inductor.runtime.compile_tasks.*"},

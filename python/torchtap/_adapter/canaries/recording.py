@@ -191,6 +191,11 @@ suite.name(
     lambda _, name: "def compile_fx(" in _torch_source(name),
 )
 suite.name(
+    "compile.inductor_runner",
+    "a function of compile_fx.py that runs compiled code",
+    lambda _, name: f"    def {name}(" in _torch_source("_inductor/compile_fx.py"),
+)
+suite.name(
     "compile.inductor_module",
     "the name of a module that Inductor generates",
     lambda _, name: (

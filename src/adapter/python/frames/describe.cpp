@@ -39,7 +39,10 @@ struct FrameFacts {
   }
   bool calls_module() const { return code == LoadedTorch::get().module_call; }
   bool in_checkpoint() const { return in("python.checkpoint_file"); }
-  bool compiles() const { return in("compile.compiler_file") || in("compile.inductor_file"); }
+  bool compiles() const {
+    return in("compile.compiler_file") ||
+           (in("compile.inductor_file") && !is_torch_name("compile.inductor_runner", function));
+  }
 };
 
 // The innermost first.
