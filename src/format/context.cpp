@@ -53,9 +53,10 @@ void OriginRecord::compute_key() {
 void FusionRecord::compute_key() {
   key = ops.size() + 1;
   for (const FusedOpRecord& op : ops) {
-    key = hash_words(std::array<Word, 7>{op.op.key, op.module.key, op.source.file.key,
-                                         op.source.line, op.user.file.key, op.user.line, op.flags},
-                     key);
+    key = hash_words(
+        std::array<Word, 8>{op.op.key, op.module.key, op.module_class.key, op.source.file.key,
+                            op.source.line, op.user.file.key, op.user.line, op.flags},
+        key);
   }
   for (const FusedWrite& write : writes) {
     key = mix(key, uint64_t{write.parameter} << 32 | write.reads.size());

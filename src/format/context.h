@@ -32,6 +32,7 @@ struct LocationRecord {
 struct FusedOpRecord {
   Text op;
   Text module;
+  Text module_class;
   LocationRecord source;  // Neither has a function.
   LocationRecord user;
   uint64_t flags = 0;  // The kFused flags.

@@ -299,9 +299,10 @@ uint32_t StreamWriter::number_of(const OriginRecord& origin) {
   if (origin.fusion != nullptr) {
     note_.push(origin.fusion->ops.size());
     for (const FusedOpRecord& op : origin.fusion->ops) {
-      note_.append(std::array<Word, 7>{number_of(op.op), number_of(op.module),
-                                       number_of(op.source.file), op.source.line,
-                                       number_of(op.user.file), op.user.line, op.flags});
+      note_.append(std::array<Word, 8>{number_of(op.op), number_of(op.module),
+                                       number_of(op.module_class), number_of(op.source.file),
+                                       op.source.line, number_of(op.user.file), op.user.line,
+                                       op.flags});
     }
     note_.push(origin.fusion->writes.size());
     for (const FusedWrite& write : origin.fusion->writes) {

@@ -1,6 +1,7 @@
 """The commands in the guides, run by a shell exactly as they are written."""
 
 import re
+import runpy
 import sys
 
 import pytest
@@ -53,10 +54,10 @@ def test_will_it_run_on_my_backend(folder):
         assert set(shown.splitlines()) - {"..."} <= set(output.splitlines())
 
 
-def test_inside_torch_compile():
+def test_inside_torch_compile(tmp_path):
     (code,) = code_blocks("compile.md", "python")
-    names = {"__name__": "guide"}
-    exec(compile(code, "guide.py", "exec"), names)
+    (tmp_path / "guide.py").write_text(code)
+    names = runpy.run_path(str(tmp_path / "guide.py"), run_name="guide")
     assert "aten.log at guide.py:7 in module 1" in str(names["report"])
 
 

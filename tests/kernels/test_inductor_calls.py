@@ -71,6 +71,8 @@ def test_a_kernel_that_layers_share_has_the_module_of_each_call_in_forward_and_b
     assert written.written.norm == pytest.approx(after.norm().item())
     row = next(row for row in trace.stats() if row.op.startswith(first.op))
     assert (row.calls, row.bytes) == (2, 2 * after.nbytes)
+    flops = {row.name: row.flops for row in trace.stats(by="module") if row.flops}
+    assert flops == dict.fromkeys(("0.linear", "1.linear"), 3 * 2 * 4 * 8 * 8)
 
 
 def tangle(x, y, cache, rows):
@@ -223,7 +225,6 @@ def test_the_commands_show_kernels(folder):
     assert [(op["op"], op["file"], op["line"], op["module"]) for op in call["fused"]] == [
         (name, __file__, line, None) for name in ("aten::log", "aten::mul")
     ]
-    assert cli("report", "out.ttap", "-o", "out.html").returncode == 0
     done = cli("coverage", "out.ttap", "--backend", "CPU")
     assert (done.returncode, "inductor" in done.stdout) == (0, False), done.stderr
     assert "is a compiled kernel" in cli("repro", "out.ttap", "-o", "bug").stderr

@@ -90,6 +90,7 @@ void check_summaries(Accelerator& accelerator) {
   const at::Tensor on_device = at::empty({kFloats}, on_host.options().device(accelerator.device()));
   const std::vector<Sample> all = samples();
   std::vector<ScanRequest> requests;
+  requests.reserve(all.size());
   for (const Sample& sample : all) requests.push_back({view_of(on_device, sample), {1, true}});
 
   // The first tensor is then summarised alone: from its memo, and after a change behind that memo.

@@ -15,13 +15,13 @@ namespace {
 // For a backend that has compiled the kernel itself: see docs/accelerators.md.
 class BackendLauncher final : public Launcher {
  public:
-  BackendLauncher(c10::OperatorHandle op, c10::Device device) : op_(op), device_(device) {}
+  BackendLauncher(const c10::OperatorHandle& op, c10::Device device) : op_(op), device_(device) {}
 
   fused::Workspace* allocate_workspace(c10::Stream /*stream*/) override {
     const QuietOperators quiet;
-    const auto* kept = new at::Tensor(
+    workspaces_.push_back(
         at::zeros({sizeof(fused::Workspace)}, at::device(device_).dtype(c10::kByte)));
-    return static_cast<fused::Workspace*>(kept->data_ptr());
+    return static_cast<fused::Workspace*>(workspaces_.back().data_ptr());
   }
 
   std::byte* allocate_pinned(size_t bytes) override { return allocate_on_host(bytes, device_); }
@@ -35,6 +35,7 @@ class BackendLauncher final : public Launcher {
  private:
   c10::OperatorHandle op_;
   c10::Device device_;
+  std::vector<at::Tensor> workspaces_;
 };
 
 }  // namespace
@@ -53,8 +54,9 @@ std::byte* allocate_on_host(size_t bytes, c10::Device device) {
   } catch (const c10::Error&) {
     allocator = c10::GetCPUAllocator();
   }
-  const auto* kept = new c10::DataPtr(allocator->allocate(bytes));
-  return static_cast<std::byte*>(kept->get());
+  c10::DataPtr memory = allocator->allocate(bytes);
+  memory.release_context();
+  return static_cast<std::byte*>(memory.get());
 }
 
 }  // namespace torchtap::adapter

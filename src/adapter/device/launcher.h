@@ -14,7 +14,7 @@ class Launcher {
  public:
   virtual ~Launcher() = default;
 
-  // Neither allocation is ever freed. The workspace is zeroed before later work of `stream` runs.
+  // Both allocations last as long as this. The workspace is zeroed before later work of `stream`.
   virtual fused::Workspace* allocate_workspace(c10::Stream stream) = 0;
   // Memory of the host that the device can read and write.
   virtual std::byte* allocate_pinned(size_t bytes) = 0;

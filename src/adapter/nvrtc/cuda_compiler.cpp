@@ -134,7 +134,8 @@ std::string compile_fused_kernel(void* nvrtc, int capability) {
   int major = 0;
   int minor = 0;
   compiler.call("nvrtcVersion", &major, &minor);
-  uint64_t key = mix(hash_of(&torchtap_kernel_text), static_cast<uint64_t>(major * 100 + minor));
+  uint64_t key = mix(hash_of(&torchtap_kernel_text), static_cast<uint64_t>(major));
+  key = mix(key, static_cast<uint64_t>(minor));
   for (const char* header : kHeaders) key = mix(key, hash_of(header));
   const std::filesystem::path path =
       cache_folder() / ("sm_" + std::to_string(capability) + "-" + std::to_string(key));

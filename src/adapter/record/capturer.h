@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "adapter/device/tensor_memory.h"
+#include "adapter/identity/seen_tensor.h"
 #include "adapter/record/operator_traits.h"
 #include "adapter/record/touched_part.h"
 #include "base/words.h"

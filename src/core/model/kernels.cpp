@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "core/model/module_path.h"
+
 namespace torchtap::model {
 namespace {
 
@@ -100,6 +102,27 @@ std::vector<const FusedOp*> fused_ops(const Call& call, std::optional<uint32_t> 
     for (const FusedOp& op : fusion->ops) ops.push_back(&op);
   }
   return ops;
+}
+
+Origin counted_origin(const Origin& origin) {
+  if (!origin.fusion || origin.fusion->ops.empty()) return origin;
+  const std::vector<FusedOp>& ops = origin.fusion->ops;
+  const FusedOp& last = ops.back();
+  Origin counted = origin;
+  if (last.module && std::ranges::count(ops, last.module, &FusedOp::module) == std::ssize(ops) &&
+      *last.module != shown_path(origin.module.value_or(""))) {
+    counted.module = last.module;
+    counted.module_class = last.module_class;
+  }
+  const auto on_that_line = [&](const FusedOp& op) {
+    return op.source.file == last.source.file && op.source.line == last.source.line;
+  };
+  if (last.source.file && std::ranges::all_of(ops, on_that_line)) {
+    if (last.source.file != origin.file) counted.package_start = 0;
+    static_cast<StackFrame&>(counted) = last.source;
+    counted.user = last.user;
+  }
+  return counted;
 }
 
 uint64_t fused_flags(const Call& call) {

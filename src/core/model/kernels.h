@@ -57,6 +57,10 @@ inline bool is_reused_buffer(const Call& call, const CallTensor& input) {
 // The operators in that part of the call, or in all of it.
 std::vector<const FusedOp*> fused_ops(const Call& call, std::optional<uint32_t> part);
 
+// The origin under which totals count a call. If all the operators of a generated call are from one
+// module, or from one line, that takes the place of the compiled function's.
+Origin counted_origin(const Origin& origin);
+
 // The kFused flags of all the operators of the call, or of the part that it stands for.
 uint64_t fused_flags(const Call& call);
 

@@ -22,6 +22,7 @@ struct StackFrame {
 struct FusedOp {
   std::string_view op;  // "aten::log"
   OptionalText module;
+  OptionalText module_class;
   StackFrame source;  // Neither has a function.
   StackFrame user;
   uint64_t flags = 0;  // The kFused flags.

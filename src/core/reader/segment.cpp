@@ -178,6 +178,7 @@ Fusion Segment::read_fusion(ValueReader& reader) const {
     FusedOp& op = fusion.ops.emplace_back();
     op.op = text(reader.word()).value_or("");
     op.module = text(reader.word());
+    op.module_class = text(reader.word());
     for (StackFrame* frame : {&op.source, &op.user}) {
       frame->file = text(reader.word());
       frame->line = static_cast<uint32_t>(reader.word());

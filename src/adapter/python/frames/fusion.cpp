@@ -61,14 +61,16 @@ bool leads_to(PyObject* module, std::string_view path, std::string_view class_na
 // Dynamo names a module by how the code reached it, as in "args.0.layers.1", and several modules
 // can share that code. So the path is the longest end of that name which leads from the module
 // being called to one of the right class.
-Text module_of(std::span<PyObject* const> around, const OriginRecord& origin) {
+// Returns the path and the class.
+std::pair<Text, Text> module_of(std::span<PyObject* const> around, const OriginRecord& origin) {
   if (origin.module.key == 0) {
     // A function is compiled, and the outermost module that it calls counts as the model.
     if (around.empty()) return {};
     const std::string_view model = bytes_of(items(around.back())[0]);
-    const std::string_view path = bytes_of(items(around.front())[0]);
-    const bool within = path.starts_with(std::string(model) + ".");
-    return Text::intern(within ? path.substr(model.size() + 1) : "");
+    const bool within = bytes_of(items(around.front())[0]).starts_with(std::string(model) + ".");
+    const auto fields = items(within ? around.front() : around.back());
+    return {Text::intern(within ? bytes_of(fields[0]).substr(model.size() + 1) : ""),
+            Text::intern(bytes_of(fields[1]))};
   }
   std::string path;
   const auto append = [&path](std::string_view steps) {
@@ -79,22 +81,27 @@ Text module_of(std::span<PyObject* const> around, const OriginRecord& origin) {
   append(origin.module.view);
   const auto called = called_modules().find(key_of_module(origin));
   if (called == called_modules().end() || called->second.get() == nullptr)
-    return Text::intern(path);
+    return {Text::intern(path), origin.module_class};
   for (PyObject* candidate : around) {
     const auto fields = items(candidate);
     for (std::string_view steps = bytes_of(fields[0]); !steps.empty(); steps = later_steps(steps)) {
       if (!leads_to(called->second.get(), steps, bytes_of(fields[1]))) continue;
       append(steps);
-      return Text::intern(path);
+      return {Text::intern(path), Text::intern(bytes_of(fields[1]))};
     }
   }
-  return Text::intern(path);
+  return {Text::intern(path), origin.module_class};
 }
 
 // `fields` is a FusedOp of fused_ops.py. What is compiled has the frames below the call's own.
 FusedOpRecord read_op(std::span<PyObject* const> fields, const OriginRecord& origin) {
-  FusedOpRecord op{Text::intern(bytes_of(fields[0])), module_of(items(fields[2]), origin),
-                   origin.source, origin.user, number_in(fields[3])};
+  const auto [module, module_class] = module_of(items(fields[2]), origin);
+  FusedOpRecord op{Text::intern(bytes_of(fields[0])),
+                   module,
+                   module_class,
+                   origin.source,
+                   origin.user,
+                   number_in(fields[3])};
   if (fields[1] == Py_None) {
     op.source = op.user = {};
     return op;

@@ -92,6 +92,7 @@ PyObject* launch(PyObject* wrapped, PyObject* arguments, PyObject* keywords) {
                                              first != 0 ? PyTuple_GET_ITEM(arguments, 0) : nullptr);
     if (kernel == nullptr || kernel->op == nullptr) return;
     std::vector<KernelArgument> values;
+    values.reserve(kernel->parameters.size());
     for (const auto& [name, position] : kernel->parameters) {
       values.push_back(argument_from(first + position < PyTuple_GET_SIZE(arguments)
                                          ? PyTuple_GET_ITEM(arguments, first + position)

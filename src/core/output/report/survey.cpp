@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/model/cost.h"
+#include "core/model/kernels.h"
 #include "core/model/module_path.h"
 #include "core/output/text.h"
 
@@ -80,7 +81,7 @@ const Survey::Known& Survey::known(const Call& call) {
 }
 
 Survey::Known Survey::describe(const Call& call) {
-  const Origin& origin = call.origin();
+  const Origin origin = counted_origin(call.origin());
   CallSite site{hash_of_text(call.op().dotted_name), module_of(origin), op_of(call.op())};
   for (const uint64_t part :
        {hash_of_text(origin.root_class), hash_of_text(origin.module), hash_of_text(origin.file),

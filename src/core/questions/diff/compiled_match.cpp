@@ -56,9 +56,11 @@ class CompiledMatch {
                 DiffFindings& found)
       : run_(run), threads_(threads), tolerance_(tolerance), found_(found) {}
 
-  // Returns false once there is an answer.
-  bool see(const Call& call, const DiffCall& hashed, const EagerStep& step) {
+  // Returns false once there is an answer. `cut_short`: the eager run ends within this step, and
+  // the compiled run goes on.
+  bool see(const Call& call, const DiffCall& hashed, const EagerStep& step, bool cut_short) {
     step_ = &step;
+    cut_short_ = cut_short;
     hashed_ = &hashed;
     matches_ = true;
     if (shows_output(hashed)) {
@@ -208,8 +210,8 @@ class CompiledMatch {
       ancestry.suspects.push_back(writer);
     }
     const TensorName* name = call.name_of(values);
-    if (is_judged && !call.setup && name != nullptr && name->kind == TensorKind::kParameter &&
-        values.access == Access::kWritten) {
+    if (is_judged && !cut_short_ && !call.setup && name != nullptr &&
+        name->kind == TensorKind::kParameter && values.access == Access::kWritten) {
       ++found_.outputs;
       if (!distance)
         blame(ancestry,
@@ -235,7 +237,7 @@ class CompiledMatch {
           threads_, [site](const ThreadSurvey* thread) { return thread->sites.contains(site); });
     };
     return step_->output_sites.contains(output.site()) ||
-           !std::ranges::all_of(step_->output_sites, is_also_here);
+           (!cut_short_ && !std::ranges::all_of(step_->output_sites, is_also_here));
   }
 
   void check_output(const Call& call) {
@@ -313,6 +315,7 @@ class CompiledMatch {
   const DiffCall* hashed_ = nullptr;
   std::vector<CallTensor> inputs_;
   std::vector<CallTensor> outputs_;
+  bool cut_short_ = false;
   bool matches_ = true;
 };
 
@@ -354,6 +357,8 @@ void match_compiled_run(const ComparedRuns& runs, const RunSurveys& surveys, siz
     const bool has_no_steps = last_step_of(threads) == 0;
     const uint64_t last =
         last_step_of(eager_threads) - static_cast<uint64_t>(runs[1 - compiled].step_offset);
+    const bool goes_on =
+        last_step_of(threads) - static_cast<uint64_t>(runs[compiled].step_offset) > last;
     EagerSteps eager(runs[1 - compiled], eager_threads, has_no_steps, progress);
     CompiledMatch match(compiled, threads, tolerance, found);
     CallSource source(runs[compiled], threads, true, progress);
@@ -364,7 +369,8 @@ void match_compiled_run(const ComparedRuns& runs, const RunSurveys& surveys, siz
         break;
       }
       if (!runs[compiled].judged.contains(call.key)) continue;
-      if (!match.see(source.call(), call, eager.at(call.step))) return;
+      if (!match.see(source.call(), call, eager.at(call.step), goes_on && call.step == last))
+        return;
     }
   }
   if (found.outputs == 0) {

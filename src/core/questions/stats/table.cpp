@@ -6,6 +6,7 @@
 #include <functional>
 #include <utility>
 
+#include "core/model/kernels.h"
 #include "core/model/module_path.h"
 #include "core/output/source_text.h"
 #include "core/reader/tensor_text.h"
@@ -19,8 +20,7 @@ constexpr size_t kMaxShapesPerOp = 10'000;
 constexpr size_t kMaxShapeBytes = size_t{32} << 20;
 constexpr size_t kMaxErrorsPerRow = 10;
 
-GroupKey group_of(const Call& call, GroupBy by) {
-  const Origin& origin = call.origin();
+GroupKey group_of(const Call& call, const Origin& origin, GroupBy by) {
   GroupKey key;
   switch (by) {
     case GroupBy::kOp:
@@ -109,11 +109,12 @@ uint64_t StatsTable::cache_key(const Call& call) const {
 }
 
 StatsTable::Counters StatsTable::counters_of(const Call& call) {
-  const GroupKey key = group_of(call, by_);
+  const Origin origin = counted_origin(call.origin());
+  const GroupKey key = group_of(call, origin, by_);
   StatsRow& row = rows_[key];
   if (row.calls == 0) {
     row.key = key;
-    row.label = label_of(key, call.origin(), by_);
+    row.label = label_of(key, origin, by_);
   }
   if (by_ != GroupBy::kOp) return {&row, &row.ops[call.op().dotted_name]};
 

@@ -305,3 +305,17 @@ def test_an_empty_or_damaged_trace_gives_a_page_that_says_so(browser, folder):
     assert warning in cli("stats", "cut.ttap").stderr
     browser.open("cut.html")
     assert browser.texts(".warning")[0] == f"Warning: {warning}"
+
+
+def test_a_generated_kernel_shows_the_operators_that_it_fuses(browser, tmp_path):
+    def function(x):
+        return (x - 2).log()
+
+    with torchtap.record(tmp_path / "compiled.ttap", values=True) as trace:
+        torch.compile(function)(torch.ones(8)).sum().item()
+    line = f"test_report_page.py:{function.__code__.co_firstlineno + 1}"
+    browser.open(make_page(trace.path))
+    assert any("aten.log" in text and line in text for text in browser.texts("ul.code li"))
+    browser.press("Tab", "Enter")
+    assert chosen_index(browser) == trace.nan().origin.index
+    assert re.findall(r"aten\.(\w+)", facts(browser)["fuses"]) == ["sub", "log"]
