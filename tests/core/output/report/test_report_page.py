@@ -318,4 +318,4 @@ def test_a_generated_kernel_shows_the_operators_that_it_fuses(browser, tmp_path)
     assert any("aten.log" in text and line in text for text in browser.texts("ul.code li"))
     browser.press("Tab", "Enter")
     assert chosen_index(browser) == trace.nan().origin.index
-    assert re.findall(r"aten\.(\w+)", facts(browser)["fuses"]) == ["sub", "log"]
+    assert re.findall(r"aten\.(\w+)", facts(browser, "dl.facts")["fuses"]) == ["sub", "log"]
