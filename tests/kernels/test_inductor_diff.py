@@ -70,6 +70,8 @@ def test_the_first_kernel_without_a_match_is_named():
     report = record(False, scale=-1.5).diff(compiled)
     assert (report.first.phase, report.first.step) == ("backward", 0), str(report)
     line = ScaleGradient.backward.__code__.co_firstlineno + 2
+    if torch.__version__ < "2.10":
+        line = Model.forward.__code__.co_firstlineno + 2
     assert ("aten::mul", line) in [(op.op, op.line) for op in report.suspects]
 
     report = record(False, limit=1.0).diff(compiled)

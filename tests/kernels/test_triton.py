@@ -13,7 +13,12 @@ from forks import DEVICE, forked, sim_only, stderr
 
 ON = "cpu" if DEVICE == "sim" else DEVICE
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+pytestmark = [
+    pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton"),
+    pytest.mark.skipif(
+        ON == "cpu" and torch.__version__ < "2.10", reason="needs a newer interpreter of Triton"
+    ),
+]
 
 
 def load_kernels():

@@ -112,6 +112,9 @@ def describe_kernel(kernel: Any) -> Signature | None:
 def _wrap_launcher(wrap: Wrap, module: str, name: str) -> None:
     with never_raising(_LOSS):
         launcher = getattr(sys.modules[module], name)
+        # The interpreter of Triton 3.5 has no such method, and is imported even if unused.
+        if name == "InterpretedFunction" and not hasattr(launcher, "run"):
+            return
         launcher.run = wrap(launcher.run, describe_kernel, True)
 
 
