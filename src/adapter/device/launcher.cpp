@@ -5,6 +5,9 @@
 #include <ATen/ops/zeros.h>
 #include <c10/core/CPUAllocator.h>
 
+#include <mutex>
+#include <vector>
+
 #include "adapter/compat/cuda_driver.h"
 #include "adapter/device/cuda_launcher.h"
 #include "adapter/device/tensor_memory.h"
@@ -19,8 +22,9 @@ class BackendLauncher final : public Launcher {
 
   fused::Workspace* allocate_workspace(c10::Stream /*stream*/) override {
     const QuietOperators quiet;
-    workspaces_.push_back(
-        at::zeros({sizeof(fused::Workspace)}, at::device(device_).dtype(c10::kByte)));
+    at::Tensor zeros = at::zeros({sizeof(fused::Workspace)}, at::device(device_).dtype(c10::kByte));
+    const std::scoped_lock lock(mutex_);
+    workspaces_.push_back(std::move(zeros));
     return static_cast<fused::Workspace*>(workspaces_.back().data_ptr());
   }
 
@@ -35,6 +39,7 @@ class BackendLauncher final : public Launcher {
  private:
   c10::OperatorHandle op_;
   c10::Device device_;
+  std::mutex mutex_;  // Threads on different streams can allocate at once.
   std::vector<at::Tensor> workspaces_;
 };
 

@@ -39,7 +39,7 @@ KernelParts::KernelParts(const Call& call) : call_(call) {
     const std::optional<uint32_t> written = tensor_of(write.parameter);
     if (!written) break;
     writers_[*written] = parts_.size();
-    Part& part = parts_.emplace_back(Part{&write, *written, {}});
+    Part& part = parts_.emplace_back(Part{*written, {}});
     for (const uint32_t parameter : write.reads) {
       if (const auto read = tensor_of(parameter)) part.reads.push_back(*read);
     }
@@ -104,8 +104,8 @@ std::vector<const FusedOp*> fused_ops(const Call& call, std::optional<uint32_t> 
   return ops;
 }
 
-Origin counted_origin(const Origin& origin) {
-  if (!origin.fusion || origin.fusion->ops.empty()) return origin;
+std::optional<Origin> counted_origin(const Origin& origin) {
+  if (!origin.fusion || origin.fusion->ops.empty()) return std::nullopt;
   const std::vector<FusedOp>& ops = origin.fusion->ops;
   const FusedOp& last = ops.back();
   Origin counted = origin;

@@ -31,7 +31,6 @@ class KernelParts {
 
  private:
   struct Part {
-    const FusedWrite* write;
     uint32_t tensor;  // Indices of the call's inputs.
     std::vector<uint32_t> reads;
   };
@@ -58,8 +57,9 @@ inline bool is_reused_buffer(const Call& call, const CallTensor& input) {
 std::vector<const FusedOp*> fused_ops(const Call& call, std::optional<uint32_t> part);
 
 // The origin under which totals count a call. If all the operators of a generated call are from one
-// module, or from one line, that takes the place of the compiled function's.
-Origin counted_origin(const Origin& origin);
+// module, or from one line, that takes the place of the compiled function's. None for a call
+// without fused operators, which counts under its own.
+std::optional<Origin> counted_origin(const Origin& origin);
 
 // The kFused flags of all the operators of the call, or of the part that it stands for.
 uint64_t fused_flags(const Call& call);

@@ -81,7 +81,8 @@ const Survey::Known& Survey::known(const Call& call) {
 }
 
 Survey::Known Survey::describe(const Call& call) {
-  const Origin origin = counted_origin(call.origin());
+  const std::optional<Origin> counted = counted_origin(call.origin());
+  const Origin& origin = counted ? *counted : call.origin();
   CallSite site{hash_of_text(call.op().dotted_name), module_of(origin), op_of(call.op())};
   for (const uint64_t part :
        {hash_of_text(origin.root_class), hash_of_text(origin.module), hash_of_text(origin.file),

@@ -109,7 +109,8 @@ uint64_t StatsTable::cache_key(const Call& call) const {
 }
 
 StatsTable::Counters StatsTable::counters_of(const Call& call) {
-  const Origin origin = counted_origin(call.origin());
+  const std::optional<Origin> counted = counted_origin(call.origin());
+  const Origin& origin = counted ? *counted : call.origin();
   const GroupKey key = group_of(call, origin, by_);
   StatsRow& row = rows_[key];
   if (row.calls == 0) {
