@@ -188,6 +188,9 @@ CACHED = """
 
 
 def run_cached(recorded):
+    # The kernels' binaries stay in the shared cache, which saves time. The tag's variable would
+    # come too late, since torch is imported before the fork.
+    torch.compiler.config.cache_key_tag = str(Path.cwd())
     if not recorded:
         found = runpy.run_path("cached.py")
         return found["facts"], found["hits"], None
@@ -197,11 +200,10 @@ def run_cached(recorded):
     return found["facts"], found["hits"], lines
 
 
-def test_the_code_is_the_same_and_the_lines_are_current_whatever_is_in_the_cache(folder):
+@pytest.mark.usefixtures("folder")
+def test_the_code_is_the_same_and_the_lines_are_current_whatever_is_in_the_cache():
     def run(recorded):
-        # The kernels' binaries stay in the shared cache, which saves time.
-        environment = {"TORCH_COMPILE_CACHE_KEY_TAG": str(folder)}
-        return in_fork(run_cached, environment, recorded=recorded)
+        return in_fork(run_cached, recorded=recorded)
 
     write("cached.py", CACHED)
     facts, _, _ = run(False)
