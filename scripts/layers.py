@@ -29,6 +29,9 @@ BUILDS_ON = {
     "core/questions": ["core/output"],
     "core/questions/*": ["core/questions"],
     "core/questions/coverage": ["core/questions", "core/catalog"],
+    "core/questions/nan": ["core/questions"],
+    "core/questions/check": ["core/questions/nan"],
+    "core/questions/check/rules": ["core/questions/check"],
     "adapter/compat": ["base", "torch"],
     "adapter/catalog": ["adapter/compat"],
     "adapter/origin": ["adapter/compat", "format"],
@@ -50,7 +53,13 @@ BUILDS_ON = {
     "adapter/python/frames": ["adapter/origin", "python"],
     "adapter/python/program": ["adapter/python/frames", "adapter/record"],
     "adapter/python/handlers": ["adapter/precision", "base/text", "python"],
-    "bindings": ["core/output/*", "core/questions/*", "core/questions/coverage", "python"],
+    "bindings": [
+        "core/output/*",
+        "core/questions/*",
+        "core/questions/coverage",
+        "core/questions/check",
+        "python",
+    ],
     "pytree": ["python"],
 }
 # Only the adapters that are loaded into Python include this header of adapter/compat.

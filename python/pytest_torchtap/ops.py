@@ -16,6 +16,7 @@ from torchtap import Call, Level, Trace
 from torchtap._errors import CannotTellError
 from torchtap._lazy import core
 from torchtap._questions import wording
+from torchtap._questions.check import RuleNames
 from torchtap._reading.listing import check_trace
 from torchtap._reading.selection import Filters
 
@@ -118,6 +119,21 @@ class Ops:
         if len(self.trace) and (report := self.trace.nan()).found:
             raise AssertionError(str(report).rstrip())
         _fail("these calls write a NaN:", filter(_makes_nan, self.trace))
+
+    def assert_no_findings(self, *, only: RuleNames = (), ignore: RuleNames = ()) -> None:
+        """`torchtap check` finds nothing. A rule in `only` must have the facts that it needs."""
+        __tracebackhide__ = True
+        report = self.trace.check(only=only, ignore=ignore)
+        if report.findings:
+            raise AssertionError(str(report).rstrip())
+        unmet = [skipped.rule for skipped in report.skipped if skipped.flag]
+        if only and unmet:
+            raise torchtap.TraceError(
+                f"{', '.join(unmet)} cannot be checked without the values of tensors; record with "
+                "torchtap_ops(values=True)"
+            )
+        if report.cannot_tell:
+            raise AssertionError(str(report).rstrip())
 
     def assert_same_as(
         self,

@@ -14,6 +14,7 @@ from torchtap._errors import (
 )
 from torchtap._intercept.api import Origin, intercept, origin, override
 from torchtap._intercept.cpp import cmake_prefix_path, extension_flags
+from torchtap._questions.check import CheckReport, Finding, SkippedRule
 from torchtap._questions.diff import DiffReport
 from torchtap._questions.nan import NanReport
 from torchtap._questions.norms import ParameterStats
@@ -40,10 +41,12 @@ __all__ = [
     "AdapterError",
     "Call",
     "CallError",
+    "CheckReport",
     "Collective",
     "DiffReport",
     "Error",
     "Event",
+    "Finding",
     "Forward",
     "Frame",
     "FusedOp",
@@ -55,6 +58,7 @@ __all__ = [
     "OriginStats",
     "ParameterStats",
     "ProcessException",
+    "SkippedRule",
     "Summary",
     "TensorInfo",
     "Trace",

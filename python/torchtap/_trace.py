@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, overload
 
 from torchtap._errors import TraceWarning
 from torchtap._lazy import core
+from torchtap._questions.check import CheckReport, RuleNames, check
 from torchtap._questions.diff import Comparison, DiffReport, compare
 from torchtap._questions.nan import NanReport, find_nan
 from torchtap._questions.norms import ParameterStats
@@ -177,6 +178,10 @@ class Trace:
         return explain(
             self._path, tensor, at, depth, None, self._warn, rank=rank, pid=pid, model=model
         )
+
+    def check(self, *, only: RuleNames = (), ignore: RuleNames = ()) -> CheckReport:
+        """What is wrong with the run, the likeliest cause first. The arguments choose rules."""
+        return check(self._path, None, self._warn, only, ignore)
 
     def nan(self, *, all: bool = False) -> NanReport:
         """The call that made the first harmful NaN or Inf. `all` lists harmless ones too."""

@@ -1,8 +1,12 @@
 // One function for each question. Each returns its answer as JSON.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
+#include "base/text/strings.h"
 #include "bindings/bindings.h"
 #include "bindings/selection.h"
+#include "core/questions/check/check.h"
 #include "core/questions/diff/diff.h"
 #include "core/questions/nan/nan.h"
 #include "core/questions/nan/watch.h"
@@ -85,6 +89,17 @@ void bind_questions(nb::module_& module) {
         return to_str(nan_answer(to_string(path), all, progress));
       },
       "path"_a, "all"_a, "progress"_a.none());
+
+  module.def("rule_names", &rule_names);
+  module.def(
+      "check",
+      [](const nb::bytes& path, const std::vector<nb::bytes>& only,
+         const std::vector<nb::bytes>& ignore, const nb::object& callback) {
+        Progress progress = progress_to(callback);
+        const RuleChoice choice{map_to_vector(only, to_string), map_to_vector(ignore, to_string)};
+        return to_str(check_answer(to_string(path), choice, progress));
+      },
+      "path"_a, "only"_a, "ignore"_a, "progress"_a.none());
 
   nb::class_<NanWatch>(module, "NanWatch")
       .def(

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 _ERROR_SUFFIX = ".error"
+_EXCEPTION_SUFFIX = ".exception"
 
 
 def write_stderr(text: str) -> None:
@@ -36,7 +37,7 @@ def _size_text(size: float) -> str:
     return f"{size:.1f} GB"
 
 
-def _describe(folder: Path, name: str, steps: Sequence[str]) -> str:
+def _describe(folder: Path, name: str, steps: Sequence[str], failed: bool) -> str:
     sizes, failures = [], []
     for path in sorted(folder.iterdir()):
         # Another launcher's processes may be dropping segments to keep within --max-size.
@@ -45,6 +46,7 @@ def _describe(folder: Path, name: str, steps: Sequence[str]) -> str:
                 sizes.append(path.stat().st_size)
             elif path.suffix == _ERROR_SUFFIX:
                 failures.append(os.fsdecode(path.read_bytes()).partition("\n")[0])
+            failed |= path.suffix == _EXCEPTION_SUFFIX
     if len(failures) > 1:
         failures[0] += f" (and {len(failures) - 1} more)"
     if not sizes:
@@ -56,16 +58,23 @@ def _describe(folder: Path, name: str, steps: Sequence[str]) -> str:
             )
         return f"wrote {name}, which is empty: {failures[0] if failures else nothing}"
     ending = f"next: `torchtap show {name}` or `torchtap stats {name}`"
+    if failed:
+        ending = f"the program failed, next: `torchtap check {name}`"
     if failures:
         ending = f"it is incomplete: {failures[0]}"
     return f"wrote {name} ({_size_text(sum(sizes))}); {ending}"
 
 
-def print_exit_message(start_directory: str, trace: str, steps: Sequence[str] = ()) -> None:
-    """Says on stderr where the trace is and what to run next."""
+def print_exit_message(
+    start_directory: str, trace: str, steps: Sequence[str] = (), *, failed: bool
+) -> None:
+    """Says on stderr where the trace is and what to run next.
+
+    `failed` is about the first process. The trace tells whether an exception has ended another.
+    """
     name = shlex.quote(os.path.join(".", trace) if trace.startswith("-") else trace)
     try:
-        text = _describe(Path(start_directory, trace), name, steps)
+        text = _describe(Path(start_directory, trace), name, steps, failed)
     except OSError as error:
         text = f"the trace {name} can no longer be read: {error.strerror}"
     write_stderr(f"torchtap: {text}\n")

@@ -61,4 +61,6 @@ def finish(encoded: str) -> None:
     _stops.close()
     if os.getpid() == settings.first_pid:
         dismiss_watcher(settings.watcher_pid, settings.launcher_mark)
-        print_exit_message(settings.start_directory, settings.trace, settings.options.steps)
+        failed = fatal_exception() is not None
+        steps = settings.options.steps
+        print_exit_message(settings.start_directory, settings.trace, steps, failed=failed)

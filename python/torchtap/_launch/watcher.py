@@ -32,15 +32,15 @@ class _Program:
     def __init__(self) -> None:
         import ctypes
 
-        self._pid = os.getpid()
+        self.pid = os.getpid()
         # A raw syscall, as conda's Python lacks os.pidfd_open. It returns -1 on kernels before 5.3.
-        self.pidfd: int = ctypes.CDLL(None).syscall(_SYS_PIDFD_OPEN, self._pid, 0)
+        self.pidfd: int = ctypes.CDLL(None).syscall(_SYS_PIDFD_OPEN, self.pid, 0)
 
     def ends_within(self, seconds: float) -> bool:
         if self.pidfd >= 0:
             return bool(select.select([self.pidfd], [], [], seconds)[0])
         deadline = time.monotonic() + seconds
-        while not (ended := has_ended(self._pid)) and time.monotonic() < deadline:
+        while not (ended := has_ended(self.pid)) and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         return ended
 
@@ -80,9 +80,11 @@ def _watch(program: _Program, pid_pipe: int, directory: str, trace: str, mark: b
     beats = itertools.count()
     while not program.ends_within(core.HEARTBEAT_SECONDS):
         core.beat_launcher_mark(mark, next(beats))
+    # A process that crashes or is killed leaves the marks of its writers behind.
+    crashed = any(Path(directory, trace).glob(f"{program.pid}-*.writer"))
     retired = core.retire_launcher_mark(mark)
     if _MESSAGE_PRINTED not in signal.sigpending():
-        print_exit_message(directory, trace)
+        print_exit_message(directory, trace, failed=crashed)
     os.closerange(2, 3)
     # Children of the program may outlive it, and go on writing.
     while not retired:

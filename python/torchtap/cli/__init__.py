@@ -14,6 +14,7 @@ from torchtap.cli import run, show
 _ERROR = 2
 _COMMANDS = (
     "run",
+    "check",
     "show",
     "stats",
     "why",

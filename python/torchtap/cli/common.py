@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-from torchtap import DiffReport, NanReport, Why
+from torchtap import CheckReport, DiffReport, NanReport, Why
 from torchtap._reading.listing import LEVELS, OnProgress, Warn
 
 
@@ -98,7 +98,7 @@ def question() -> Iterator[tuple[OnProgress, Warn]]:
     warn(*warnings)
 
 
-def print_answer(answer: DiffReport | NanReport | Why, *, as_json: bool) -> None:
+def print_answer(answer: CheckReport | DiffReport | NanReport | Why, *, as_json: bool) -> None:
     prepare_stdout(json=as_json)
     if not as_json:
         sys.stdout.write(str(answer))

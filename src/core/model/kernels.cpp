@@ -12,12 +12,12 @@ constexpr size_t kNoPart = SIZE_MAX;
 
 // A part has one of these if any of its operators does. The other traits tell how an operator's
 // arguments relate to its result, and a kernel's arguments are not its operators'.
-constexpr uint64_t kInheritedTraits = bit_of(Trait::kCanFlipSign) | bit_of(Trait::kSpreadsValues) |
-                                      bit_of(Trait::kLoss) | bit_of(Trait::kSoftmax) |
-                                      bit_of(Trait::kTestsFinite) | bit_of(Trait::kLogarithm) |
-                                      bit_of(Trait::kExponential);
+constexpr Traits kInheritedTraits = bit_of(Trait::kCanFlipSign) | bit_of(Trait::kSpreadsValues) |
+                                    bit_of(Trait::kLoss) | bit_of(Trait::kSoftmax) |
+                                    bit_of(Trait::kTestsFinite) | bit_of(Trait::kLogarithm) |
+                                    bit_of(Trait::kExponential);
 // A part has one of these if its last operator does.
-constexpr uint64_t kTraitsOfResult =
+constexpr Traits kTraitsOfResult =
     bit_of(Trait::kCompares) | bit_of(Trait::kPicksLargest) | bit_of(Trait::kPicksSmallest);
 
 }  // namespace
@@ -66,7 +66,7 @@ Call KernelParts::as_call(size_t part) const {
   }
   if (const TensorValues* values = after_[parts_[part].tensor]) call.values.push_back(*values);
   call.part = static_cast<uint32_t>(part);
-  uint64_t last = 0;
+  Traits last = 0;
   for (const FusedOp* op : fused_ops(call_, call.part)) {
     last = traits_by_name(op->op);
     call.part_traits |= last & kInheritedTraits;

@@ -19,6 +19,7 @@ class KernelParts {
   explicit KernelParts(const Call& call);
 
   size_t size() const { return parts_.size(); }
+  size_t written_by(size_t part) const { return parts_[part].tensor; }  // Among the call's inputs.
 
   // The same call, with only the summaries of what this part reads and writes, and with the traits
   // of its operators that bear on NaNs. An argument that an earlier part has written is read with

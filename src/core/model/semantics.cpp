@@ -12,7 +12,6 @@ namespace torchtap::model {
 namespace {
 
 using enum Trait;
-using Traits = uint64_t;
 
 constexpr auto kRecordedTraits = std::to_array<std::pair<Trait, uint64_t>>({
     {kKeepsValues, kOperatorKeepsValues},
@@ -99,8 +98,7 @@ constexpr auto kNamedTraits = std::to_array<std::pair<Trait, std::string_view>>(
     {kHasBadInputs,
      "log log2 log10 log1p logit xlogy lgamma digamma sqrt rsqrt pow div reciprocal addcdiv "
      "floor_divide remainder fmod acos asin acosh atanh erfinv tan exp exp2 expm1 sinh cosh var "
-     "std "
-     "var_mean std_mean prod cumprod nll_loss_forward nll_loss2d_forward nll_loss_backward "
+     "std var_mean std_mean prod cumprod nll_loss_forward nll_loss2d_forward nll_loss_backward "
      "binary_cross_entropy logit_backward"},
     {kOnlyMoves,
      "view _unsafe_view reshape expand permute t transpose squeeze unsqueeze slice select split "
@@ -111,6 +109,54 @@ constexpr auto kNamedTraits = std::to_array<std::pair<Trait, std::string_view>>(
      "eq ne lt le gt ge any all isnan isinf logical_not logical_and logical_or bitwise_not "
      "bitwise_and bitwise_or full full_like zeros zeros_like ones ones_like new_zeros new_ones "
      "scalar_tensor arange lift_fresh lift_fresh_copy nan_to_num"},
+    {kOverwrites,
+     "copy fill zero uniform normal bernoulli random exponential geometric cauchy log_normal"},
+    {kZeroes, "zero"},
+    {kDetaches, "detach"},
+    {kRearranges,
+     "_to_copy clone copy cat stack repeat flip roll index index_select gather masked_select"},
+    {kBroadcasts, "broadcast_tensors"},
+    {kAdds, "add sub rsub"},
+    {kAddsQuotient, "addcdiv"},
+    {kInterpolates, "lerp"},
+    {kTotals, "sum nansum mean norm linalg_vector_norm"},
+    {kMeasuresSpread, "std var std_mean var_mean"},
+    {kSquashes, "exp exp2 sigmoid tanh sin cos sign sgn reciprocal softplus"},
+    {kEnumerates, "arange"},
+    {kDrawsNumbers,
+     "bernoulli multinomial normal poisson binomial native_dropout rrelu_with_noise "
+     "_standard_gamma "
+     "_sample_dirichlet _cudnn_rnn _scaled_dot_product_flash_attention "
+     "_scaled_dot_product_efficient_attention _scaled_dot_product_cudnn_attention"},
+    {kTakesIndices,
+     "embedding _embedding_bag _embedding_bag_forward_only index index_put _index_put_impl "
+     "index_select index_add index_copy index_fill index_reduce gather scatter scatter_add "
+     "scatter_reduce take put one_hot nll_loss_forward nll_loss2d_forward"},
+    {kDrawsIntegers, "randint randint_like randperm random multinomial"},
+    {kShuffles, "randperm"},
+    {kDropsOut,
+     "dropout feature_dropout alpha_dropout feature_alpha_dropout scaled_dot_product_attention"},
+    {kGivesProbabilities, "_softmax _safe_softmax"},
+    {kSigmoid, "sigmoid"},
+    {kLogSigmoid, "log_sigmoid_forward"},
+    {kNormalisesLogits, "_softmax _log_softmax logsumexp"},
+    {kLossOnLogits,
+     "cross_entropy_loss binary_cross_entropy_with_logits kl_div nll_loss_forward "
+     "nll_loss2d_forward"},
+    {kFusedAdam, "_fused_adam _fused_adamw"},
+    {kFusedSgd, "_fused_sgd"},
+});
+
+// Names without their namespace, which is `c10d` or that of the functional collectives.
+constexpr auto kCollectiveTraits = std::to_array<std::pair<Trait, std::string_view>>({
+    {kNeedsEqualSizes,
+     "allreduce_ allreduce_coalesced_ broadcast_ reduce_ allgather_ _allgather_base_ "
+     "_reduce_scatter_base_ all_reduce all_reduce_ all_gather_into_tensor reduce_scatter_tensor "
+     "broadcast"},
+    {kExchangesAllToAll, "alltoall_ alltoall_base_ all_to_all_single"},
+    {kReducesAcrossRanks, "allreduce_ allreduce_coalesced_ reduce_ all_reduce all_reduce_"},
+    {kSends, "send"},
+    {kReceives, "recv_ recv_any_source_"},
 });
 
 const std::map<std::string_view, Traits>& named_traits() {
@@ -158,11 +204,16 @@ Traits traits_of(const Operator& op) {
   // Whole families, which torch names by a convention.
   add_if(kPerListItem, op.name.starts_with("aten::_foreach_"));
   add_if(kWaitsForCollective, op.name.starts_with("_c10d_functional::wait_tensor"));
+  add_if(kTakesTypeOnly, op.name.starts_with("aten::new_") || base_name(op).ends_with("_like"));
+  if (has(kCollective)) {
+    const std::string_view name = op.name.substr(op.name.rfind(':') + 1);
+    for (const auto& [trait, names] : kCollectiveTraits) add_if(trait, has_word(names, name));
+  }
 
   add_if(kWritesArguments,
          !has(kKeepsValues) && (has(kUpdatesRunningStatistics) || writes_first_argument(op.name) ||
                                 std::ranges::any_of(op.parameters, declares_write)));
-  return traits | Traits{1} << 63;
+  return traits | Traits{1} << 127;
 }
 
 bool writes(const Call& call, const Parameter& parameter) {

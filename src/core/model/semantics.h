@@ -68,15 +68,46 @@ enum class Trait : uint8_t {
 
   kHasBadInputs,  // Finite inputs of an ordinary size can give a NaN or Inf.
   kOnlyMoves,     // It can make no NaN or Inf: it copies, selects, compares or is bounded.
+
+  kOverwrites,     // If it writes its first argument, it does not read it.
+  kTakesTypeOnly,  // It uses only the shape and dtype of its first argument.
+  kZeroes,
+  kDetaches,
+  kRearranges,  // Its result holds elements of its first argument, or for `copy_` its second.
+  kBroadcasts,
+  kAdds,
+  kAddsQuotient,
+  kInterpolates,
+  kTotals,  // A sum, mean or norm over some dimensions.
+  kMeasuresSpread,
+  kSquashes,  // A pointwise function that kernels and scores use, and distances do not.
+  kEnumerates,
+  kDrawsNumbers,  // Also on a device whose generator the recorder cannot read.
+  kDrawsIntegers,
+  kTakesIndices,  // See indexing.h.
+  kShuffles,
+  kDropsOut,  // Draws a mask if its arguments say that the model is training.
+  kGivesProbabilities,
+  kSigmoid,
+  kLogSigmoid,
+  kNormalisesLogits,
+  kLossOnLogits,  // Its first argument must be logits or log-probabilities.
+  kFusedAdam,
+  kFusedSgd,
+  kNeedsEqualSizes,  // A collective whose first argument has the same size on every rank.
+  kExchangesAllToAll,
+  kReducesAcrossRanks,
+  kSends,
+  kReceives,
 };
 
-constexpr uint64_t bit_of(Trait trait) { return uint64_t{1} << static_cast<unsigned>(trait); }
+constexpr Traits bit_of(Trait trait) { return Traits{1} << static_cast<unsigned>(trait); }
 
 // The traits that go by an operator's name alone, such as "aten::log".
-uint64_t traits_by_name(std::string_view op);
+Traits traits_by_name(std::string_view op);
 
 // A bit for each trait, and one more so that it is never 0.
-uint64_t traits_of(const Operator& op);
+Traits traits_of(const Operator& op);
 
 inline bool is(const Call& call, Trait trait) {
   const Operator& op = call.op();

@@ -77,7 +77,7 @@ struct Call {
 
   // Set in a copy that stands for a part of a fused kernel: see core/model/kernels.h.
   std::optional<uint32_t> part;
-  uint64_t part_traits = 0;
+  Traits part_traits = 0;
 
   uint64_t start_ns = 0;  // Since the trace began.
   uint64_t duration_ns = 0;

@@ -283,12 +283,13 @@ bool Reader::advance(Cursor& cursor) {
     return true;
   }
   finished_bytes_ += cursor.reader->bytes_read();
-  if (const auto& note = cursor.reader->closed(); note && !cursor.stream->has_budget) {
+  if (const auto& note = cursor.reader->closed()) {
     const ProcessInfo& info = cursor.stream->process;
     const auto process = std::ranges::find(
         processes_, std::pair(info.pid, info.token),
         [](const ProcessSummary& known) { return std::pair(known.info.pid, known.info.token); });
-    if (note->streams > process->streams) {
+    process->closed |= !note->is(CloseReason::kContinues);
+    if (!cursor.stream->has_budget && note->streams > process->streams) {
       warnings_.add("the trace is incomplete: " + cursor.stream->process_name() + " wrote " +
                     std::to_string(note->streams) + " streams of calls, of which " +
                     std::to_string(process->streams) + " can be read");

@@ -25,6 +25,7 @@ struct ProcessSummary {
   std::string windows{};  // See SegmentHeader.
   uint64_t setup_end_ns = 0;
   std::optional<ProcessException> exception{};
+  bool closed = false;  // It has closed its recording. Known once its calls have been read.
 };
 
 // Chooses a part of a trace. Given the `stream` of a CallKey, it returns the sequence number of the

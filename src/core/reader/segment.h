@@ -67,6 +67,8 @@ struct Parameter {
   Words default_value;  // Empty if it has none.
 };
 
+using Traits = __uint128_t;  // A bit for each Trait of model/semantics.h.
+
 struct Operator {
   std::string_view name;      // "aten::add"
   std::string_view overload;  // "Tensor", or "default"
@@ -74,7 +76,7 @@ struct Operator {
   std::vector<Parameter> parameters;
   uint64_t flags = 0;              // The kOperator flags.
   std::optional<EventKind> event;  // None for an event that a later version adds, too.
-  mutable uint64_t traits = 0;  // A cache for model/semantics.h, which is asked about every call.
+  mutable Traits traits = 0;       // A cache, since they are asked for at every call.
 
   bool has(uint64_t flag) const { return (flags & flag) != 0; }
 };

@@ -15,9 +15,16 @@ from typing import Any
 from torchtap import __version__
 from torchtap._errors import CannotTellError
 from torchtap._lazy import core
-from torchtap._output.page.findings import Fields, diff_finding, named_calls, nan_finding
+from torchtap._output.page.findings import (
+    Fields,
+    check_findings,
+    diff_finding,
+    named_calls,
+    nan_finding,
+)
 from torchtap._output.page.overview import filter_options, norms_view, overview
 from torchtap._output.page.sources import source_lines
+from torchtap._questions.check import check
 from torchtap._questions.diff import Comparison, compare
 from torchtap._questions.nan import find_nan
 from torchtap._questions.stats import narrowing
@@ -96,7 +103,8 @@ def _read_run(
     progress, nan = next(stages), None
     if check_trace(path)["values"]:
         nan = nan_finding(find_nan(path, True, progress, _ignore))
-    pinned = pinned | {call["index"] for call in named_calls(nan)}
+    checked = check_findings(check(path, next(stages), _ignore).json)
+    pinned = pinned | {call["index"] for call in named_calls([nan, checked])}
     parts = {
         **overview(path, options.filters, options.setup, next(stages)),
         "norms": norms_view(path, options.filters, _MAX_NORM_BYTES // runs, next(stages)),
@@ -120,7 +128,7 @@ def _read_run(
     run["sources"] = source_lines(locations, run["texts"], max_bytes) if options.source else None
     for file in {file for file, _ in locations}:
         run["texts"][file] = core.printable(run["texts"][file])
-    return {**run, **parts, "name": _shown(name_of(path)), "nan": nan}
+    return {**run, **parts, "name": _shown(name_of(path)), "nan": nan, "check": checked}
 
 
 def _hash_source(text: str) -> str:
@@ -169,7 +177,7 @@ def _compare(
 def make_page(paths: Sequence[str], options: Options, progress: OnProgress, warn: Warn) -> Page:
     """The page of one trace, or of two."""
     compared = len(paths) == 2 or options.comparison.ranks is not None
-    passes = 4 * len(paths) + compared
+    passes = 5 * len(paths) + compared
     stages = (_stage(progress, number, passes) for number in range(passes))
     pinned: list[set[int]] = [set() for _ in paths]
     diff = _compare(paths, options, next(stages), warn) if compared else None

@@ -1,4 +1,4 @@
-// The NaN and Diff views. findings.py prepares their data from the answers of `nan` and `diff`.
+// The Findings, NaN and Diff views. findings.py prepares their data from the commands' answers.
 
 // A call that a finding names, as a link to its row.
 function cardLink(card, run, ...notes) {
@@ -44,6 +44,25 @@ class Article {
 
   show() {
     this.element.focus();
+  }
+}
+
+function findingSection({ title, message, call, affects, evidence, fix }, run) {
+  return html("section.finding",
+    html("h3.cause", html("span.badge.bad", title), " ", message),
+    call && [cardLink(call, run), excerptOf(call, run)],
+    affects && html("p", html("b", "Affects: "), html("bdi", affects)),
+    evidence.map(({ note, call: cited }) => [html("p.dim", `${note}:`), cited && cardLink(cited, run)]),
+    html("p", html("b", "Fix: "), fix));
+}
+
+class FindingsView extends Article {
+  constructor(run) {
+    const { headline, cannot_tell: cannotTell, caveats, findings } = run.data.check;
+    super(
+      verdict(findings.length === 0 && !cannotTell, headline, ...caveats,
+        run.data.filters.length > 0 && "This covers the whole trace, whatever the filters."),
+      findings.map((finding) => findingSection(finding, run)));
   }
 }
 

@@ -1,11 +1,12 @@
-"""The answers of `nan` and `diff`, cut down to what the page shows. findings.js reads these."""
+"""The answers of `check`, `nan` and `diff`, cut down to what findings.js shows."""
 
 from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
 from torchtap._lazy import core
-from torchtap._questions import diff_text, diff_verdict, nan, nan_text, wording
+from torchtap._questions import check_text, diff_text, diff_verdict, nan, nan_text, wording
+from torchtap._questions.check_answer import CheckAnswer
 from torchtap._questions.diff_answer import DiffAnswer
 from torchtap._reading.calls import CallJson, make_call, make_fused_ops
 
@@ -54,6 +55,28 @@ def named_calls(finding: Any) -> Iterator[Fields]:
     elif isinstance(finding, dict | list):
         for part in finding.values() if isinstance(finding, dict) else finding:
             yield from named_calls(part)
+
+
+def check_findings(answer: CheckAnswer) -> Fields:
+    return {
+        "headline": check_text.headline(answer),
+        "cannot_tell": answer["cannot_tell"],
+        "caveats": list(check_text.caveats(answer)),
+        "findings": [
+            {
+                "title": check_text.title(finding),
+                "message": finding["message"],
+                "call": _card(finding["call"]),
+                "affects": check_text.affected(finding),
+                "evidence": [
+                    {"note": note, "call": _card(call)}
+                    for note, call in zip(finding["notes"], finding["related"], strict=True)
+                ],
+                "fix": finding["fix"],
+            }
+            for finding in answer["findings"]
+        ],
+    }
 
 
 def nan_finding(report: nan.NanReport) -> Fields:

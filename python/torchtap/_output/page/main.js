@@ -11,6 +11,7 @@ const VIEWS = [
   report.diff && { name: "diff", title: "Diff", make: () => new DiffView(report.diff, runs) },
   { name: "parameters", title: "Parameters", make: (run) => new ParametersView(run) },
   { name: "waste", title: "Waste", make: (run) => new WasteView(run) },
+  { name: "findings", title: "Findings", make: (run) => new FindingsView(run) },
 ].filter(Boolean);
 const madeViews = new Map();
 let shown = null;
@@ -26,10 +27,20 @@ function go(state) {
   showAddress();
 }
 
+// Whether each view that gives a verdict has found something. The page opens at the first that has.
+function alarmsOf({ data }) {
+  return {
+    diff: report.diff && !report.diff.identical,
+    nan: data.nan?.found,
+    findings: data.check.findings.length > 0,
+  };
+}
+
 function showAddress() {
   const state = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
   const run = runs.find(({ number }) => String(number) === state.run) ?? runs[0];
-  const name = state.view ?? (report.diff ? "diff" : run.data.nan?.found ? "nan" : "modules");
+  const alarm = Object.entries(alarmsOf(run)).find(([, found]) => found)?.[0];
+  const name = state.view ?? (report.diff ? "diff" : alarm);
   const kind = VIEWS.find((view) => view.name === name) ?? VIEWS[0];
   const key = `${kind.name} ${run.number}`;
   if (!madeViews.has(key)) madeViews.set(key, kind.make(run));
@@ -41,7 +52,7 @@ function showAddress() {
 }
 
 function showHeader(current, run) {
-  const alarms = { nan: run.data.nan?.found, diff: report.diff && !report.diff.identical };
+  const alarms = alarmsOf(run);
   replace(document.getElementById("tabs"), VIEWS.map(({ name, title }) =>
     html("a", { href: addressOf({ view: name, run: run.number }) },
       { "aria-current": name === current.name ? "page" : null }, title,

@@ -11,6 +11,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/text/numbers.h"
 #include "base/text/strings.h"
 #include "core/model/cost.h"
 #include "core/output/export/files.h"

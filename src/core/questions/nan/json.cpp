@@ -4,6 +4,7 @@
 #include "core/questions/answer.h"
 #include "core/questions/nan/explanation.h"
 #include "core/questions/nan/nan.h"
+#include "core/questions/nan/pass.h"
 #include "core/questions/nan/suspects.h"
 
 namespace torchtap::questions {
@@ -35,9 +36,7 @@ void want_calls(const NanFinding& finding, CitedCalls& calls) {
 // The call, or the part of it if it is a fused kernel.
 std::optional<Call> origin_of(const NanFinding& finding, const CitedCalls& calls) {
   const KeptEntry* origin = calls.find(finding.origin);
-  if (origin == nullptr) return std::nullopt;
-  const KernelParts parts(origin->call);
-  return finding.part && *finding.part < parts.size() ? parts.as_call(*finding.part) : origin->call;
+  return origin != nullptr ? std::optional(origin_part(origin->call, finding)) : std::nullopt;
 }
 
 std::vector<const FusedOp*> suspects_of(const NanFinding& finding,

@@ -2,9 +2,36 @@
 
 #include "base/error.h"
 #include "base/escape.h"
+#include "core/model/kernels.h"
+#include "core/questions/nan/pass.h"
 #include "core/questions/nan/verdict.h"
 
 namespace torchtap::questions {
+
+NanPass::NanPass(const Reader& reader) : reader_(reader), search_(reader.trimmed()) {
+  if (reader.processes().size() > 1) search_.expect_several_processes();
+}
+
+void NanPass::read(const Call& call) {
+  search_.read(call);
+  if (call.is_event()) return;
+  for (const TensorValues& values : call.values)
+    ++(values.checked() ? found_.checked : found_.unchecked);
+}
+
+NanFindings NanPass::finish() {
+  for (const ProcessSummary& process : reader_.processes()) {
+    if (process.exception) search_.died(process.info.key());
+  }
+  found_.warnings = reader_.warnings();
+  judge_harms(search_, found_);
+  return std::move(found_);
+}
+
+Call origin_part(const Call& origin, const NanFinding& finding) {
+  const KernelParts parts(origin);
+  return finding.part && *finding.part < parts.size() ? parts.as_call(*finding.part) : origin;
+}
 
 NanFindings find_nan(const std::string& path, Progress& progress) {
   Reader reader(path);
@@ -12,22 +39,12 @@ NanFindings find_nan(const std::string& path, Progress& progress) {
     throw TraceError(in_quotes(path) + " holds no values; record it with `torchtap run --values`");
   }
   reader.include_events();
-  NanFindings found;
-  NanSearch search(reader.trimmed());
-  if (reader.processes().size() > 1) search.expect_several_processes();
+  NanPass pass(reader);
   while (const Call* call = reader.next()) {
     progress.tick(reader);
-    search.read(*call);
-    if (call->is_event()) continue;
-    for (const TensorValues& values : call->values)
-      ++(values.checked() ? found.checked : found.unchecked);
+    pass.read(*call);
   }
-  for (const ProcessSummary& process : reader.processes()) {
-    if (process.exception) search.died(process.info.key());
-  }
-  found.warnings = reader.warnings();
-  judge_harms(search, found);
-  return found;
+  return pass.finish();
 }
 
 }  // namespace torchtap::questions

@@ -30,7 +30,7 @@ std::vector<const FusedOp*> suspects_in(const Call& call) {
   std::vector<const FusedOp*> suspects;
   std::vector<const FusedOp*> arithmetic;
   for (const FusedOp* op : ops) {
-    const uint64_t traits = traits_by_name(op->op);
+    const Traits traits = traits_by_name(op->op);
     if ((traits & bit_of(Trait::kHasBadInputs)) != 0 || (op->flags & kFusedGivenNan) != 0) {
       suspects.push_back(op);
     } else if ((traits & bit_of(Trait::kOnlyMoves)) == 0) {

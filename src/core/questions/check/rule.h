@@ -1,0 +1,79 @@
+// What a rule is, and the model of the run that all rules share. Each file of rules/ is one rule.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/text/strings.h"
+#include "core/output/text.h"
+#include "core/questions/check/lineage.h"
+#include "core/questions/check/saved_tensors.h"
+#include "core/questions/check/training.h"
+#include "core/questions/check/verdict.h"
+#include "core/reader/reader.h"
+
+namespace torchtap::questions {
+
+struct CheckedRun {
+  explicit CheckedRun(const std::string& from);
+
+  // The process that an exception has ended, if it was the one that this call raised. That is
+  // the call's own process, or the one that a DataLoader worker has passed it to.
+  const ProcessSummary* ended_by(const Call& call) const;
+
+  std::string path;
+  Reader reader;
+  std::vector<const ProcessSummary*> failed;  // Those that ended with an exception.
+  Training training;
+  Lineage lineage;
+  SavedTensors saved;
+};
+
+// A rule sees each call once, in the order in which the calls ended.
+class Rule {
+ public:
+  explicit Rule(CheckedRun& run) : run_(run) {}
+  Rule(const Rule&) = delete;
+  Rule& operator=(const Rule&) = delete;
+  virtual ~Rule() = default;
+
+  // Every call and event, of any level and thread.
+  virtual void see_any(const Call& /*call*/) {}
+  // A call of level `op` that the program has made, rather than the compiler or a process group.
+  virtual void see(const CheckedCall& /*at*/) {}
+  // A call above that level, if it has raised or is of a kind that check.cpp lists.
+  virtual void see_composite(const CheckedCall& /*at*/) {}
+  virtual void see_event(const CheckedCall& /*at*/) {}
+  virtual void finish() {}
+
+  Verdict& verdict() { return verdict_; }
+
+ protected:
+  CheckedRun& run() { return run_; }
+
+ private:
+  CheckedRun& run_;
+  Verdict verdict_;
+};
+
+struct RuleInfo {
+  std::string_view name;
+  std::unique_ptr<Rule> (*make)(CheckedRun&);
+  uint64_t needs;  // The kRecorded flags.
+  // Whether it looks at single operators, which it cannot do inside compiled code.
+  bool needs_operators;
+  std::string_view fix;
+};
+
+template <typename Kind>
+std::unique_ptr<Rule> make_rule(CheckedRun& run) {
+  return std::make_unique<Kind>(run);
+}
+
+extern const RuleInfo kInplaceModification, kBadIndex, kRaisedRule, kCollectiveMismatch, kNanRule,
+    kSavedTensorOverwritten, kRecomputeMismatch, kGraphCut, kParameterNotUpdated, kStaleGradient,
+    kClipBeforeUnscale, kDoubleActivation, kLossBroadcast, kReplicaDrift, kUpdateLost, kLossyCast,
+    kWrongMode, kRepeatedRandom, kNondeterministic;
+
+}  // namespace torchtap::questions

@@ -1,0 +1,107 @@
+// lossy-cast: whole numbers that tell things apart go into a dtype that cannot hold them all.
+//
+//   torch.arange(600).to(torch.bfloat16)    # 256 and 257 become the same number
+//
+// That covers positions, which come from arange(), and identifiers or time steps, which enter as
+// data or are drawn. Integers that are computed from others, such as counts, distances and
+// quantised products, are quantities, for which a relative error does no harm.
+#include "core/questions/check/rule.h"
+
+namespace torchtap::questions {
+namespace {
+
+enum class WholeNumbers : uint8_t { kPositions, kIdentifiers, kQuantities };
+
+class LossyCast final : public Rule {
+ public:
+  using Rule::Rule;
+
+  void see(const CheckedCall& at) override {
+    if (!at.in_phase(Phase::kForward)) return;
+    for (const Operand* result : at.results()) {
+      const std::optional<WholeNumbers> kind = kind_of_result(at, *result);
+      if (is_floating(result->dtype)) judge(at, *result);
+      if (kind || !kinds_.empty()) kinds_.set(*result, kind);
+    }
+  }
+
+ private:
+  // Narrower integers are samples of sound or images, or quantised values.
+  std::optional<WholeNumbers> kind_of(const Operand& tensor) {
+    if (const std::optional<WholeNumbers> known = kinds_.of(tensor)) return known;
+    return one_of(tensor.dtype, {"int64", "int32"}) ? std::optional(WholeNumbers::kIdentifiers)
+                                                    : std::nullopt;
+  }
+
+  std::optional<WholeNumbers> kind_of_result(const CheckedCall& at, const Operand& result) {
+    const bool floating = is_floating(result.dtype);
+    const auto is_whole = [&](std::string_view name) {
+      const double number = at.number(name).value_or(0);
+      return number == std::floor(number);
+    };
+    if (at.is(Trait::kEnumerates)) {
+      return is_whole("start") && is_whole("step") ? std::optional(WholeNumbers::kPositions)
+                                                   : std::nullopt;
+    }
+    if (at.is(Trait::kWrapsData) || at.is(Trait::kDrawsIntegers)) return std::nullopt;
+    const bool shifts = at.is(Trait::kAdds) && at.inputs().size() == 1 && is_whole("other");
+    if ((shifts || at.is(Trait::kRearranges)) && !at.inputs().empty()) {
+      const Operand& source = at.is(Trait::kCopiesInPlace) ? at.inputs().back() : at.inputs()[0];
+      const std::optional<WholeNumbers> kind = kind_of(source);
+      if (kind == WholeNumbers::kPositions || (kind && !floating)) return kind;
+    }
+    return floating ? std::nullopt : std::optional(WholeNumbers::kQuantities);
+  }
+
+  void judge(const CheckedCall& at, const Operand& result) {
+    const double spacing = spacing_of(result.dtype);
+    if (at.is(Trait::kEnumerates) && kind_of_result(at, result) && result.after != nullptr) {
+      // The largest one has itself been rounded, so the count is the better evidence.
+      const double step = std::abs(at.number("step").value_or(1));
+      const double largest = std::abs(at.number("start").value_or(0)) +
+                             step * (static_cast<double>(result.elements()) - 1);
+      if (largest * spacing > 2 * step) report(at, result, largest, "positions");
+      return;
+    }
+    const bool casts = at.is(Trait::kCopiesToNew) || at.is(Trait::kCopiesInPlace);
+    if (!casts && !at.is(Trait::kMultiplies) && !at.is(Trait::kDivides) && !at.is(Trait::kAdds))
+      return;
+    at.for_each_source(result, [&](const Operand& source) {
+      if (source.before == nullptr || source.before->count < 2 ||
+          spacing_of(source.dtype) >= spacing)
+        return;
+      const Summary& values = source.before->summary;
+      const double largest = source.before->largest_magnitude();
+      if (largest * spacing <= 2) return;
+      const std::optional<WholeNumbers> kind = kind_of(source);
+      // In float32 only dense numbers collide, such as a series of timestamps. Hashes do not.
+      const bool collide =
+          spacing > spacing_of("float32") ||
+          largest * spacing * static_cast<double>(source.before->count) > values.max - values.min;
+      if (values.min == values.max || !collide) return;
+      if (kind == WholeNumbers::kPositions) report(at, result, largest, "positions");
+      if (kind == WholeNumbers::kIdentifiers && casts) report(at, result, largest, "integers");
+    });
+  }
+
+  void report(const CheckedCall& at, const Operand& result, double largest, std::string_view what) {
+    verdict().report(at.line(), [&] {
+      return Finding{at.key(),
+                     concat({op_text(at.call()), " puts ", what, " of up to ", rounded(largest, 17),
+                             " into ", result.dtype, ", which holds every whole number only up to ",
+                             rounded(2 / spacing_of(result.dtype), 17),
+                             ". Beyond that, neighbours become the same number."})};
+    });
+  }
+
+  Marks<WholeNumbers> kinds_;
+};
+
+}  // namespace
+
+const RuleInfo kLossyCast{
+    "lossy-cast", make_rule<LossyCast>, kRecordedValues, true,
+    "Keep such numbers in an integer or a wider dtype, outside autocast, and cast only what is "
+    "computed from them."};
+
+}  // namespace torchtap::questions

@@ -1,0 +1,226 @@
+// raised: an exception has ended a process.
+//
+//   x = features.flatten(1)   # 32 columns
+//   head(x)                   # Linear(64, 10): mat1 and mat2 shapes cannot be multiplied
+//
+// The line that raises is rarely the one to change. So, in a run that has failed, each tensor
+// carries the calls that gave it its dtype, its device and each of its sizes.
+#include "core/questions/check/rule.h"
+#include "core/reader/tensor_text.h"
+
+namespace torchtap::questions {
+namespace {
+
+struct Cause {
+  CallKey call;
+  uint64_t time = 0;  // 0 if no recorded call is the cause.
+};
+
+struct TypeCauses {
+  bool of_weight = false;  // It is a parameter or buffer, or a view or cast of one.
+  Cause dtype;
+  Cause device;
+  Cause shape;
+  std::vector<Cause> sizes;
+};
+
+bool mentions_number(std::string_view message, uint64_t number) {
+  const std::string digits = std::to_string(number);
+  const auto is_digit = [&](size_t at) {
+    return at < message.size() && message[at] >= '0' && message[at] <= '9';
+  };
+  for (size_t at = message.find(digits); at != std::string_view::npos;
+       at = message.find(digits, at + 1)) {
+    if (!is_digit(at - 1) && !is_digit(at + digits.size())) return true;
+  }
+  return false;
+}
+
+std::string error_sentence(std::string_view type, std::string_view message) {
+  constexpr size_t kMaxMessageBytes = 400;
+  const std::string_view first_line = trim(message.substr(0, message.find('\n')), " .");
+  return concat({shown_name(type), first_line.empty() ? "" : ": ",
+                 clipped(printable(first_line), kMaxMessageBytes), "."});
+}
+
+class Raised final : public Rule {
+ public:
+  using Rule::Rule;
+
+  void see(const CheckedCall& at) override {
+    if (run().failed.empty()) return;
+    see_composite(at);
+    for (const Operand& output : at.outputs()) {
+      TypeCauses causes = causes_of_result(at, output);
+      tensors_[at.call().process_key() + output.ref->id] = std::move(causes);
+    }
+  }
+
+  // An exception passes through the calls around the one that raised it, which end later.
+  void see_composite(const CheckedCall& at) override {
+    const Call& call = at.call();
+    const ProcessSummary* ended = run().ended_by(call);
+    if (ended == nullptr) return;
+    Failure& failure = failures_[ended->info.key()];
+    const bool passes_on = failure.parent == call.id;
+    failure.parent = call.parent;
+    if (!passes_on) failure.finding = explain(at, *ended);
+  }
+
+  void finish() override {
+    const bool has_ranks = std::ranges::any_of(
+        run().reader.processes(), [](const ProcessSummary& other) { return other.info.rank >= 0; });
+    for (const ProcessSummary* process : run().failed) {
+      const ProcessException& exception = *process->exception;
+      const uint64_t key = process->info.key();
+      const std::optional<CallKey> last = run().training.progress_of(key).last_call;
+      if (exception.type == "KeyboardInterrupt" || (!failures_.contains(key) && !last)) continue;
+      Finding* finding = verdict().report(
+          mix(hash_text(exception.type) + exception.line, hash_text(exception.file)), [&] {
+            return failures_.contains(key) ? failures_[key].finding : outside(exception, *last);
+          });
+      if (finding == nullptr) continue;
+      finding->explains.insert(key);
+      if (process->info.rank >= 0) finding->ranks.push_back(process->info.rank);
+      std::ranges::sort(finding->ranks);
+      // A launcher only passes on the news that a rank has died.
+      finding->urgency =
+          has_ranks && process->info.rank < 0 ? Urgency::kAfterHang : Urgency::kFailure;
+    }
+  }
+
+ private:
+  struct Failure {
+    std::optional<uint64_t> parent;
+    Finding finding;
+  };
+
+  TypeCauses causes_of(const CheckedCall& at, const Operand& tensor) {
+    const TypeCauses* known = tensors_.find(at.call().process_key() + tensor.ref->id);
+    TypeCauses causes = known != nullptr ? *known : TypeCauses();
+    causes.of_weight |= tensor.name != nullptr;
+    causes.sizes.resize(tensor.sizes().size());
+    return causes;
+  }
+
+  // Each fact is inherited from an argument that has it too, and from data rather than a weight.
+  TypeCauses causes_of_result(const CheckedCall& at, const Operand& result) {
+    constexpr size_t kMaxArguments = 8;
+    const Cause own{at.key(), ++time_};
+    TypeCauses causes{!at.inputs().empty(), own, own, own, std::vector(result.sizes().size(), own)};
+    const size_t count = std::min(at.inputs().size(), kMaxArguments);
+    for (const bool weights : {true, false}) {
+      for (size_t index = count; index-- > 0;) {
+        const Operand& input = at.inputs()[index];
+        const TypeCauses from = causes_of(at, input);
+        if (from.of_weight != weights) continue;
+        causes.of_weight &= weights;
+        inherit(causes, result, from, input);
+      }
+    }
+    return causes;
+  }
+
+  static void inherit(TypeCauses& causes, const Operand& result, const TypeCauses& from,
+                      const Operand& input) {
+    if (input.dtype == result.dtype) causes.dtype = from.dtype;
+    if (input.device() == result.device()) causes.device = from.device;
+    if (from.of_weight && !causes.of_weight) return;
+    const Words sizes = input.sizes();
+    if (std::ranges::equal(sizes, result.sizes())) {
+      causes.shape = from.shape;
+      causes.sizes = from.sizes;
+      return;
+    }
+    for (size_t dim = 0; dim < causes.sizes.size(); ++dim) {
+      const auto same = std::ranges::find(sizes, result.sizes()[dim]);
+      if (same != sizes.end()) causes.sizes[dim] = from.sizes[same - sizes.begin()];
+    }
+  }
+
+  Finding explain(const CheckedCall& at, const ProcessSummary& ended) {
+    constexpr size_t kMaxTensors = 6;
+    const Call& call = at.call();
+    Finding finding{at.key(), concat({op_text(call), " raised ",
+                                      error_sentence(call.error->type, call.error->message)})};
+    if (ended.info.key() != call.process_key()) {
+      finding.message += " A worker process passed it on to the program.";
+    }
+    const auto tensors = std::span(at.inputs()).first(std::min(at.inputs().size(), kMaxTensors));
+    if (tensors.empty()) return finding;
+    finding.message +=
+        concat({" Its tensors are ",
+                join(map_to_vector(tensors,
+                                   [&](const Operand& tensor) {
+                                     return concat({shown_name(tensor.parameter->name), "=",
+                                                    type_text(call, tensor)});
+                                   }),
+                     ", "),
+                "."});
+
+    const std::string message = lower(call.error->message);
+    const bool about_device = has_part(message, "device");
+    const bool about_dtype = has_part(message, "type") || has_part(message, "not implemented for");
+    std::vector<std::pair<std::pair<bool, uint64_t>, Evidence>> causes;
+    for (const Operand& tensor : tensors) {
+      const TypeCauses known = causes_of(at, tensor);
+      const auto [cause, fact] =
+          about_device
+              ? std::pair(known.device,
+                          concat({"device, ",
+                                  device_name(tensor.type.tensor().device, call.header()), ","}))
+          : about_dtype ? std::pair(known.dtype, concat({"dtype, ", tensor.dtype, ","}))
+                        : odd_size(message, tensor, known);
+      if (cause.time == 0 || (known.of_weight && !about_device && !about_dtype)) continue;
+      // Data comes before weights, and a dtype that was asked for before the default one.
+      const bool usual = known.of_weight || (about_dtype && tensor.dtype == "float32");
+      causes.push_back(
+          {{usual, UINT64_MAX - cause.time},
+           {concat({"`", shown_name(tensor.parameter->name), "` got its ", fact, " here"}),
+            cause.call}});
+    }
+    std::ranges::stable_sort(causes, {}, [](const auto& cause) { return cause.first; });
+    for (auto& [order, evidence] : causes) finding.related.push_back(std::move(evidence));
+    return finding;
+  }
+
+  // Of the sizes that the message names, the one that was decided last.
+  static std::pair<Cause, std::string> odd_size(std::string_view message, const Operand& tensor,
+                                                const TypeCauses& known) {
+    std::optional<size_t> odd;
+    for (size_t dim = 0; dim < known.sizes.size(); ++dim) {
+      if (mentions_number(message, tensor.sizes()[dim]) &&
+          (!odd || known.sizes[dim].time >= known.sizes[*odd].time)) {
+        odd = dim;
+      }
+    }
+    if (!odd) return {known.shape, "shape"};
+    return {known.sizes[*odd], concat({"size ", std::to_string(tensor.sizes()[*odd]),
+                                       " in dimension ", std::to_string(*odd)})};
+  }
+
+  static Finding outside(const ProcessException& exception, const CallKey& last) {
+    const bool own = !exception.user_file.empty();
+    Finding finding{last};
+    finding.message =
+        concat({"The program ended at ", printable(own ? exception.user_file : exception.file), ":",
+                std::to_string(own ? exception.user_line : exception.line), " with ",
+                error_sentence(exception.type, exception.message),
+                " No operator raised it. The call shown is the last before it."});
+    finding.fix = "Read the program's traceback: the trace holds no more about this error.";
+    return finding;
+  }
+
+  RecentMap<TypeCauses> tensors_{size_t{1} << 17};
+  uint64_t time_ = 0;
+  std::map<uint64_t, Failure> failures_;  // By the process that it has ended.
+};
+
+}  // namespace
+
+const RuleInfo kRaisedRule{
+    "raised", make_rule<Raised>, kRecordedProgram, false,
+    "Change the call that gave the odd argument its shape, dtype or device, or convert the "
+    "argument."};
+
+}  // namespace torchtap::questions

@@ -1,0 +1,159 @@
+// update-lost: updates are smaller than the spacing of a 16-bit weight's values, and round away.
+//
+//   model.to(torch.bfloat16); AdamW(model.parameters(), lr=1e-5)
+//
+// Two estimates must agree. The update's size, from the summaries of its arguments, is under half
+// the spacing at a typical weight. And the weights have in fact moved far less than that size:
+// the change of a summary's weighted sum, squared, is on average a twelfth of the squared distance
+// moved. A compensated optimizer, which reads the weight back to keep what was lost, is spared.
+#include "core/questions/check/rule.h"
+
+namespace torchtap::questions {
+namespace {
+
+constexpr double kVarianceOfWeights = 1.0 / 12;  // In a weighted sum: see docs/summaries.md.
+constexpr double kMaxShareThatArrives = 0.25;
+
+double root_mean_square(const TensorValues* values) {
+  if (values == nullptr || values->count == 0) return 0;
+  return values->norm() / std::sqrt(static_cast<double>(values->count));
+}
+
+// The same for the difference of two tensors, from one sample of it.
+double distance_between(const TensorValues& left, const TensorValues& right) {
+  return std::abs(left.summary.weighted_sum - right.summary.weighted_sum) /
+         std::sqrt(kVarianceOfWeights * static_cast<double>(left.count));
+}
+
+// The typical size of what the call adds to each element of `weight`, or 0 if it is no update.
+double update_size(const CheckedCall& at, const Operand& weight) {
+  const auto latest = [&](std::string_view parameter) -> const TensorValues* {
+    const Operand* tensor = at.source(weight, parameter);
+    return tensor == nullptr ? nullptr : tensor->written ? tensor->after : tensor->before;
+  };
+  const auto size = [&](std::string_view parameter) {
+    const std::optional<double> number =
+        at.number(parameter, std::max<int64_t>(weight.position, 0));
+    return number ? std::abs(*number) : root_mean_square(latest(parameter));
+  };
+  if (at.is(Trait::kAdds)) return at.number("other") ? 0 : size("other") * size("alpha");
+  if (at.is(Trait::kAddsQuotient))
+    return (size("value") + size("scalars")) * size("tensor1") / size("tensor2");
+  if (at.is(Trait::kInterpolates)) {
+    const TensorValues* end = latest(weight.position < 0 ? "end" : "tensors1");
+    return end != nullptr ? size("weight") * distance_between(*weight.before, *end) : 0;
+  }
+  if (at.is(Trait::kFusedSgd)) {
+    return size("lr") *
+           size(latest("momentum_buffer_list") != nullptr ? "momentum_buffer_list" : "grads");
+  }
+  const TensorValues* squares = at.is(Trait::kFusedAdam) ? latest("exp_avg_sqs") : nullptr;
+  if (squares == nullptr) return 0;
+  const auto correction = [&](std::string_view beta) {
+    return 1 - std::pow(size(beta), size("state_steps"));
+  };
+  return size("lr") * size("exp_avgs") / correction("beta1") /
+         std::sqrt(squares->mean() / correction("beta2"));
+}
+
+class UpdateLost final : public Rule {
+ public:
+  using Rule::Rule;
+
+  void see(const CheckedCall& at) override {
+    if (at.call().setup || at.in_phase(Phase::kBackward) || at.call().origin().module) return;
+    if (at.in_phase(Phase::kOptimizer) && !updated_.empty()) note_compensation(at);
+    for (const Operand* result : at.results()) {
+      if (result->before == nullptr || result->after == nullptr ||
+          result->after->non_finite() != 0 || spacing_of(result->dtype) <= spacing_of("float32") ||
+          !(result->is_named(TensorKind::kParameter) ||
+            result->before->has(TensorValues::kParameter))) {
+        continue;
+      }
+      if (const double size = update_size(at, *result); size > 0 && std::isfinite(size))
+        add(at, *result, size);
+    }
+  }
+
+  void finish() override {
+    for (const auto& [key, line] : lines_) {
+      const double arrives = line.arrived / line.lost_updates;
+      if (line.compensated || !line.repeated || line.lost_elements <= line.elements / 2 ||
+          arrives > kMaxShareThatArrives)
+        continue;
+      const auto make = [&] {
+        return Finding{
+            line.call,
+            concat(
+                {line.example, " Of all the weights that this line updates, ",
+                 rounded(100 * line.lost_elements / line.elements),
+                 "% are in tensors that get such updates, and most of those weights never move."})};
+      };
+      verdict().report(key, make);
+      for (const auto& [hash, name] : line.names) verdict().report(key, &name, make);
+    }
+  }
+
+ private:
+  struct Line {
+    double elements = 0;
+    double lost_elements = 0;
+    double lost_updates = 0;
+    double arrived = 0;  // The sum of each lost update's squared distance, as a share of its size.
+    bool repeated = false;
+    bool compensated = false;
+    CallKey call;
+    std::string example;
+    std::map<std::string, TensorName> names;
+  };
+  struct Update {
+    uint64_t line;
+    uint64_t optimizer_steps;
+  };
+
+  void add(const CheckedCall& at, const Operand& weight, double size) {
+    Line& line = lines_[at.line()];
+    const auto elements = static_cast<double>(weight.before->count);
+    line.elements += elements;
+    line.repeated |= updated_.of(weight).has_value();
+    updated_.set(weight, Update{at.line(), run().training.progress().optimizer_steps});
+    const double typical = root_mean_square(weight.before);
+    const double spacing =
+        std::ldexp(spacing_of(weight.dtype), std::ilogb(std::max(typical, 1e-30)));
+    if (size >= spacing / 2) return;
+    line.lost_elements += elements;
+    line.lost_updates += 1;
+    // One sample can be far off, and no update arrives more than whole.
+    constexpr double kLargestSample = 4;
+    line.arrived += std::min(std::pow(distance_between(*weight.before, *weight.after) / size, 2),
+                             kLargestSample);
+    if (weight.name != nullptr) line.names.try_emplace(weight.name->name, *weight.name);
+    if (!line.example.empty()) return;
+    line.call = at.key();
+    line.example =
+        concat({"Updates of about ", rounded(size), " round away in ",
+                name_or(weight.name, "a weight"), ": near its typical value of ", rounded(typical),
+                ", ", weight.dtype, " has a spacing of ", rounded(spacing), "."});
+  }
+
+  void note_compensation(const CheckedCall& at) {
+    for (const Operand& input : at.inputs()) {
+      const std::optional<Update> update =
+          input.read && !input.written && at.is(Trait::kAdds) ? updated_.of(input) : std::nullopt;
+      if (update && update->optimizer_steps == run().training.progress().optimizer_steps)
+        lines_[update->line].compensated = true;
+    }
+  }
+
+  std::map<uint64_t, Line> lines_;
+  Marks<Update> updated_;
+};
+
+}  // namespace
+
+const RuleInfo kUpdateLost{
+    "update-lost", make_rule<UpdateLost>, kRecordedProgram | kRecordedValues, true,
+    "Keep the weights in float32 and compute under autocast, or use an optimizer with master "
+    "weights, stochastic rounding or Kahan summation."};
+
+}  // namespace torchtap::questions
