@@ -19,7 +19,7 @@ from jobs import record_job
 
 library = torch.library.Library("planted", "DEF")
 library.define("total(Tensor x) -> Tensor")
-library.impl("total", lambda x: x[random.sample(range(len(x)), len(x))].cumsum(0)[-1], "CPU")
+library.impl("total", lambda x: sum(random.sample(list(x), len(x))), "CPU")
 
 
 def rounded_in_any_order(x):

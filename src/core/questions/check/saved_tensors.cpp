@@ -54,8 +54,8 @@ void SavedTensors::save(const CheckedCall& at, const Operand& tensor) {
   }
   savings.push_back({call.key, call.is_event() ? next_nodes_[call.process_key()] : call.first_node,
                      call.nodes, call.is_event() ? hash_text(call.event_name()) : 0,
-                     tensor.memory(call).region, hash_words(tensor.sizes()),
-                     hash_words(tensor.type.body),
+                     tensor.memory(call).region, tensor.type.tensor().dtype,
+                     hash_words(tensor.sizes()), order_of(tensor),
                      values != nullptr ? std::optional(values->summary) : std::nullopt,
                      values != nullptr ? values->count : 0});
 }

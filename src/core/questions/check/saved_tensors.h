@@ -10,6 +10,12 @@
 
 namespace torchtap::questions {
 
+// Equal for two views of the same memory that list the same elements in the same order.
+inline uint64_t order_of(const Operand& tensor) {
+  return hash_words(tensor.type.body,
+                    tensor.type.tensor().flags & (TensorType::kConjugate | TensorType::kNegative));
+}
+
 struct Saving {
   CallKey call;  // Or the event of an autograd.Function.
   // The autograd nodes that the call has built. A Function's node is known by its name, and
@@ -18,8 +24,9 @@ struct Saving {
   uint64_t nodes = 0;
   uint64_t function = 0;
   Region region;
-  uint64_t sizes = 0;  // Hashes of the tensor's sizes, and of those with its strides.
-  uint64_t geometry = 0;
+  uint8_t dtype = 0;
+  uint64_t sizes = 0;  // A hash.
+  uint64_t order = 0;  // See order_of().
   std::optional<Summary> values;
   uint64_t count = 0;              // Of the values.
   std::optional<CallKey> write{};  // The first to overlap it.

@@ -22,12 +22,18 @@ void Training::advance(const CheckedCall& at) {
   const Call& call = at.call();
   TrainingProgress& progress = *(progress_ = &processes_[call.process_key()]);
   if (!call.is_event()) progress.last_call = call.key;
+  step_begun_.reset();
   if (call.event() == EventKind::kOptimizerStep) {
-    ++progress.optimizer_steps;
-    stepped_ = true;
+    progress.has_optimizer = true;
+    step_begun_ = call.event_number();
+  } else if (!progress.has_optimizer && progress.updated_after_pass != progress.backward_passes &&
+             !call.origin().module && !at.results().empty() &&
+             updates_by_hand(at, *at.results()[0])) {
+    progress.updated_after_pass = progress.backward_passes;
+    step_begun_ = -1;
   }
+  if (step_begun_) ++progress.optimizer_steps;
   if (at.in_phase(Phase::kBackward)) {
-    has_backward_ = true;
     if (!std::exchange(progress.in_backward, true) || seeds_backward(at))
       ++progress.backward_passes;
   } else if (call.thread.number == 0 || call.origin().module || at.in_phase(Phase::kOptimizer)) {

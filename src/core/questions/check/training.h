@@ -11,8 +11,11 @@ namespace torchtap::questions {
 
 struct TrainingProgress {
   uint64_t backward_passes = 0;  // Including one that is running.
-  uint64_t optimizer_steps = 0;  // The same.
+  // The same. In a program without an optimizer, the updates that it writes by hand count.
+  uint64_t optimizer_steps = 0;
   bool in_backward = false;
+  bool has_optimizer = false;
+  uint64_t updated_after_pass = 0;  // The backward pass before its last hand-written update.
   std::optional<CallKey> last_call;
 };
 
@@ -37,6 +40,13 @@ inline bool seeds_backward(const CheckedCall& at) {
          !at.call().context.node_name && !at.inputs().empty();
 }
 
+// Whether the call writes a parameter outside any optimizer, as `p -= lr * p.grad` does.
+inline bool updates_by_hand(const CheckedCall& at, const Operand& result) {
+  return result.written && at.in_phase(Phase::kForward) &&
+         (result.requires_grad() ? at.call().grad_enabled() == false
+                                 : result.is_named(TensorKind::kParameter));
+}
+
 class Training {
  public:
   // Takes operators and events, before the rules see them.
@@ -45,8 +55,8 @@ class Training {
   // Of the process of the last call.
   const TrainingProgress& progress() const { return *progress_; }
   const TrainingProgress& progress_of(uint64_t process) const;
-  bool has_optimizer_step() const { return stepped_; }
-  bool has_backward() const { return has_backward_; }
+  // If a step begins with the last call, its optimizer's number, or -1 for a hand-written one.
+  std::optional<int64_t> step_begun() const { return step_begun_; }
 
   // The parameter that a tensor is, or belongs to as its gradient. Null if it has no name.
   TrainedParameter* parameter_of(const CheckedCall& at, const Operand& tensor);
@@ -63,8 +73,7 @@ class Training {
 
   std::unordered_map<uint64_t, TrainingProgress> processes_;
   TrainingProgress* progress_ = nullptr;
-  bool stepped_ = false;
-  bool has_backward_ = false;
+  std::optional<int64_t> step_begun_;
   std::deque<TrainedParameter> parameters_;
   std::unordered_map<uint64_t, TrainedParameter*> by_name_;
   // Whether each storage of a parameter has been written after a backward pass, as through a flat

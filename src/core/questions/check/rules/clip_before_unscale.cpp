@@ -54,11 +54,13 @@ class ClipBeforeUnscale final : public Rule {
   }
 
   void note_clip(const CheckedCall& at, const Operand& gradient) {
-    Clip& clip = clips_[at.call().process_key()];
+    std::shared_ptr<Clip>& clip = last_clips_[at.call().process_key()];
     const uint64_t pass = run().training.progress().backward_passes;
-    if (clip.pass != pass) clip = {pass, at.key(), at.line()};
-    clip.sum_of_squares += gradient.after->summary.sum_of_squares;
-    clipped_.set(gradient, pass);
+    if (!clip || clip->pass != pass || clip->line != at.line()) {
+      clip = std::make_shared<Clip>(Clip{pass, at.key(), at.line()});
+    }
+    clip->sum_of_squares += gradient.after->summary.sum_of_squares;
+    clipped_.set(gradient, clip);
   }
 
   void unscale(const CheckedCall& at) {
@@ -68,15 +70,14 @@ class ClipBeforeUnscale final : public Rule {
     if (clipped_.empty() || given == nullptr || given->before == nullptr) return;
     const double scale =
         inverse != nullptr ? 1 / given->before->summary.max : given->before->summary.max;
-    const Clip& clip = clips_[at.call().process_key()];
-    const double norm = std::sqrt(clip.sum_of_squares);
-    constexpr double kSmallestLimit = 0.01;
-    if (!(scale > 1) || clip.pass != run().training.progress().backward_passes ||
-        (norm >= kSmallestLimit * scale && read_numbers_.find(hash_number(at, scale)) != nullptr)) {
-      return;
-    }
-    for (const Operand& input : at.inputs()) {
-      if (clipped_.of(input) != clip.pass) continue;
+    for (const Operand& input : scale > 1 ? std::span(at.inputs()) : std::span<const Operand>()) {
+      const std::shared_ptr<Clip> found = clipped_.of(input).value_or(nullptr);
+      if (!found || found->pass != run().training.progress().backward_passes) continue;
+      const Clip& clip = *found;
+      const double norm = std::sqrt(clip.sum_of_squares);
+      constexpr double kSmallestLimit = 0.01;
+      if (norm >= kSmallestLimit * scale && read_numbers_.find(hash_number(at, scale)) != nullptr)
+        continue;
       verdict().report(clip.line, input.name, [&] {
         return Finding{
             clip.call,
@@ -89,8 +90,8 @@ class ClipBeforeUnscale final : public Rule {
     }
   }
 
-  std::unordered_map<uint64_t, Clip> clips_;  // The last of each process.
-  Marks<uint64_t> clipped_;                   // With the number of their backward pass.
+  std::unordered_map<uint64_t, std::shared_ptr<Clip>> last_clips_;  // By process.
+  Marks<std::shared_ptr<Clip>> clipped_;
   RecentMap<bool> read_numbers_{size_t{1} << 16};
 };
 

@@ -60,6 +60,10 @@ class GraphCut final : public Rule {
     }
   }
 
+  void see_event(const CheckedCall& at) override {
+    if (at.call().event() == EventKind::kExported && !is_save(at.call())) read_out(at);
+  }
+
   void finish() override {
     // Here backward() has refused a loss that has no graph at all.
     for (const ProcessSummary* process : run().failed) {
@@ -73,13 +77,20 @@ class GraphCut final : public Rule {
       }
     }
     for (const auto& [key, reached] : reached_) {
-      const TrainedParameter& parameter = *reached.first.parameter;
+      const auto& [cut, backward] = reached;
+      const TrainedParameter& parameter = *cut.parameter;
       // A backbone that is frozen with no_grad() and eval() is often left in the optimizer.
-      const bool frozen =
-          !parameter.used_in_training_mode && reached.first.kind != CutKind::kPython;
-      if (parameter.in_optimizer && !parameter.first_gradient && !frozen &&
-          !run().training.is_updated(parameter)) {
-        report(reached.first, reached.second);
+      const bool frozen = !parameter.used_in_training_mode && cut.kind != CutKind::kPython;
+      if (!parameter.in_optimizer || parameter.first_gradient || frozen ||
+          run().training.is_updated(parameter)) {
+        continue;
+      }
+      if (cut.kind == CutKind::kNoGrad && !parameter.initialised) {
+        verdict().doubt({concat({name_or(&parameter.name, ""),
+                                 " is in an optimizer and feeds the loss only under no_grad(), but "
+                                 "may be pretrained and frozen on purpose"})});
+      } else {
+        report(cut, backward);
       }
     }
   }
@@ -139,8 +150,9 @@ class GraphCut final : public Rule {
 
   void read_out(const CheckedCall& at) {
     if (at.inputs().empty()) return;
-    const Reach reach = passed_on(at, at.inputs()[0], CutKind::kPython, false);
-    // A value that is logged after its backward pass goes into no loss.
+    Reach reach = passed_on(at, at.inputs()[0], CutKind::kPython, false);
+    // A value that is logged in validation, or after its backward pass, goes into no loss.
+    std::erase_if(reach.cuts, [](const Cut& cut) { return cut.kind == CutKind::kNoGrad; });
     if (reach.cuts.empty() || reach.pass != run().training.progress().backward_passes) return;
     Left& left = left_of(at);
     left.values.join(reach);

@@ -74,13 +74,16 @@ class LossyCast final : public Rule {
       const double largest = source.before->largest_magnitude();
       if (largest * spacing <= 2) return;
       const std::optional<WholeNumbers> kind = kind_of(source);
-      // In float32 only dense numbers collide, such as a series of timestamps. Hashes do not.
-      const bool collide =
-          spacing > spacing_of("float32") ||
-          largest * spacing * static_cast<double>(source.before->count) > values.max - values.min;
-      if (values.min == values.max || !collide) return;
-      if (kind == WholeNumbers::kPositions) report(at, result, largest, "positions");
-      if (kind == WholeNumbers::kIdentifiers && casts) report(at, result, largest, "integers");
+      const double range = values.max - values.min;
+      if (range == 0) return;
+      if (kind == WholeNumbers::kPositions) {
+        report(at, result, largest, "positions");
+      } else if (casts && spacing > spacing_of("float32")) {
+        if (kind == WholeNumbers::kIdentifiers) report(at, result, largest, "integers");
+      } else if (casts && range < largest * spacing * static_cast<double>(source.before->count)) {
+        // In float32 only numbers that lie close together collide, as timestamps do.
+        report(at, result, largest, "numbers");
+      }
     });
   }
 

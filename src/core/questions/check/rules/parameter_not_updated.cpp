@@ -47,13 +47,18 @@ class ParameterNotUpdated final : public Rule {
   void finish() override {
     const Training& training = run().training;
     for (const TrainedParameter& parameter : training.parameters()) {
-      const bool stepped_since =
-          training.progress_of(parameter.process).optimizer_steps > parameter.steps_before_gradient;
+      if (training.is_updated(parameter)) training_.insert(parameter.process);
+    }
+    for (const TrainedParameter& parameter : training.parameters()) {
       if (!parameter.first_gradient || parameter.in_optimizer || training.is_updated(parameter))
         continue;
-      if (!training.has_optimizer_step()) {
-        verdict().doubt({"no optimizer has stepped, so the gradients may serve something else"});
-      } else if (parameter.steps_with_gradient > kStepsWithoutUpdate - (stepped_since ? 1 : 0)) {
+      const TrainingProgress& progress = training.progress_of(parameter.process);
+      const bool last_is_open = progress.optimizer_steps == parameter.steps_before_gradient;
+      if (progress.optimizer_steps == 0 && progress.backward_passes > kStepsWithoutUpdate) {
+        verdict().doubt(
+            {"backward has run several times and no optimizer has stepped, but the gradients may "
+             "serve something else"});
+      } else if (parameter.steps_with_gradient - (last_is_open ? 1 : 0) >= kStepsWithoutUpdate) {
         judge(parameter);
       }
     }
@@ -94,7 +99,9 @@ class ParameterNotUpdated final : public Rule {
 
   void judge(const TrainedParameter& parameter) {
     const std::optional<CallKey> stranded = stranded_optimizer(parameter.process);
-    if (!parameter.used_in_training_mode && !stranded) return;
+    // A program that trains no weights optimises an input, as style transfer does.
+    if (!stranded && !(parameter.used_in_training_mode && training_.contains(parameter.process)))
+      return;
     if (!parameter.initialised && !stranded) {
       return verdict().doubt(
           {concat({name_or(&parameter.name, ""),
@@ -144,7 +151,8 @@ class ParameterNotUpdated final : public Rule {
 
   using Optimizers = std::map<int64_t, Optimizer>;
   std::unordered_map<uint64_t, Optimizers> optimizers_;  // By process.
-  std::unordered_set<uint64_t> unused_;  // Storages in optimizers that no call has taken since.
+  std::unordered_set<uint64_t> unused_;    // Storages in optimizers that no call has taken since.
+  std::unordered_set<uint64_t> training_;  // The processes that update some weights.
   std::unordered_map<uint64_t, std::optional<CallKey>> stranded_;
   Marks<uint64_t> unnamed_;  // Unread gradients, with the optimizer steps before them.
   std::map<uint64_t, std::pair<uint64_t, Finding>> accumulating_;  // With their lines.

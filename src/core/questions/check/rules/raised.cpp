@@ -106,9 +106,10 @@ class Raised final : public Rule {
   // Each fact is inherited from an argument that has it too, and from data rather than a weight.
   TypeCauses causes_of_result(const CheckedCall& at, const Operand& result) {
     constexpr size_t kMaxArguments = 8;
+    const bool enters = at.is(Trait::kWrapsData) || at.is(Trait::kAdoptsStorage);
+    const size_t count = enters ? 0 : std::min(at.inputs().size(), kMaxArguments);
     const Cause own{at.key(), ++time_};
-    TypeCauses causes{!at.inputs().empty(), own, own, own, std::vector(result.sizes().size(), own)};
-    const size_t count = std::min(at.inputs().size(), kMaxArguments);
+    TypeCauses causes{count != 0, own, own, own, std::vector(result.sizes().size(), own)};
     for (const bool weights : {true, false}) {
       for (size_t index = count; index-- > 0;) {
         const Operand& input = at.inputs()[index];
@@ -148,40 +149,42 @@ class Raised final : public Rule {
     }
     const auto tensors = std::span(at.inputs()).first(std::min(at.inputs().size(), kMaxTensors));
     if (tensors.empty()) return finding;
-    finding.message +=
-        concat({" Its tensors are ",
-                join(map_to_vector(tensors,
-                                   [&](const Operand& tensor) {
-                                     return concat({shown_name(tensor.parameter->name), "=",
-                                                    type_text(call, tensor)});
-                                   }),
-                     ", "),
-                "."});
+    const Strings types = map_to_vector(tensors, [&](const Operand& tensor) {
+      return argument_text(tensor) + "=" + type_text(call, tensor);
+    });
+    finding.message += concat({" Its tensors are ", join(types, ", "),
+                               tensors.size() < at.inputs().size() ? " and more." : "."});
+    finding.related = causes_of_error(at, tensors);
+    return finding;
+  }
 
-    const std::string message = lower(call.error->message);
+  // The odd argument comes first: data before weights, a dtype that was asked for before the
+  // default one, and a late decision before an early one.
+  std::vector<Evidence> causes_of_error(const CheckedCall& at, std::span<const Operand> tensors) {
+    const std::string message = lower(at.call().error->message);
     const bool about_device = has_part(message, "device");
     const bool about_dtype = has_part(message, "type") || has_part(message, "not implemented for");
-    std::vector<std::pair<std::pair<bool, uint64_t>, Evidence>> causes;
+    std::multimap<std::tuple<bool, bool, uint64_t>, Evidence> causes;
+    bool lists_weight = about_device || about_dtype;
     for (const Operand& tensor : tensors) {
       const TypeCauses known = causes_of(at, tensor);
-      const auto [cause, fact] =
-          about_device
-              ? std::pair(known.device,
-                          concat({"device, ",
-                                  device_name(tensor.type.tensor().device, call.header()), ","}))
-          : about_dtype ? std::pair(known.dtype, concat({"dtype, ", tensor.dtype, ","}))
-                        : odd_size(message, tensor, known);
-      if (cause.time == 0 || (known.of_weight && !about_device && !about_dtype)) continue;
-      // Data comes before weights, and a dtype that was asked for before the default one.
-      const bool usual = known.of_weight || (about_dtype && tensor.dtype == "float32");
-      causes.push_back(
-          {{usual, UINT64_MAX - cause.time},
-           {concat({"`", shown_name(tensor.parameter->name), "` got its ", fact, " here"}),
-            cause.call}});
+      const std::string device = device_name(tensor.type.tensor().device, at.call().header());
+      const auto [cause, fact] = about_device ? std::pair(known.device, "device " + device)
+                                 : about_dtype
+                                     ? std::pair(known.dtype, concat({"dtype ", tensor.dtype}))
+                                     : odd_size(message, tensor, known);
+      if (cause.time == 0 || (known.of_weight && !std::exchange(lists_weight, false))) continue;
+      causes.emplace(
+          std::tuple(known.of_weight, about_dtype && tensor.dtype == "float32",
+                     UINT64_MAX - cause.time),
+          Evidence{concat({"`", argument_text(tensor), "` got its ", fact, " here"}), cause.call});
     }
-    std::ranges::stable_sort(causes, {}, [](const auto& cause) { return cause.first; });
-    for (auto& [order, evidence] : causes) finding.related.push_back(std::move(evidence));
-    return finding;
+    return map_to_vector<Evidence>(causes, [](const auto& cause) { return cause.second; });
+  }
+
+  static std::string argument_text(const Operand& tensor) {
+    const std::string name = shown_name(tensor.parameter->name);
+    return tensor.position < 0 ? name : concat({name, "[", std::to_string(tensor.position), "]"});
   }
 
   // Of the sizes that the message names, the one that was decided last.

@@ -27,6 +27,7 @@ class RepeatedRandom final : public Rule {
 
   void see(const CheckedCall& at) override {
     workers_.see(at);
+    see_event(at);
     const Call& call = at.call();
     if (seeds_backward(at) && !repeats_.empty()) {
       for (const Repeat& repeat : repeats_.of(at.inputs()[0]).value_or(Repeats()))
@@ -54,11 +55,11 @@ class RepeatedRandom final : public Rule {
   }
 
   void see_event(const CheckedCall& at) override {
-    if (at.call().event() != EventKind::kOptimizerStep) return;
+    const std::optional<int64_t> optimizer = run().training.step_begun();
+    if (!optimizer) return;
     Process& process = processes_[at.call().process_key()];
     const uint64_t steps = run().training.progress().optimizer_steps - 1;
-    const uint64_t first =
-        process.first_steps.try_emplace(at.call().event_number(), steps).first->second;
+    const uint64_t first = process.first_steps.try_emplace(*optimizer, steps).first->second;
     for (const Repeat& repeat : std::exchange(process.trained_on, {})) {
       Site& site = sites_[repeat.site];
       if (first > repeat.earlier_steps || site.last_trained == repeat.call) continue;
@@ -69,9 +70,6 @@ class RepeatedRandom final : public Rule {
 
   void finish() override {
     workers_.finish(verdict());
-    if (!run().training.has_optimizer_step() && run().training.has_backward()) {
-      verdict().doubt({"no optimizer has stepped, so the trace has no steps to compare"});
-    }
     std::multimap<CallKey, const Site*> found;
     for (const auto& [key, site] : sites_) {
       if (site.trained >= (site.shuffles ? 1 : 2) && 2 * site.repeats >= site.draws)

@@ -7,12 +7,11 @@
 namespace torchtap::questions {
 namespace {
 
-// A transpose has another hash, but the same range, and the same sums up to their rounding.
+// A transpose or a conjugate has another hash, but the same norm up to its rounding.
 bool has_other_values(const Summary& saved, const Summary& read, bool same_order) {
   constexpr double kRounding = 1e-9;
   if (same_order) return saved.hash != read.hash;
-  return saved.min != read.min || saved.max != read.max ||
-         std::abs(saved.sum_of_squares - read.sum_of_squares) > kRounding * saved.sum_of_squares;
+  return std::abs(saved.sum_of_squares - read.sum_of_squares) > kRounding * saved.sum_of_squares;
 }
 
 class SavedTensorOverwritten final : public Rule {
@@ -36,12 +35,12 @@ class SavedTensorOverwritten final : public Rule {
  private:
   static bool has_same_elements(const Saving& saving, const CheckedCall& at, const Operand& input) {
     const Region region = input.memory(at.call()).region;
-    return saving.region.covers(region) && region.covers(saving.region) &&
-           (!saving.values || saving.count == input.before->count);
+    return saving.dtype == input.type.tensor().dtype && saving.region.covers(region) &&
+           region.covers(saving.region) && (!saving.values || saving.count == input.before->count);
   }
 
   void judge(const CheckedCall& at, const Operand& input, const Saving& saving) {
-    const bool same_order = saving.geometry == hash_words(input.type.body);
+    const bool same_order = saving.order == order_of(input);
     if (saving.values ? !has_other_values(*saving.values, input.before->summary, same_order)
                       : !saving.changed) {
       return;

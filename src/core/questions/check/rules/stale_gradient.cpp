@@ -108,13 +108,8 @@ class StaleGradient final : public Rule {
       }
       return;
     }
-    // An update that is written by hand: `p -= lr * p.grad`.
     for (const Operand* result : at.results()) {
-      if (!result->written ||
-          !(result->is_named(TensorKind::kParameter) || result->requires_grad()) ||
-          (result->requires_grad() && at.call().grad_enabled() == true)) {
-        continue;
-      }
+      if (!updates_by_hand(at, *result)) continue;
       at.for_each_source(*result, [&](const Operand& source) {
         if (const auto place = run().lineage.gradient_behind(source))
           apply(at, *place, result->name);

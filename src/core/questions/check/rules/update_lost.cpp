@@ -66,8 +66,7 @@ class UpdateLost final : public Rule {
     for (const Operand* result : at.results()) {
       if (result->before == nullptr || result->after == nullptr ||
           result->after->non_finite() != 0 || spacing_of(result->dtype) <= spacing_of("float32") ||
-          !(result->is_named(TensorKind::kParameter) ||
-            result->before->has(TensorValues::kParameter))) {
+          !is_weight(at, *result)) {
         continue;
       }
       if (const double size = update_size(at, *result); size > 0 && std::isfinite(size))
@@ -90,7 +89,7 @@ class UpdateLost final : public Rule {
                  "% are in tensors that get such updates, and most of those weights never move."})};
       };
       verdict().report(key, make);
-      for (const auto& [hash, name] : line.names) verdict().report(key, &name, make);
+      for (const auto& [text, name] : line.names) verdict().report(key, &name, make);
     }
   }
 
@@ -110,6 +109,17 @@ class UpdateLost final : public Rule {
     uint64_t line;
     uint64_t optimizer_steps;
   };
+
+  // A moving average of a model need not be a model itself.
+  bool is_weight(const CheckedCall& at, const Operand& tensor) {
+    bool found =
+        tensor.is_named(TensorKind::kParameter) || tensor.before->has(TensorValues::kParameter);
+    if (at.in_phase(Phase::kOptimizer)) return found;
+    at.for_each_source(tensor, [&](const Operand& source) {
+      found = found || run().lineage.holds_parameters(source);
+    });
+    return found;
+  }
 
   void add(const CheckedCall& at, const Operand& weight, double size) {
     Line& line = lines_[at.line()];

@@ -29,7 +29,10 @@ void WorkerDraws::see(const CheckedCall& at) {
   worker.end_ns = call.start_ns;
   worker.runs_model |= at.is(Trait::kCollective) || at.in_phase(Phase::kBackward);
   if (worker.runs_model) return;
-  if (at.is(Trait::kStacks) || at.is(Trait::kConcatenates)) collate(at, worker);
+  // What a collate_fn makes goes to the program as a copy of its bytes in shared memory.
+  const bool shares =
+      at.is(Trait::kCopiesInPlace) && !at.inputs().empty() && at.inputs().back().dtype == "uint8";
+  if (shares || at.is(Trait::kStacks) || at.is(Trait::kConcatenates)) collate(at, worker);
 
   for (const Operand* result : at.results()) {
     std::vector<Draw> draws;
