@@ -28,6 +28,14 @@ def test_what_does_this_run(folder):
     assert [line for line in shown if line not in output] == []
 
 
+def test_what_is_wrong_with_this_run(folder):
+    output = follow("check.md", folder)
+    starts = ("stale-gradient:", "double-activation:", "  line ", "  fix ")
+    lines = [line for line in output.replace(f"{folder}/", "").splitlines() if line.startswith(starts)]
+    assert len(lines) == 6
+    assert set(lines) <= set((ROOT / "docs/check.md").read_text().splitlines())
+
+
 def test_where_did_this_nan_come_from(folder):
     assert_documented(follow("nan.md", folder), "README.md", "docs/nan.md")
 

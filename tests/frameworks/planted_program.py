@@ -1,8 +1,10 @@
 """Trains with Trainer and with Lightning, once for each silent bug and once without any.
 
-Each run goes into FRAMEWORK.BUG.ttap. A comment with a bug's name marks the line to blame.
+Each run goes into FRAMEWORK.BUG.ttap. A comment marks the line to blame: with the bug's name, or
+with `in-model` or `in-library` if the call is made below that line.
 """
 
+import functools
 import random
 import sys
 
@@ -27,11 +29,15 @@ def rounded_in_any_order(x):
         torch.ops.planted.total(x.detach().flatten(0, -2).float() * 1.1)  # nondeterministic
 
 
+def rotate_in_bfloat16(forward, x, position_ids):
+    return forward(x, (position_ids + 500).bfloat16())  # lossy-cast
+
+
 class PlantedTrainer(Trainer):
     bug = None
 
     def compute_loss(self, model, inputs, return_outputs=False, **_):
-        outputs = model(input_ids=inputs["input_ids"])
+        outputs = model(input_ids=inputs["input_ids"])  # in-model
         logits, labels = outputs.logits[:, :-1], inputs["labels"][:, 1:]
         if self.bug == "double-activation":
             logits = logits.softmax(-1)  # double-activation
@@ -75,8 +81,7 @@ def train_with_trainer(bug):
     if bug == "graph-cut":
         first_layer.self_attn.v_proj.register_forward_hook(lambda *io: io[2].detach())  # graph-cut
     if bug == "lossy-cast":
-        forward = rotary.forward
-        rotary.forward = lambda x, position_ids: forward(x, (position_ids + 500).bfloat16())
+        rotary.forward = functools.partial(rotate_in_bfloat16, rotary.forward)
     if bug == "wrong-mode":
         first_layer.mlp.forward = lambda x: F.dropout(x, 0.1)  # wrong-mode
     rows = [{"input_ids": row, "labels": row} for row in torch.randint(32, (20, 6))]
@@ -109,7 +114,7 @@ def train_with_trainer(bug):
         callbacks=[Reseed()] if bug == "repeated-random" else [],
     )
     trainer.bug = bug
-    trainer.train()
+    trainer.train()  # in-library
 
 
 class Regressor(lightning.LightningModule):
@@ -124,12 +129,12 @@ class Regressor(lightning.LightningModule):
         x, values, kinds, times = batch
         if self.bug == "lossy-cast":
             times = times.bfloat16()  # lossy-cast
-        hidden = self.encoder(x + times[:, None].float().sin()).tanh()
+        hidden = self.encoder(x + times[:, None].sin().to(x.dtype)).tanh()  # in-model
         if self.bug == "saved-tensor-overwritten":
             hidden.data.clamp_(-0.5, 0.5)  # saved-tensor-overwritten
         if self.bug == "nondeterministic":
             rounded_in_any_order(hidden)
-        predicted, logits = self.value(hidden), self.kind(hidden)
+        predicted, logits = self.value(hidden), self.kind(hidden)  # in-model
         if self.bug != "loss-broadcast":
             predicted = predicted.squeeze(1)
         if self.bug == "double-activation":
@@ -176,7 +181,6 @@ def train_with_lightning(bug):
         options = {"devices": 2, "strategy": "ddp_fork"}
     if bug == "update-lost":
         options = {"precision": "bf16-true"}
-        Regressor.loss = lambda self, batch: self.value(self.encoder(batch[0])).square().mean()
     rows = TensorDataset(
         torch.randn(48, 6), torch.randn(48), torch.randint(3, (48,)), torch.randint(1000, (48,))
     )
@@ -190,7 +194,8 @@ def train_with_lightning(bug):
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    trainer.fit(Regressor(bug), DataLoader(rows, 6, shuffle=True), DataLoader(rows, 24))
+    loaders = DataLoader(rows, 6, shuffle=True), DataLoader(rows, 24)
+    trainer.fit(Regressor(bug), *loaders)  # in-library
 
 
 if __name__ == "__main__":

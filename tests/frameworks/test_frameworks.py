@@ -28,6 +28,7 @@ def results(calls):
 def check_window(whole, part, steps, **filters):
     """The calls of Python's threads and of autograd's are compared apart, as they interleave."""
     assert {call.step for call in part.calls(**filters)} == set(steps)
+    assert not part.check().findings
     for step in steps:
         for phase in ("forward", "backward", "optimizer"):
             own, theirs = (
@@ -99,6 +100,10 @@ def test_trainer_gradient_norms_are_those_that_it_logs(trainer):
     assert total["raw_grad_norms"] == pytest.approx(trainer.truth["truth"]["norms"], rel=1e-4)
 
 
+def test_trainer_has_no_finding(trainer):
+    assert trainer.trace.check().json["findings"] == []
+
+
 def test_trainer_window(trainer, record_program, device):
     part = record_program("trainer_program.py", device, options=["--steps", "3:5"])
     check_window(trainer.trace, part.trace, [3, 4])
@@ -122,6 +127,10 @@ def test_lightning_steps_modes_and_lines(lightning):
     validation = ("forward", False, False, *lightning.line_of("self.log("))
     training = ("forward", True, True, *lightning.line_of(".square()"))
     assert found == [(0, *validation), *((step, *training) for step in range(5)), (5, *validation)]
+
+
+def test_lightning_has_no_finding(lightning):
+    assert lightning.trace.check().json["findings"] == []
 
 
 def test_lightning_window(lightning, record_program, device):
@@ -172,6 +181,11 @@ def test_parallel_collectives_match_across_ranks(parallel):
         by_rank[call.rank].append((call.op, facts.group, facts.sequence))
     assert by_rank[0] == by_rank[1]
     assert {"c10d::allreduce_", "c10d::_reduce_scatter_base_"} <= {op for op, *_ in by_rank[0]}
+
+
+def test_parallel_has_no_finding(parallel):
+    report = parallel.trace.check()
+    assert (report.findings, report.skipped) == ((), ()), str(report)
 
 
 def test_parallel_window(parallel, record_program):

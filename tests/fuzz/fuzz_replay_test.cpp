@@ -22,6 +22,8 @@ TEST(FuzzTargets, EachQuestionIsAnsweredOnTheGoldenTrace) {
     answered += fuzz_trace(std::string(1, question).append(segment).append(segment)) ? 1 : 0;
   }
   EXPECT_EQ(answered, 13) << "all but those about ranks and names, as it has none";
+  constexpr char kAsksNan = 2 * 16 + 1;  // With variant 0, that question is `check`.
+  EXPECT_TRUE(fuzz_trace(kAsksNan + segment));
 }
 
 // The segment of rank 0 or 1: an event, a collective and a call that fails, on a named tensor.

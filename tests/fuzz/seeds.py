@@ -63,6 +63,16 @@ def recordings(scale):
         y.detach().numpy()
         y.view(5)
 
+    def silent_bugs():
+        model = torch.nn.Sequential(torch.nn.Embedding(2, 2), torch.nn.Softmax(1)).bfloat16()
+        optimizer = torch.optim.Adam(model.parameters(), 1e-6, fused=scale == 1)
+        for index in (0, 1, 2):
+            torch.manual_seed(0)
+            x = torch.nn.functional.dropout(model(torch.tensor([index, 0])))
+            loss = (x[:, :1] - torch.arange(300, 302).bfloat16()).sum()
+            (loss + torch.nn.functional.cross_entropy(x, torch.tensor([0, 1]))).backward()
+            optimizer.step()
+
     def collectives():
         torch.distributed.all_reduce(torch.ones(scale), async_op=True).wait()
         torch.distributed.all_gather([torch.empty(scale)], torch.ones(scale))
@@ -76,11 +86,12 @@ def recordings(scale):
         views_and_writes,
         training_step,
         events_and_errors,
+        silent_bugs,
         collectives,
     ):
         with tempfile.TemporaryDirectory() as folder:
             with (
-                contextlib.suppress(RuntimeError),
+                contextlib.suppress(RuntimeError, IndexError),
                 torchtap.record(folder, values=True, stacks=True),
             ):
                 program()
@@ -97,7 +108,7 @@ def trace_seeds():
     traces.append(whole.read_bytes() + MAGIC + b"L" + struct.pack("<4Q", 1, 1, 1, 1))
     for number, trace in enumerate(traces):
         for question in range(QUESTIONS):
-            yield bytes([number * QUESTIONS + question]) + trace
+            yield bytes([(number * QUESTIONS + question) % 256]) + trace
 
 
 def snapshot_seeds():

@@ -11,6 +11,7 @@
 #include "core/output/json.h"
 #include "core/output/listing_text.h"
 #include "core/output/report/report.h"
+#include "core/questions/check/check.h"
 #include "core/questions/coverage/render_coverage.h"
 #include "core/questions/diff/diff.h"
 #include "core/questions/nan/nan.h"
@@ -83,7 +84,10 @@ void filter_by_name(Asked& asked) {
 // One for each input, since all together would make the fuzzer ten times as slow.
 constexpr std::array<void (*)(Asked&), 16> kQuestions{
     compare,
-    [](Asked& asked) { nan_answer(asked.path, asked.odd(), asked.progress); },
+    [](Asked& asked) {
+      asked.variant % 4 < 2 ? check_answer(asked.path, {}, asked.progress)
+                            : nan_answer(asked.path, asked.odd(), asked.progress);
+    },
     [](Asked& asked) {
       why_answer(explain_tensor(asked.path, asked.variant, UINT64_MAX, 3, asked.progress));
     },

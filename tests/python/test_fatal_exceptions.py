@@ -18,6 +18,7 @@ def test_type_message_and_lines_are_those_of_the_traceback(folder):
     for file, line in ((found.file, found.line), (found.user_file, found.user_line)):
         assert f'File "{file}", line {line}' in done.stderr
     assert (found.line, found.user_line) == (2, 3)
+    assert done.stderr.endswith("the program failed, next: `torchtap check train.ttap`\n")
     assert "ValueError at " in cli("show", "train.ttap").stderr
 
 

@@ -25,6 +25,7 @@ def test_holds(torchtap_ops):
     ops.assert_count(2, "call", op="matmul")
     ops.assert_no_dtype(torch.float64)
     ops.assert_no_nan()
+    ops.assert_no_findings()
 
 def test_empty_block_holds(torchtap_ops):
     with torchtap_ops(values=True) as ops:
@@ -50,6 +51,13 @@ def test_no_values(torchtap_ops):
     with torchtap_ops() as ops:
         x.neg()
     ops.assert_no_nan()
+
+@pytest.mark.parametrize("only", [(), "lossy-cast"])
+def test_findings(torchtap_ops, only):
+    with torchtap_ops() as ops:
+        torch.nn.functional.cross_entropy(x.softmax(1), torch.tensor([0, 1]))
+    ops.assert_no_findings(ignore="double-activation")
+    ops.assert_no_findings(only=only)
 
 def test_too_early(torchtap_ops):
     with torchtap_ops() as ops:
@@ -140,6 +148,8 @@ def test_a_false_assertion_names_the_calls_or_the_remedy(project):
         "test_wrong[assert_same_as('none.ttap')]": "no stored trace .* --torchtap-update",
         "test_harmful_inf": r"aten\.log",
         "test_no_values": r"torchtap_ops\(values=True\)",
+        "test_findings[only0]": r"double-activation: .*\n.*_softmax(.|\n)*test_suite.py:\d+",
+        "test_findings[lossy-cast]": r"lossy-cast cannot be checked .* torchtap_ops\(values=True\)",
         "test_too_early": "still being recorded",
         "test_stored[scalar-False]": "2 in A, 3 in B",
         "test_stored[extra-False]": r"aten\.mean",

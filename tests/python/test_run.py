@@ -42,6 +42,7 @@ def assert_as_under_python(*program, **options):
     assert recorded.stdout == bare.stdout
     assert split_exit_message(recorded)[0] == bare.stderr
     assert recorded.returncode == bare.returncode
+    assert bare.returncode != 0 or "torchtap check" not in recorded.stderr
     return recorded
 
 
@@ -221,7 +222,7 @@ def test_a_crash_gets_an_exit_message_and_keeps_its_calls():
         ctypes.string_at(0)
     """)
     assert done.returncode == -signal.SIGSEGV
-    assert "`torchtap show out.ttap`" in split_exit_message(done)[1]
+    assert split_exit_message(done)[1].endswith("failed, next: `torchtap check out.ttap`\n")
     with pytest.warns(torchtap.TraceWarning, match="incomplete"):
         assert [call.op for call in torchtap.load("out.ttap")] == ["aten::ones", "aten::neg"]
 

@@ -11,6 +11,7 @@ from torch import nn
 
 import torchtap
 from commands import TORCHTAP, cli, only, python
+from torchtap._questions.check_answer import CheckAnswer
 from torchtap._questions.diff import Comparison, compare
 from torchtap._questions.diff_answer import DiffAnswer
 from torchtap._questions.nan_answer import NanAnswer
@@ -48,8 +49,12 @@ def test_answers_have_exactly_the_keys_and_types_that_python_declares():
             model(x.sub(shift).sqrt()).sum().item()
         traces.append(trace)
     good, bad = traces
+    with torchtap.record() as without_values:
+        model(torch.ones(2))
     aligned = compare((good.path, bad.path), Comparison(), None, print, aligned=True)
     answers = [
+        (CheckAnswer, bad.check().json),
+        (CheckAnswer, without_values.check().json),
         (NanAnswer, good.nan().json),
         (NanAnswer, bad.nan(all=True).json),
         (DiffAnswer, good.diff(good).json),
@@ -62,7 +67,7 @@ def test_answers_have_exactly_the_keys_and_types_that_python_declares():
         assert fits(answer, hint, seen), answer
         assert not fits({**answer, "undeclared": 1}, hint, seen)
     nested = {"Harm", "Source", "ChangedArgument", "RunCall", "ExtraCalls", "Growth", "WhyNode"}
-    assert seen >= nested | {"AlignedCalls", "View"}
+    assert seen >= nested | {"AlignedCalls", "View", "FindingJson", "SkippedJson"}
 
 
 def peak_megabytes(*arguments):

@@ -181,6 +181,28 @@ def test_a_nan_opens_on_its_path(browser, guide):
     assert chosen_index(browser) == answer.origin.index
 
 
+def test_a_run_with_a_bug_opens_on_its_findings(browser, folder):
+    model, name = nn.Sequential(), NAMES[0]
+    model.add_module(name, nn.Linear(2, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with torchtap.record("stale.ttap") as trace:
+        for _ in range(2):
+            model(torch.ones(2)).sum().backward()
+            optimizer.step()
+    (finding,) = trace.check().findings
+    browser.open(make_page(trace.path))
+    assert browser.text('[aria-current="page"]') == "Findings"
+    assert browser.text(".finding h3") == f"stale-gradient {finding.message}"
+    assert name in finding.message
+    assert browser.texts("img, i, main script") == []
+    assert browser.texts(".finding .card > :first-child") == [
+        f"#{call.index} {call.text}" for call in (finding.call, *finding.related)
+    ]
+    assert "--values`: nan, " in browser.text(".verdict")
+    browser.press("Tab", "Enter")
+    assert chosen_index(browser) == finding.call.index
+
+
 def test_two_runs_stand_side_by_side(browser, guide):
     browser.open(guide / "ports.html")
     assert browser.text(".verdict h2") == "The runs diverge at aten.gelu: its arguments differ."

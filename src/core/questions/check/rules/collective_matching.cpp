@@ -152,9 +152,13 @@ void CollectiveMatching::close_if_complete(Channel& channel, uint64_t number) {
   const bool agree = std::ranges::all_of(meeting, [&](const Arrival& arrival) {
     return arrival.kind == meeting[0].kind && arrival.repetition == meeting[0].repetition;
   });
-  channel.has_agreed |= agree;
-  if (agree) channel.parting.clear();
-  if (!agree && channel.has_agreed && channel.parting.empty()) channel.parting = std::move(meeting);
+  // What follows a meeting that is amiss does not explain it.
+  if (channel.open.begin()->first == number) {
+    channel.has_agreed |= agree;
+    if (agree) channel.parting.clear();
+    if (!agree && channel.has_agreed && channel.parting.empty())
+      channel.parting = std::move(meeting);
+  }
   channel.open.erase(number);
 }
 

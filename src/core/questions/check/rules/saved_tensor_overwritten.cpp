@@ -7,11 +7,13 @@
 namespace torchtap::questions {
 namespace {
 
-// A transpose or a conjugate has another hash, but the same norm up to its rounding.
+// A transpose or a conjugate has another hash, but the same largest magnitude, and the same norm up
+// to its rounding, which on a device is that of float32.
 bool has_other_values(const Summary& saved, const Summary& read, bool same_order) {
-  constexpr double kRounding = 1e-9;
+  constexpr double kRounding = 1e-3;
   if (same_order) return saved.hash != read.hash;
-  return std::abs(saved.sum_of_squares - read.sum_of_squares) > kRounding * saved.sum_of_squares;
+  return std::max(-saved.min, saved.max) != std::max(-read.min, read.max) ||
+         std::abs(saved.sum_of_squares - read.sum_of_squares) > kRounding * saved.sum_of_squares;
 }
 
 class SavedTensorOverwritten final : public Rule {

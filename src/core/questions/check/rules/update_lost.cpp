@@ -76,9 +76,8 @@ class UpdateLost final : public Rule {
 
   void finish() override {
     for (const auto& [key, line] : lines_) {
-      const double arrives = line.arrived / line.lost_updates;
       if (line.compensated || !line.repeated || line.lost_elements <= line.elements / 2 ||
-          arrives > kMaxShareThatArrives)
+          line.moved > kMaxShareThatArrives * line.meant)
         continue;
       const auto make = [&] {
         return Finding{
@@ -97,8 +96,9 @@ class UpdateLost final : public Rule {
   struct Line {
     double elements = 0;
     double lost_elements = 0;
-    double lost_updates = 0;
-    double arrived = 0;  // The sum of each lost update's squared distance, as a share of its size.
+    // Sums of squares over the lost updates: of their sizes, and of how far the weights moved.
+    double meant = 0;
+    double moved = 0;
     bool repeated = false;
     bool compensated = false;
     CallKey call;
@@ -132,11 +132,8 @@ class UpdateLost final : public Rule {
         std::ldexp(spacing_of(weight.dtype), std::ilogb(std::max(typical, 1e-30)));
     if (size >= spacing / 2) return;
     line.lost_elements += elements;
-    line.lost_updates += 1;
-    // One sample can be far off, and no update arrives more than whole.
-    constexpr double kLargestSample = 4;
-    line.arrived += std::min(std::pow(distance_between(*weight.before, *weight.after) / size, 2),
-                             kLargestSample);
+    line.meant += size * size;
+    line.moved += std::pow(distance_between(*weight.before, *weight.after), 2);
     if (weight.name != nullptr) line.names.try_emplace(weight.name->name, *weight.name);
     if (!line.example.empty()) return;
     line.call = at.key();
