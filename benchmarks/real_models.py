@@ -1,7 +1,7 @@
-"""`nan` and `diff` on pretrained models, from the command line and with loading included.
+"""`check`, `nan` and `diff` on pretrained models, from the command line and with loading included.
 
-Each clean program runs twice. `nan` must find nothing, and `diff` must agree. In float16, `nan`
-must name the overflow that T5's clamp hides. Exits 1 if an answer is wrong. Downloads the models.
+Each clean program runs twice. `check` and `nan` must find nothing, and `diff` must agree. In float16,
+`nan` must name the overflow that T5's clamp hides. Exits 1 if an answer is wrong. Downloads the models.
 """
 
 import json
@@ -69,10 +69,10 @@ def main():
         for name, program in CLEAN.items():
             record(a, program)
             record(b, program)
-            nan, diff = ask("nan", a), ask("diff", a, b)
+            check, nan, diff = ask("check", a), ask("nan", a), ask("diff", a, b)
             extra = diff["only_in_a"] + diff["only_in_b"]
             print(
-                f"{name}: no harm in {nan['checked']:,} tensors; "
+                f"{name}: no finding by {len(check['checked'])} rules; no harm in {nan['checked']:,} tensors; "
                 f"{diff['matched']:,} calls agree, {extra} are extra"
             )
         record(a, HALF)

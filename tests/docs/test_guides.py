@@ -31,7 +31,9 @@ def test_what_does_this_run(folder):
 def test_what_is_wrong_with_this_run(folder):
     output = follow("check.md", folder)
     starts = ("stale-gradient:", "double-activation:", "  line ", "  fix ")
-    lines = [line for line in output.replace(f"{folder}/", "").splitlines() if line.startswith(starts)]
+    lines = [
+        line for line in output.replace(f"{folder}/", "").splitlines() if line.startswith(starts)
+    ]
     assert len(lines) == 6
     assert set(lines) <= set((ROOT / "docs/check.md").read_text().splitlines())
 
