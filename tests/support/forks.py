@@ -5,6 +5,7 @@ For tests that change their process for good, as registering a device does.
 
 import contextlib
 import functools
+import gc
 import importlib
 import multiprocessing
 import os
@@ -36,9 +37,26 @@ _SERVER_ENVIRONMENT = {"TRITON_INTERPRET": "1"} if DEVICE == "sim" else {}
 sim_only = pytest.mark.skipif(DEVICE != "sim", reason="needs the controls of the test device")
 
 
-def _child(module, name, arguments, folder, environment, sender):
+def _enter(folder, function, *arguments):
     signal.alarm(_SECONDS)
+    # A collection that visited torch's objects would copy every page that they are on.
+    gc.freeze()
     os.chdir(folder)
+    function(*arguments)
+
+
+def start_fork(function, *arguments, folder=None):
+    """Returns the process that calls the function, by default in the working directory."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_PRELOADED)
+    process = context.Process(target=_enter, args=(folder or os.getcwd(), function, *arguments))
+    # The first call starts the process that all others are forked from.
+    with mock.patch.dict(os.environ, _SERVER_ENVIRONMENT):
+        process.start()
+    return process
+
+
+def _child(module, name, arguments, environment, sender):
     os.environ.update(environment)
     for descriptor, file in ((1, "stdout"), (2, "stderr")):
         os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
@@ -51,14 +69,9 @@ def _child(module, name, arguments, folder, environment, sender):
 
 def in_fork(function, environment=None, **arguments):
     """Returns what the function does. It runs in the working directory."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(_PRELOADED)
-    receiver, sender = context.Pipe(duplex=False)
-    target = (function.__module__, function.__name__, arguments, os.getcwd(), environment or {})
-    process = context.Process(target=_child, args=(*target, sender))
-    # The first call starts the process that all others are forked from.
-    with mock.patch.dict(os.environ, _SERVER_ENVIRONMENT):
-        process.start()
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    target = (function.__module__, function.__name__, arguments, environment or {})
+    process = start_fork(_child, *target, sender)
     sender.close()
     try:
         failure, result = receiver.recv()

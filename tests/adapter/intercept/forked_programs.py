@@ -5,6 +5,7 @@ fork of this process, so torch is imported once.
 """
 
 import contextlib
+import gc
 import os
 import runpy
 import sys
@@ -28,6 +29,7 @@ def run(program, output, context):
 
 if __name__ == "__main__":
     library = native_mode.load(sys.argv[1])
+    gc.freeze()  # Or each fork would spend a second on collecting torch's objects as it exits.
     for program in map(Path, sys.argv[2:]):
         bare = run(program, f"{program.stem}.bare", contextlib.nullcontext())
         mode = run(program, f"{program.stem}.mode", native_mode.pass_through(library))
