@@ -13,8 +13,9 @@ import pytest
 
 import porting
 import torchtap
-from commands import WITH_SUPPORT, cli
+from commands import WITH_SUPPORT
 from forks import in_fork
+from warm import warm_run
 
 CASES = Path(__file__).parents[1] / "cases"
 # On a device dropout is one kernel, and a list of indices is copied there before it is used.
@@ -38,7 +39,7 @@ def _has_workers(program):
 
 def _run(*command):
     trace = f"{uuid.uuid4()}.ttap"
-    done = cli("run", "--values", "-o", trace, *command, env=WITH_SUPPORT)
+    done = warm_run("--values", "-o", trace, *command, env=WITH_SUPPORT)
     assert done.returncode == 0, done.stderr
     return torchtap.load(trace)
 

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import torchtap
-from commands import ROOT, cli, python, write
+from commands import ROOT, cli, write
+from warm import warm_python
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -106,7 +107,7 @@ CANCELLING = """
 def test_checking_precision_changes_no_result_and_ranks_by_error():
     script = write("cancelling.py", CANCELLING)
     done = cli("run", "--check-precision", script)
-    assert (done.returncode, done.stdout) == (0, python(script).stdout), done.stderr
+    assert (done.returncode, done.stdout) == (0, warm_python(script).stdout), done.stderr
 
     tables = {}
     for block in done.stderr.split("\n\n")[1:-1]:

@@ -7,13 +7,14 @@ import pytest
 
 import torchtap
 from commands import WITH_SUPPORT, cli, only, write
+from warm import warm_run
 
 
 @pytest.fixture(scope="module")
 def trace(tmp_path_factory):
     folder = tmp_path_factory.mktemp("collectives")
     script = Path(collectives_program.__file__)
-    done = cli("run", "--values", "-o", "out.ttap", script, cwd=folder, env=WITH_SUPPORT)
+    done = warm_run("--values", "-o", "out.ttap", script, cwd=folder, env=WITH_SUPPORT)
     assert done.returncode == 0, done.stderr
     return torchtap.load(folder / "out.ttap")
 

@@ -6,6 +6,7 @@ from torch import nn
 
 import torchtap
 from commands import assert_error, cli, only, write
+from warm import warm_run
 
 pytestmark = pytest.mark.usefixtures("own_torch_state")
 
@@ -113,7 +114,7 @@ def test_answers_keep_to_the_steps_that_were_recorded(folder):
     script, traces = write("train.py", WINDOWED), []
     for name, windows in (("a", ["1:4"]), ("b", ["0:1", "2:5", "6:7"])):
         steps = [f"--steps={window}" for window in windows]
-        assert cli("run", "-o", name, "--values", *steps, script).returncode == 0
+        assert warm_run("-o", name, "--values", *steps, script).returncode == 0
         traces.append(torchtap.load(name))
     a, b = traces
     assert (a.windows, b.windows) == (("1:4",), ("0:1", "2:5", "6:7"))

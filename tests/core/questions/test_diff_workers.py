@@ -13,6 +13,7 @@ from torch import nn
 import torchtap
 from commands import WITH_SUPPORT, assert_error, cli, write
 from two_runs import agreement, compare
+from warm import warm_run
 
 pytestmark = pytest.mark.usefixtures("own_torch_state")
 
@@ -135,9 +136,7 @@ def test_a_loader_may_have_any_number_of_workers_and_load_ahead(folder):
     script = write("train.py", LOADER)
 
     def record(workers, spread="100"):
-        assert (
-            cli("run", "--values", "-o", workers + spread, script, workers, spread).returncode == 0
-        )
+        assert warm_run("--values", "-o", workers + spread, script, workers, spread).returncode == 0
         return torchtap.load(workers + spread)
 
     alone, two, wrong = record("0"), record("2"), record("3", "50")
@@ -173,7 +172,7 @@ JOB = """
 
 
 def record_job(variant):
-    done = cli("run", "--values", "-o", variant, write("job.py", JOB), variant, env=WITH_SUPPORT)
+    done = warm_run("--values", "-o", variant, write("job.py", JOB), variant, env=WITH_SUPPORT)
     assert done.returncode == 0, done.stderr
     return torchtap.load(variant)
 

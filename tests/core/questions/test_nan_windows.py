@@ -7,7 +7,8 @@ import torch
 from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
 import torchtap
-from commands import cli, write
+from commands import write
+from warm import warm_run
 
 # Steps 1, 2 and 5 are recorded. Each line that ends in a name is the first to read a NaN.
 PROGRAM = """
@@ -53,7 +54,7 @@ for step in range(6):
 def report(tmp_path_factory):
     folder = tmp_path_factory.mktemp("windows")
     steps = ("--steps", "1:3", "--steps", "5:6")
-    done = cli("run", "--values", *steps, "-o", folder / "t.ttap", write(folder / "p.py", PROGRAM))
+    done = warm_run("--values", *steps, "-o", folder / "t.ttap", write(folder / "p.py", PROGRAM))
     assert done.returncode == 0, done.stderr
     return torchtap.load(folder / "t.ttap").nan(all=True)
 

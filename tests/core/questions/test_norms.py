@@ -13,6 +13,7 @@ from torch import nn
 import torchtap
 from commands import ROOT, WITH_SUPPORT, assert_error, cli
 from guides import code_blocks, follow
+from warm import warm_run
 
 STEPS = 3
 
@@ -229,7 +230,7 @@ def test_it_says_which_fact_is_missing():
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     program = Path(__file__).with_name("norms_on_ranks.py")
-    done = cli("run", "--values", "-o", "out.ttap", program, cwd=folder, env=WITH_SUPPORT)
+    done = warm_run("--values", "-o", "out.ttap", program, cwd=folder, env=WITH_SUPPORT)
     assert done.returncode == 0, done.stderr
     truths = [json.loads((folder / f"{rank}.json").read_text()) for rank in (0, 1)]
     return torchtap.load(folder / "out.ttap"), truths
