@@ -86,6 +86,11 @@ def reachable_rows(table):
     return reachable
 
 
+def height_of(row):
+    """Rows of one height do not build on one another."""
+    return 1 + max(map(height_of, BUILDS_ON[row]), default=0)
+
+
 def folder_of(include, source):
     """The folder of an included file, or None for the standard library and the system."""
     for name, pattern in OUTSIDE.items():

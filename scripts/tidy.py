@@ -1,7 +1,9 @@
-"""Runs clang-tidy on the given files, a folder at a time.
+"""Runs clang-tidy on the given files, a few folders at a time.
 
-Parsing headers is most of the work, so the sources of a folder are included into one unit. Files
-whose names clash with others in that unit are checked in a second unit.
+Parsing headers is most of the work, so the sources of a folder are included into one unit, along
+with those of folders that it neither calls nor is called by. Other folders stay apart, because the
+static analyser does not start from a function that it has already followed a call into. Files whose
+names clash with others in a unit are checked in a second unit.
 """
 
 import argparse
@@ -19,6 +21,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import layers
+
 ROOT = Path(__file__).resolve().parents[1]
 COMMON_FLAGS = ("-std=c++20", "-Wall", "-Wextra", "-Wno-missing-field-initializers")
 # Where a finding starts. Its notes and source lines follow.
@@ -28,7 +32,7 @@ CLASH = re.compile(r"^([^:\n]+\.cpp):\d+:\d+: error: .*\[clang-diagnostic-error\
 
 @dataclass(frozen=True)
 class Build:
-    """How a file is compiled. Files of one folder that agree in this share a unit."""
+    """How a file is compiled. Files of one group that agree in this share a unit."""
 
     target: str
     flags: tuple[str, ...]
@@ -65,6 +69,16 @@ def adapter_build():
     return Build("adapter", (*flags, *(f"-isystem{folder}" for folder in system)))
 
 
+def group_of(folder, build):
+    """Folders that do not call one another are in the same group."""
+    if folder.is_relative_to(layers.SOURCE):
+        if row := layers.row_of(str(folder.relative_to(layers.SOURCE))):
+            return layers.height_of(row)
+    elif build.target == "torchtap_tests" and folder != ROOT / "tests/support":
+        return build.target
+    return folder
+
+
 def plan_units(files, builds):
     """Returns the build and the files of each unit."""
     adapter = adapter_build()
@@ -79,7 +93,11 @@ def plan_units(files, builds):
             units = folders[path.parent]
             build = max(units, key=lambda b: (b == adapter, len(units[b])), default=adapter)
             units[build].append(path)
-    return [unit for units in folders.values() for unit in units.items()]
+    groups = defaultdict(list)
+    for units in folders.values():
+        for build, paths in units.items():
+            groups[build, group_of(paths[0].parent, build)] += paths
+    return [(build, paths) for (build, _), paths in groups.items()]
 
 
 def run_tidy(build, files):
