@@ -129,13 +129,22 @@ configure() {
   cmake --preset "$1" --log-level=WARNING >/dev/null
 }
 
+# Full garbage collections free nothing while torch is imported, and take a sixth of that time. With
+# RARE_FULL_GC set, the venv's Python makes few. It collects young objects as often as ever.
+allow_rare_full_gc() {
+  echo 'import gc, os; "RARE_FULL_GC" in os.environ and gc.set_threshold(*gc.get_threshold()[:2], 1000)' \
+    >"$(site_packages python)/rare_full_gc.pth"
+}
+
 # Idle OpenMP threads would spin on the cores that the other workers need.
 run_pytest() {
+  allow_rare_full_gc
   locked googletest provide_googletest
   locked chromium provide_chromium
   torchtap doctor --build &&
     say "pytest" &&
-    OMP_WAIT_POLICY=passive python -m pytest --quiet --numprocesses "$cores" --dist worksteal --durations 10 "$@"
+    OMP_WAIT_POLICY=passive RARE_FULL_GC=1 \
+      python -m pytest --quiet --numprocesses "$cores" --dist worksteal --durations 10 "$@"
 }
 
 # conclude [FAILED_PART...]: ends the script, with status 1 if any failed part is named.
