@@ -90,14 +90,15 @@ void bind_questions(nb::module_& module) {
       },
       "path"_a, "all"_a, "progress"_a.none());
 
-  module.def("rule_names", &rule_names);
+  module.def("rule_names", &check::rule_names);
   module.def(
       "check",
       [](const nb::bytes& path, const std::vector<nb::bytes>& only,
          const std::vector<nb::bytes>& ignore, const nb::object& callback) {
         Progress progress = progress_to(callback);
-        const RuleChoice choice{map_to_vector(only, to_string), map_to_vector(ignore, to_string)};
-        return to_str(check_answer(to_string(path), choice, progress));
+        const check::RuleChoice choice{map_to_vector(only, to_string),
+                                       map_to_vector(ignore, to_string)};
+        return to_str(check::check_answer(to_string(path), choice, progress));
       },
       "path"_a, "only"_a, "ignore"_a, "progress"_a.none());
 

@@ -85,7 +85,7 @@ void filter_by_name(Asked& asked) {
 constexpr std::array<void (*)(Asked&), 16> kQuestions{
     compare,
     [](Asked& asked) {
-      asked.variant % 4 < 2 ? check_answer(asked.path, {}, asked.progress)
+      asked.variant % 4 < 2 ? check::check_answer(asked.path, {}, asked.progress)
                             : nan_answer(asked.path, asked.odd(), asked.progress);
     },
     [](Asked& asked) {

@@ -1,9 +1,11 @@
-"""The sample programs of `nan`, with their models compiled by Inductor."""
+"""The sample programs of `nan`, with their models compiled by Inductor, and `check` on those."""
 
 import pytest
+import torch
 
+import torchtap
 from cases import CASES, expected_of, record_ported
-from forks import DEVICE
+from forks import DEVICE, forked
 
 # The test device has no compiler.
 COMPILED_ON = "cpu" if DEVICE == "sim" else DEVICE
@@ -48,3 +50,15 @@ def test_masks_and_skipped_steps_raise_no_alarm(name):
     trace = record_ported(COMPILED_ON, CASES / "nan" / f"{name}.py", compiled=True)
     assert any(call.op.startswith("inductor::") for call in trace)
     assert not trace.nan().found, str(trace.nan())
+    assert not trace.check().findings, str(trace.check())
+
+
+@forked
+def test_check_follows_a_compiled_models_softmax_and_says_what_it_cannot_judge():
+    model = torch.compile(torch.nn.Softmax(dim=1))
+    with torchtap.record(values=True) as trace:
+        torch.nn.functional.cross_entropy(model(torch.randn(2, 3)), torch.tensor([0, 1]))
+    report = trace.check()
+    (finding,) = report.findings
+    assert (finding.rule, finding.call.fused[-1].op) == ("double-activation", "aten::_softmax")
+    assert "lossy-cast" in [skipped.rule for skipped in report.skipped if skipped.partly]

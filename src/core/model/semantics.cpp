@@ -117,6 +117,7 @@ constexpr auto kNamedTraits = std::to_array<std::pair<Trait, std::string_view>>(
      "_to_copy clone copy cat stack repeat flip roll index index_select gather masked_select"},
     {kBroadcasts, "broadcast_tensors"},
     {kAdds, "add sub rsub"},
+    {kAddsProduct, "addcmul"},
     {kAddsQuotient, "addcdiv"},
     {kInterpolates, "lerp"},
     {kTotals, "sum nansum mean norm linalg_vector_norm"},
@@ -153,7 +154,6 @@ constexpr auto kCollectiveTraits = std::to_array<std::pair<Trait, std::string_vi
      "allreduce_ allreduce_coalesced_ broadcast_ reduce_ allgather_ _allgather_base_ "
      "_reduce_scatter_base_ all_reduce all_reduce_ all_gather_into_tensor reduce_scatter_tensor "
      "broadcast"},
-    {kExchangesAllToAll, "alltoall_ alltoall_base_ all_to_all_single"},
     {kReducesAcrossRanks, "allreduce_ allreduce_coalesced_ reduce_ all_reduce all_reduce_"},
     {kSends, "send"},
     {kReceives, "recv_ recv_any_source_"},

@@ -76,6 +76,7 @@ enum class Trait : uint8_t {
   kRearranges,  // Its result holds elements of its first argument, or for `copy_` its second.
   kBroadcasts,
   kAdds,
+  kAddsProduct,
   kAddsQuotient,
   kInterpolates,
   kTotals,  // A sum, mean or norm over some dimensions.
@@ -95,7 +96,6 @@ enum class Trait : uint8_t {
   kFusedAdam,
   kFusedSgd,
   kNeedsEqualSizes,  // A collective whose first argument has the same size on every rank.
-  kExchangesAllToAll,
   kReducesAcrossRanks,
   kSends,
   kReceives,

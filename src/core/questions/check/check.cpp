@@ -6,7 +6,7 @@
 #include "core/model/listing.h"
 #include "core/questions/check/rule.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 // A rule comes before those whose findings its bug can cause.
@@ -155,4 +155,4 @@ CheckFindings check_run(const std::string& path, const RuleChoice& choice, Progr
   return Checker(path, chosen_rules(choice)).check(progress);
 }
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

@@ -17,7 +17,7 @@
 #include "core/questions/check/verdict.h"
 #include "core/reader/progress.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 
 struct RuleChoice {
   std::vector<std::string> only;  // Empty for all.
@@ -49,4 +49,4 @@ std::vector<std::string_view> rule_names();
 CheckFindings check_run(const std::string& path, const RuleChoice& choice, Progress& progress);
 std::string check_answer(const std::string& path, const RuleChoice& choice, Progress& progress);
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

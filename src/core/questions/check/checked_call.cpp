@@ -7,7 +7,7 @@
 #include "core/output/text.h"
 #include "core/reader/tensor_text.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 void fill_operands(const Call& call, const std::vector<CallTensor>& tensors,
@@ -47,9 +47,8 @@ void CheckedCall::assign(const Call& call) {
 
   if (const Origin& origin = call.origin();
       std::exchange(origin_, origin.serial) != origin.serial) {
-    line_ =
-        hash_words(std::array<Word, 4>{hash_text(origin.file.value_or("")), origin.line,
-                                       hash_text(origin.user.file.value_or("")), origin.user.line});
+    innermost_line_ = mix(hash_text(origin.file.value_or("")), origin.line);
+    line_ = mix(innermost_line_ + origin.user.line, hash_text(origin.user.file.value_or("")));
   }
 }
 
@@ -155,4 +154,4 @@ std::string rounded(double value, int significant_digits) {
                              .ptr};
 }
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

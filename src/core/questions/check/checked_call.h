@@ -9,7 +9,7 @@
 
 #include "core/model/dtypes.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 
 struct Operand : CallTensor {
   uint64_t storage = 0;  // See storage_key().
@@ -73,6 +73,7 @@ class CheckedCall {
 
   // What tells one line of the program from another: the innermost line, and the user's.
   uint64_t line() const { return line_; }
+  uint64_t innermost_line() const { return innermost_line_; }
   // The same for one operator of one module on that line.
   uint64_t site() const;
 
@@ -87,6 +88,7 @@ class CheckedCall {
   // For a `_foreach_` call: the read tensors outside its lists, then those of each item.
   std::vector<std::vector<const Operand*>> by_item_;
   uint64_t origin_ = 0;  // The serial of the origin that `line_` is of.
+  uint64_t innermost_line_ = 0;
   uint64_t line_ = 0;
 };
 
@@ -98,4 +100,4 @@ std::string type_text(const Call& call, const Operand& tensor);
 
 std::string rounded(double value, int significant_digits = 3);
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

@@ -1,7 +1,7 @@
 #include "core/questions/answer.h"
 #include "core/questions/check/check.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 void write_rule_finding(JsonWriter& json, const RuleFinding& finding, const CitedCalls& calls) {
@@ -57,4 +57,4 @@ std::string check_answer(const std::string& path, const RuleChoice& choice, Prog
   });
 }
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

@@ -1,6 +1,6 @@
 #include "core/questions/check/lineage.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 
 void Lineage::see(const CheckedCall& at) {
   if (stores_gradient(at.call())) {
@@ -44,4 +44,4 @@ bool Lineage::holds_parameters(const Operand& tensor) {
   return tensor.is_named(TensorKind::kParameter) || parameters_.of(tensor);
 }
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

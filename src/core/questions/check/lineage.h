@@ -4,7 +4,7 @@
 
 #include "core/questions/check/marks.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 
 // Where a gradient lies. Several can share a storage.
 struct GradientPlace {
@@ -29,4 +29,4 @@ class Lineage {
   Marks<bool> parameters_;
 };
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

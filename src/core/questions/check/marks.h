@@ -7,7 +7,7 @@
 #include "base/recent_map.h"
 #include "core/questions/check/checked_call.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 
 // A mark that has long been unused is forgotten, so no finding may rest on the lack of one.
 template <typename Mark>
@@ -43,4 +43,4 @@ class Marks {
   RecentMap<Mark> marks_{size_t{1} << 16};
 };
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

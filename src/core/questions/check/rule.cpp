@@ -1,6 +1,6 @@
 #include "core/questions/check/rule.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 
 CheckedRun::CheckedRun(const std::string& from) : path(from), reader(from) {
   reader.include_events();
@@ -24,4 +24,4 @@ const ProcessSummary* CheckedRun::ended_by(const Call& call) const {
   return ended;
 }
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

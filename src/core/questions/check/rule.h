@@ -13,7 +13,7 @@
 #include "core/questions/check/verdict.h"
 #include "core/reader/reader.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 
 struct CheckedRun {
   explicit CheckedRun(const std::string& from);
@@ -21,6 +21,9 @@ struct CheckedRun {
   // The process that an exception has ended, if it was the one that this call raised. That is
   // the call's own process, or the one that a DataLoader worker has passed it to.
   const ProcessSummary* ended_by(const Call& call) const;
+
+  // Whether steps are missing from the trace, in which anything may have happened.
+  bool has_gaps() const { return reader.trimmed() || !reader.windows().empty(); }
 
   std::string path;
   Reader reader;
@@ -66,6 +69,11 @@ struct RuleInfo {
   std::string_view fix;
 };
 
+// The error with which DistributedDataParallel ends when a parameter has had no gradient.
+inline bool lacks_gradients(const ProcessException& exception) {
+  return has_part(exception.message, "Expected to have finished reduction");
+}
+
 template <typename Kind>
 std::unique_ptr<Rule> make_rule(CheckedRun& run) {
   return std::make_unique<Kind>(run);
@@ -76,4 +84,4 @@ extern const RuleInfo kInplaceModification, kBadIndex, kRaisedRule, kCollectiveM
     kClipBeforeUnscale, kDoubleActivation, kLossBroadcast, kReplicaDrift, kUpdateLost, kLossyCast,
     kWrongMode, kRepeatedRandom, kNondeterministic;
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

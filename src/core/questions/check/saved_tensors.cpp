@@ -1,6 +1,6 @@
 #include "core/questions/check/saved_tensors.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 
 void SavedTensors::see(const CheckedCall& at) {
   const Call& call = at.call();
@@ -60,4 +60,4 @@ void SavedTensors::save(const CheckedCall& at, const Operand& tensor) {
                      values != nullptr ? values->count : 0});
 }
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

@@ -8,7 +8,7 @@
 #include "base/recent_map.h"
 #include "core/questions/check/checked_call.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 
 // Equal for two views of the same memory that list the same elements in the same order.
 inline uint64_t order_of(const Operand& tensor) {
@@ -56,4 +56,4 @@ class SavedTensors {
   std::unordered_map<uint64_t, uint64_t> next_nodes_;  // By process.
 };
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

@@ -1,6 +1,6 @@
 #include "core/questions/check/training.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 
 void Training::see(const CheckedCall& at) {
   advance(at);
@@ -30,7 +30,7 @@ void Training::advance(const CheckedCall& at) {
              !call.origin().module && !at.results().empty() &&
              updates_by_hand(at, *at.results()[0])) {
     progress.updated_after_pass = progress.backward_passes;
-    step_begun_ = -1;
+    step_begun_ = ~static_cast<int64_t>(at.results()[0]->ref->storage);
   }
   if (step_begun_) ++progress.optimizer_steps;
   if (at.in_phase(Phase::kBackward)) {
@@ -65,6 +65,10 @@ void Training::see_parameter(const CheckedCall& at, const Operand& tensor) {
   const Call& call = at.call();
   TrainedParameter& parameter = *parameter_of(at, tensor);
   const bool whole = !tensor.name->shard && !tensor.has(TensorType::kSubclass);
+  parameter.trainable |= tensor.requires_grad();
+  // FSDP2 gathers the parameter from shards that were copied from the initialised one.
+  if (tensor.name->shard && !parameter.first_gradient && initialised_.of(tensor))
+    parameter.initialised = true;
   if (call.event() == EventKind::kOptimizerStep) {
     // An optimizer can still hold the tensor that had this name before.
     parameter.in_optimizer |=
@@ -78,9 +82,10 @@ void Training::see_parameter(const CheckedCall& at, const Operand& tensor) {
     if (parameter.storage != 0) {
       written_storages_.erase(parameter.storage);
       parameter = {parameter.name, parameter.process, parameter.number};
+      parameter.trainable = true;
     }
     parameter.storage = tensor.storage;
-    parameter.initialised = initialised_.of(tensor).has_value();
+    parameter.initialised |= initialised_.of(tensor).has_value();
     written_storages_.try_emplace(tensor.storage, false);
   }
   if (!parameter.first_use || (call.origin().module && !parameter.first_gradient)) {
@@ -99,7 +104,10 @@ void Training::see_gradient(const CheckedCall& at, const Operand& gradient) {
 }
 
 void Training::see_result(const CheckedCall& at, const Operand& result) {
-  if (result.written && progress_->backward_passes != 0) {
+  // FSDP2 gathers a parameter into its `out=` argument before each use.
+  const bool gathers = result.written && (result.parameter->flags & kParameterKeywordOnly) != 0 &&
+                       (at.call().origin().module || at.in_phase(Phase::kBackward));
+  if (result.written && !gathers && progress_->backward_passes != 0) {
     if (result.is_named(TensorKind::kParameter)) {
       parameter_of(at, result)->written = true;
     } else if (const auto known = written_storages_.find(result.storage);
@@ -127,4 +135,4 @@ bool Training::is_updated(const TrainedParameter& parameter) const {
   return parameter.written || (storage != written_storages_.end() && storage->second);
 }
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

@@ -7,7 +7,7 @@
 
 #include "core/questions/check/marks.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 
 struct TrainingProgress {
   uint64_t backward_passes = 0;  // Including one that is running.
@@ -24,6 +24,7 @@ struct TrainedParameter {
   uint64_t process = 0;
   size_t number = 0;  // Its place in Training::parameters().
   uint64_t storage = 0;
+  bool trainable = false;
   bool initialised = false;   // Its values come from an initialiser, and not from other weights.
   bool in_optimizer = false;  // In one that has stepped.
   bool written = false;       // After a backward pass.
@@ -55,7 +56,8 @@ class Training {
   // Of the process of the last call.
   const TrainingProgress& progress() const { return *progress_; }
   const TrainingProgress& progress_of(uint64_t process) const;
-  // If a step begins with the last call, its optimizer's number, or -1 for a hand-written one.
+  // If a step begins with the last call, its optimizer's number. For a hand-written one that is a
+  // negative number, which stands for the first parameter that it updates.
   std::optional<int64_t> step_begun() const { return step_begun_; }
 
   // The parameter that a tensor is, or belongs to as its gradient. Null if it has no name.
@@ -82,4 +84,4 @@ class Training {
   Marks<bool> initialised_;
 };
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

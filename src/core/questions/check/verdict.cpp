@@ -5,12 +5,11 @@
 #include "core/output/text.h"
 #include "core/questions/check/checked_call.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 
 void Verdict::add_name(uint64_t key, Finding& finding, const TensorName& name) {
-  constexpr size_t kMaxNames = 8;
-  if (!named_.insert(mix(mix(key, name.model), hash_text(name.owner()))).second) return;
-  if (finding.name_count++ < kMaxNames) finding.names.emplace_back(name.owner());
+  if (named_.insert(mix(mix(key, name.model), hash_text(name.owner()))).second)
+    finding.add_name(name);
 }
 
 std::string name_or(const TensorName* name, std::string_view otherwise) {
@@ -30,4 +29,4 @@ std::string ranks_text(const std::vector<int64_t>& ranks) {
   return (ranks.size() == 1 ? "rank " : "ranks ") + join(parts, ", ");
 }
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

@@ -11,7 +11,7 @@
 
 #include "core/reader/call.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 
 // Findings are listed in this order, and then in the order of their rules.
 enum class Urgency : uint8_t { kCauseOfFailure, kFailure, kHang, kAfterHang, kSilent };
@@ -35,6 +35,11 @@ struct Finding {
   size_t name_count = 0;
   // Further sentences, which need `call` itself.
   std::function<std::string(const Call&)> describe{};
+
+  void add_name(const TensorName& name) {
+    constexpr size_t kMaxNames = 8;
+    if (name_count++ < kMaxNames) names.emplace_back(name.owner());
+  }
 };
 
 // Why a rule has judged nothing, or only a part of the run.
@@ -97,4 +102,4 @@ std::string name_or(const TensorName* name, std::string_view otherwise);
 // "rank 3", or "ranks 0-2, 5". They must be in ascending order.
 std::string ranks_text(const std::vector<int64_t>& ranks);
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

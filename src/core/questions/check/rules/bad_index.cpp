@@ -8,7 +8,7 @@
 #include "core/model/indexing.h"
 #include "core/questions/check/rule.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 struct Extreme {
@@ -136,4 +136,4 @@ const RuleInfo kBadIndex{
     "made. Look for labels that start at 1, added tokens, and sequences beyond the longest "
     "position."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

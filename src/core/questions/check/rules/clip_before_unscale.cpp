@@ -7,7 +7,7 @@
 // the clipped gradients are still of the scale's order.
 #include "core/questions/check/rule.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 class ClipBeforeUnscale final : public Rule {
@@ -101,4 +101,4 @@ const RuleInfo kClipBeforeUnscale{"clip-before-unscale", make_rule<ClipBeforeUns
                                   kRecordedProgram | kRecordedValues, false,
                                   "Call scaler.unscale_(optimizer) before clipping."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

@@ -4,7 +4,7 @@
 
 #include "base/text/strings.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 constexpr size_t kMaxOpenArrivals = size_t{1} << 20;
@@ -162,4 +162,4 @@ void CollectiveMatching::close_if_complete(Channel& channel, uint64_t number) {
   channel.open.erase(number);
 }
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

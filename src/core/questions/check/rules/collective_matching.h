@@ -16,7 +16,7 @@
 #include "core/questions/check/checked_call.h"
 #include "core/reader/reader.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 
 // The lines that a rank has run since its last collective, each with its first call.
 using LinesRun = std::vector<std::pair<uint64_t, CallKey>>;
@@ -103,4 +103,4 @@ class CollectiveMatching {
   bool gave_up_ = false;
 };
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

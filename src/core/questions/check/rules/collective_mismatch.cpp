@@ -12,7 +12,7 @@
 #include "core/questions/check/rules/collective_matching.h"
 #include "format/marks.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 // How long a running job must be silent, if all wait for each other, and if some rank does not.
@@ -183,6 +183,10 @@ class CollectiveMismatch final : public Rule {
       return finding;
     }
     finding.message += concat({" The odd one out is ", ranks_text(finding.ranks), "."});
+    if (usual != arrivals.end() &&
+        matching_.followers((*usual)->route) == matching_.followers(odd[0]->route)) {
+      finding.message += " The other side is as large, but repeats a call of its earlier steps.";
+    }
     if (!parting.empty())
       finding.message +=
           " Since this call, its collectives have paired with the wrong ones of the other ranks.";
@@ -296,4 +300,4 @@ const RuleInfo kCollectiveMismatch{
     "Have every rank of a group make the same collectives, in the same order and with the same "
     "sizes. Look for a branch on the rank or on the data, and for ranks with fewer batches."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

@@ -8,7 +8,7 @@
 #include "core/model/kernels.h"
 #include "core/questions/check/rule.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 struct Activation {
@@ -121,4 +121,4 @@ const RuleInfo kDoubleActivation{"double-activation", make_rule<DoubleActivation
                                  "nll_loss and kl_div. Apply softmax or "
                                  "sigmoid only where probabilities are needed."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

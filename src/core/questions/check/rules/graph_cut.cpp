@@ -9,7 +9,7 @@
 // gradient when the run ends. That spares teachers, targets and the detached images of a GAN.
 #include "core/questions/check/rule.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 enum class CutKind : uint8_t { kDetach, kNoGrad, kNoDerivative, kPython };
@@ -90,7 +90,7 @@ class GraphCut final : public Rule {
                                  " is in an optimizer and feeds the loss only under no_grad(), but "
                                  "may be pretrained and frozen on purpose"})});
       } else {
-        report(cut, backward);
+        explain_failure(report(cut, backward), parameter.process);
       }
     }
   }
@@ -103,6 +103,15 @@ class GraphCut final : public Rule {
     std::vector<double> numbers;
     Reach last_scalar;
   };
+
+  void explain_failure(Finding* finding, uint64_t process) {
+    for (const ProcessSummary* failed : run().failed) {
+      if (finding != nullptr && failed->info.key() == process &&
+          lacks_gradients(*failed->exception)) {
+        finding->urgency = Urgency::kCauseOfFailure;
+      }
+    }
+  }
 
   void start_at_parameters(const CheckedCall& at) {
     const TrainingProgress& progress = run().training.progress();
@@ -225,6 +234,8 @@ class GraphCut final : public Rule {
                       concat({name_or(&parameter.name, ""),
                               " feeds the loss but never gets a gradient, because this call ",
                               kHow[static_cast<size_t>(cut.kind)], "."})};
+      finding.certain = !run().has_gaps();
+      if (!finding.certain) finding.message += " The steps that were not recorded may give it one.";
       if (parameter.first_use)
         finding.related.push_back({"the parameter is used here", *parameter.first_use});
       if (backward) finding.related.push_back({"the backward that does not reach it", *backward});
@@ -248,4 +259,4 @@ const RuleInfo kGraphCut{
     "Keep the value a tensor with its graph all the way to the loss. If the parameter is meant to "
     "be frozen, set requires_grad=False."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

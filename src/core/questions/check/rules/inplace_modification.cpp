@@ -10,7 +10,7 @@
 
 #include "core/questions/check/rule.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 // The hash of the sizes in "... inplace operation: [torch.FloatTensor [16, 1]], which is ...".
@@ -92,8 +92,7 @@ class InplaceModification final : public Rule {
                             " in place after autograd had saved it, so backward failed."}),
                     {{"this call saved it for backward", saving.call}}};
     finding.urgency = Urgency::kCauseOfFailure;
-    if (tensor.name != nullptr) finding.names = {tensor.name->name};
-    finding.name_count = finding.names.size();
+    if (tensor.name != nullptr) finding.add_name(*tensor.name);
     if (at.in_phase(Phase::kOptimizer)) {
       finding.fix =
           "Call backward() on every loss that uses these weights before their optimizer "
@@ -112,4 +111,4 @@ const RuleInfo kInplaceModification{
     "inplace-modification", make_rule<InplaceModification>, kRecordedProgram, false,
     "Use the out-of-place form, such as `x = x + y` or `inplace=False`, or write to a clone."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

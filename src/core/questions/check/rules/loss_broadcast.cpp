@@ -8,7 +8,7 @@
 // the matrix. So only a matrix that is simply totalled, as a distance is, counts.
 #include "core/questions/check/rule.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 struct Broadcast {
@@ -41,7 +41,7 @@ class LossBroadcast final : public Rule {
       return;
     }
     std::optional<Broadcast> broadcast = carried(at, result);
-    if (!broadcast && at.is(Trait::kPointwise) && result.requires_grad() && is_accidental(at)) {
+    if (!broadcast && at.is(Trait::kPointwise) && is_floating(result.dtype) && is_accidental(at)) {
       broadcast = broadcast_in(at);
     }
     if (broadcast && result.elements() == 1 && result.requires_grad()) report(*broadcast, at.key());
@@ -72,7 +72,7 @@ class LossBroadcast final : public Rule {
 
   bool is_accidental(const CheckedCall& at) {
     if (at.inputs().size() != 2 || at.inputs()[0].sizes().size() == at.inputs()[1].sizes().size() ||
-        at.inputs()[0].requires_grad() == at.inputs()[1].requires_grad()) {
+        std::ranges::all_of(at.inputs(), &Operand::requires_grad)) {
       return false;
     }
     return std::ranges::none_of(at.inputs(), [&](const Operand& input) {
@@ -87,7 +87,9 @@ class LossBroadcast final : public Rule {
     std::optional<Broadcast> broadcast = keeps ? matrices_.among_sources(at, result) : std::nullopt;
     for (const Operand& input : broadcast ? std::span(at.inputs()) : std::span<const Operand>()) {
       // Another matrix of pairs, such as a mask, shows that the pairs are meant.
-      if (input.elements() >= broadcast->elements && !matrices_.of(input)) return std::nullopt;
+      if (input.elements() >= broadcast->elements && !matrices_.of(input) &&
+          std::ranges::count(input.type.strides(), 0) == 0)
+        return std::nullopt;
     }
     return broadcast;
   }
@@ -105,8 +107,8 @@ class LossBroadcast final : public Rule {
   }
 
   Marks<Broadcast> matrices_;
-  RecentMap<uint64_t> columns_{size_t{1}
-                               << 12};  // The line that has added each one's last dimension.
+  // For a view with a new last dimension, the line that has added it.
+  RecentMap<uint64_t> columns_{size_t{1} << 12};
 };
 
 }  // namespace
@@ -114,4 +116,4 @@ class LossBroadcast final : public Rule {
 const RuleInfo kLossBroadcast{"loss-broadcast", make_rule<LossBroadcast>, kRecordedGradients, true,
                               "Give both the same shape, with squeeze(-1) or unsqueeze(-1)."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

@@ -4,10 +4,10 @@
 //
 // That covers positions, which come from arange(), and identifiers or time steps, which enter as
 // data or are drawn. Integers that are computed from others, such as counts, distances and
-// quantised products, are quantities, for which a relative error does no harm.
+// quantised products, are quantities, for which a relative error does no harm. So are divisors.
 #include "core/questions/check/rule.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 enum class WholeNumbers : uint8_t { kPositions, kIdentifiers, kQuantities };
@@ -18,6 +18,7 @@ class LossyCast final : public Rule {
 
   void see(const CheckedCall& at) override {
     if (!at.in_phase(Phase::kForward)) return;
+    if (!unused_.empty()) note_uses(at);
     for (const Operand* result : at.results()) {
       const std::optional<WholeNumbers> kind = kind_of_result(at, *result);
       if (is_floating(result->dtype)) judge(at, *result);
@@ -25,7 +26,31 @@ class LossyCast final : public Rule {
     }
   }
 
+  void finish() override {
+    for (const auto& [line, cast] : casts_) {
+      if (!cast.divides) verdict().report(line, [&] { return cast.finding; });
+    }
+  }
+
  private:
+  struct Cast {
+    Finding finding;
+    bool divides = false;  // The first use of its result shows that it holds quantities.
+  };
+
+  static bool is_divisor(const CheckedCall& at, const Operand& tensor) {
+    return at.is(Trait::kInverts) || (at.is(Trait::kDivides) && tensor.is_passed_as("other"));
+  }
+
+  void note_uses(const CheckedCall& at) {
+    for (const Operand& input : at.inputs()) {
+      const std::optional<uint64_t> line = input.read ? unused_.of(input) : std::nullopt;
+      if (!line) continue;
+      casts_[*line].divides = is_divisor(at, input);
+      unused_.set(input, std::nullopt);
+    }
+  }
+
   // Narrower integers are samples of sound or images, or quantised values.
   std::optional<WholeNumbers> kind_of(const Operand& tensor) {
     if (const std::optional<WholeNumbers> known = kinds_.of(tensor)) return known;
@@ -75,7 +100,7 @@ class LossyCast final : public Rule {
       if (largest * spacing <= 2) return;
       const std::optional<WholeNumbers> kind = kind_of(source);
       const double range = values.max - values.min;
-      if (range == 0) return;
+      if (range == 0 || is_divisor(at, source)) return;
       if (kind == WholeNumbers::kPositions) {
         report(at, result, largest, "positions");
       } else if (casts && spacing > spacing_of("float32")) {
@@ -88,15 +113,18 @@ class LossyCast final : public Rule {
   }
 
   void report(const CheckedCall& at, const Operand& result, double largest, std::string_view what) {
-    verdict().report(at.line(), [&] {
-      return Finding{at.key(),
-                     concat({op_text(at.call()), " puts ", what, " of up to ", rounded(largest, 17),
-                             " into ", result.dtype, ", which holds every whole number only up to ",
-                             rounded(2 / spacing_of(result.dtype), 17),
-                             ". Beyond that, neighbours become the same number."})};
-    });
+    const auto [cast, added] = casts_.try_emplace(at.innermost_line());
+    if (!added) return;
+    unused_.set(result, at.innermost_line());
+    cast->second.finding = {
+        at.key(), concat({op_text(at.call()), " puts ", what, " of up to ", rounded(largest, 17),
+                          " into ", result.dtype, ", which holds every whole number only up to ",
+                          rounded(2 / spacing_of(result.dtype), 17),
+                          ". Beyond that, neighbours become the same number."})};
   }
 
+  std::map<uint64_t, Cast> casts_;  // The first of each line.
+  Marks<uint64_t> unused_;          // Their results, with those lines.
   Marks<WholeNumbers> kinds_;
 };
 
@@ -107,4 +135,4 @@ const RuleInfo kLossyCast{
     "Keep such numbers in an integer or a wider dtype, outside autocast, and cast only what is "
     "computed from them."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

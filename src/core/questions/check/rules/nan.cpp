@@ -3,7 +3,7 @@
 #include "core/questions/nan/explanation.h"
 #include "core/questions/nan/pass.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 class NanRule final : public Rule {
@@ -44,4 +44,4 @@ const RuleInfo kNanRule{
     "nan", make_rule<NanRule>, kRecordedValues, false,
     "`torchtap nan` shows the call's inputs, and the path that the value took."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

@@ -7,7 +7,7 @@
 #include "core/questions/check/rule.h"
 #include "core/reader/signature_cache.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 class Nondeterministic final : public Rule {
@@ -23,7 +23,7 @@ class Nondeterministic final : public Rule {
     if (at.is(Trait::kSharesStorage) && !at.outputs().empty()) shared_.set(at.outputs()[0], true);
     const std::optional<uint64_t> key = key_of(at);
     if (!key) return;
-    Outcome now{at.key()};
+    Outcome now{*key, at.key()};
     for (const Operand* result : at.results()) {
       if (result->after == nullptr) continue;
       now.hash = mix(now.hash, result->after->summary.hash);
@@ -32,7 +32,7 @@ class Nondeterministic final : public Rule {
       if (result->after->summary.nans != 0) return;
     }
     Outcome& first = outcomes_[*key];
-    if (first.hash == 0) first = now;
+    if (first.key != *key) first = now;
     if (first.hash == now.hash || now.hash == 0) return;
     constexpr double kRounding = 1e-3;
     const bool close =
@@ -51,6 +51,7 @@ class Nondeterministic final : public Rule {
 
  private:
   struct Outcome {
+    uint64_t key = 0;
     CallKey call;
     uint64_t hash = 0;
     double sum_of_squares = 0;
@@ -97,7 +98,7 @@ class Nondeterministic final : public Rule {
   }
 
   SignatureCache<uint64_t> arguments_;
-  RecentMap<Outcome> outcomes_{size_t{1} << 18};
+  PagedTable<Outcome, 16 * kCacheSlots> outcomes_;  // A new one takes the slot of an old one.
   Marks<bool> shared_;
 };
 
@@ -109,4 +110,4 @@ const RuleInfo kNondeterministic{"nondeterministic", make_rule<Nondeterministic>
                                  "repeat. If the results differ by more "
                                  "than rounding, look for duplicate indices in a write."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

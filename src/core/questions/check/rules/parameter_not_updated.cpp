@@ -8,17 +8,14 @@
 // updates, which must be the ones that they have replaced.
 #include <unordered_set>
 
-#include "core/questions/check/rule.h"
+#include "core/questions/check/rules/unnamed_parameters.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
-
-// A GAN or an actor and its critic may take a step to reach each of their optimizers.
-constexpr uint64_t kStepsWithoutUpdate = 2;
 
 class ParameterNotUpdated final : public Rule {
  public:
-  using Rule::Rule;
+  explicit ParameterNotUpdated(CheckedRun& checked) : Rule(checked), unnamed_(checked) {}
 
   void see_event(const CheckedCall& at) override {
     if (at.call().event() != EventKind::kOptimizerStep) return;
@@ -36,12 +33,16 @@ class ParameterNotUpdated final : public Rule {
   }
 
   void see(const CheckedCall& at) override {
-    if (stores_gradient(at.call())) return see_unnamed_gradient(at);
-    if (unused_.empty() && unnamed_.empty()) return;
-    for (const Operand& input : at.inputs()) {
+    unnamed_.see(at);
+    if (at.in_phase(Phase::kOptimizer) && !at.is(Trait::kZeroes))
+      working_.insert(at.call().process_key());
+    for (const Operand& input : unused_.empty() ? std::span<const Operand>() : at.inputs())
       unused_.erase(input.storage);
-      if (!at.in_phase(Phase::kBackward)) unnamed_.set(input, std::nullopt);
-    }
+  }
+
+  // A compiled optimizer makes no calls unless values are recorded.
+  void see_any(const Call& call) override {
+    if (call.compiled()) working_.insert(call.process_key());
   }
 
   void finish() override {
@@ -50,8 +51,11 @@ class ParameterNotUpdated final : public Rule {
       if (training.is_updated(parameter)) training_.insert(parameter.process);
     }
     for (const TrainedParameter& parameter : training.parameters()) {
-      if (!parameter.first_gradient || parameter.in_optimizer || training.is_updated(parameter))
+      // An optimizer from an extension can write without a call.
+      if (!parameter.first_gradient || training.is_updated(parameter) ||
+          (parameter.in_optimizer && working_.contains(parameter.process))) {
         continue;
+      }
       const TrainingProgress& progress = training.progress_of(parameter.process);
       const bool last_is_open = progress.optimizer_steps == parameter.steps_before_gradient;
       if (progress.optimizer_steps == 0 && progress.backward_passes > kStepsWithoutUpdate) {
@@ -59,13 +63,10 @@ class ParameterNotUpdated final : public Rule {
             {"backward has run several times and no optimizer has stepped, but the gradients may "
              "serve something else"});
       } else if (parameter.steps_with_gradient - (last_is_open ? 1 : 0) >= kStepsWithoutUpdate) {
-        judge(parameter);
+        parameter.in_optimizer ? report_idle_steps(parameter) : judge(parameter);
       }
     }
-    for (const auto& [storage, gradient] : accumulating_) {
-      if (unnamed_.of_storage(storage))
-        verdict().report(gradient.first, [&] { return gradient.second; });
-    }
+    unnamed_.finish(verdict());
   }
 
  private:
@@ -113,40 +114,29 @@ class ParameterNotUpdated final : public Rule {
       finding.message =
           concat({name_or(&parameter.name, ""), " gets a gradient in ",
                   counted(parameter.steps_with_gradient, "step"),
-                  ", but is in no optimizer and never changes.",
+                  ", but never changes, and is in no optimizer that has stepped.",
                   stranded ? " An optimizer holds tensors that are never trained, as when a layer "
                              "is replaced or a model is copied after the optimizer was made."
                            : ""});
+      finding.certain = stranded || !run().has_gaps();
       finding.related = {{"its gradient is stored here", *parameter.first_gradient}};
       if (stranded) finding.related.push_back({"that optimizer's step", *stranded});
       return finding;
     });
   }
 
-  // A layer in a plain list, or a parameter outside any module, has no name. Its gradient shows it,
-  // since no zero_grad() reaches that either: it grows over the steps, and nothing reads it.
-  void see_unnamed_gradient(const CheckedCall& at) {
-    if (at.outputs().empty() || at.outputs()[0].name != nullptr) return;
-    const Operand& gradient = at.outputs()[0];
-    const uint64_t steps = run().training.progress().optimizer_steps;
-    if (!at.is(Trait::kAdds)) return unnamed_.set(gradient, steps);
-    const std::optional<uint64_t> since = unnamed_.of(gradient);
-    constexpr size_t kMaxGradients = 4096;
-    if (!since || steps < *since + kStepsWithoutUpdate || accumulating_.size() == kMaxGradients)
-      return;
-    Finding finding{last_computed_.value_or(at.key())};
-    finding.message = concat({"A parameter ", type_text(at.call(), gradient),
-                              " that belongs to no model collects gradients over several steps, "
-                              "and no optimizer reads them."});
-    finding.related = {{"its gradient grows here", at.key()}};
-    finding.fix =
-        "Keep layers in an nn.ModuleList or nn.ModuleDict, not in a plain list or dict, and give "
-        "every parameter to the optimizer.";
-    accumulating_.try_emplace(gradient.storage, at.line(), std::move(finding));
-  }
-
-  void see_any(const Call& call) override {
-    if (call.context.node != 0 && call.at(Level::kOp)) last_computed_ = call.key;
+  void report_idle_steps(const TrainedParameter& parameter) {
+    const Optimizers& optimizers = optimizers_[parameter.process];
+    if (optimizers.empty()) return;
+    verdict().report(parameter.name.model, &parameter.name, [&] {
+      return Finding{
+          optimizers.begin()->second.step.value_or(CallKey()),
+          concat({name_or(&parameter.name, ""),
+                  " gets gradients and is in this optimizer, but no step makes any call, so the "
+                  "gradients are gone by then."}),
+          {{"its gradient is stored here", parameter.first_gradient.value_or(CallKey())}},
+          "Call zero_grad() before backward() or after step(), not between them."};
+    });
   }
 
   using Optimizers = std::map<int64_t, Optimizer>;
@@ -154,9 +144,8 @@ class ParameterNotUpdated final : public Rule {
   std::unordered_set<uint64_t> unused_;    // Storages in optimizers that no call has taken since.
   std::unordered_set<uint64_t> training_;  // The processes that update some weights.
   std::unordered_map<uint64_t, std::optional<CallKey>> stranded_;
-  Marks<uint64_t> unnamed_;  // Unread gradients, with the optimizer steps before them.
-  std::map<uint64_t, std::pair<uint64_t, Finding>> accumulating_;  // With their lines.
-  std::optional<CallKey> last_computed_;  // The last call of backward in a node with a line.
+  std::unordered_set<uint64_t> working_;  // Those whose optimizers compute anything.
+  UnnamedParameters unnamed_;
 };
 
 }  // namespace
@@ -166,4 +155,4 @@ const RuleInfo kParameterNotUpdated{
     "Make the optimizer after the model has its final layers, from all of its parameters. If this "
     "one is meant to be frozen, set requires_grad=False."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

@@ -8,7 +8,7 @@
 #include "core/questions/check/rule.h"
 #include "core/reader/tensor_text.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 struct Cause {
@@ -38,9 +38,12 @@ bool mentions_number(std::string_view message, uint64_t number) {
 
 std::string error_sentence(std::string_view type, std::string_view message) {
   constexpr size_t kMaxMessageBytes = 400;
-  const std::string_view first_line = trim(message.substr(0, message.find('\n')), " .");
-  return concat({shown_name(type), first_line.empty() ? "" : ": ",
-                 clipped(printable(first_line), kMaxMessageBytes), "."});
+  // Some messages are wrapped, and others go on with a traceback.
+  std::string text(message.substr(0, message.find("\nOriginal Traceback")));
+  std::ranges::replace(text, '\n', ' ');
+  const std::string_view words = trim(text, " .");
+  return concat({shown_name(type), words.empty() ? "" : ": ",
+                 clipped(printable(words), kMaxMessageBytes), "."});
 }
 
 class Raised final : public Rule {
@@ -50,6 +53,9 @@ class Raised final : public Rule {
   void see(const CheckedCall& at) override {
     if (run().failed.empty()) return;
     see_composite(at);
+    // Backward follows the types of forward, and a write leaves its tensor's as they were.
+    const bool writes = !at.results().empty() && at.results()[0]->written && at.results()[0]->read;
+    if (at.in_phase(Phase::kBackward) || writes) return;
     for (const Operand& output : at.outputs()) {
       TypeCauses causes = causes_of_result(at, output);
       tensors_[at.call().process_key() + output.ref->id] = std::move(causes);
@@ -77,7 +83,7 @@ class Raised final : public Rule {
       if (exception.type == "KeyboardInterrupt" || (!failures_.contains(key) && !last)) continue;
       Finding* finding = verdict().report(
           mix(hash_text(exception.type) + exception.line, hash_text(exception.file)), [&] {
-            return failures_.contains(key) ? failures_[key].finding : outside(exception, *last);
+            return failures_.contains(key) ? failures_[key].finding : outside(*process, *last);
           });
       if (finding == nullptr) continue;
       finding->explains.insert(key);
@@ -202,7 +208,8 @@ class Raised final : public Rule {
                                        " in dimension ", std::to_string(*odd)})};
   }
 
-  static Finding outside(const ProcessException& exception, const CallKey& last) {
+  Finding outside(const ProcessSummary& process, const CallKey& last) {
+    const ProcessException& exception = *process.exception;
     const bool own = !exception.user_file.empty();
     Finding finding{last};
     finding.message =
@@ -211,10 +218,23 @@ class Raised final : public Rule {
                 error_sentence(exception.type, exception.message),
                 " No operator raised it. The call shown is the last before it."});
     finding.fix = "Read the program's traceback: the trace holds no more about this error.";
+    if (!lacks_gradients(exception)) return finding;
+    for (const TrainedParameter& parameter : run().training.parameters()) {
+      if (parameter.process != process.info.key() || !parameter.trainable ||
+          parameter.first_gradient)
+        continue;
+      if (finding.name_count == 0) {
+        finding.message +=
+            concat({" ", name_or(&parameter.name, ""), " has never had a gradient."});
+        finding.fix =
+            "Use that parameter in the loss, freeze it, or pass find_unused_parameters=True.";
+      }
+      finding.add_name(parameter.name);
+    }
     return finding;
   }
 
-  RecentMap<TypeCauses> tensors_{size_t{1} << 17};
+  RecentMap<TypeCauses> tensors_{size_t{1} << 16};
   uint64_t time_ = 0;
   std::map<uint64_t, Failure> failures_;  // By the process that it has ended.
 };
@@ -226,4 +246,4 @@ const RuleInfo kRaisedRule{
     "Change the call that gave the odd argument its shape, dtype or device, or convert the "
     "argument."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

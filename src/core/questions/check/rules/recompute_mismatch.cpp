@@ -2,17 +2,19 @@
 //
 //   checkpoint(block_with_dropout, x, preserve_rng_state=False)
 //
-// Each result of a step's forward passes is kept under its line, operator and shape. A recomputed
-// result must be among those, up to rounding: a reentrant checkpoint can choose other kernels, and
-// a GPU's may add in any order. A random draw must have had the same state of its generator.
+// Each result of a step's forward passes is kept under its module, line, operator and shape. A
+// recomputed result must be among those, up to rounding: a reentrant checkpoint can choose other
+// kernels, and a GPU's may add in any order. Once a pass has rounded differently, later layers
+// enlarge that, so only a gross difference counts. A draw must have had the same generator state.
 #include "core/questions/check/rule.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 // A line that gives more results in one step is not judged.
 constexpr size_t kMaxResultsOfLine = 4096;
 constexpr size_t kMaxKeptResults = size_t{1} << 21;
+constexpr double kGrossDifference = 0.05;  // As a share of the norm.
 
 struct ForwardResult {
   CallKey call;
@@ -47,10 +49,13 @@ class RecomputeMismatch final : public Rule {
       kept_ -= step.count;
       step = {call.context.step};
     }
-    const Origin& origin = call.origin();
-    const uint64_t key =
-        hash_words(result.sizes(), mix(hash_text(origin.file.value_or("")) + origin.line,
-                                       hash_text(call.op().name) + result.type.tensor().dtype));
+    // A reentrant checkpoint has run its forward pass under no_grad().
+    const bool grad_mode =
+        call.grad_enabled() == true && !is_reentrant(call.context.node_name.value_or(""));
+    const uint64_t key = hash_words(
+        result.sizes(), mix(at.innermost_line() + hash_text(call.origin().module.value_or("")),
+                            hash_text(call.op().name) + 2 * uint64_t{result.type.tensor().dtype} +
+                                (grad_mode ? 1 : 0)));
     const ForwardResult now{call.key, result.after->summary.hash, call.random_state,
                             result.after->norm(), result.after->summary.weighted_sum};
     call.recomputed() ? compare(at, step, key, now) : keep(step, key, now);
@@ -69,6 +74,7 @@ class RecomputeMismatch final : public Rule {
     size_t count = 0;
     bool incomplete = false;
     uint64_t differing_pass = 0;  // What follows a difference differs too.
+    uint64_t inexact_pass = 0;
   };
 
   void keep(Step& step, uint64_t key, const ForwardResult& result) {
@@ -83,16 +89,18 @@ class RecomputeMismatch final : public Rule {
     ++kept_;
   }
 
+  static bool is_reentrant(std::string_view node) { return has_part(node, "Checkpoint"); }
+
   // An adjoint method or a reversible layer also calls modules in backward, on other values. Those
   // run in a Function of the program's, whose name has no number at its end.
   static bool is_checkpoint(std::string_view node) {
-    return has_part(node, "Checkpoint") ||
-           (!node.empty() && node.back() >= '0' && node.back() <= '9');
+    return is_reentrant(node) || (!node.empty() && node.back() >= '0' && node.back() <= '9');
   }
 
   void compare(const CheckedCall& at, Step& step, uint64_t key, const ForwardResult& now) {
     const uint64_t pass = run().training.progress().backward_passes;
     const auto found = step.lines.find(key);
+    if (found == step.lines.end()) step.inexact_pass = pass;
     if (found == step.lines.end() || step.differing_pass == pass ||
         !is_checkpoint(at.call().context.node_name.value_or(""))) {
       return;
@@ -102,13 +110,18 @@ class RecomputeMismatch final : public Rule {
       return verdict().doubt({"a step has too many calls to keep their results"});
     }
     const Operand& result = *at.results()[0];
-    const double tolerance = std::max(1e-4, 2 * spacing_of(result.dtype));
+    const bool exact = step.inexact_pass != pass;
+    // Rounding can flip a comparison, or the choice of an expert.
+    if (!exact && !is_floating(result.dtype) && now.random_state == 0) return;
+    const double tolerance =
+        exact ? std::max(1e-4, 2 * spacing_of(result.dtype)) : kGrossDifference;
     // Backward takes the layers in reverse, so the match is usually next to the last one.
     const size_t count = line.results.size();
     for (size_t tried = 0; tried < count; ++tried) {
       const size_t index = (line.last_match + count - tried) % count;
       if (!now.agrees_with(line.results[index], tolerance)) continue;
       line.last_match = index;
+      if (now.hash != line.results[index].hash) step.inexact_pass = pass;
       return;
     }
     step.differing_pass = pass;
@@ -133,4 +146,4 @@ const RuleInfo kRecomputeMismatch{
     "Keep `preserve_rng_state=True` and draw only from torch's default generator. Pass whatever "
     "changes before backward, such as a loop's variable or a module's state, as an argument."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

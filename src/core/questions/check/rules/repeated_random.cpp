@@ -11,7 +11,7 @@
 #include "core/questions/check/rule.h"
 #include "core/questions/check/rules/worker_draws.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 struct Repeat {
@@ -34,6 +34,7 @@ class RepeatedRandom final : public Rule {
         add(processes_[call.process_key()].trained_on, repeat);
     }
     if (!at.in_phase(Phase::kForward) || call.setup) return;
+    if (starts_over(at)) processes_[call.process_key()].first_steps.clear();
     if (call.origin().module && !processes_.empty()) {
       // A shuffle reaches the model through Python. It is for training if that is what comes next.
       Process& process = processes_[call.process_key()];
@@ -123,6 +124,13 @@ class RepeatedRandom final : public Rule {
       repeats.push_back(repeat);
   }
 
+  // A sweep may keep its optimizer, and load the first weights again.
+  bool starts_over(const CheckedCall& at) {
+    return at.is(Trait::kCopiesInPlace) && !at.call().origin().module && !at.results().empty() &&
+           at.results()[0]->is_named(TensorKind::kParameter) &&
+           run().training.parameter_of(at, *at.results()[0])->in_optimizer;
+  }
+
   std::optional<Repeat> note_draw(const CheckedCall& at) {
     const Call& call = at.call();
     const uint64_t key = at.site() + call.process_key();
@@ -155,4 +163,4 @@ const RuleInfo kRepeatedRandom{
     "Seed once, before the loop. Give whatever needs fixed numbers, such as validation, a "
     "torch.Generator of its own."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

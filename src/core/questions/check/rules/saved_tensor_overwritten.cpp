@@ -4,7 +4,7 @@
 //   weights.data /= weights.max()    # `.data` and NumPy bypass the version counter
 #include "core/questions/check/rule.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 // A transpose or a conjugate has another hash, but the same largest magnitude, and the same norm up
@@ -77,4 +77,4 @@ const RuleInfo kSavedTensorOverwritten{"saved-tensor-overwritten",
                                        "`detach()` in the place of `.data`, autograd "
                                        "notices such a write."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

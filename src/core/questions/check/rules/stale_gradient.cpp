@@ -9,7 +9,7 @@
 // own pass trains nothing else.
 #include "core/questions/check/rule.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 struct BackwardPass {
@@ -25,12 +25,14 @@ struct GradientState {
   uint64_t position = 0;               // Among that pass's gradients.
   CallKey stored;
   std::optional<CallKey> applied;  // Since then.
+  bool by_hand = false;
 
   struct Stale {
     CallKey added;
     uint64_t line;
     CallKey earlier;  // Where it was applied before, or else where the other pass left it.
     bool foreign;
+    bool by_hand = false;
   };
   std::optional<Stale> stale;
 };
@@ -52,21 +54,25 @@ class StaleGradient final : public Rule {
   }
 
   void finish() override {
-    for (const auto& [line, leak] : leaks_) {
-      if (leak.own_pass->applied_again) continue;
-      for (const TensorName& name : leak.names) {
-        verdict().report(line, &name, [&] { return leak.finding; });
+    for (const auto& [line, suspicion] : suspicions_) {
+      // Beside an optimizer, a write by hand is no step: adversarial training undoes its own.
+      if (suspicion.own_pass ? suspicion.own_pass->applied_again
+                             : run().training.progress_of(suspicion.process).has_optimizer) {
+        continue;
       }
+      verdict().report(line, [&] { return suspicion.finding; });
     }
   }
 
  private:
   using Gradients = std::map<int64_t, GradientState>;  // Of one storage, by offset.
 
-  struct Leak {
-    std::shared_ptr<BackwardPass> own_pass;
+  // A finding that the rest of the run can still refute.
+  struct Suspicion {
+    uint64_t process = 0;
+    uint64_t pass = 0;
+    std::shared_ptr<BackwardPass> own_pass;  // Set if the gradient is left from another loss.
     Finding finding;
-    std::vector<TensorName> names{};
   };
 
   GradientState* find(const GradientPlace& place) {
@@ -89,7 +95,7 @@ class StaleGradient final : public Rule {
     const GradientState* before =
         at.is(Trait::kAdds) && !was_zero ? find({old.storage, old.ref->offset}) : nullptr;
     if (before != nullptr && before->applied) {
-      now.stale = {at.key(), at.line(), *before->applied, false};
+      now.stale = {at.key(), at.line(), *before->applied, false, before->by_hand};
     } else if (before != nullptr && before->pass->applied_in != 0 &&
                before->position < before->pass->first_applied) {
       now.stale = {at.key(), at.line(), before->stored, true};
@@ -109,7 +115,7 @@ class StaleGradient final : public Rule {
       return;
     }
     for (const Operand* result : at.results()) {
-      if (!updates_by_hand(at, *result)) continue;
+      if (!updates_by_hand(at, *result) || run().training.progress().has_optimizer) continue;
       at.for_each_source(*result, [&](const Operand& source) {
         if (const auto place = run().lineage.gradient_behind(source))
           apply(at, *place, result->name);
@@ -126,6 +132,7 @@ class StaleGradient final : public Rule {
     }
     if (gradient == nullptr || gradient->applied) return;
     gradient->applied = at.key();
+    gradient->by_hand = !at.in_phase(Phase::kOptimizer);
     BackwardPass& pass = *gradient->pass;
     if (at.in_phase(Phase::kOptimizer)) {
       const uint64_t step = run().training.progress().optimizer_steps + 1;
@@ -139,29 +146,35 @@ class StaleGradient final : public Rule {
 
   void report(const CheckedCall& at, const GradientState& gradient,
               const GradientState::Stale& stale, const TensorName* name) {
-    const std::string owner = name_or(name, "a parameter");
-    if (!stale.foreign) {
-      verdict().report(stale.line, name, [&] {
+    const auto make = [&] {
+      const std::string start =
+          "This backward pass adds to a gradient of " + name_or(name, "a parameter");
+      if (stale.foreign) {
         return Finding{
             stale.added,
-            concat({"This backward pass adds to a gradient of ", owner,
-                    " that an earlier step has already applied, because nothing has cleared it."}),
-            {{"the earlier step applied it here", stale.earlier},
-             {"the next step applied the sum", at.key()}}};
-      });
+            start + " that is left from another loss, which was meant for another optimizer.",
+            {{"the other loss left it here", stale.earlier},
+             {"this step applied the sum", at.key()}}};
+      }
+      return Finding{
+          stale.added,
+          start + " that an earlier step has already applied, because nothing has cleared it.",
+          {{"the earlier step applied it here", stale.earlier},
+           {"the next step applied the sum", at.key()}}};
+    };
+    if (!stale.foreign && !stale.by_hand) {
+      verdict().report(stale.line, name, make);
       return;
     }
-    Leak& leak = leaks_[stale.line];
-    if (!leak.own_pass) {
-      leak.own_pass = gradient.pass;
-      leak.finding = {
-          stale.added,
-          concat({"This backward pass adds to a gradient of ", owner,
-                  " that is left from another loss, which was meant for another optimizer."}),
-          {{"the other loss left it here", stale.earlier},
-           {"this step applied the sum", at.key()}}};
+    const uint64_t process = at.call().process_key();
+    const uint64_t key = stale.line + (stale.foreign ? 0 : 1);
+    if (!suspicions_.contains(key)) {
+      suspicions_[key] = {process, gradient.pass->number, stale.foreign ? gradient.pass : nullptr,
+                          make()};
     }
-    if (leak.own_pass == gradient.pass && name != nullptr) leak.names.push_back(*name);
+    Suspicion& first = suspicions_[key];
+    if (name != nullptr && first.process == process && first.pass == gradient.pass->number)
+      first.finding.add_name(*name);
   }
 
   void note_write(const CheckedCall& at, const Operand& tensor) {
@@ -185,7 +198,7 @@ class StaleGradient final : public Rule {
 
   RecentMap<Gradients> storages_{size_t{1} << 17};
   std::unordered_map<uint64_t, std::shared_ptr<BackwardPass>> passes_;  // The last of each process.
-  std::map<uint64_t, Leak> leaks_;                                      // By line.
+  std::map<uint64_t, Suspicion> suspicions_;                            // By line.
 };
 
 }  // namespace
@@ -195,4 +208,4 @@ const RuleInfo kStaleGradient{
     "Call this optimizer's zero_grad() after any other backward pass that reaches its parameters, "
     "and before the first one that its next step is meant to apply."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

@@ -2,17 +2,18 @@
 //
 //   model.to(torch.bfloat16); AdamW(model.parameters(), lr=1e-5)
 //
-// Two estimates must agree. The update's size, from the summaries of its arguments, is under half
-// the spacing at a typical weight. And the weights have in fact moved far less than that size:
-// the change of a summary's weighted sum, squared, is on average a twelfth of the squared distance
-// moved. A compensated optimizer, which reads the weight back to keep what was lost, is spared.
+// Two estimates must agree. The update's size, from the summaries of its arguments, is under a
+// quarter of the spacing at a typical weight. And the weights have in fact moved far less than that
+// size: the change of a summary's weighted sum, squared, is on average a twelfth of the squared
+// distance moved. A compensated optimizer, which reads the weight back to keep what was lost, is
+// spared.
 #include "core/questions/check/rule.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 constexpr double kVarianceOfWeights = 1.0 / 12;  // In a weighted sum: see docs/summaries.md.
-constexpr double kMaxShareThatArrives = 0.25;
+constexpr double kMaxShareThatArrives = 0.5;
 
 double root_mean_square(const TensorValues* values) {
   if (values == nullptr || values->count == 0) return 0;
@@ -37,8 +38,10 @@ double update_size(const CheckedCall& at, const Operand& weight) {
     return number ? std::abs(*number) : root_mean_square(latest(parameter));
   };
   if (at.is(Trait::kAdds)) return at.number("other") ? 0 : size("other") * size("alpha");
-  if (at.is(Trait::kAddsQuotient))
-    return (size("value") + size("scalars")) * size("tensor1") / size("tensor2");
+  if (at.is(Trait::kAddsQuotient) || at.is(Trait::kAddsProduct)) {
+    const double factor = at.is(Trait::kAddsProduct) ? size("tensor2") : 1 / size("tensor2");
+    return (size("value") + size("scalars")) * size("tensor1") * factor;
+  }
   if (at.is(Trait::kInterpolates)) {
     const TensorValues* end = latest(weight.position < 0 ? "end" : "tensors1");
     return end != nullptr ? size("weight") * distance_between(*weight.before, *end) : 0;
@@ -79,6 +82,10 @@ class UpdateLost final : public Rule {
       if (line.compensated || !line.repeated || line.lost_elements <= line.elements / 2 ||
           line.moved > kMaxShareThatArrives * line.meant)
         continue;
+      if (10 * line.growing >= 9 * line.steps && line.last_size > 2 * line.first_size) {
+        verdict().doubt({"updates round away, but they are still growing, as in a warm-up"});
+        continue;
+      }
       const auto make = [&] {
         return Finding{
             line.call,
@@ -99,6 +106,12 @@ class UpdateLost final : public Rule {
     // Sums of squares over the lost updates: of their sizes, and of how far the weights moved.
     double meant = 0;
     double moved = 0;
+    // Of the first weight that an optimizer updates on this line.
+    uint64_t storage = 0;
+    double first_size = 0;
+    double last_size = 0;
+    uint64_t steps = 0;
+    uint64_t growing = 0;
     bool repeated = false;
     bool compensated = false;
     CallKey call;
@@ -125,12 +138,19 @@ class UpdateLost final : public Rule {
     Line& line = lines_[at.line()];
     const auto elements = static_cast<double>(weight.before->count);
     line.elements += elements;
+    if (line.storage == 0 && at.in_phase(Phase::kOptimizer)) {
+      line.storage = weight.storage;
+      line.first_size = line.last_size = size;
+    } else if (line.storage == weight.storage) {
+      ++line.steps;
+      line.growing += size > std::exchange(line.last_size, size) ? 1 : 0;
+    }
     line.repeated |= updated_.of(weight).has_value();
     updated_.set(weight, Update{at.line(), run().training.progress().optimizer_steps});
     const double typical = root_mean_square(weight.before);
     const double spacing =
         std::ldexp(spacing_of(weight.dtype), std::ilogb(std::max(typical, 1e-30)));
-    if (size >= spacing / 2) return;
+    if (size >= spacing / 4) return;
     line.lost_elements += elements;
     line.meant += size * size;
     line.moved += std::pow(distance_between(*weight.before, *weight.after), 2);
@@ -163,4 +183,4 @@ const RuleInfo kUpdateLost{
     "Keep the weights in float32 and compute under autocast, or use an optimizer with master "
     "weights, stochastic rounding or Kahan summation."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

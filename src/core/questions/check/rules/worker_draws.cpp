@@ -1,6 +1,6 @@
 #include "core/questions/check/rules/worker_draws.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 constexpr size_t kComparedDraws = 3;
@@ -54,10 +54,9 @@ void WorkerDraws::collate(const CheckedCall& at, Worker& worker) {
   for (const Operand& sample : at.inputs()) {
     for (const Draw& draw : draws_.of(sample).value_or(std::vector<Draw>())) {
       std::vector<Draw>& first = worker.first_draws[draw.line];
-      if (first.size() < kComparedDraws &&
-          std::ranges::count(first, draw.value, &Draw::value) == 0) {
-        first.push_back(draw);
-      }
+      const auto same = std::ranges::find(first, draw.value, &Draw::value);
+      if (same != first.end() && same->call != draw.call) worker.cycling.insert(draw.line);
+      if (same == first.end() && first.size() < kComparedDraws) first.push_back(draw);
     }
   }
 }
@@ -74,7 +73,7 @@ void WorkerDraws::finish(Verdict& verdict) const {
   std::unordered_map<uint64_t, std::pair<const Worker*, CallKey>> latest;
   for (const auto& [start, worker] : in_order) {
     for (const auto& [line, draws] : worker->first_draws) {
-      if (draws.size() < kComparedDraws) continue;
+      if (draws.size() < kComparedDraws || worker->cycling.contains(line)) continue;
       uint64_t key = mix(line, static_cast<uint64_t>(worker->rank));
       for (const Draw& draw : draws) key = mix(key, draw.value);
       const auto [other, call] = std::exchange(latest[key], {worker, draws[0].call});
@@ -93,4 +92,4 @@ void WorkerDraws::finish(Verdict& verdict) const {
   }
 }
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

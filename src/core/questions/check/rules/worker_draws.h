@@ -6,7 +6,7 @@
 
 #include "core/questions/check/rule.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 
 class WorkerDraws {
  public:
@@ -27,6 +27,8 @@ class WorkerDraws {
     uint64_t end_ns = 0;
     bool runs_model = false;
     std::map<uint64_t, std::vector<Draw>> first_draws;  // By line.
+    std::set<uint64_t>
+        cycling;  // Lines that give the same samples again, as a small data set does.
   };
 
   void collate(const CheckedCall& at, Worker& worker);
@@ -36,4 +38,4 @@ class WorkerDraws {
   std::map<uint64_t, Worker> workers_;
 };
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check

@@ -11,7 +11,7 @@
 
 #include "core/questions/check/rule.h"
 
-namespace torchtap::questions {
+namespace torchtap::questions::check {
 namespace {
 
 // The calls in training mode under no_grad() between two backward passes.
@@ -213,4 +213,4 @@ class WrongMode final : public Rule {
 const RuleInfo kWrongMode{"wrong-mode", make_rule<WrongMode>, kRecordedProgram | kRecordedValues,
                           true, "Call model.eval() before validating, and model.train() after it."};
 
-}  // namespace torchtap::questions
+}  // namespace torchtap::questions::check
