@@ -1,7 +1,8 @@
 """`check`, `nan` and `diff` on pretrained models, from the command line and with loading included.
 
-Each clean program runs twice. `check` and `nan` must find nothing, and `diff` must agree. In float16,
-`nan` must name the overflow that T5's clamp hides. Exits 1 if an answer is wrong. Downloads the models.
+Each clean program runs twice. `check` and `nan` must find nothing, and `diff` must agree. In
+float16, `nan` must name the overflow that T5's clamp hides. Exits 1 if an answer is wrong.
+Downloads the models.
 """
 
 import json
@@ -72,7 +73,8 @@ def main():
             check, nan, diff = ask("check", a), ask("nan", a), ask("diff", a, b)
             extra = diff["only_in_a"] + diff["only_in_b"]
             print(
-                f"{name}: no finding by {len(check['checked'])} rules; no harm in {nan['checked']:,} tensors; "
+                f"{name}: no finding by {len(check['checked'])} rules; "
+                f"no harm in {nan['checked']:,} tensors; "
                 f"{diff['matched']:,} calls agree, {extra} are extra"
             )
         record(a, HALF)

@@ -23,6 +23,7 @@ def test_quickstart_has_forward_backward_and_the_update():
         *["add_"] * 4,
     ]
     assert [call.outputs[0].shape for call in calls[4:]] == [(8, 4), (8,), (2, 8), (2,)]
+    assert trace.check().findings == ()
 
 
 def test_generation_runs_each_layer_for_each_token():
@@ -37,6 +38,7 @@ def test_generation_runs_each_layer_for_each_token():
     assert keys == [prompt_tokens + token for token in range(new_tokens) for _ in range(layers)]
     choices = [call.inputs[0].shape for call in trace.calls(op="argmax")]
     assert choices == [(1, vocabulary)] * new_tokens
+    assert trace.check().findings == ()
 
 
 def test_the_resnet_step_takes_each_convolution_through_backward_and_the_update():
@@ -53,3 +55,4 @@ def test_the_resnet_step_takes_each_convolution_through_backward_and_the_update(
     assert len(weights) == 20  # The stem, 16 in the blocks and 3 in their shortcuts.
     assert tensors("convolution_backward", 2) == weights
     assert tensors("add_", 0) >= weights
+    assert trace.check().findings == ()

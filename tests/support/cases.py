@@ -100,6 +100,7 @@ def assert_blames(call, report, program):
 def assert_diff_blames(record, program):
     """`record` takes the program's argument."""
     a, again, b = map(record, "aab")
+    assert a.check().findings == ()
     same = a.diff(again)
     assert (same.identical, same.json["extras"], same.json["growth"]) == (True, [], []), str(same)
     report = a.diff(b)

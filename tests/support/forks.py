@@ -56,8 +56,7 @@ def start_fork(function, *arguments, folder=None):
     return process
 
 
-def _child(module, name, arguments, environment, sender):
-    os.environ.update(environment)
+def _child(module, name, arguments, sender):
     for descriptor, file in ((1, "stdout"), (2, "stderr")):
         os.dup2(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
     try:
@@ -67,11 +66,10 @@ def _child(module, name, arguments, environment, sender):
         sender.send((traceback.format_exc(), None))
 
 
-def in_fork(function, environment=None, **arguments):
+def in_fork(function, **arguments):
     """Returns what the function does. It runs in the working directory."""
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    target = (function.__module__, function.__name__, arguments, environment or {})
-    process = start_fork(_child, *target, sender)
+    process = start_fork(_child, function.__module__, function.__name__, arguments, sender)
     sender.close()
     try:
         failure, result = receiver.recv()

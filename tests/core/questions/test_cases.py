@@ -6,6 +6,7 @@ import pytest
 
 import torchtap
 from cases import assert_blames, assert_diff_blames, programs, record_case
+from checking import rules_of
 from commands import cli
 from warm import warm_python
 
@@ -25,14 +26,18 @@ def test_a_program_prints_the_same_when_recorded_with_all_options(program, folde
     trace = torchtap.load("out.ttap")
     assert any(call.file == str(program) for call in trace)
     assert not trace.nan().found
+    assert rules_of(trace.check()) == []
 
 
 @programs("nan")
 @pytest.mark.usefixtures("own_torch_state", "folder")
 def test_nan_blames_the_known_origin(program):
-    report = record_case(program).nan(all=True)
+    trace = record_case(program)
+    report = trace.nan(all=True)
     assert report.found == (report.origin is not None)
     assert_blames(report.origin, report, program)
+    findings = [(finding.rule, finding.call.id) for finding in trace.check().findings]
+    assert findings == ([("nan", report.origin.id)] if report.found else [])
 
 
 @programs("diverge")

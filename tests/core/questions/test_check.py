@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torchtap
+from checking import checked, rules_of, train
 from commands import ROOT, assert_error, cli, here
 from torchtap import _core
 from torchtap.cli.check import RULES
@@ -21,32 +22,9 @@ pytestmark = [
 ]
 
 
-def checked(program, *, fails=None, values=True, **choice):
-    torch.manual_seed(0)
-    if fails:
-        with pytest.raises(fails), torchtap.record("out.ttap", values, force=True):
-            program()
-    else:
-        with torchtap.record("out.ttap", values, force=True):
-            program()
-    return torchtap.load("out.ttap").check(**choice)
-
-
-def rules_of(report):
-    return [finding.rule for finding in report.findings]
-
-
 def evidence_of(report):
     (finding,), (fields,) = report.findings, report.json["findings"]
     return [(note, call.op) for note, call in zip(fields["notes"], finding.related, strict=True)]
-
-
-def train(model, loss=None, optimizer=None, steps=3):
-    optimizer = optimizer or torch.optim.SGD(model.parameters(), lr=0.1)
-    for _ in range(steps):
-        optimizer.zero_grad()
-        (loss() if loss else model(torch.randn(4, 4)).square().mean()).backward()
-        optimizer.step()
 
 
 def two_bugs():
@@ -300,6 +278,8 @@ def test_an_optimizer_that_keeps_what_rounds_away_loses_nothing():
         (lambda: torch.arange(300)[:, None] * torch.ones(2, dtype=torch.bfloat16), True),
         (lambda: (torch.arange(600) / 600).bfloat16(), False),
         (lambda: torch.rand(4, 900).lt(0.5).sum(1).bfloat16(), False),
+        (lambda: torch.ones(600, dtype=torch.bfloat16) / torch.arange(1, 601), False),
+        (lambda: 1 / torch.arange(1, 601).bfloat16(), False),
         (lambda: torch.randint(2**40, (9,)).float(), False),
         (lambda: torch.tensor([1.7e9, 1.7e9 + 30], dtype=torch.double).float(), True),
     ],
