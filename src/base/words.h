@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "base/layers.h"
@@ -54,5 +55,7 @@ inline uint64_t hash_words(Words words, uint64_t seed = 0) {
   for (; index + 1 < words.size(); index += 2) hash = mix(words[index], words[index + 1] ^ hash);
   return index < words.size() ? mix(words[index], hash) : hash;
 }
+
+inline uint64_t hash_text(std::string_view text) { return std::hash<std::string_view>()(text); }
 
 }  // namespace torchtap::base

@@ -7,10 +7,10 @@ import torch
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor
-from transformers import LlamaConfig, LlamaForCausalLM
 
 from probes import expected_names, probe
 from ranks import run_on_ranks
+from tiny_llama import tiny_llama
 
 KINDS = ("ddp", "bucket views", "fsdp2")
 STEPS = 3
@@ -28,16 +28,8 @@ def wrap(kind, model):
 
 
 def train(kind, rank):
-    config = LlamaConfig(
-        vocab_size=32,
-        hidden_size=16,
-        intermediate_size=24,
-        num_hidden_layers=2,
-        num_attention_heads=2,
-        tie_word_embeddings=True,
-    )
     torch.manual_seed(0)
-    model = wrap(kind, LlamaForCausalLM(config))
+    model = wrap(kind, tiny_llama(tie_word_embeddings=True))
     optimizer = torch.optim.AdamW(model.parameters())
     for tokens in torch.randint(32, (STEPS, 2, 2, 6))[:, rank]:
         optimizer.zero_grad()

@@ -15,9 +15,10 @@ from lightning.pytorch.plugins.precision import MixedPrecision
 from peft import LoraConfig, get_peft_model
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
-from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainerCallback, TrainingArguments
+from transformers import Trainer, TrainerCallback, TrainingArguments
 
 from jobs import record_job
+from tiny_llama import tiny_llama
 
 library = torch.library.Library("planted", "DEF")
 library.define("total(Tensor x) -> Tensor")
@@ -60,14 +61,7 @@ class Reseed(TrainerCallback):
 
 def train_with_trainer(bug):
     torch.manual_seed(0)
-    config = LlamaConfig(
-        vocab_size=32,
-        hidden_size=16,
-        intermediate_size=24,
-        num_hidden_layers=2,
-        num_attention_heads=2,
-    )
-    model = LlamaForCausalLM(config)
+    model = tiny_llama()
     first_layer, rotary = model.model.layers[0], model.model.rotary_emb
     if bug == "update-lost":
         model = model.bfloat16()

@@ -6,20 +6,13 @@ from pathlib import Path
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainerCallback, TrainingArguments
+from transformers import LlamaForCausalLM, Trainer, TrainerCallback, TrainingArguments
 
 from probes import expected_names, probe
+from tiny_llama import tiny_llama
 
 torch.manual_seed(0)
-config = LlamaConfig(
-    vocab_size=32,
-    hidden_size=16,
-    intermediate_size=24,
-    num_hidden_layers=2,
-    num_attention_heads=2,
-    tie_word_embeddings=True,
-)
-LlamaForCausalLM(config).save_pretrained("base")
+tiny_llama(tie_word_embeddings=True).save_pretrained("base")
 model = get_peft_model(
     LlamaForCausalLM.from_pretrained("base"),
     LoraConfig(r=2, target_modules=["q_proj", "v_proj"], lora_dropout=0.1, task_type="CAUSAL_LM"),

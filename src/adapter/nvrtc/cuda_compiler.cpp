@@ -96,11 +96,9 @@ std::string compile(const Nvrtc& nvrtc, int capability) {
   return nvrtc.get(native ? "CUBIN" : "PTX", program);
 }
 
-uint64_t hash_of(std::string_view text) { return std::hash<std::string_view>()(text); }
-
 // A file ends with the hash of what comes before, because the driver trusts the code that it loads.
 std::string checksum_of(std::string_view code) {
-  const uint64_t hash = hash_of(code);
+  const uint64_t hash = hash_text(code);
   return {reinterpret_cast<const char*>(&hash), sizeof hash};
 }
 
@@ -134,9 +132,9 @@ std::string compile_fused_kernel(void* nvrtc, int capability) {
   int major = 0;
   int minor = 0;
   compiler.call("nvrtcVersion", &major, &minor);
-  uint64_t key = mix(hash_of(&torchtap_kernel_text), static_cast<uint64_t>(major));
+  uint64_t key = mix(hash_text(&torchtap_kernel_text), static_cast<uint64_t>(major));
   key = mix(key, static_cast<uint64_t>(minor));
-  for (const char* header : kHeaders) key = mix(key, hash_of(header));
+  for (const char* header : kHeaders) key = mix(key, hash_text(header));
   const std::filesystem::path path =
       cache_folder() / ("sm_" + std::to_string(capability) + "-" + std::to_string(key));
   std::string code = read_cached(path);

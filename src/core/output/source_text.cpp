@@ -5,6 +5,8 @@
 #include <set>
 #include <utility>
 
+#include "base/op_match.h"
+
 namespace torchtap::output {
 namespace {
 
@@ -73,10 +75,7 @@ std::vector<std::string> fused_texts(const Fusion& fusion) {
       places.push_back(std::move(place));
       texts.emplace_back();
     }
-    std::string name(op.op);
-    if (const size_t colons = name.find("::"); colons != std::string::npos)
-      name.replace(colons, 2, ".");
-    texts[index] += (texts[index].empty() ? "" : ", ") + name;
+    texts[index] += (texts[index].empty() ? "" : ", ") + dotted(op.op);
   }
   for (size_t index = 0; index < texts.size(); ++index) texts[index] += places[index];
   if (texts.size() > kMaxPlaces) {

@@ -181,3 +181,44 @@ def test_a_cut_that_may_end_after_the_window_is_not_certain():
     assert rules_of(torchtap.load("whole").check()) == []
     (finding,) = torchtap.load("part").check().findings
     assert (finding.rule, finding.certain) == ("graph-cut", False)
+
+
+@bug_or_not
+def test_what_rounds_away_is_kept_only_if_it_goes_into_the_next_update(bug):
+    def program():
+        model = nn.Linear(16, 16, bias=False).bfloat16()
+        weight, rest = model.weight, torch.zeros(16, 16, dtype=torch.bfloat16)
+        for _ in range(3):
+            weight.grad = None
+            model(torch.randn(4, 16).bfloat16()).square().mean().backward()
+            with torch.no_grad():
+                before, update = weight.clone(), rest - 1e-4 * weight.grad
+                weight += update
+                lost = update - (weight - before)
+                rest = rest if bug else lost
+
+    assert rules_of(checked(program)) == ["update-lost"] * bug
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("use", ["cut", "cut and trained", "logged"])
+def test_a_temperature_that_is_used_outside_the_model(named, use):
+    def program():
+        model, temperature = nn.Linear(4, 3), nn.Parameter(torch.zeros(()))
+        optimizer = torch.optim.SGD([*model.parameters(), temperature], lr=0.1)
+        if named:
+            model.temperature = temperature
+
+        def loss():
+            logits = model(torch.randn(2, 4))
+            scale = temperature.exp().detach()
+            if use == "logged":
+                assert scale.item() == 1
+                return (logits - torch.tensor([1.0, 2.0, 3.0])).square().mean()
+            penalty = (temperature - 1).square() if use == "cut and trained" else 0
+            return (logits * scale).square().mean() + penalty
+
+        train(model, loss, optimizer)
+
+    found = [(finding.rule, finding.call.op) for finding in checked(program).findings]
+    assert found == [("graph-cut", "aten::detach")] * (use == "cut")

@@ -3,6 +3,7 @@
 #include <array>
 #include <charconv>
 
+#include "base/op_match.h"
 #include "base/saturating.h"
 #include "core/output/text.h"
 #include "core/reader/tensor_text.h"
@@ -133,13 +134,7 @@ uint64_t CheckedCall::site() const {
                                         hash_text(call_->origin().module.value_or(""))});
 }
 
-std::string op_text(const Call& call) {
-  std::string text = shown_name(call.op().name);
-  if (const size_t colons = text.find("::"); colons != std::string::npos) {
-    text.replace(colons, 2, ".");
-  }
-  return text;
-}
+std::string op_text(const Call& call) { return dotted(shown_name(call.op().name)); }
 
 std::string type_text(const Call& call, const Operand& tensor) {
   std::string text;

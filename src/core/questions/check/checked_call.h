@@ -92,8 +92,6 @@ class CheckedCall {
   uint64_t line_ = 0;
 };
 
-inline uint64_t hash_text(std::string_view text) { return std::hash<std::string_view>()(text); }
-
 // "aten.mm", and "f32[3, 4]".
 std::string op_text(const Call& call);
 std::string type_text(const Call& call, const Operand& tensor);

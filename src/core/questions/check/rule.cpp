@@ -5,21 +5,22 @@ namespace torchtap::questions::check {
 CheckedRun::CheckedRun(const std::string& from) : path(from), reader(from) {
   reader.include_events();
   for (const ProcessSummary& process : reader.processes()) {
-    if (process.exception) failed.push_back(&process);
+    if (process.exception)
+      failed.push_back({process.info.key(), process.info.rank, *process.exception});
   }
 }
 
-const ProcessSummary* CheckedRun::ended_by(const Call& call) const {
+const FailedProcess* CheckedRun::ended_by(const Call& call) const {
   if (!call.failed() || !call.error) return nullptr;
   const std::string_view message = call.error->message;
   const std::string_view first_line = message.substr(0, message.find('\n'));
-  const ProcessSummary* ended = nullptr;
-  for (const ProcessSummary* process : failed) {
-    const bool own = process->info.key() == call.process_key();
-    const bool same = first_line.empty() ? own && process->exception->type == call.error->type
-                                         : has_part(process->exception->message, first_line);
-    if (own) return same ? process : nullptr;
-    if (same && ended == nullptr) ended = process;
+  const FailedProcess* ended = nullptr;
+  for (const FailedProcess& process : failed) {
+    const bool own = process.key == call.process_key();
+    const bool same = first_line.empty() ? own && process.exception.type == call.error->type
+                                         : has_part(process.exception.message, first_line);
+    if (own) return same ? &process : nullptr;
+    if (same && ended == nullptr) ended = &process;
   }
   return ended;
 }

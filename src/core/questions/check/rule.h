@@ -15,19 +15,26 @@
 
 namespace torchtap::questions::check {
 
+// One that an exception has ended.
+struct FailedProcess {
+  uint64_t key;
+  int64_t rank;
+  const ProcessException& exception;
+};
+
 struct CheckedRun {
   explicit CheckedRun(const std::string& from);
 
   // The process that an exception has ended, if it was the one that this call raised. That is
   // the call's own process, or the one that a DataLoader worker has passed it to.
-  const ProcessSummary* ended_by(const Call& call) const;
+  const FailedProcess* ended_by(const Call& call) const;
 
   // Whether steps are missing from the trace, in which anything may have happened.
   bool has_gaps() const { return reader.trimmed() || !reader.windows().empty(); }
 
   std::string path;
   Reader reader;
-  std::vector<const ProcessSummary*> failed;  // Those that ended with an exception.
+  std::vector<FailedProcess> failed;
   Training training;
   Lineage lineage;
   SavedTensors saved;

@@ -12,8 +12,6 @@
 namespace torchtap::questions {
 namespace {
 
-uint64_t hash_of(std::string_view text) { return std::hash<std::string_view>()(text); }
-
 // Fills in the call's `inputs` or `outputs`, and returns a hash of its other arguments or results.
 // Devices are left out.
 uint64_t split_tensors(const Call& call, bool results, NamedMemory* names, DiffCall& into) {
@@ -79,7 +77,7 @@ void DiffCall::assign(const Call& from, bool values, NamedMemory* names) {
   event = from.is_event();
   thread_local SignatureCache<uint64_t> op_hashes;
   thread_local SignatureCache<std::pair<uint64_t, uint64_t>> origin_hashes;
-  op = op_hashes.get(*from.arguments, [&] { return hash_of(from.op().name); });
+  op = op_hashes.get(*from.arguments, [&] { return hash_text(from.op().name); });
   step = from.context.step;
   time_ns = from.start_ns;
   process = from.process_key();
@@ -100,7 +98,7 @@ void DiffCall::assign(const Call& from, bool values, NamedMemory* names) {
                from.values.size() == 1 && from.values[0].count == 1;
   if (output) scalars = 0;   // The argument's summary stands for the result.
   if (event) arguments = 0;  // Models are numbered within their process.
-  if (output == OutputKind::kReturned) op = mix(op, hash_of(from.event_name()));
+  if (output == OutputKind::kReturned) op = mix(op, hash_text(from.event_name()));
   if (!values && (from.recomputed() || from.interrupted())) {
     // Checkpointing may stop inside any call that it repeats, which then has no results.
     scalars = 0;
@@ -154,11 +152,11 @@ void DiffCall::assign(const Call& from, bool values, NamedMemory* names) {
   }
   const auto [module_path, line] = origin_hashes.get(origin.serial + 1, [&] {
     const std::string_view file = origin.file.value_or("");
-    return std::pair(origin.module ? hash_of(*origin.module) : 0,
-                     hash_of(file.substr(file.rfind('/') + 1)) + origin.line);
+    return std::pair(origin.module ? hash_text(*origin.module) : 0,
+                     hash_text(file.substr(file.rfind('/') + 1)) + origin.line);
   });
   module = mix(module_path, static_cast<uint64_t>(from.phase()));
-  const uint64_t role = from.recomputed() ? 1 : hash_of(from.context.node_name.value_or(""));
+  const uint64_t role = from.recomputed() ? 1 : hash_text(from.context.node_name.value_or(""));
   keys = {exact, mix(mix(op, module), line ^ role), mix(op, module + (from.recomputed() ? 1 : 0))};
 }
 

@@ -57,7 +57,7 @@ std::optional<CallKey> EagerStep::counterpart_of(const FusedOp& op, Phase phase,
 
 bool EagerStep::also_computes(const FusedOp& op, Phase phase, uint64_t count) const {
   const uint64_t place = mix(place_of(op.module, op.source, phase, count), op.source.line);
-  return by_place.contains(mix(place, std::hash<std::string_view>()(op.op)));
+  return by_place.contains(mix(place, hash_text(op.op)));
 }
 
 const EagerStep& EagerSteps::at(uint64_t step) {

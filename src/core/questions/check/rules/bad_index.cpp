@@ -40,7 +40,7 @@ class BadIndex final : public Rule {
   }
 
   void see_composite(const CheckedCall& at) override {
-    const ProcessSummary* ended = run().ended_by(at.call());
+    const FailedProcess* ended = run().ended_by(at.call());
     const bool on_device =
         !at.inputs().empty() &&
         at.call().header().device_types[at.inputs()[0].type.tensor().device.type] != "cpu";
@@ -50,10 +50,9 @@ class BadIndex final : public Rule {
   }
 
  private:
-  const ProcessSummary* failed_process(uint64_t key) {
-    const auto found = std::ranges::find(
-        run().failed, key, [](const ProcessSummary* process) { return process->info.key(); });
-    return found != run().failed.end() ? *found : nullptr;
+  const FailedProcess* failed_process(uint64_t key) {
+    const auto found = std::ranges::find(run().failed, key, &FailedProcess::key);
+    return found != run().failed.end() ? &*found : nullptr;
   }
 
   static std::optional<double> bound_of(const TensorValues* values, size_t side) {
@@ -85,7 +84,7 @@ class BadIndex final : public Rule {
     return found.value_or(own);
   }
 
-  void judge(const CheckedCall& at, const IndexUse& use, const ProcessSummary& ended) {
+  void judge(const CheckedCall& at, const IndexUse& use, const FailedProcess& ended) {
     const Operand& index = at.inputs()[use.input];
     const Extreme unseen{at.key(), std::nullopt, true};
     const Extremes known = ranges_.of(index).value_or(Extremes{unseen, unseen});
@@ -94,8 +93,11 @@ class BadIndex final : public Rule {
     for (size_t side = 0; side < 2; ++side) {
       bounds[side] = at.call().at(Level::kOp) ? bound_of(index.before, side) : known[side].value;
     }
-    const bool too_large = bounds[1] && is_bad(*bounds[1]) && bounds[1] != use.ignored;
-    const bool too_small = bounds[0] && is_bad(*bounds[0]) && bounds[0] != use.ignored;
+    const auto is_refused = [&](std::optional<double> bound) {
+      return bound && is_bad(*bound) && bound != use.ignored;
+    };
+    const bool too_large = is_refused(bounds[1]);
+    const bool too_small = is_refused(bounds[0]);
     // The ignored label can hide another that is out of range.
     const bool hidden = !bounds[0] || bounds[0] == use.ignored || bounds[1] == use.ignored;
     if (!too_large && !too_small && !(hidden && says_out_of_range(at.call()))) return;
@@ -117,7 +119,7 @@ class BadIndex final : public Rule {
       made.urgency = Urgency::kCauseOfFailure;
       return made;
     });
-    if (finding != nullptr) finding->explains.insert(ended.info.key());
+    if (finding != nullptr) finding->explains.insert(ended.key);
   }
 
   static bool says_out_of_range(const Call& call) {

@@ -105,7 +105,7 @@ class DoubleActivation final : public Rule {
       return Finding{first->call,
                      concat({"The result of this ", first->softmax ? "softmax" : "sigmoid",
                              " goes into ", api.empty() ? op_text(at.call()) : shown_name(api),
-                             ", which takes logits or log-probabilities. Values between 0 and 1 "
+                             ", which takes logits or log-probabilities. Values between 0 and 1 ",
                              "flatten the loss, and shrink its gradients."}),
                      {{"the call that takes them for logits", at.key()}}};
     });
@@ -116,9 +116,9 @@ class DoubleActivation final : public Rule {
 
 }  // namespace
 
-const RuleInfo kDoubleActivation{"double-activation", make_rule<DoubleActivation>, 0, true,
-                                 "Give the loss the raw logits, or log_softmax of them for "
-                                 "nll_loss and kl_div. Apply softmax or "
-                                 "sigmoid only where probabilities are needed."};
+const RuleInfo kDoubleActivation{
+    "double-activation", make_rule<DoubleActivation>, 0, true,
+    "Give the loss the raw logits, or log_softmax of them for "
+    "nll_loss and kl_div. Apply softmax or sigmoid only where probabilities are needed."};
 
 }  // namespace torchtap::questions::check

@@ -8,6 +8,7 @@
 // autograd. Cuts that reach a loss count if the parameter is in an optimizer, and has still had no
 // gradient when the run ends. That spares teachers, targets and the detached images of a GAN.
 #include "core/questions/check/rule.h"
+#include "core/questions/check/rules/optimized_tensors.h"
 
 namespace torchtap::questions::check {
 namespace {
@@ -19,12 +20,14 @@ struct Cut {
   CallKey call;
   uint64_t line = 0;
   CutKind kind{};
+  bool in_module = false;  // Where the parameter was used.
 };
 
 struct Reach {
   const TrainedParameter* attached = nullptr;  // The last one on the way here.
   uint64_t time = 0;
-  uint64_t pass = 0;            // How many backward passes came before that parameter's use.
+  uint64_t pass = 0;  // How many backward passes came before that parameter's use.
+  bool in_module = false;
   std::optional<Cut> detach{};  // The call that has made an alias without a gradient.
   std::vector<Cut> cuts{};
 
@@ -41,6 +44,7 @@ struct Reach {
     attached = other.attached;
     time = other.time;
     pass = other.pass;
+    in_module = other.in_module;
   }
 };
 
@@ -49,6 +53,7 @@ class GraphCut final : public Rule {
   using Rule::Rule;
 
   void see(const CheckedCall& at) override {
+    unnamed_.see(at);
     if (seeds_backward(at)) reach_loss(at.key(), reaches_.of(at.inputs()[0]));
     if (!at.in_phase(Phase::kForward) || at.call().setup) return;
     start_at_parameters(at);
@@ -61,19 +66,20 @@ class GraphCut final : public Rule {
   }
 
   void see_event(const CheckedCall& at) override {
+    unnamed_.see(at);
     if (at.call().event() == EventKind::kExported && !is_save(at.call())) read_out(at);
   }
 
   void finish() override {
     // Here backward() has refused a loss that has no graph at all.
-    for (const ProcessSummary* process : run().failed) {
-      const Left& left = left_[process->info.key()];
-      if (!has_part(process->exception->message, "does not require grad")) continue;
+    for (const FailedProcess& process : run().failed) {
+      const Left& left = left_[process.key];
+      if (!has_part(process.exception.message, "does not require grad")) continue;
       for (const Cut& cut : left.last_scalar.cuts) {
         Finding* finding = report(cut, std::nullopt);
         if (finding == nullptr) continue;
         finding->urgency = Urgency::kCauseOfFailure;
-        finding->explains.insert(process->info.key());
+        finding->explains.insert(process.key);
       }
     }
     for (const auto& [key, reached] : reached_) {
@@ -86,7 +92,7 @@ class GraphCut final : public Rule {
         continue;
       }
       if (cut.kind == CutKind::kNoGrad && !parameter.initialised) {
-        verdict().doubt({concat({name_or(&parameter.name, ""),
+        verdict().doubt({concat({name_or(name_of(parameter), "a parameter"),
                                  " is in an optimizer and feeds the loss only under no_grad(), but "
                                  "may be pretrained and frozen on purpose"})});
       } else {
@@ -104,10 +110,13 @@ class GraphCut final : public Rule {
     Reach last_scalar;
   };
 
+  static const TensorName* name_of(const TrainedParameter& parameter) {
+    return parameter.name.name.empty() ? nullptr : &parameter.name;
+  }
+
   void explain_failure(Finding* finding, uint64_t process) {
-    for (const ProcessSummary* failed : run().failed) {
-      if (finding != nullptr && failed->info.key() == process &&
-          lacks_gradients(*failed->exception)) {
+    for (const FailedProcess& failed : run().failed) {
+      if (finding != nullptr && failed.key == process && lacks_gradients(failed.exception)) {
         finding->urgency = Urgency::kCauseOfFailure;
       }
     }
@@ -116,13 +125,18 @@ class GraphCut final : public Rule {
   void start_at_parameters(const CheckedCall& at) {
     const TrainingProgress& progress = run().training.progress();
     for (const Operand& input : at.inputs()) {
-      if (!input.is_named(TensorKind::kParameter) || !input.requires_grad()) continue;
-      const TrainedParameter* parameter = run().training.parameter_of(at, input);
+      if (!input.requires_grad()) continue;
+      const TrainedParameter* parameter = input.is_named(TensorKind::kParameter)
+                                              ? run().training.parameter_of(at, input)
+                                              : unnamed_.use(at, input);
+      if (parameter == nullptr) continue;
       // In a GAN, the optimizers step one after the other.
       const bool may_train = parameter->in_optimizer || progress.optimizer_steps < 2;
-      reaches_.set(input, may_train && !parameter->first_gradient && at.call().origin().module
-                              ? std::optional(Reach{parameter, ++time_, progress.backward_passes})
-                              : std::nullopt);
+      const bool in_module = at.call().origin().module.has_value();
+      reaches_.set(
+          input, may_train && !parameter->first_gradient
+                     ? std::optional(Reach{parameter, ++time_, progress.backward_passes, in_module})
+                     : std::nullopt);
     }
   }
 
@@ -130,7 +144,7 @@ class GraphCut final : public Rule {
     const Operand& input = at.inputs()[0];
     std::optional<Reach> reach = reaches_.of(input);
     if (!reach || reach->attached == nullptr || !input.requires_grad()) return;
-    reach->detach = Cut{reach->attached, at.key(), at.line(), CutKind::kDetach};
+    reach->detach = Cut{reach->attached, at.key(), at.line(), CutKind::kDetach, reach->in_module};
     reaches_.set(input, reach);
   }
 
@@ -141,7 +155,10 @@ class GraphCut final : public Rule {
     // An autograd.Function runs under no_grad(), and attaches its results afterwards.
     if (input.requires_grad() && !without_graph_.empty() && without_graph_.of(input)) {
       const auto inside = std::ranges::find(reach.cuts, CutKind::kNoGrad, &Cut::kind);
-      if (inside != reach.cuts.end()) reach.attached = inside->parameter;
+      if (inside != reach.cuts.end()) {
+        reach.attached = inside->parameter;
+        reach.in_module = inside->in_module;
+      }
       std::erase_if(reach.cuts, [](const Cut& cut) { return cut.kind == CutKind::kNoGrad; });
     }
     if (reach.attached == nullptr || at.call().compiled() ||
@@ -149,7 +166,7 @@ class GraphCut final : public Rule {
       return reach;
     }
     const Cut own{reach.attached, at.key(), at.line(),
-                  input.requires_grad() ? if_lost : CutKind::kDetach};
+                  input.requires_grad() ? if_lost : CutKind::kDetach, reach.in_module};
     Cut cut = input.requires_grad() ? own : detach.value_or(own);
     if (if_lost == CutKind::kPython) cut.kind = if_lost;
     reach.add(cut);
@@ -160,8 +177,10 @@ class GraphCut final : public Rule {
   void read_out(const CheckedCall& at) {
     if (at.inputs().empty()) return;
     Reach reach = passed_on(at, at.inputs()[0], CutKind::kPython, false);
-    // A value that is logged in validation, or after its backward pass, goes into no loss.
-    std::erase_if(reach.cuts, [](const Cut& cut) { return cut.kind == CutKind::kNoGrad; });
+    // A value that is logged in validation, or after its backward pass, goes into no loss. Nor does
+    // a weight's own norm.
+    std::erase_if(reach.cuts,
+                  [](const Cut& cut) { return cut.kind == CutKind::kNoGrad || !cut.in_module; });
     if (reach.cuts.empty() || reach.pass != run().training.progress().backward_passes) return;
     Left& left = left_of(at);
     left.values.join(reach);
@@ -229,9 +248,9 @@ class GraphCut final : public Rule {
         "runs under no_grad(), or in a reentrant checkpoint whose inputs need no gradient",
         "has no derivative", "hands its result to Python or NumPy"};
     const TrainedParameter& parameter = *cut.parameter;
-    return verdict().report(cut.line, &parameter.name, [&] {
+    return verdict().report(cut.line, name_of(parameter), [&] {
       Finding finding{cut.call,
-                      concat({name_or(&parameter.name, ""),
+                      concat({name_or(name_of(parameter), "A parameter of an optimizer"),
                               " feeds the loss but never gets a gradient, because this call ",
                               kHow[static_cast<size_t>(cut.kind)], "."})};
       finding.certain = !run().has_gaps();
@@ -243,6 +262,7 @@ class GraphCut final : public Rule {
     });
   }
 
+  OptimizedTensors unnamed_;
   Marks<Reach> reaches_;
   Marks<bool> without_graph_;  // Results of calls under no_grad().
   uint64_t time_ = 0;

@@ -30,9 +30,9 @@ std::optional<uint64_t> refused_sizes(std::string_view message) {
 class InplaceModification final : public Rule {
  public:
   explicit InplaceModification(CheckedRun& checked) : Rule(checked) {
-    for (const ProcessSummary* process : checked.failed) {
-      if (const auto sizes = refused_sizes(process->exception->message)) {
-        processes_[process->info.key()].sizes = *sizes;
+    for (const FailedProcess& process : checked.failed) {
+      if (const auto sizes = refused_sizes(process.exception.message)) {
+        processes_[process.key].sizes = *sizes;
       }
     }
   }

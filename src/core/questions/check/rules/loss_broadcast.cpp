@@ -85,7 +85,8 @@ class LossBroadcast final : public Rule {
     const bool keeps = (at.is(Trait::kPointwise) && !at.is(Trait::kSquashes)) ||
                        at.is(Trait::kTotals) || at.is(Trait::kCopiesToNew) || at.is(Trait::kLoss);
     std::optional<Broadcast> broadcast = keeps ? matrices_.among_sources(at, result) : std::nullopt;
-    for (const Operand& input : broadcast ? std::span(at.inputs()) : std::span<const Operand>()) {
+    if (!broadcast) return broadcast;
+    for (const Operand& input : at.inputs()) {
       // Another matrix of pairs, such as a mask, shows that the pairs are meant.
       if (input.elements() >= broadcast->elements && !matrices_.of(input) &&
           std::ranges::count(input.type.strides(), 0) == 0)

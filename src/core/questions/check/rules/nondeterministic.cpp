@@ -104,10 +104,9 @@ class Nondeterministic final : public Rule {
 
 }  // namespace
 
-const RuleInfo kNondeterministic{"nondeterministic", make_rule<Nondeterministic>,
-                                 kRecordedValues | kRecordedProgram, false,
-                                 "Call torch.use_deterministic_algorithms(True) if runs must "
-                                 "repeat. If the results differ by more "
-                                 "than rounding, look for duplicate indices in a write."};
+const RuleInfo kNondeterministic{
+    "nondeterministic", make_rule<Nondeterministic>, kRecordedValues | kRecordedProgram, false,
+    "Call torch.use_deterministic_algorithms(True) if runs must "
+    "repeat. If the results differ by more than rounding, look for duplicate indices in a write."};
 
 }  // namespace torchtap::questions::check

@@ -65,9 +65,9 @@ class Raised final : public Rule {
   // An exception passes through the calls around the one that raised it, which end later.
   void see_composite(const CheckedCall& at) override {
     const Call& call = at.call();
-    const ProcessSummary* ended = run().ended_by(call);
+    const FailedProcess* ended = run().ended_by(call);
     if (ended == nullptr) return;
-    Failure& failure = failures_[ended->info.key()];
+    Failure& failure = failures_[ended->key];
     const bool passes_on = failure.parent == call.id;
     failure.parent = call.parent;
     if (!passes_on) failure.finding = explain(at, *ended);
@@ -76,22 +76,21 @@ class Raised final : public Rule {
   void finish() override {
     const bool has_ranks = std::ranges::any_of(
         run().reader.processes(), [](const ProcessSummary& other) { return other.info.rank >= 0; });
-    for (const ProcessSummary* process : run().failed) {
-      const ProcessException& exception = *process->exception;
-      const uint64_t key = process->info.key();
+    for (const FailedProcess& process : run().failed) {
+      const ProcessException& exception = process.exception;
+      const uint64_t key = process.key;
       const std::optional<CallKey> last = run().training.progress_of(key).last_call;
       if (exception.type == "KeyboardInterrupt" || (!failures_.contains(key) && !last)) continue;
       Finding* finding = verdict().report(
           mix(hash_text(exception.type) + exception.line, hash_text(exception.file)), [&] {
-            return failures_.contains(key) ? failures_[key].finding : outside(*process, *last);
+            return failures_.contains(key) ? failures_[key].finding : outside(process, *last);
           });
       if (finding == nullptr) continue;
       finding->explains.insert(key);
-      if (process->info.rank >= 0) finding->ranks.push_back(process->info.rank);
+      if (process.rank >= 0) finding->ranks.push_back(process.rank);
       std::ranges::sort(finding->ranks);
       // A launcher only passes on the news that a rank has died.
-      finding->urgency =
-          has_ranks && process->info.rank < 0 ? Urgency::kAfterHang : Urgency::kFailure;
+      finding->urgency = has_ranks && process.rank < 0 ? Urgency::kAfterHang : Urgency::kFailure;
     }
   }
 
@@ -145,12 +144,12 @@ class Raised final : public Rule {
     }
   }
 
-  Finding explain(const CheckedCall& at, const ProcessSummary& ended) {
+  Finding explain(const CheckedCall& at, const FailedProcess& ended) {
     constexpr size_t kMaxTensors = 6;
     const Call& call = at.call();
     Finding finding{at.key(), concat({op_text(call), " raised ",
                                       error_sentence(call.error->type, call.error->message)})};
-    if (ended.info.key() != call.process_key()) {
+    if (ended.key != call.process_key()) {
       finding.message += " A worker process passed it on to the program.";
     }
     const auto tensors = std::span(at.inputs()).first(std::min(at.inputs().size(), kMaxTensors));
@@ -208,8 +207,8 @@ class Raised final : public Rule {
                                        " in dimension ", std::to_string(*odd)})};
   }
 
-  Finding outside(const ProcessSummary& process, const CallKey& last) {
-    const ProcessException& exception = *process.exception;
+  Finding outside(const FailedProcess& process, const CallKey& last) {
+    const ProcessException& exception = process.exception;
     const bool own = !exception.user_file.empty();
     Finding finding{last};
     finding.message =
@@ -220,8 +219,7 @@ class Raised final : public Rule {
     finding.fix = "Read the program's traceback: the trace holds no more about this error.";
     if (!lacks_gradients(exception)) return finding;
     for (const TrainedParameter& parameter : run().training.parameters()) {
-      if (parameter.process != process.info.key() || !parameter.trainable ||
-          parameter.first_gradient)
+      if (parameter.process != process.key || !parameter.trainable || parameter.first_gradient)
         continue;
       if (finding.name_count == 0) {
         finding.message +=

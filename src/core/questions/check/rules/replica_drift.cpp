@@ -53,7 +53,7 @@ class ReplicaDrift final : public Rule {
     if (!several_ || call.header().process.rank < 0) return;
     ReplicaRank& rank = ranks_[call.process_key()];
     rank.rank = call.header().process.rank;
-    if (call.collective) see_collective(at, rank);
+    if (call.collective) see_collective(at, call.collective->group_key(), rank);
     if (rank.group) note_exchanges(at, rank);
     if (call.setup) return;
     for (const Operand& input : at.inputs()) {
@@ -105,8 +105,7 @@ class ReplicaDrift final : public Rule {
     return mix(hash_text(name.owner()) + name.model, hash_text(name.model_class));
   }
 
-  void see_collective(const CheckedCall& at, ReplicaRank& rank) {
-    const uint64_t group = at.call().collective->group_key();
+  void see_collective(const CheckedCall& at, uint64_t group, ReplicaRank& rank) {
     const bool trained = run().training.progress().optimizer_steps != 0;
     for (const Operand& input : at.inputs()) {
       if (run().lineage.holds_parameters(input)) {

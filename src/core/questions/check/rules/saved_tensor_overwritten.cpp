@@ -70,11 +70,10 @@ class SavedTensorOverwritten final : public Rule {
 
 }  // namespace
 
-const RuleInfo kSavedTensorOverwritten{"saved-tensor-overwritten",
-                                       make_rule<SavedTensorOverwritten>,
-                                       kRecordedProgram | kRecordedValues, false,
-                                       "Write to a clone, or write after backward(). With "
-                                       "`detach()` in the place of `.data`, autograd "
-                                       "notices such a write."};
+const RuleInfo kSavedTensorOverwritten{
+    "saved-tensor-overwritten", make_rule<SavedTensorOverwritten>,
+    kRecordedProgram | kRecordedValues, false,
+    "Write to a clone, or write after backward(). With "
+    "`detach()` in the place of `.data`, autograd notices such a write."};
 
 }  // namespace torchtap::questions::check

@@ -5,8 +5,8 @@
 // Two estimates must agree. The update's size, from the summaries of its arguments, is under a
 // quarter of the spacing at a typical weight. And the weights have in fact moved far less than that
 // size: the change of a summary's weighted sum, squared, is on average a twelfth of the squared
-// distance moved. A compensated optimizer, which reads the weight back to keep what was lost, is
-// spared.
+// distance moved. Compensated summation, which reads the weight back and puts what was lost into
+// the next update, is spared.
 #include "core/questions/check/rule.h"
 
 namespace torchtap::questions::check {
@@ -65,7 +65,7 @@ class UpdateLost final : public Rule {
 
   void see(const CheckedCall& at) override {
     if (at.call().setup || at.in_phase(Phase::kBackward) || at.call().origin().module) return;
-    if (at.in_phase(Phase::kOptimizer) && !updated_.empty()) note_compensation(at);
+    if (!updated_.empty()) follow_read_back(at);
     for (const Operand* result : at.results()) {
       if (result->before == nullptr || result->after == nullptr ||
           result->after->non_finite() != 0 || spacing_of(result->dtype) <= spacing_of("float32") ||
@@ -118,10 +118,6 @@ class UpdateLost final : public Rule {
     std::string example;
     std::map<std::string, TensorName> names;
   };
-  struct Update {
-    uint64_t line;
-    uint64_t optimizer_steps;
-  };
 
   // A moving average of a model need not be a model itself.
   bool is_weight(const CheckedCall& at, const Operand& tensor) {
@@ -146,7 +142,10 @@ class UpdateLost final : public Rule {
       line.growing += size > std::exchange(line.last_size, size) ? 1 : 0;
     }
     line.repeated |= updated_.of(weight).has_value();
-    updated_.set(weight, Update{at.line(), run().training.progress().optimizer_steps});
+    updated_.set(weight, moment());
+    at.for_each_source(weight, [&](const Operand& source) {
+      line.compensated |= read_back_.of(source) == weight.storage;
+    });
     const double typical = root_mean_square(weight.before);
     const double spacing =
         std::ldexp(spacing_of(weight.dtype), std::ilogb(std::max(typical, 1e-30)));
@@ -163,17 +162,26 @@ class UpdateLost final : public Rule {
                 ", ", weight.dtype, " has a spacing of ", rounded(spacing), "."});
   }
 
-  void note_compensation(const CheckedCall& at) {
-    for (const Operand& input : at.inputs()) {
-      const std::optional<Update> update =
-          input.read && !input.written && at.is(Trait::kAdds) ? updated_.of(input) : std::nullopt;
-      if (update && update->optimizer_steps == run().training.progress().optimizer_steps)
-        lines_[update->line].compensated = true;
+  // It changes with each backward pass and each step.
+  uint64_t moment() {
+    const TrainingProgress& progress = run().training.progress();
+    return progress.backward_passes + progress.optimizer_steps;
+  }
+
+  void follow_read_back(const CheckedCall& at) {
+    for (const Operand* result : at.results()) {
+      if (updated_.of(*result)) continue;
+      std::optional<uint64_t> weight = read_back_.among_sources(at, *result);
+      at.for_each_source(*result, [&](const Operand& source) {
+        if (updated_.of(source) == moment()) weight = source.storage;
+      });
+      read_back_.set(*result, weight);
     }
   }
 
   std::map<uint64_t, Line> lines_;
-  Marks<Update> updated_;
+  Marks<uint64_t> updated_;    // Weights, with the moment of their last update.
+  Marks<uint64_t> read_back_;  // What is computed from one just after it, with its storage.
 };
 
 }  // namespace

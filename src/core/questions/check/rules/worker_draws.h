@@ -27,8 +27,8 @@ class WorkerDraws {
     uint64_t end_ns = 0;
     bool runs_model = false;
     std::map<uint64_t, std::vector<Draw>> first_draws;  // By line.
-    std::set<uint64_t>
-        cycling;  // Lines that give the same samples again, as a small data set does.
+    // Lines that give the same samples again, as a small data set does.
+    std::set<uint64_t> cycling;
   };
 
   void collate(const CheckedCall& at, Worker& worker);

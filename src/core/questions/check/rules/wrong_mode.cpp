@@ -102,7 +102,9 @@ class WrongMode final : public Rule {
     }
     for (const std::shared_ptr<Stretch>& stretch : validations_) {
       if (stretch->trained_on || (!stretch->batch_norm && stretch->sampled)) continue;
-      const auto& [call, line] = stretch->batch_norm ? *stretch->batch_norm : *stretch->dropout;
+      const auto layer = stretch->batch_norm ? stretch->batch_norm : stretch->dropout;
+      if (!layer) continue;
+      const auto& [call, line] = *layer;
       verdict().report(line, [&] {
         return Finding{call,
                        stretch->batch_norm
