@@ -7,13 +7,12 @@ import pytest
 import torchtap
 from cases import assert_blames, assert_diff_blames, programs, record_case
 from checking import rules_of
-from commands import cli
-from warm import warm_python
+from commands import cli, python
 
 
 @programs("transparency")
 def test_a_program_prints_the_same_when_recorded_with_all_options(program, folder):
-    bare = warm_python(program)
+    bare = python(program)
     assert bare.returncode == 0, bare.stderr
     options = ("--values", "--stacks", "--capture", "nan", "--stop-on-nan")
     watched = cli("run", "-o", "out.ttap", *options, program)
