@@ -75,7 +75,7 @@ std::shared_ptr<Fork> Endings::see_extra(size_t run, const DiffCall& call, const
   for (const auto& fork : forks) fork->joined = fork != kept;
 
   std::optional<Fork::Branch>& branch = kept->branches[run];
-  if (!branch) branch.emplace();
+  if (!branch) branch = Fork::Branch();
   if (branch->copies) branch->first = now;
   branch->copies = branch->copies && call.copies;
   branch->last_move = now.move;
