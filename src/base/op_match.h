@@ -53,6 +53,11 @@ inline OpName parse_op_name(std::string_view text,
           std::string(dot == std::string_view::npos ? "" : text.substr(dot + 1))};
 }
 
+// "add" for "aten::add".
+inline std::string_view without_namespace(std::string_view name) {
+  return name.substr(name.rfind(':') + 1);
+}
+
 // The Python form of a name: "aten.add" for "aten::add".
 inline std::string dotted(std::string_view name) {
   std::string result(name);

@@ -12,7 +12,7 @@ namespace torchtap::format {
 
 Text Text::of(std::string_view text) {
   text = text.substr(0, kMaxTextBytes);
-  return {std::hash<std::string_view>()(text) | 1, text};
+  return {hash_text(text) | 1, text};
 }
 
 const Text& Text::intern(std::string_view text) {

@@ -57,7 +57,7 @@ uint32_t sample_of(c10::StorageImpl& storage) {
   if (storage.device_type() != c10::kCPU || data == nullptr || storage.nbytes() == 0) return 0;
   if (storage.nbytes() <= kAlwaysReadBytes) {
     const auto bytes = std::string_view(reinterpret_cast<const char*>(data), storage.nbytes());
-    return static_cast<uint32_t>(std::hash<std::string_view>()(bytes)) | 1;
+    return static_cast<uint32_t>(hash_text(bytes)) | 1;
   }
   constexpr size_t kWidth = sizeof(Word);
   const auto locate = [data](size_t byte) { return data + byte; };

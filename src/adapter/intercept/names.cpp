@@ -13,7 +13,7 @@ OperatorPattern::OperatorPattern(std::string_view text)
 
 bool OperatorPattern::matches(const c10::OperatorName& name) const {
   // A pattern is tried on thousands of operators, and this rules out most without allocating.
-  const std::string_view base = std::string_view(name.name).substr(name.name.rfind(':') + 1);
+  const std::string_view base = without_namespace(name.name);
   if (!has_wildcards_ && text_.find(base) == std::string_view::npos) return false;
   return op_matches(text_, name.name, name.overload_name);
 }

@@ -40,6 +40,13 @@ void append_complex(std::string& out, double real, double imaginary) {
   out += has_real ? "j)" : "j";
 }
 
+std::string rounded(double value, int significant_digits) {
+  std::array<char, 32> digits{};
+  return {digits.data(), std::to_chars(digits.begin(), digits.end(), value,
+                                       std::chars_format::general, significant_digits)
+                             .ptr};
+}
+
 std::string format_duration(uint64_t duration_ns) {
   constexpr std::array<std::string_view, 4> kUnits{"ns", "us", "ms", "s"};
   auto value = static_cast<double>(duration_ns);

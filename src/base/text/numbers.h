@@ -19,6 +19,9 @@ void append_integer(std::string& out, std::integral auto value) {
 void append_float(std::string& out, double value);
 void append_complex(std::string& out, double real, double imaginary);
 
+// As printf's %g: "0.123", "1e-05".
+std::string rounded(double value, int significant_digits = 3);
+
 // Three significant digits and a unit: "850ns", "12.3us", "1.20s".
 std::string format_duration(uint64_t duration_ns);
 

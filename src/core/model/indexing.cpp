@@ -7,14 +7,11 @@
 namespace torchtap::model {
 namespace {
 
-std::optional<int64_t> integer_argument(const std::vector<Argument>& arguments,
-                                        std::string_view name) {
-  for (const Argument& argument : arguments) {
-    if (argument.parameter->name == name && argument.value().tag == Tag::kInt) {
-      return argument.value().integer();
-    }
-  }
-  return std::nullopt;
+std::optional<int64_t> integer_argument(const Call& call, std::string_view name) {
+  ValueReader reader(argument_named(call, name));
+  if (reader.done()) return std::nullopt;
+  const Value value = reader.value();
+  return value.tag == Tag::kInt ? std::optional(value.integer()) : std::nullopt;
 }
 
 // `x[:, rows, mask]`: each item of the list takes one dimension, and a mask as many as it has.
@@ -42,7 +39,7 @@ std::vector<IndexUse> index_uses(const Call& call) {
   const std::vector<CallTensor> inputs = input_tensors(call);
   const std::vector<Argument> arguments = arguments_of(call);
   const Words sizes = inputs[0].type.sizes();
-  if (const auto classes = integer_argument(arguments, "num_classes")) {
+  if (const auto classes = integer_argument(call, "num_classes")) {
     return *classes < 0 ? std::vector<IndexUse>()
                         : std::vector{IndexUse{0, 0, static_cast<double>(*classes)}};
   }
@@ -51,10 +48,10 @@ std::vector<IndexUse> index_uses(const Call& call) {
     return uses_in_list(call, arguments[1].words, sizes);
   }
   const auto size_of = [&](size_t dim) { return static_cast<double>(sizes[dim]); };
-  if (const auto ignored = integer_argument(arguments, "ignore_index")) {
+  if (const auto ignored = integer_argument(call, "ignore_index")) {
     return {{1, 0, size_of(sizes.size() > 1 ? 1 : 0), static_cast<double>(*ignored)}};
   }
-  if (const auto along = integer_argument(arguments, "dim")) {
+  if (const auto along = integer_argument(call, "dim")) {
     const size_t dim = static_cast<size_t>(*along) + (*along < 0 ? sizes.size() : 0);
     if (dim >= sizes.size()) return {};
     return {{1, base_name(call.op()) == "index_fill" ? -size_of(dim) : 0, size_of(dim)}};

@@ -206,7 +206,7 @@ Traits traits_of(const Operator& op) {
   add_if(kWaitsForCollective, op.name.starts_with("_c10d_functional::wait_tensor"));
   add_if(kTakesTypeOnly, op.name.starts_with("aten::new_") || base_name(op).ends_with("_like"));
   if (has(kCollective)) {
-    const std::string_view name = op.name.substr(op.name.rfind(':') + 1);
+    const std::string_view name = without_namespace(op.name);
     for (const auto& [trait, names] : kCollectiveTraits) add_if(trait, has_word(names, name));
   }
 

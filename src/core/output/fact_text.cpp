@@ -116,8 +116,7 @@ std::string collective_text(const Call& call) {
 }
 
 std::string_view event_kind_name(EventKind kind) {
-  const std::string_view name = kEventNames[static_cast<size_t>(kind)];
-  return name.substr(name.rfind(':') + 1);
+  return without_namespace(kEventNames[static_cast<size_t>(kind)]);
 }
 
 std::string EventText::line() const {

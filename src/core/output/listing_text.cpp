@@ -78,7 +78,7 @@ std::string ListingText::comment(const Entry& entry) const {
   if (call.recomputed()) {
     add("recomputed");
   } else if (const OptionalText& node = call.context.node_name) {
-    add(node->substr(node->rfind(':') + 1));
+    add(without_namespace(*node));
   } else if (call.phase() != Phase::kForward) {
     add(phase_name(call.phase()));
   }

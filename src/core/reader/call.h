@@ -192,6 +192,18 @@ struct Argument {
   Value value() const { return ValueReader(words).value(); }
 };
 
+// The value passed for a parameter, with its items if it is a list. Empty if there is no such
+// parameter.
+inline Words argument_named(const Call& call, std::string_view name) {
+  ValueReader reader(call.arguments->values);
+  for (const Parameter& parameter : call.op().parameters) {
+    size_t tensors = 0;
+    const Words value = reader.skip(tensors);
+    if (parameter.name == name) return value;
+  }
+  return {};
+}
+
 // One for each parameter of the call's operator.
 inline std::vector<Argument> arguments_of(const Call& call) {
   std::vector<Argument> arguments;

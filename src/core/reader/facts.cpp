@@ -69,7 +69,7 @@ std::string_view state_name(Collective::State state) {
 }
 
 uint64_t Collective::group_key() const {
-  uint64_t key = std::hash<std::string>()(group);
+  uint64_t key = hash_text(group);
   for (const Run& run : members) key = hash_words(std::bit_cast<std::array<Word, 3>>(run), key);
   return key;
 }

@@ -171,7 +171,6 @@ void Segment::define_origin(std::vector<Word> note) {
 
 Fusion Segment::read_fusion(ValueReader& reader) const {
   Fusion fusion;
-  const std::hash<std::string_view> hash;
   const uint64_t ops = reader.word();
   if (ops > kMaxFusedOps) throw Damage("a kernel has more operators than the format allows");
   while (fusion.ops.size() < ops) {
@@ -184,9 +183,10 @@ Fusion Segment::read_fusion(ValueReader& reader) const {
       frame->line = static_cast<uint32_t>(reader.word());
     }
     op.flags = reader.word();
-    fusion.key = hash_words(std::array<Word, 4>{hash(op.op), hash(op.module.value_or("")),
-                                                hash(op.source.file.value_or("")), op.source.line},
-                            fusion.key);
+    fusion.key =
+        hash_words(std::array<Word, 4>{hash_text(op.op), hash_text(op.module.value_or("")),
+                                       hash_text(op.source.file.value_or("")), op.source.line},
+                   fusion.key);
   }
   for (uint64_t writes = reader.word(); writes > 0; --writes) {
     FusedWrite& write = fusion.writes.emplace_back();

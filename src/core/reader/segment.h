@@ -25,7 +25,7 @@ class Names {
  public:
   void push_back(std::string_view name) {
     names_.emplace_back(name);
-    hashes_.push_back(std::hash<std::string_view>()(name));
+    hashes_.push_back(hash_text(name));
   }
   // A hash of the name, which unlike the code is the same in all versions of torch.
   uint64_t hash(uint64_t code) const { return code < hashes_.size() ? hashes_[code] : 0; }

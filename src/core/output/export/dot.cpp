@@ -96,7 +96,7 @@ class DotWriter {
       groups.insert(groups.begin(), {{}, process_title(call.header().process)});
     uint64_t cluster = call.process_key();
     for (const Group& group : groups) {
-      cluster = mix(mix(cluster, group.node), std::hash<std::string>()(group.name));
+      cluster = mix(mix(cluster, group.node), hash_text(group.name));
       append_integer(out_.append("subgraph cluster_"), cluster);
       append_label_line(out_.append(" { label=\""), group.name);
       out_ += "\"; ";

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 
+#include "base/text/numbers.h"
 #include "core/model/call_tensors.h"
 #include "core/model/dtypes.h"
 
@@ -17,10 +17,7 @@ constexpr size_t kMaxRangeRows = 5'000;
 
 void write_rounded(JsonWriter& json, double value) {
   if (!std::isfinite(value)) return json.real(value);
-  std::array<char, 32> digits{};
-  const auto end =
-      std::to_chars(digits.begin(), digits.end(), value, std::chars_format::general, 5);
-  json.raw({digits.begin(), end.ptr});
+  json.raw(rounded(value, 5));
 }
 
 }  // namespace

@@ -24,9 +24,7 @@ constexpr size_t kMaxRepeats = size_t{1} << 18;
 constexpr uint64_t kMinPasses = 3;
 constexpr uint64_t kMinLoopShare = 20;  // A loop makes at least 1/20 of its process's calls.
 
-uint64_t hash_of_text(const OptionalText& text) {
-  return text ? std::hash<std::string_view>()(*text) : 0;
-}
+uint64_t hash_of_text(const OptionalText& text) { return text ? hash_text(*text) : 0; }
 
 }  // namespace
 

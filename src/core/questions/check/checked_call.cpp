@@ -1,7 +1,6 @@
 #include "core/questions/check/checked_call.h"
 
 #include <array>
-#include <charconv>
 
 #include "base/op_match.h"
 #include "base/saturating.h"
@@ -105,18 +104,8 @@ const Operand* CheckedCall::source(const Operand& result, std::string_view param
   return found;
 }
 
-Words CheckedCall::argument(std::string_view parameter) const {
-  ValueReader reader(call_->arguments->values);
-  for (const Parameter& known : call_->op().parameters) {
-    size_t tensors = 0;
-    const Words words = reader.skip(tensors);
-    if (known.name == parameter) return words;
-  }
-  return {};
-}
-
 std::optional<double> CheckedCall::number(std::string_view parameter, int64_t item) const {
-  ValueReader reader(argument(parameter));
+  ValueReader reader(argument_named(*call_, parameter));
   if (reader.done()) return std::nullopt;
   Value value = reader.value();
   for (int64_t skipped = value.is_sequence() ? -1 : item; skipped < item; ++skipped) {
@@ -140,13 +129,6 @@ std::string type_text(const Call& call, const Operand& tensor) {
   std::string text;
   append_tensor_type(text, tensor.type, call.header());
   return text;
-}
-
-std::string rounded(double value, int significant_digits) {
-  std::array<char, 32> digits{};
-  return {digits.data(), std::to_chars(digits.begin(), digits.end(), value,
-                                       std::chars_format::general, significant_digits)
-                             .ptr};
 }
 
 }  // namespace torchtap::questions::check

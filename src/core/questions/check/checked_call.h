@@ -66,9 +66,7 @@ class CheckedCall {
   const Operand* tensor(std::string_view parameter) const;
   const Operand* source(const Operand& result, std::string_view parameter) const;
 
-  // The value passed for a parameter, with the items that follow it if it is a list.
-  Words argument(std::string_view parameter) const;
-  // A number or a boolean, or that item of a list of them. None for anything else.
+  // The number or boolean passed for a parameter, or that item of a list of them, if it is one.
   std::optional<double> number(std::string_view parameter, int64_t item = 0) const;
 
   // What tells one line of the program from another: the innermost line, and the user's.
@@ -95,7 +93,5 @@ class CheckedCall {
 // "aten.mm", and "f32[3, 4]".
 std::string op_text(const Call& call);
 std::string type_text(const Call& call, const Operand& tensor);
-
-std::string rounded(double value, int significant_digits = 3);
 
 }  // namespace torchtap::questions::check

@@ -5,9 +5,15 @@ namespace torchtap::questions::check {
 CheckedRun::CheckedRun(const std::string& from) : path(from), reader(from) {
   reader.include_events();
   for (const ProcessSummary& process : reader.processes()) {
+    if (process.info.rank >= 0) ++processes_with_rank;
     if (process.exception)
       failed.push_back({process.info.key(), process.info.rank, *process.exception});
   }
+}
+
+const FailedProcess* CheckedRun::failure_of(uint64_t process) const {
+  const auto found = std::ranges::find(failed, process, &FailedProcess::key);
+  return found != failed.end() ? &*found : nullptr;
 }
 
 const FailedProcess* CheckedRun::ended_by(const Call& call) const {

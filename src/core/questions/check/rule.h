@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/text/numbers.h"
 #include "base/text/strings.h"
 #include "core/output/text.h"
 #include "core/questions/check/lineage.h"
@@ -25,6 +26,9 @@ struct FailedProcess {
 struct CheckedRun {
   explicit CheckedRun(const std::string& from);
 
+  // Null unless an exception has ended that process.
+  const FailedProcess* failure_of(uint64_t process) const;
+
   // The process that an exception has ended, if it was the one that this call raised. That is
   // the call's own process, or the one that a DataLoader worker has passed it to.
   const FailedProcess* ended_by(const Call& call) const;
@@ -35,6 +39,7 @@ struct CheckedRun {
   std::string path;
   Reader reader;
   std::vector<FailedProcess> failed;
+  size_t processes_with_rank = 0;
   Training training;
   Lineage lineage;
   SavedTensors saved;

@@ -13,17 +13,6 @@ bool any_value(Words values, const Test& test) {
   return false;
 }
 
-// Empty if the operator has no such parameter.
-Words argument(const Call& call, std::string_view name) {
-  ValueReader reader(call.arguments->values);
-  for (const Parameter& parameter : call.op().parameters) {
-    size_t tensors = 0;
-    const Words value = reader.skip(tensors);
-    if (parameter.name == name) return value;
-  }
-  return {};
-}
-
 // For an operator tagged `dynamic_output_shape`: whether these arguments fix the result's shape.
 //   x[indices] and x.repeat_interleave(n, output_size=4) run on meta tensors; x[x > 0] does not.
 bool has_static_result(const Call& call) {
@@ -32,10 +21,10 @@ bool has_static_result(const Call& call) {
     return value.tag == Tag::kTensor &&
            one_of(call.header().dtypes[value.tensor().dtype], {"bool", "uint8"});
   };
-  if (call.op().name == "aten::index") return !any_value(argument(call, "indices"), is_mask);
+  if (call.op().name == "aten::index") return !any_value(argument_named(call, "indices"), is_mask);
   const auto is_list = [](const Value& value) { return value.is_sequence(); };
-  return any_value(argument(call, "output_size"), is_given) ||
-         any_value(argument(call, "target_lengths"), is_list);
+  return any_value(argument_named(call, "output_size"), is_given) ||
+         any_value(argument_named(call, "target_lengths"), is_list);
 }
 
 // The Python code of torch.nn's transformer layers takes this fast path only on some devices.

@@ -36,11 +36,10 @@ double rounding_in(const Call& call) {
 }
 
 uint64_t place_of(OptionalText module, const StackFrame& source, Phase phase, uint64_t count) {
-  const std::hash<std::string_view> hash;
   const std::string path = shown_path(module.value_or(""));
   const std::string_view file = source.file.value_or("");
   const uint64_t where =
-      !path.empty() ? hash(path) : hash(file.substr(file.rfind('/') + 1)) + source.line;
+      !path.empty() ? hash_text(path) : hash_text(file.substr(file.rfind('/') + 1)) + source.line;
   return mix(where + static_cast<uint64_t>(phase), count);
 }
 

@@ -32,7 +32,7 @@ bool enters_unread(const TensorValues& values) {
 }
 
 uint64_t hash_on_host(const Call& call, const TensorValues& values) {
-  return mix(std::hash<std::string_view>()(call.header().process.host.view()), values.summary.hash);
+  return mix(hash_text(call.header().process.host.view()), values.summary.hash);
 }
 
 // Whether a pointwise operator has passed on every Inf of its inputs. Any NaN is then its own.

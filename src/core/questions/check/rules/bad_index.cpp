@@ -44,17 +44,12 @@ class BadIndex final : public Rule {
     const bool on_device =
         !at.inputs().empty() &&
         at.call().header().device_types[at.inputs()[0].type.tensor().device.type] != "cpu";
-    if (ended == nullptr && on_device) ended = failed_process(at.call().process_key());
+    if (ended == nullptr && on_device) ended = run().failure_of(at.call().process_key());
     if (ended == nullptr) return;
     for (const IndexUse& use : index_uses(at.call())) judge(at, use, *ended);
   }
 
  private:
-  const FailedProcess* failed_process(uint64_t key) {
-    const auto found = std::ranges::find(run().failed, key, &FailedProcess::key);
-    return found != run().failed.end() ? &*found : nullptr;
-  }
-
   static std::optional<double> bound_of(const TensorValues* values, size_t side) {
     if (values == nullptr || values->count == 0) return std::nullopt;
     return side == 0 ? values->summary.min : values->summary.max;

@@ -15,8 +15,7 @@ bool is_transfer(const CheckedCall& at) { return at.is(Trait::kSends) || at.is(T
 
 uint64_t signature_of(const CheckedCall& at) {
   // `_c10d_functional::all_reduce` is carried out as `c10d::allreduce_`.
-  std::string name(
-      is_transfer(at) ? "" : at.call().op().name.substr(at.call().op().name.rfind(':') + 1));
+  std::string name(is_transfer(at) ? "" : without_namespace(at.call().op().name));
   std::erase(name, '_');
   uint64_t signature = hash_text(name);
   if (!at.is(Trait::kNeedsEqualSizes) && !is_transfer(at)) return signature;

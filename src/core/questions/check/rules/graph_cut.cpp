@@ -115,11 +115,9 @@ class GraphCut final : public Rule {
   }
 
   void explain_failure(Finding* finding, uint64_t process) {
-    for (const FailedProcess& failed : run().failed) {
-      if (finding != nullptr && failed.key == process && lacks_gradients(failed.exception)) {
-        finding->urgency = Urgency::kCauseOfFailure;
-      }
-    }
+    const FailedProcess* failed = run().failure_of(process);
+    if (finding != nullptr && failed != nullptr && lacks_gradients(failed->exception))
+      finding->urgency = Urgency::kCauseOfFailure;
   }
 
   void start_at_parameters(const CheckedCall& at) {
@@ -153,7 +151,7 @@ class GraphCut final : public Rule {
     Reach reach = reaches_.of(input).value_or(Reach());
     const std::optional<Cut> detach = std::exchange(reach.detach, std::nullopt);
     // An autograd.Function runs under no_grad(), and attaches its results afterwards.
-    if (input.requires_grad() && !without_graph_.empty() && without_graph_.of(input)) {
+    if (input.requires_grad() && without_graph_.of(input)) {
       const auto inside = std::ranges::find(reach.cuts, CutKind::kNoGrad, &Cut::kind);
       if (inside != reach.cuts.end()) {
         reach.attached = inside->parameter;

@@ -22,7 +22,7 @@ class LossyCast final : public Rule {
     for (const Operand* result : at.results()) {
       const std::optional<WholeNumbers> kind = kind_of_result(at, *result);
       if (is_floating(result->dtype)) judge(at, *result);
-      if (kind || !kinds_.empty()) kinds_.set(*result, kind);
+      kinds_.set(*result, kind);
     }
   }
 

@@ -83,7 +83,8 @@ class ParameterNotUpdated final : public Rule {
   // The step of an optimizer that holds tensors which no model uses, or only idle ones.
   std::optional<CallKey> stranded_optimizer(uint64_t process) {
     const auto [known, added] = stranded_.try_emplace(process);
-    for (const auto& [number, optimizer] : added ? optimizers_[process] : Optimizers()) {
+    if (!added) return known->second;
+    for (const auto& [number, optimizer] : optimizers_[process]) {
       const auto is_stray = [&](const Held& held) {
         return !held.current && unused_.contains(held.storage);
       };

@@ -74,8 +74,7 @@ class Raised final : public Rule {
   }
 
   void finish() override {
-    const bool has_ranks = std::ranges::any_of(
-        run().reader.processes(), [](const ProcessSummary& other) { return other.info.rank >= 0; });
+    const bool has_ranks = run().processes_with_rank != 0;
     for (const FailedProcess& process : run().failed) {
       const ProcessException& exception = process.exception;
       const uint64_t key = process.key;

@@ -42,15 +42,11 @@ struct ReplicaRank {
 
 class ReplicaDrift final : public Rule {
  public:
-  explicit ReplicaDrift(CheckedRun& checked)
-      : Rule(checked),
-        several_(std::ranges::count_if(
-                     checked.reader.processes(),
-                     [](const ProcessSummary& process) { return process.info.rank >= 0; }) > 1) {}
+  using Rule::Rule;
 
   void see(const CheckedCall& at) override {
     const Call& call = at.call();
-    if (!several_ || call.header().process.rank < 0) return;
+    if (run().processes_with_rank < 2 || call.header().process.rank < 0) return;
     ReplicaRank& rank = ranks_[call.process_key()];
     rank.rank = call.header().process.rank;
     if (call.collective) see_collective(at, call.collective->group_key(), rank);
@@ -231,7 +227,6 @@ class ReplicaDrift final : public Rule {
                        std::move(finding)});
   }
 
-  bool several_;
   std::unordered_map<uint64_t, ReplicaRank> ranks_;  // By process.
   RecentMap<Sight> sights_{size_t{1} << 17};         // The first of each group, parameter and step.
   RecentMap<const ReplicaRank*> holders_{size_t{1} << 16};  // By parameter and hash.
