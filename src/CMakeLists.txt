@@ -18,8 +18,9 @@ torchtap_layer(scan FOLDERS scan USES torchtap_options Threads::Threads)
 torchtap_layer(model FOLDERS core/reader core/model USES torchtap_format)
 torchtap_layer(catalog FOLDERS core/catalog USES torchtap_format)
 torchtap_layer(output FOLDERS core/output core/output/* USES torchtap_model)
+torchtap_layer(replay FOLDERS core/replay USES torchtap_model torchtap_scan)
 torchtap_layer(questions FOLDERS core/questions core/questions/* core/questions/check/*
-               USES torchtap_output)
+               USES torchtap_output torchtap_replay)
 # Apart from the other questions, so that only the catalog's Python module links the catalog.
 torchtap_layer(coverage FOLDERS core/questions/coverage USES torchtap_catalog torchtap_output)
 

@@ -16,8 +16,10 @@ from torchtap._intercept.api import Origin, intercept, origin, override
 from torchtap._intercept.cpp import cmake_prefix_path, extension_flags
 from torchtap._questions.check import CheckReport, Finding, SkippedRule
 from torchtap._questions.diff import DiffReport
+from torchtap._questions.match import MatchReport
 from torchtap._questions.nan import NanReport
 from torchtap._questions.norms import ParameterStats
+from torchtap._questions.replay import FaultyOperator, ReplayReport
 from torchtap._questions.stats import OpStats, OriginStats, Waste
 from torchtap._questions.why import Why
 from torchtap._reading.calls import (
@@ -46,18 +48,21 @@ __all__ = [
     "DiffReport",
     "Error",
     "Event",
+    "FaultyOperator",
     "Finding",
     "Forward",
     "Frame",
     "FusedOp",
     "InterceptWarning",
     "Level",
+    "MatchReport",
     "NanReport",
     "OpStats",
     "Origin",
     "OriginStats",
     "ParameterStats",
     "ProcessException",
+    "ReplayReport",
     "SkippedRule",
     "Summary",
     "TensorInfo",

@@ -105,6 +105,34 @@ def diff(
     filters: dict[str, Any],
     progress: _Progress,
 ) -> str: ...
+def match_values(
+    a: bytes,
+    b: bytes,
+    executor: int,
+    rank_a: int | None,
+    rank_b: int | None,
+    rtol: float | None,
+    atol: float | None,
+    filters: dict[str, Any],
+    progress: _Progress,
+) -> str: ...
+def replay(
+    path: bytes,
+    executor: int,
+    device: bytes | None,
+    rank: int | None,
+    pid: int | None,
+    progress: _Progress,
+) -> str: ...
+def find_tensor(
+    path: bytes, name: bytes, at: int, rank: int | None, pid: int | None, model: bytes | None
+) -> int: ...
+def replay_tensor(
+    path: bytes, executor: int, tensor: int, at: int, progress: _Progress
+) -> tuple[str, bytearray]: ...
+def replay_call(
+    path: bytes, executor: int, index: int, progress: _Progress
+) -> tuple[str, bytearray]: ...
 def page_data(
     path: bytes,
     max_calls: int,

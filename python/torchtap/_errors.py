@@ -18,7 +18,7 @@ class TraceExistsError(TraceError, FileExistsError):
 
 
 class CannotTellError(TraceError):
-    """Two runs have too little in common for `diff` to say whether they differ."""
+    """The traces hold too little for an answer, as when two runs have little in common."""
 
 
 class AdapterError(Error):

@@ -46,6 +46,7 @@ def record(
     max_size: int | str | None = None,
     force: bool = False,
     steps: Steps | Iterable[Steps] | None = None,
+    replayable: bool = False,
 ) -> Iterator[Trace]:
     """Records the operator calls of all threads of this process while the block runs.
 
@@ -59,12 +60,14 @@ def record(
             not a trace is never replaced.
         steps: Record only these steps, counted from the start of the block: a number, a range,
             text as `torchtap run --steps` takes it, or several of those.
+        replayable: Also store the weights, batches and other data that `Trace.replay` and
+            `Trace.tensor` cannot recompute. It implies `values`.
     """
     from torchtap._adapter.recorder import load_recorder
 
     budget = None if max_size is None else parse_max_size(max_size)
     options = Options(
-        values=values, stacks=stacks, inner=inner, max_size=budget, steps=steps_as_text(steps)
+        values=values or replayable, stacks=stacks, inner=inner, max_size=budget, steps=steps_as_text(steps), replayable=replayable
     )
     # Before importing the core, which would turn the GIL on in a free-threaded Python.
     recorder = load_recorder()

@@ -1,4 +1,4 @@
-"""Reading a trace. Nothing here imports torch."""
+"""Reading a trace. Only a replay imports torch."""
 
 from __future__ import annotations
 
@@ -12,8 +12,10 @@ from torchtap._errors import TraceWarning
 from torchtap._lazy import core
 from torchtap._questions.check import CheckReport, RuleNames, check
 from torchtap._questions.diff import Comparison, DiffReport, compare
+from torchtap._questions.match import MatchReport, match_values
 from torchtap._questions.nan import NanReport, find_nan
 from torchtap._questions.norms import ParameterStats
+from torchtap._questions.replay import ReplayReport, replay
 from torchtap._questions.stats import (
     Grouping,
     OpStats,
@@ -23,6 +25,7 @@ from torchtap._questions.stats import (
     read_parameters,
     read_stats,
 )
+from torchtap._questions.tensor import replay_tensor
 from torchtap._questions.why import Why, explain
 from torchtap._reading.calls import Call, parse_calls
 from torchtap._reading.events import Event, ProcessException, parse_events
@@ -39,6 +42,7 @@ from torchtap._reading.selection import Filters
 
 if TYPE_CHECKING:
     import pyarrow
+    import torch
     from typing_extensions import Unpack
 
 
@@ -187,31 +191,97 @@ class Trace:
         """The call that made the first harmful NaN or Inf. `all` lists harmless ones too."""
         return find_nan(self._path, all, None, self._warn)
 
+    def replay(
+        self,
+        device: str | torch.device | None = None,
+        *,
+        rank: int | None = None,
+        pid: int | None = None,
+    ) -> ReplayReport:
+        """Runs every call again, and checks every hash. The trace must be replayable.
+
+        With a `device`, each call also runs there, and the results are compared.
+        """
+        name = None if device is None else str(device)
+        return replay(self._path, name, None, self._warn, rank=rank, pid=pid)
+
+    def tensor(
+        self,
+        tensor: int | str,
+        *,
+        at: int | None = None,
+        rank: int | None = None,
+        pid: int | None = None,
+        model: int | str | None = None,
+    ) -> torch.Tensor:
+        """A tensor of a replayable trace, computed again and returned on the CPU.
+
+        The arguments are those of `why`. If the result may not be the tensor that the run had,
+        this issues a `TraceWarning`.
+        """
+        found = replay_tensor(
+            self._path, tensor, at, None, self._warn, rank=rank, pid=pid, model=model
+        )
+        if found.doubt:
+            self._warn(f"this is not the run's ${found.json['tensor']}: {found.doubt}")
+        return found.tensor
+
+    @overload
+    def diff(
+        self,
+        other: Trace | None = ...,
+        *,
+        match: Literal["calls"] = ...,
+        rtol: float | None = ...,
+        atol: float | None = ...,
+        ranks: tuple[int, int] | None = ...,
+        pair_steps: tuple[int, int] | None = ...,
+        replicas: bool = ...,
+        **filters: Unpack[Filters],
+    ) -> DiffReport: ...
+    @overload
+    def diff(
+        self,
+        other: Trace | None = ...,
+        *,
+        match: Literal["values"],
+        rtol: float | None = ...,
+        atol: float | None = ...,
+        ranks: tuple[int, int] | None = ...,
+        **filters: Unpack[Filters],
+    ) -> MatchReport: ...
     def diff(
         self,
         other: Trace | None = None,
         *,
+        match: Literal["calls", "values"] = "calls",
         rtol: float | None = None,
         atol: float | None = None,
         ranks: tuple[int, int] | None = None,
         pair_steps: tuple[int, int] | None = None,
         replicas: bool = False,
         **filters: Unpack[Filters],
-    ) -> DiffReport:
+    ) -> DiffReport | MatchReport:
         """Where this run, A, and `other` diverge, or where two `ranks` of this one do.
 
         Only the calls that pass the filters are compared. Indices and steps are those of run B.
         `pair_steps` is a step of this run and its counterpart in the other. `replicas` asks only
         whether the ranks have the same parameters. Raises `TraceError` if the runs have too little
         in common to tell.
+
+        With `match="values"` the runs may be two implementations of one model, and their tensors
+        are matched by value.
         """
+        if match not in ("calls", "values"):
+            raise ValueError(f"match must be 'calls' or 'values', not {match!r}")
         if other is None and ranks is None and not replicas:
             raise ValueError("there is nothing to compare with; give another trace, or ranks")
         if other is not None and not isinstance(other, Trace):
             raise TypeError(f"diff takes a Trace, not {other!r}; open it with torchtap.load")
         paths = (self._path, self._path if other is None else other.path)
         how = Comparison(ranks, rtol, atol, pair_steps, replicas)
-        return compare(paths, how, None, self._warn, filters=filters)
+        ask = match_values if match == "values" else compare
+        return ask(paths, how, None, self._warn, filters=filters)
 
     def to_arrow(
         self,

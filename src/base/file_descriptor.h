@@ -21,8 +21,8 @@ namespace torchtap::base {
 class FileDescriptor {
  public:
   // Opening never blocks, even if `path` is a FIFO.
-  FileDescriptor(const std::string& path, int flags)
-      : fd_(::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666)) {
+  FileDescriptor(const std::string& path, int flags, mode_t mode = 0666)
+      : fd_(::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, mode)) {
     if (fd_ < 0) fail(errno);
   }
   FileDescriptor(const FileDescriptor&) = delete;

@@ -34,6 +34,11 @@ namespace output {
 using namespace model;
 }
 
+namespace replay {
+using namespace model;
+using namespace scan;
+}
+
 namespace questions {
 using namespace output;
 }

@@ -12,6 +12,7 @@ namespace torchtap::bindings {
 void bind_errors();
 void bind_reading(nanobind::module_& module);
 void bind_questions(nanobind::module_& module);
+void bind_replay(nanobind::module_& module);
 void bind_report(nanobind::module_& module);
 void bind_export(nanobind::module_& module);
 void bind_creation(nanobind::module_& module);

@@ -21,6 +21,7 @@ NB_MODULE(_core, module) {
   bind_errors();
   bind_reading(module);
   bind_questions(module);
+  bind_replay(module);
   bind_report(module);
   bind_export(module);
   bind_logging(module);

@@ -110,6 +110,7 @@ nb::dict recorded_options(const nb::bytes& path) {
   for (const ProcessSummary& process : reader.processes()) recorded |= process.recorded;
   nb::dict options;
   options["values"] = (recorded & kRecordedValues) != 0;
+  options["replayable"] = (recorded & kRecordedReplay) != 0;
   options["stacks"] = (recorded & kRecordedStacks) != 0;
   return options;
 }

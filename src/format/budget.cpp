@@ -44,7 +44,7 @@ struct SegmentFile {
 
 struct Contents {
   std::vector<SegmentFile> segments;  // The oldest first.
-  uint64_t bytes = 0;                 // Of the segments and the marks.
+  uint64_t bytes = 0;                 // Of the segments, the data files and the marks.
 };
 
 Contents list_contents(const std::string& directory) {
@@ -54,6 +54,9 @@ Contents list_contents(const std::string& directory) {
     const std::string& path = entry.path().native();
     if (path.ends_with(kWriterSuffix) || path.ends_with(kLauncherSuffix)) {
       contents.bytes += WriterMark::kMaxBytes;
+    }
+    if (path.ends_with(kDataSuffix) && ::stat(path.c_str(), &status) == 0) {
+      contents.bytes += static_cast<uint64_t>(status.st_size);
     }
     if (!path.ends_with(kSegmentSuffix) || ::stat(path.c_str(), &status) != 0) continue;
     const size_t dot = path.rfind('.', path.size() - kSegmentSuffix.size() - 1);
@@ -95,23 +98,40 @@ size_t Budget::share_among(uint64_t writers) const {
   return std::max<uint64_t>(max_bytes_ / 4 / std::max<uint64_t>(writers, 4), 8192);
 }
 
-void Budget::claim(size_t bytes) {
+template <typename Change>
+bool Budget::change_ledger(const Change& change) {
   // Open the ledger after locking: NFS shows another host's changes only to those who open the file
   // after that host has closed it.
   const LockFile lock(directory_, kLedgerLockTimeout);
   const FileDescriptor file(directory_ + "/" + kLedgerName.data(), O_RDWR | O_CREAT);
   auto ledger = read_struct<Ledger>(file, 0);
-  if (!std::exchange(counted_, true)) {
-    ++ledger.writers;
-    bytes += 2 * WriterMark::kMaxBytes;  // Its own mark, and perhaps its launcher's.
-  }
-  const auto fits = [&] { return ledger.used_bytes + bytes + kSpareBytes <= max_bytes_; };
-  if (!fits()) make_room(ledger, bytes);
-  const bool granted = fits();
-  if (granted) ledger.used_bytes += bytes;
+  const bool granted = change(ledger);
   file.write_at(0, std::bit_cast<std::array<uint8_t, sizeof ledger>>(ledger));
+  return granted;
+}
+
+void Budget::claim(size_t bytes) {
+  const bool granted = change_ledger([&](Ledger& ledger) {
+    if (!std::exchange(counted_, true)) {
+      ++ledger.writers;
+      bytes += 2 * WriterMark::kMaxBytes;  // Its own mark, and perhaps its launcher's.
+    }
+    const auto fits = [&] { return ledger.used_bytes + bytes + kSpareBytes <= max_bytes_; };
+    if (!fits()) make_room(ledger, bytes);
+    if (!fits()) return false;
+    ledger.used_bytes += bytes;
+    share_bytes_ = share_among(ledger.writers);
+    return true;
+  });
   if (!granted) throw std::runtime_error("--max-size is too small for so many threads");
-  share_bytes_ = share_among(ledger.writers);
+}
+
+bool Budget::claim_for_data(size_t bytes) {
+  return change_ledger([&](Ledger& ledger) {
+    if (ledger.used_bytes + bytes > max_bytes_ - max_bytes_ / 4) return false;
+    ledger.used_bytes += bytes;
+    return true;
+  });
 }
 
 // Frees a little more than is needed, so that the directory is seldom listed.

@@ -16,7 +16,7 @@
 namespace torchtap::format {
 
 struct Ledger {
-  uint64_t used_bytes = 0;  // An upper bound on the size of the segments.
+  uint64_t used_bytes = 0;  // An upper bound on the size of the segments and data files.
   uint64_t writers = 0;     // An upper bound on the number of open streams.
   uint64_t dropped_segments = 0;
   uint64_t dropped_calls = 0;
@@ -33,10 +33,15 @@ class Budget {
   // Makes room for `bytes` more. Throws if open segments alone fill the budget.
   void claim(size_t bytes);
 
+  // For the stored data of --replayable, which deletes nothing and leaves a quarter to the calls.
+  bool claim_for_data(size_t bytes);
+
   // The size at which a segment should end, so that the open segments leave room for older ones.
   size_t share_bytes() const { return share_bytes_; }
 
  private:
+  template <typename Change>
+  bool change_ledger(const Change& change);
   size_t share_among(uint64_t writers) const;
   void make_room(Ledger& ledger, size_t bytes) const;
 

@@ -5,6 +5,7 @@
 //     PID-TOKEN.STREAM.SEQ.seg     one self-contained segment of one stream of calls
 //     PID-TOKEN.rank               the rank of a process that learned it after it began
 //     PID-TOKEN.NUMBER.capture     the bytes of one call's arguments
+//     PID-TOKEN.data, HASH.data    what a replay cannot recompute: see stored_data.h
 //     PID-TOKEN.setup              when the process first called a model
 //     PID-TOKEN.completions        when each of its collectives completed
 //     PID-TOKEN.exception          the exception that ended it
@@ -44,6 +45,7 @@ inline constexpr std::string_view kManifestPrefix = "torchtap trace ";
 inline constexpr std::string_view kSegmentSuffix = ".seg";
 inline constexpr std::string_view kRankSuffix = ".rank";
 inline constexpr std::string_view kCaptureSuffix = ".capture";
+inline constexpr std::string_view kDataSuffix = ".data";
 inline constexpr std::string_view kSetupSuffix = ".setup";
 inline constexpr std::string_view kCompletionsSuffix = ".completions";
 inline constexpr std::string_view kExceptionSuffix = ".exception";
@@ -113,6 +115,8 @@ enum class NoteType : uint8_t {
   kCollective,
   kDeferredWeightedSums,
   kDeferredFilled,
+  kStored,
+  kReplay,
 };
 // A reader skips notes from this type on if it does not know them.
 inline constexpr uint64_t kFirstOptionalNote = 16;
@@ -159,6 +163,7 @@ constexpr SavedTensor saved_tensor(size_t index, bool result) {
 
 inline constexpr uint64_t kErrorControlFlow = 1;  // A flag of an error note.
 inline constexpr uint64_t kCollectiveWorker = 1;  // A flag of a collective note.
+inline constexpr uint64_t kReplayFromStore = 1;   // A flag of a replay note.
 
 // One slot of a file of completions.
 struct Completion {
@@ -189,6 +194,8 @@ inline constexpr std::string_view kGraphReplayName = "CUDA graph";
 // With --values, a marker for the first node of a backward pass whose initial gradient came from
 // the caller.
 inline constexpr std::string_view kBackwardRootName = "torchtap::backward_root";
+// With --replayable, a marker that carries stored data. It has kOperatorEvent, but is no EventKind.
+inline constexpr std::string_view kStoredMarkerName = "torchtap::stored";
 
 // An *event* is something that the program does with tensors outside the dispatcher. It is stored
 // as a marker whose operator has kOperatorEvent and the parameters `name`, `number` and `tensors`.
@@ -215,6 +222,7 @@ inline constexpr uint64_t kRecordedGradients = 16;
 // tensors, errors, setup and events.
 inline constexpr uint64_t kRecordedProgram = 32;
 inline constexpr uint64_t kRecordedOrder = 64;  // Summaries have a weighted sum.
+inline constexpr uint64_t kRecordedReplay = 128;
 
 enum class CloseReason : uint8_t { kContinues, kStopped, kFault, kException };
 

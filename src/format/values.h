@@ -31,6 +31,9 @@ enum class Tag : uint8_t {
 };
 inline constexpr unsigned kTagBits = 5;
 
+// The name of the one opaque value that a replay can make.
+inline constexpr std::string_view kGeneratorName = "Generator";
+
 // A size or stride that is symbolic or ragged.
 inline constexpr int64_t kUnknownSize = -1;
 
@@ -68,6 +71,12 @@ struct TensorType {
   DeviceCode device;
   uint16_t flags = 0;
   uint16_t rank = 0;
+
+  // Whether its elements are in its storage, where its sizes and strides say.
+  constexpr bool is_plain() const {
+    constexpr uint16_t kNeeded = kHasStrides | kHasStorage;
+    return (flags & (kNeeded | kSubclass | kNested | kWrapped | kZero)) == kNeeded;
+  }
 
   constexpr uint64_t pack() const {
     return dtype | uint64_t{layout} << 8 | device.pack() << 12 | uint64_t{flags} << 28 |

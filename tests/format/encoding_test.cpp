@@ -8,7 +8,7 @@
 #include "base/text/numbers.h"
 #include "base/varint.h"
 #include "core/reader/tensor_text.h"
-#include "core/reader/value_reader.h"
+#include "format/value_reader.h"
 #include "format/key_table.h"
 
 namespace torchtap::reader {

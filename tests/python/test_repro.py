@@ -11,7 +11,7 @@ import torch
 
 import torchtap
 from commands import ROOT, assert_error, cli, only, python, record_code, write
-from torchtap._output.repro import write_repro
+from torchtap._output.repro import write_captured
 
 pytestmark = pytest.mark.usefixtures("own_torch_state")
 
@@ -104,7 +104,7 @@ def test_the_script_repeats_the_call_bit_for_bit(op, captured, folder):
 
 
 def test_the_script_names_its_inputs_and_the_users_line(captured, folder):
-    write_repro(captured.path, only(captured, "addmm"), folder, force=False)
+    write_captured(captured.path, only(captured, "addmm"), folder, force=False)
     script = Path("repro.py").read_text()
     line = PROGRAM.splitlines().index("hidden = model(x)  # The user's line.") + 1
     for words in ("# '0.bias'", f"program.py', line {line},", "hidden = model(x)"):
@@ -115,7 +115,7 @@ def test_a_large_buffer_is_saved_as_it_was_before_a_write_by_index(captured, fol
     added, put = only(captured, "index_add_"), only(captured, "index_put_")
     scripts = []
     for call in (added, put):
-        write_repro(captured.path, call, folder, force=True)
+        write_captured(captured.path, call, folder, force=True)
         source = Path("repro.py").read_text()
         before = {"__file__": "repro.py"}
         exec(source.partition("\nresult =")[0], before)
@@ -178,7 +178,7 @@ def test_text_from_a_trace_stays_text(captured, folder):
 def test_a_forged_name_cannot_make_the_script_load_code(captured, folder):
     forged = dataclasses.replace(only(captured, "cumsum"), op="load_library::__call__")
     with pytest.raises(torchtap.TraceError, match="forged"):
-        write_repro(captured.path, forged, folder, force=False)
+        write_captured(captured.path, forged, folder, force=False)
 
 
 def test_an_index_captures_that_call_and_what_cannot_be_rerun_is_refused(captured, folder):

@@ -19,6 +19,7 @@ class Options:
     capture_size: int = DEFAULT_CAPTURE_SIZE
     steps: tuple[str, ...] = ()
     """The steps to record, as `parse_steps` takes them. Empty for all."""
+    replayable: bool = False
 
 
 def parse_size(size: int | str) -> int:

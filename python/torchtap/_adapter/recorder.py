@@ -36,6 +36,7 @@ class _RawOptions(ctypes.Structure):
         ("inner", ctypes.c_bool),
         ("stop_on_nan", ctypes.c_bool),
         ("follow_forks", ctypes.c_bool),
+        ("replayable", ctypes.c_bool),
     )
 
 
@@ -84,6 +85,7 @@ class Recorder:
                 inner=options.inner,
                 stop_on_nan=options.stop_on_nan,
                 follow_forks=follow_forks,
+                replayable=options.replayable,
             )
         )
 

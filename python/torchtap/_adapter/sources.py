@@ -48,7 +48,7 @@ RECORDER = Adapter(
     (
         _RECORD,
         ("scan", "adapter/nvrtc"),
-        ("adapter/distributed",),
+        ("adapter/distributed", "adapter/replay"),
         ("adapter/python/frames", "adapter/python/program", "base"),
     ),
     needs_python=True,

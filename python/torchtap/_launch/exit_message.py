@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+_DATA_SUFFIX = ".data"
 _ERROR_SUFFIX = ".error"
 _EXCEPTION_SUFFIX = ".exception"
 
@@ -38,12 +39,14 @@ def _size_text(size: float) -> str:
 
 
 def _describe(folder: Path, name: str, steps: Sequence[str], failed: bool) -> str:
-    sizes, failures = [], []
+    sizes, data, failures = [], [], []
     for path in sorted(folder.iterdir()):
         # Another launcher's processes may be dropping segments to keep within --max-size.
         with contextlib.suppress(FileNotFoundError):
             if path.suffix == ".seg":
                 sizes.append(path.stat().st_size)
+            elif path.suffix == _DATA_SUFFIX:
+                data.append(path.stat().st_size)
             elif path.suffix == _ERROR_SUFFIX:
                 failures.append(os.fsdecode(path.read_bytes()).partition("\n")[0])
             failed |= path.suffix == _EXCEPTION_SUFFIX
@@ -62,7 +65,10 @@ def _describe(folder: Path, name: str, steps: Sequence[str], failed: bool) -> st
         ending = f"the program failed, next: `torchtap check {name}`"
     if failures:
         ending = f"it is incomplete: {failures[0]}"
-    return f"wrote {name} ({_size_text(sum(sizes))}); {ending}"
+    size = _size_text(sum(sizes) + sum(data))
+    if data:
+        size += f", of which {_size_text(sum(data))} are the program's weights and data"
+    return f"wrote {name} ({size}); {ending}"
 
 
 def print_exit_message(

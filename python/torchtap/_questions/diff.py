@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import dataclass, field
+from typing import Any
 
 from torchtap._lazy import core
 from torchtap._questions import diff_text, wording
@@ -60,17 +61,11 @@ class Comparison:
         return min(self.pair_steps[0], NO_END) - min(self.pair_steps[1], NO_END)
 
 
-def compare(
-    paths: tuple[StrPath, StrPath],
-    how: Comparison,
-    progress: OnProgress,
-    warn: Warn,
-    *,
-    aligned: bool = False,
-    filters: Filters | None = None,
-) -> DiffReport:
+def ranks_and_filters(
+    how: Comparison, filters: Filters
+) -> tuple[int | None, int | None, dict[str, Any]]:
     ranks = how.ranks
-    options = core_filters(filters or {})
+    options = core_filters(filters)
     for name in ("compiling", "events"):
         if options.get(name):
             raise ValueError(f"diff compares only the program's own calls; leave out `{name}`")
@@ -81,6 +76,19 @@ def compare(
             )
         ranks = (options["rank"], options["rank"])
     rank_a, rank_b = (None, None) if ranks is None else (min(rank, NO_END) for rank in ranks)
+    return rank_a, rank_b, options
+
+
+def compare(
+    paths: tuple[StrPath, StrPath],
+    how: Comparison,
+    progress: OnProgress,
+    warn: Warn,
+    *,
+    aligned: bool = False,
+    filters: Filters | None = None,
+) -> DiffReport:
+    rank_a, rank_b, options = ranks_and_filters(how, filters or {})
     a, b = map(os.fsencode, paths)
     text = core.diff(
         a,

@@ -199,7 +199,22 @@ def _pairing(answer: DiffAnswer) -> Iterator[str]:
             )
 
 
+def _are_two_programs(answer: DiffAnswer) -> bool:
+    """Whether they differ in structure, as a port does, and not by a few calls."""
+    unpaired = min(answer["only_in_a"], answer["only_in_b"])
+    a, b = answer["a"], answer["b"]
+    elsewhere = a and b and (a["module_class"], a["line"]) != (b["module_class"], b["line"])
+    return 10 * unpaired > answer["matched"] or bool(elsewhere and unpaired) or (
+        answer["kind"] == "structure" and unpaired > 0
+    )
+
+
 def caveats(answer: DiffAnswer) -> Iterator[str]:
+    if not answer["identical"] and not answer["compiled_run"] and _are_two_programs(answer):
+        yield (
+            "The runs differ in structure. If they are two implementations of one model, record "
+            "both with `run --replayable`, and compare them with `diff --match values`."
+        )
     yield from _pairing(answer)
     if answer["filtered"]:
         yield "Only the calls that pass the filters were compared."

@@ -67,6 +67,17 @@ class Why:
         return wording.join_lines(lines)
 
 
+def checked_tensor(tensor: int | str, at: int | None, choice: tuple[object, ...]) -> int | str:
+    """Turns "$12" into 12. `choice` holds the rank, pid and model that go with a name."""
+    if isinstance(tensor, str) and re.fullmatch(r"\$[0-9]+", tensor):
+        tensor = int(tensor[1:])
+    if (not isinstance(tensor, str) and tensor < 0) or (at or 0) < 0:
+        raise ValueError("tensor and index count from 0")
+    if not isinstance(tensor, str) and any(each is not None for each in choice):
+        raise ValueError(f"${tensor} is one tensor already; rank, pid and model go with a name")
+    return tensor
+
+
 def explain(
     path: StrPath,
     tensor: int | str,
@@ -79,12 +90,9 @@ def explain(
     pid: int | None = None,
     model: int | str | None = None,
 ) -> Why:
-    if isinstance(tensor, str) and re.fullmatch(r"\$[0-9]+", tensor):
-        tensor = int(tensor[1:])
-    if (not isinstance(tensor, str) and tensor < 0) or (at or 0) < 0 or not 1 <= depth <= MAX_DEPTH:
-        raise ValueError(f"tensor and index count from 0, and depth goes from 1 to {MAX_DEPTH}")
-    if not isinstance(tensor, str) and (rank, pid, model) != (None, None, None):
-        raise ValueError(f"${tensor} is one tensor already; rank, pid and model go with a name")
+    tensor = checked_tensor(tensor, at, (rank, pid, model))
+    if not 1 <= depth <= MAX_DEPTH:
+        raise ValueError(f"depth goes from 1 to {MAX_DEPTH}")
     trace, before = os.fsencode(path), NO_END if at is None else min(at, NO_END)
     if isinstance(tensor, str):
         chosen = None if model is None else os.fsencode(str(model))

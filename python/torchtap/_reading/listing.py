@@ -23,7 +23,7 @@ def core_level(level: Level) -> core.Level:
 
 
 def check_trace(path: StrPath) -> dict[str, bool]:
-    """Whether it holds "values" and "stacks". Raises `TraceError` if it is not a trace."""
+    """Whether it has "values" and "stacks", and is "replayable". Raises if it is not a trace."""
     return core.check_trace(os.fsencode(path))
 
 

@@ -5,10 +5,12 @@ import contextlib
 import io
 import json
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Protocol
 
-from torchtap import CheckReport, DiffReport, NanReport, Why
+from torchtap._errors import Error
 from torchtap._reading.listing import LEVELS, OnProgress, Warn
 
 
@@ -16,6 +18,24 @@ def count(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 19):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
     return int(text)
+
+
+def tensor(text: str) -> int | str:
+    if re.fullmatch(r"\$?[0-9]{1,19}", text):
+        return int(text.removeprefix("$"))
+    if re.fullmatch(r"\$?[0-9]*", text):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a tensor number or name: write 12, '$12' in quotes, or fc.weight"
+        )
+    return text
+
+
+def require_name_for_choice(arguments: argparse.Namespace) -> None:
+    choice = (arguments.rank, arguments.pid, arguments.model)
+    if isinstance(arguments.tensor, int) and any(value is not None for value in choice):
+        raise Error(
+            f"${arguments.tensor} is one tensor already; --rank, --pid and --model go with a name"
+        )
 
 
 def add_trace_argument(parser: argparse.ArgumentParser) -> None:
@@ -79,7 +99,7 @@ def warn(*messages: str) -> None:
 
 
 @contextlib.contextmanager
-def question() -> Iterator[tuple[OnProgress, Warn]]:
+def question(activity: str = "reading") -> Iterator[tuple[OnProgress, Warn]]:
     """Shows progress on a terminal while an answer is computed, and then prints the warnings."""
     shown = -1
     warnings: list[str] = []
@@ -88,7 +108,7 @@ def question() -> Iterator[tuple[OnProgress, Warn]]:
         nonlocal shown
         if int(100 * share) > shown:
             shown = int(100 * share)
-            print(f"\rtorchtap: reading, {shown}%", end="", file=sys.stderr, flush=True)
+            print(f"\rtorchtap: {activity}, {shown}%", end="", file=sys.stderr, flush=True)
 
     try:
         yield progress if sys.stderr.isatty() else None, warnings.append
@@ -98,7 +118,12 @@ def question() -> Iterator[tuple[OnProgress, Warn]]:
     warn(*warnings)
 
 
-def print_answer(answer: CheckReport | DiffReport | NanReport | Why, *, as_json: bool) -> None:
+class _Answer(Protocol):
+    @property
+    def json(self) -> Mapping[str, object]: ...
+
+
+def print_answer(answer: _Answer, *, as_json: bool) -> None:
     prepare_stdout(json=as_json)
     if not as_json:
         sys.stdout.write(str(answer))

@@ -1,10 +1,11 @@
-"""Find the first call at which two runs, or two ranks, diverge."""
+"""Find the first call at which two runs, two ranks or two implementations diverge."""
 
 import argparse
 import math
 
 from torchtap._errors import Error
 from torchtap._questions.diff import Comparison, compare
+from torchtap._questions.match import match_values
 from torchtap.cli import common, filters
 
 
@@ -55,6 +56,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         help="the second run; not needed with --ranks or --replicas",
     )
+    parser.add_argument(
+        "--match",
+        choices=("calls", "values"),
+        default="calls",
+        help="calls: pair the calls of two runs of one program (the default); values: match the "
+        "tensors of two implementations of one model, best after `run --replayable`",
+    )
     add_comparison_arguments(parser)
     parser.add_argument(
         "--replicas",
@@ -68,10 +76,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.b is None and arguments.ranks is None and not arguments.replicas:
         raise Error("there is nothing to compare with; give a second trace, or --ranks 0 1")
+    if arguments.match == "values" and (arguments.replicas or arguments.pair_steps):
+        raise Error("--match values pairs no steps and no replicas; leave those options out")
     how = chosen_comparison(arguments, replicas=arguments.replicas)
     chosen = filters.chosen(arguments)
     paths = (arguments.a, arguments.a if arguments.b is None else arguments.b)
     with common.question() as (progress, warn):
-        report = compare(paths, how, progress, warn, filters=chosen)
+        ask = match_values if arguments.match == "values" else compare
+        report = ask(paths, how, progress, warn, filters=chosen)
     common.print_answer(report, as_json=arguments.json)
     return int(not report.identical)

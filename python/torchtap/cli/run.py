@@ -83,6 +83,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--values", action="store_true", help="also store summaries of tensors, for nan and diff"
     )
+    parser.add_argument(
+        "--replayable",
+        action="store_true",
+        help="also store the weights and data that enter the run, for replay and "
+        "`diff --match values`; implies --values",
+    )
     parser.add_argument("--stacks", action="store_true", help="also store whole Python stacks")
     parser.add_argument("--inner", action="store_true", help="also store calls made by kernels")
     parser.add_argument(
@@ -183,6 +189,8 @@ def execute(arguments: argparse.Namespace) -> int:
         require_supported_python()
     from torchtap._launch import job, native, settings, watcher
 
+    if arguments.replayable and arguments.upcast:
+        raise Error("a replay runs torch's own kernels, which --upcast replaces; give one of them")
     command, name = _plan(arguments.program)
     trace = f"{name}.ttap" if arguments.output is None else arguments.output
     preload = None
@@ -197,7 +205,7 @@ def execute(arguments: argparse.Namespace) -> int:
     mark = job.create_or_join(trace, arguments.force, arguments.job, command)
 
     options = Options(
-        values=arguments.values or arguments.stop_on_nan or "nan" in arguments.capture,
+        values=arguments.values or arguments.replayable or arguments.stop_on_nan or "nan" in arguments.capture,
         stacks=arguments.stacks,
         inner=arguments.inner,
         max_size=arguments.max_size,
@@ -205,6 +213,7 @@ def execute(arguments: argparse.Namespace) -> int:
         capture=tuple(arguments.capture),
         capture_size=arguments.capture_size,
         steps=tuple(arguments.steps),
+        replayable=arguments.replayable,
     )
     here = os.getcwd()
     watcher_pid = watcher.start_watcher(here, trace, mark)

@@ -1,21 +1,9 @@
 """Walk from a tensor back through its producers, views and in-place writes."""
 
 import argparse
-import re
 
-from torchtap._errors import Error
 from torchtap._questions.why import MAX_DEPTH, explain
 from torchtap.cli import common
-
-
-def _tensor(text: str) -> int | str:
-    if re.fullmatch(r"\$?[0-9]{1,19}", text):
-        return int(text.removeprefix("$"))
-    if re.fullmatch(r"\$?[0-9]*", text):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a tensor number or name: write 12, '$12' in quotes, or fc.weight"
-        )
-    return text
 
 
 def _depth(text: str) -> int:
@@ -29,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "tensor",
         metavar="TENSOR",
-        type=_tensor,
+        type=common.tensor,
         help="its number as `show` prints it, such as 12, or its name, such as fc.weight.grad",
     )
     parser.add_argument(
@@ -49,10 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     choice = {name: getattr(arguments, name) for name in ("rank", "pid", "model")}
-    if isinstance(arguments.tensor, int) and any(value is not None for value in choice.values()):
-        raise Error(
-            f"${arguments.tensor} is one tensor already; --rank, --pid and --model go with a name"
-        )
+    common.require_name_for_choice(arguments)
     with common.question() as (progress, warn):
         why = explain(
             arguments.trace,

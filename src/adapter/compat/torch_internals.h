@@ -23,6 +23,16 @@
 #error "RecordFunction's layout depends on NDEBUG: define it, as torch's own build does"
 #endif
 
+// ATen/autocast_mode.h declares these, but includes every operator, which doubles a build's time.
+namespace at::autocast {
+TORCH_API bool is_autocast_enabled(at::DeviceType device_type);
+TORCH_API void set_autocast_enabled(at::DeviceType device_type, bool enabled);
+TORCH_API at::ScalarType get_autocast_dtype(at::DeviceType device_type);
+TORCH_API void set_autocast_dtype(at::DeviceType device_type, at::ScalarType dtype);
+TORCH_API bool is_autocast_cache_enabled();
+TORCH_API void set_autocast_cache_enabled(bool enabled);
+}  // namespace at::autocast
+
 namespace torchtap::adapter {
 namespace exposed {
 
@@ -67,6 +77,21 @@ inline bool is_viewed(const c10::Argument& argument) {
 inline c10::TypeKind kind_of(const c10::Argument& argument) {
   const c10::Type& type = *argument.real_type();
   return type.kind() == c10::TypeKind::OptionalType ? type.containedType(0)->kind() : type.kind();
+}
+
+// Whether a replay may run the operator. Only ATen's own are known not to touch files, processes or
+// the network, and of those only the ones that take or return tensors, and map no file.
+inline bool computes_on_tensors(const c10::OperatorHandle& handle) {
+  const c10::FunctionSchema& schema = handle.schema();
+  const auto holds_tensors = [](const c10::Argument& argument) {
+    const c10::Type* type = argument.type().get();
+    while (!type->containedTypes().empty()) type = type->containedTypes()[0].get();
+    return type->kind() == c10::TypeKind::TensorType;
+  };
+  return schema.name().starts_with("aten::") && is_built_in(handle) &&
+         !is_torch_name("op.maps_file", schema.name()) &&
+         (std::ranges::any_of(schema.arguments(), holds_tensors) ||
+          std::ranges::any_of(schema.returns(), holds_tensors));
 }
 
 // Reads the field directly, because TensorImpl::device() can call into Python.

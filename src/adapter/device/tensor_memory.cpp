@@ -17,10 +17,6 @@
 namespace torchtap::adapter {
 namespace {
 
-// A broadcast can have more elements than could be read in a day. Such a tensor is skipped if it
-// exceeds both of these limits.
-constexpr size_t kMaxElementsPerStored = size_t{1} << 12;
-constexpr size_t kAlwaysReadElements = size_t{1} << 28;
 constexpr size_t kThreadedBytes = size_t{4} << 20;
 constexpr size_t kSampledWords = 16;
 // A device reads this much in about the time that a launch takes.
@@ -51,6 +47,11 @@ uint64_t hash_of_samples(size_t last, size_t width, const Locate& locate) {
 }
 
 }  // namespace
+
+std::vector<uint8_t> bytes_of_tensor(const at::Tensor& bytes) {
+  const auto* data = static_cast<const uint8_t*>(bytes.const_data_ptr());
+  return {data, data + bytes.nbytes()};
+}
 
 uint32_t sample_of(c10::StorageImpl& storage) {
   const uint8_t* data = raw_data_of(storage);
@@ -120,8 +121,7 @@ std::optional<TensorMemory> TensorMemory::of(const c10::TensorImpl& tensor) {
     memory.extent_ += static_cast<size_t>((memory.sizes_[dim] - 1) * memory.strides_[dim]);
   }
   if (memory.numel_ == 0) memory.extent_ = 0;
-  if (!memory.readable() || (memory.numel_ > kAlwaysReadElements &&
-                             memory.numel_ / kMaxElementsPerStored > memory.extent_)) {
+  if (!memory.readable() || is_endless_broadcast(memory.numel_, memory.extent_)) {
     return std::nullopt;
   }
   return result;

@@ -8,7 +8,9 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
+#include "format/geometry.h"
 #include "scan/scan.h"
 
 namespace torchtap::adapter {
@@ -45,7 +47,9 @@ class TensorMemory {
   bool fills_storage() const { return numel_ * item_bytes_ == storage().nbytes(); }
 
   const uint8_t* data() const;
-  StridedView view() const;  // Valid while this object is.
+  // These two are valid while this object is.
+  StridedView view() const;
+  Geometry geometry() const { return {item_bytes_, offset_ * item_bytes_, sizes_, strides_}; }
   // The bytes of its storage, or evenly spaced ones if there are many.
   TensorMemory sample_of_storage() const;
 
@@ -86,6 +90,9 @@ inline constexpr size_t kAlwaysReadBytes = size_t{16} << 10;
 
 // A tensor of no elements on `storage`, made without the dispatcher.
 at::Tensor tensor_on(c10::StorageImpl& storage, c10::ScalarType type);
+
+// Of a contiguous tensor on the host.
+std::vector<uint8_t> bytes_of_tensor(const at::Tensor& bytes);
 
 // A hash, never 0, of a storage or of a few of its words. 0 if it is empty or not on the host.
 uint32_t sample_of(c10::StorageImpl& storage);

@@ -31,11 +31,6 @@ constexpr size_t kMaxCapturesPerOrigin = 4;
 constexpr uint64_t kMinFileBytes = 4096;
 constexpr const char* kOverBudget = "they would exceed --capture-size";
 
-std::vector<uint8_t> bytes_of_tensor(const at::Tensor& bytes) {
-  const auto* data = static_cast<const uint8_t*>(bytes.const_data_ptr());
-  return {data, data + bytes.nbytes()};
-}
-
 std::vector<uint8_t> copy_of(const TensorMemory& memory) {
   if (memory.on_host()) return {memory.data(), memory.data() + memory.extent_bytes()};
   const QuietOperators quiet;
@@ -128,8 +123,7 @@ std::optional<CaptureDraft> Capturer::begin(const c10::FunctionSchema& schema,
     }
   }
   if (const auto generator = op.uses_generator ? generator_of(arguments) : std::nullopt) {
-    const QuietOperators quiet;
-    draft.random_state = bytes_of_tensor(generator->get_state());
+    draft.random_state = state_of(*generator);
   }
   return draft;
 }

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "adapter/compat/torch_internals.h"
+#include "adapter/device/tensor_memory.h"
 #include "base/words.h"
 
 namespace torchtap::adapter {
@@ -42,6 +43,11 @@ uint64_t hash_of_state(const at::Generator& generator) {
   } catch (const c10::Error&) {
     return 0;
   }
+}
+
+std::vector<uint8_t> state_of(const at::Generator& generator) {
+  const QuietOperators quiet;
+  return bytes_of_tensor(generator.get_state());
 }
 
 }  // namespace torchtap::adapter

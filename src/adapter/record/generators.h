@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <vector>
 
 namespace torchtap::adapter {
 
@@ -14,5 +15,7 @@ std::optional<at::Generator> generator_of(std::span<const c10::IValue> arguments
 
 // A hash that changes with every draw, or 0 if the generator's state cannot be read.
 uint64_t hash_of_state(const at::Generator& generator);
+
+std::vector<uint8_t> state_of(const at::Generator& generator);
 
 }  // namespace torchtap::adapter

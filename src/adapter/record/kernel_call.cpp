@@ -88,9 +88,11 @@ void ThreadRecorder::begin_kernel(const KernelOperator& op,
     if (attachments_.empty()) return;
     identify_arguments();
     lock.unlock();
-    values_.begin(op.traits, {}, encoder_.tensors(), uses_, {});
+    const bool replayable = (wants() & kRecordedReplay) != 0;
+    values_.begin(op.traits, {}, encoder_.tensors(), uses_, {.replayable = replayable});
+    if (replayable) begin_replay(op.traits, tracked, false);
     lock.lock();
-    kernel_ = {true, op.traits.reads_only_declared, capturer_};
+    kernel_ = {true, op.traits.reads_only_declared, replayable, capturer_};
     Context context = origins_.context(tracked);
     Event begun{words.words(), references_, monotonic_ns()};
     begun.names = names_;
@@ -112,6 +114,10 @@ void ThreadRecorder::end_kernel(const KernelOperator& op, bool raised) {
     if (kernel_.capturer) kernel_.capturer->end(std::nullopt, 0, false, false);
     values_.end(op.traits, {});
     if (values_.alarming()) raise_alarm();
+    if (kernel_.has_replay) {
+      end_replay(op.traits, false);
+      replay_.unwind(replay_.depth() - 1);
+    }
     Findings findings;
     findings.values = values_.values();
     findings.settings = values_.settings();

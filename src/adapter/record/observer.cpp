@@ -165,6 +165,7 @@ class Observer {
     recording_period = records ? child->last_period_ : 0;
     forget_shared_names();
     TensorIds::after_fork();
+    ReplayMemory::after_fork();
     this_thread = nullptr;
     instance() = child;
   }

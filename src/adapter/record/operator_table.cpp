@@ -17,19 +17,6 @@ c10::OperatorHandle find_handle(const c10::FunctionSchema& schema) {
   return *handle;
 }
 
-IntMeaning meaning_of(const c10::Argument& argument) {
-  switch (kind_of(argument)) {
-    case c10::TypeKind::ScalarTypeType:
-      return IntMeaning::kDtype;
-    case c10::TypeKind::LayoutType:
-      return IntMeaning::kLayout;
-    case c10::TypeKind::MemoryFormatType:
-      return IntMeaning::kMemoryFormat;
-    default:
-      return IntMeaning::kNumber;
-  }
-}
-
 uint64_t flags_of(const c10::Argument& argument) {
   uint64_t flags = argument.kwarg_only() ? kParameterKeywordOnly : 0;
   if (const auto& value = argument.default_value(); value && !value->isTensor()) {

@@ -30,6 +30,7 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
              : is("op.touches_flat")     ? Indexing::kFlat
                                          : Indexing::kNone;
   overwrites_part = is("op.overwrites_part");
+  can_rerun = computes_on_tensors(handle) && !delivers_values;
   if (is("op.wraps_data")) flags |= kOperatorWrapsData;
   if (is("op.reads_out")) flags |= kOperatorReadsOut;
   if (!delivers_values && is_torch_name("distributed.namespace", space))

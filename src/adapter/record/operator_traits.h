@@ -34,6 +34,7 @@ struct OperatorTraits {
   bool has_scratch = false;  // Results after the first may hold uninitialised memory.
   bool seeds_backward = false;
   bool uses_generator = false;
+  bool can_rerun = false;  // A replay may run it: see computes_on_tensors().
   bool is_kernel = false;  // A compiled kernel, and no operator: see kernel_call.h.
   // It leaves alone all that `uses` says it only reads, and no value of those can fail the device.
   bool reads_only_declared = false;

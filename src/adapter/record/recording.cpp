@@ -85,10 +85,12 @@ Recording::Recording(uint64_t id, RecordingOptions options)
       options_(std::move(options)),
       process_(this_process()),
       start_clock_ns_(monotonic_ns()),
+      data_(options_.directory, process_, options_.max_bytes),
       environment_rank_(process_.rank),
       rank_(process_.rank),
       in_window_(options_.steps.contains(0)) {
   options_.recorded |= kRecordedGradients | kRecordedOrder;
+  if ((options_.recorded & kRecordedReplay) != 0) options_.recorded |= kRecordedValues;
   if (!options_.steps.windows.empty()) {
     void* page = ::mmap(nullptr, sizeof(ClosedWindows), PROT_READ | PROT_WRITE,
                         MAP_SHARED | MAP_ANONYMOUS, -1, 0);

@@ -14,6 +14,7 @@
 #include "adapter/record/capturer.h"
 #include "adapter/record/step_windows.h"
 #include "base/file_descriptor.h"
+#include "format/data_writer.h"
 #include "format/format.h"
 #include "format/live.h"
 #include "format/stream_writer.h"
@@ -50,6 +51,7 @@ class Recording {
   uint64_t since_start(uint64_t clock_ns) const { return clock_ns - start_clock_ns_; }
 
   const std::shared_ptr<Capturer>& capturer() const { return capturer_; }
+  DataWriter& data() { return data_; }
 
   // Optimizer steps are counted until the program first marks a step itself.
   uint64_t step() const {
@@ -109,6 +111,7 @@ class Recording {
   ProcessInfo process_;
   uint64_t start_clock_ns_;
   std::shared_ptr<Capturer> capturer_;
+  DataWriter data_;
   int64_t environment_rank_;
   std::atomic<int64_t> rank_;
   std::atomic<uint64_t> optimizer_steps_ = 0;

@@ -7,7 +7,8 @@ namespace {
 
 // A marker is written as a call of a made-up operator, whose number no real operator can have.
 constexpr Word kFirstMarkerNumber = Word{1} << 40;
-constexpr Word kFirstEventNumber = kFirstMarkerNumber + 2;
+constexpr Word kStoredMarkerNumber = kFirstMarkerNumber + 2;
+constexpr Word kFirstEventNumber = kFirstMarkerNumber + 3;
 
 std::vector<Word> made_up_operator(Word number, std::string_view name, uint64_t flags,
                                    std::initializer_list<std::string_view> parameters) {
@@ -63,6 +64,19 @@ void ThreadRecorder::write_marker(std::string_view kind, std::string_view name) 
   }
 }
 
+// Needs the lock.
+void ThreadRecorder::write_stored_marker(Attachment& attachment, const TrackedCall& tracked,
+                                         Words note) {
+  static const auto* const definition = new std::vector<Word>(
+      made_up_operator(kStoredMarkerNumber, kStoredMarkerName, kOperatorEvent, {}));
+  const uint64_t time_ns = monotonic_ns();
+  Context context = origins_.context(tracked);
+  const std::array signature{kStoredMarkerNumber, static_cast<Word>(Role::kMarker)};
+  attachment.begin(*definition, {signature, {}, time_ns}, *tracked.origin, context);
+  if (attachment.in_call()) attachment.add_note(NoteType::kStored, note);
+  attachment.end({std::array<Word, 1>{}, {}, time_ns}, {});
+}
+
 // Inductor can replay one part of a region, and launch the kernels of another.
 void ThreadRecorder::mark_graph_replay() {
   if (skipped_depth_ > 0 || !origins_.compiled()) return;
@@ -105,6 +119,13 @@ void ThreadRecorder::write_event(EventKind kind, std::string_view name, int64_t 
     }();
     uses_.assign(encoder_.tensors().size(), Use::kRead);
     values_.begin(reads_only, {}, encoder_.tensors(), uses_, {});
+    if ((wants() & kRecordedReplay) != 0) {
+      begin_replay(reads_only, tracked, false);
+      replay_.unwind(0);
+      if (kind == EventKind::kExported && (name == "numpy" || name == "dlpack")) {
+        ReplayRecorder::expose(*tensors[0]->unsafeGetTensorImpl());
+      }
+    }
     values_.end(reads_only, {});
     findings.values = values_.values();
     findings.settings = values_.settings();

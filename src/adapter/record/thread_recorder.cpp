@@ -244,9 +244,15 @@ void ThreadRecorder::identify_arguments() {
       op.seeds_backward && frame.tracked.origin->starts_backward && !frame.tracked.in_node;
   if (root) backward_is_seeded = true;
   frame.has_values = true;
+  const bool replayable = (wants() & kRecordedReplay) != 0;
   values_.begin(op, arguments, encoder_.tensors(), uses_,
                 {origins_.compiled() && frame.tracked.origin->record.fusion == nullptr, root,
-                 origins_.accumulates_gradient()});
+                 origins_.accumulates_gradient(), replayable});
+  if (!replayable) return;
+  frame.has_replay = true;
+  begin_replay(op, frame.tracked,
+               op.can_rerun && !frame.route.handler &&
+                   are_plain_values(encoder_.words().words().subspan(2)));
 }
 
 [[gnu::flatten]] void ThreadRecorder::end_call(const at::RecordFunction& event) {
@@ -256,6 +262,7 @@ void ThreadRecorder::identify_arguments() {
     const size_t open_values = values_.depth();
     if (frame.op != nullptr) write_end(event, frame, time_ns);
     if (frame.has_values && open_values > 0) values_.unwind(open_values - 1);
+    if (frame.has_replay) replay_.unwind(replay_.depth() - 1);
     if (frame.has_draft) drafts_.pop_back();
   });
   const bool inner = frame.role == Role::kInner;
@@ -340,7 +347,7 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
 
   if (frame.has_values || frame.has_draft) {
     lock.unlock();
-    end_values(frame, findings);
+    end_values(frame, raised, findings);
     lock.lock();
   }
   const Event results{encoder_.words().words(), references_, time_ns, key, names_};
@@ -355,7 +362,7 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
   }
 }
 
-[[gnu::noinline]] void ThreadRecorder::end_values(Frame& frame, Findings& findings) {
+[[gnu::noinline]] void ThreadRecorder::end_values(Frame& frame, bool raised, Findings& findings) {
   // A mode or subclass has called the operator again, and that nested call has the summaries.
   if (frame.reentered) return;
   if (frame.has_values) {
@@ -364,6 +371,9 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
     findings.random_state = values_.random_state();
     findings.settings = values_.settings();
     if (values_.alarming()) raise_alarm();
+  }
+  if (frame.has_replay) {
+    end_replay(frame.op->traits, !raised && are_plain_values(encoder_.words().words().subspan(1)));
   }
   if (frame.has_draft) {
     const Draft& last = drafts_.back();
@@ -478,6 +488,7 @@ void ThreadRecorder::flush() {
 
 void ThreadRecorder::thread_ended() {
   values_.unwind(0);
+  replay_.unwind(0);
   drafts_.clear();
   const std::scoped_lock lock(lock_);
   for (Attachment& attachment : attachments_) attachment.change_thread();

@@ -4,11 +4,12 @@
 //   1. decides whether the call is inner, and skips it unless inner calls are wanted (route.h);
 //   2. encodes the arguments as a signature (value_encoder.h);
 //   3. finds the origin (origin_tracker.h) and the tensors' ids and names (identity/);
-//   4. summarises or captures the arguments, if asked to (value_recorder.h, capturer.h);
+//   4. summarises or captures the arguments, if asked to (value_recorder.h, capturer.h),
+//      and stores those that a replay would lack (replay_recorder.h);
 //   5. appends a record to each active recording (recording.h).
 //
 // The end of the call does the same for the results, and finds what autograd has saved
-// (saved_tensors.h). thread_names.cpp and thread_markers.cpp hold the parts that are not about
+// (saved_tensors.h). thread_names.cpp, thread_markers.cpp and thread_replay.cpp hold the parts that are not about
 // calls, and kernel_call.cpp the calls that bypass the dispatcher.
 #pragma once
 
@@ -29,6 +30,7 @@
 #include "adapter/record/operator_table.h"
 #include "adapter/record/origin_tracker.h"
 #include "adapter/record/recording.h"
+#include "adapter/record/replay_recorder.h"
 #include "adapter/record/saved_tensors.h"
 #include "adapter/record/value_encoder.h"
 #include "adapter/record/value_recorder.h"
@@ -67,6 +69,7 @@ class ThreadRecorder {
   bool record_event(EventKind kind, std::string_view name, int64_t number,
                     std::span<const at::Tensor* const> tensors);
   void mark_graph_replay();
+  void address_taken(const at::Tensor& tensor);
   void end_setup(bool by_model);
   bool awaits_error() const { return raised_ != Raised::kNo; }
   // kernel_call.h describes these.
@@ -102,6 +105,7 @@ class ThreadRecorder {
     Role role = Role::kPassesOn;
     bool reentered = false;
     bool has_values = false;
+    bool has_replay = false;
     bool has_draft = false;
     bool has_collective = false;
     uint32_t zero_fills = 0;  // Calls that the ZeroTensor fallback has yet to make.
@@ -123,6 +127,7 @@ class ThreadRecorder {
   struct RunningKernel {
     bool recorded = false;
     bool declared = false;
+    bool has_replay = false;
     std::shared_ptr<Capturer> capturer;
   };
 
@@ -160,10 +165,16 @@ class ThreadRecorder {
   void describe_worker_call(const Frame& frame);
   void write_end(const at::RecordFunction& event, Frame& frame, uint64_t time_ns);
   void begin_values(std::span<const c10::IValue> arguments, Frame& frame);
-  void end_values(Frame& frame, Findings& findings);
+  void end_values(Frame& frame, bool raised, Findings& findings);
   void write_marker(std::string_view kind, std::string_view name);
   void write_event(EventKind kind, std::string_view name, int64_t number,
                    std::span<const at::Tensor* const> tensors);
+  void write_stored_marker(Attachment& attachment, const TrackedCall& tracked, Words note);
+  std::vector<std::shared_ptr<Recording>> replayable_recordings();
+  void store_blob(std::span<const uint8_t> bytes,
+                  c10::function_ref<void(Attachment&, const Blob&)> write);
+  void begin_replay(const OperatorTraits& op, const TrackedCall& tracked, bool can_rerun);
+  void end_replay(const OperatorTraits& op, bool can_rerun);
   SeenTensor see(const at::Tensor& tensor);
   void begin_accumulation(const void* python_frame);
   void name_gradient();
@@ -191,6 +202,7 @@ class ThreadRecorder {
   WordBuffer scratch_;
   std::vector<const at::RecordFunction*> regions_;
   ValueRecorder values_;
+  ReplayRecorder replay_;
   std::vector<Draft> drafts_;
   std::vector<Word> capture_note_;
   RunningKernel kernel_;

@@ -29,6 +29,19 @@ void put_names(WordBuffer& out, const auto& names) {
 
 }  // namespace
 
+IntMeaning meaning_of(const c10::Argument& argument) {
+  switch (kind_of(argument)) {
+    case c10::TypeKind::ScalarTypeType:
+      return IntMeaning::kDtype;
+    case c10::TypeKind::LayoutType:
+      return IntMeaning::kLayout;
+    case c10::TypeKind::MemoryFormatType:
+      return IntMeaning::kMemoryFormat;
+    default:
+      return IntMeaning::kNumber;
+  }
+}
+
 void ValueEncoder::put(const c10::IValue& value, IntMeaning meaning, size_t depth) {
   if (value.isTensor()) {
     const at::Tensor& tensor = value.toTensor();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/core/function_schema.h>
 #include <ATen/core/ivalue.h>
 
 #include <cstddef>
@@ -16,6 +17,7 @@ namespace torchtap::adapter {
 
 // The dispatcher boxes enums as integers. Only the schema tells them apart.
 enum class IntMeaning : uint8_t { kNumber, kDtype, kLayout, kMemoryFormat };
+IntMeaning meaning_of(const c10::Argument& argument);
 
 // Encodes IValues as the words of a signature, and collects their tensors. It is reused, so it
 // allocates only for a call that is larger than any before.

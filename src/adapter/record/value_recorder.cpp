@@ -4,7 +4,9 @@
 
 #include "adapter/record/arrivals.h"
 #include "adapter/record/current_settings.h"
+#include "adapter/record/observer.h"
 #include "adapter/record/program.h"
+#include "adapter/record/thread_recorder.h"
 #include "format/format.h"
 
 namespace torchtap::adapter {
@@ -19,7 +21,8 @@ constexpr size_t kCachedSummaries = 8192;
 constexpr size_t kMaxWrappedBytes = size_t{1} << 20;
 constexpr size_t kMaxHandedBackBytes = size_t{16} << 20;
 
-// StorageEntry::contents holds two flags of TensorValues, and above them a count of writes.
+// StorageEntry::contents holds kExposed, two flags of TensorValues, and then a count of writes.
+constexpr uint32_t kExposed = 1;
 constexpr uint64_t kContentFlags = TensorValues::kUninitialised | TensorValues::kProduced;
 constexpr uint64_t kOneWrite = 8;
 
@@ -48,7 +51,18 @@ bool is_foreign_data(const TensorMemory& memory) {
 
 void forget_summaries() { ++summaries_forgotten; }
 
+uint64_t summary_epoch() { return summaries_forgotten.load(std::memory_order_relaxed); }
+
+void ValueRecorder::expose(StorageEntry& entry) { entry.contents |= kExposed; }
+
+bool ValueRecorder::is_exposed(const StorageEntry& entry) {
+  return (entry.contents.load(std::memory_order_relaxed) & kExposed) != 0;
+}
+
+void ValueRecorder::drop_cached_summaries(StorageEntry& entry) { entry.contents += kOneWrite; }
+
 void expect_outside_write(const at::Tensor& tensor) {
+  if (ThreadRecorder* thread = recorder_of_this_thread_if_any()) thread->address_taken(tensor);
   const auto memory = TensorMemory::of(*tensor.unsafeGetTensorImpl());
   if (!memory || memory->device().is_cpu()) return;
   if (StorageEntry* entry = find_storage(&memory->storage())) {
@@ -71,7 +85,7 @@ ValueRecorder::Tensor ValueRecorder::inspect(const SeenTensor& seen) {
 uint64_t ValueRecorder::contents_key(const Tensor& tensor, const StorageEntry& entry) {
   const uint64_t contents = entry.contents.load(std::memory_order_relaxed);
   return mix(mix(entry.id.load(std::memory_order_relaxed),
-                 summaries_forgotten.load(std::memory_order_relaxed)),
+ summary_epoch()),
              contents << 32 | tensor.version);
 }
 
@@ -91,7 +105,7 @@ ValueRecorder::CachedSummary* ValueRecorder::cache_slot(const Tensor& tensor,
   if (!tensor.memory || !tensor.memory->plain() || !tensor.memory->on_host()) return nullptr;
   const TensorMemory& memory = *tensor.memory;
   const size_t limit = memory.storage().resizable() ? kAlwaysReadBytes : kAlwaysReadSharedBytes;
-  if (memory.extent_bytes() <= limit) return nullptr;
+  if (memory.extent_bytes() <= limit || is_exposed(entry)) return nullptr;
   if (cache_.empty()) cache_.resize(kCachedSummaries);
   const uint64_t slot = mix(entry.id.load(std::memory_order_relaxed), tensor.geometry);
   key = mix(mix(slot, contents_key(tensor, entry)), memory.sample());
@@ -301,9 +315,15 @@ void ValueRecorder::end(const OperatorTraits& op, std::span<const SeenTensor> re
   const bool drew = call.generator && hash_of_state(*call.generator) != call.random_state;
   random_state_ = drew ? call.random_state : 0;
   // No setting changes what a pointwise operator or a view gives, and those are most calls.
-  if (!op.has(kOperatorPointwise | kOperatorKeepsValues)) settings_ = current_settings().pack();
+  // But where threads divide a tensor can change its last bits, and a replay needs those too.
+  if (call.traits.replayable && !op.has(kOperatorKeepsValues)) {
+    settings_ = current_settings().pack() | current_kernel_modes().pack();
+  } else if (!op.has(kOperatorPointwise | kOperatorKeepsValues)) {
+    settings_ = current_settings().pack();
+  }
   alarming_ = wrote_floats_ = false;
   ended_.clear();
+  outputs_.clear();
 
   for (Argument& argument : arguments) {
     if (argument.use == Use::kRead || argument.use == Use::kReadAfter) continue;
@@ -315,6 +335,7 @@ void ValueRecorder::end(const OperatorTraits& op, std::span<const SeenTensor> re
       ++argument.tensor.version;
     }
     const TensorValues& values = ended_.emplace_back(end_write(op, argument, call.traits));
+    if (call.traits.replayable) outputs_.push_back({argument.tensor.memory, values});
     alarming_ |= argument.tensor.parameter && !values.has(TensorValues::kUninitialised) &&
                  values.non_finite() > argument.before.non_finite();
   }
@@ -372,6 +393,7 @@ void ValueRecorder::end_results(const OperatorTraits& op, std::span<const SeenTe
     if (skips) values.flags |= TensorValues::kPartial;
     values.tensor = static_cast<uint32_t>(index);
     values.access = Access::kResult;
+    if (call.traits.replayable) outputs_.push_back({std::move(tensor.memory), values});
   }
 }
 

@@ -5,7 +5,8 @@
 // call. That would double the cost of every large weight. So the summary of a large argument is
 // cached, and reused while no call has written its storage, its version counter is unchanged, and a
 // few sampled words of the argument are unchanged. If a call writes a NaN or Inf, its cached
-// arguments are scanned after all, in case one of them is the source.
+// arguments are scanned after all, in case one of them is the source. A replay must miss no change,
+// so with --replayable a storage that NumPy shares is *exposed*, and always scanned.
 //
 // Note [Reading what a call touches]
 // A scan of a whole KV cache for each row that is written would take quadratic time, and a scan of
@@ -38,6 +39,9 @@
 
 namespace torchtap::adapter {
 
+// Increases whenever any memory may have changed unseen, as between windows of steps.
+uint64_t summary_epoch();
+
 // Callers must hold no lock.
 class ValueRecorder {
  public:
@@ -46,15 +50,33 @@ class ValueRecorder {
     bool unseen_kernels = false;
     bool backward_root = false;  // The first argument is the loss that backward starts from.
     bool gradient = false;       // The arguments are the gradient of a parameter.
+    bool replayable = false;     // Also keep what a ReplayRecorder needs.
+  };
+
+  // A tensor that a call has returned or written.
+  struct Output {
+    std::optional<TensorMemory> memory;
+    TensorValues values;
   };
 
   void begin(const OperatorTraits& op, std::span<const c10::IValue> arguments,
              std::span<const SeenTensor> tensors, std::span<const Use> uses, CallTraits traits);
 
-  // Ends the innermost open call. The next five methods describe that call until the next end().
+  // These two describe the innermost open call. The arguments are those whose values it uses.
+  const std::optional<at::Generator>& generator() const { return calls_.back().generator; }
+  template <typename Visit>
+  void for_each_argument(const Visit& visit) const {
+    for (const Argument& argument : std::span(arguments_).subspan(calls_.back().first_argument)) {
+      visit(argument.tensor.memory, argument.use, argument.before,
+            calls_.back().traits.unseen_kernels);
+    }
+  }
+
+  // Ends the innermost open call. The next six methods describe that call until the next end().
   void end(const OperatorTraits& op, std::span<const SeenTensor> results);
 
   std::span<const TensorValues> values() const { return ended_; }
+  std::span<const Output> outputs() const { return outputs_; }  // Only if it is replayable.
   uint64_t random_state() const { return random_state_; }
   uint64_t settings() const { return settings_; }  // Packed.
   // Whether the call shows a NaN or Inf in a loss, or put one into a parameter.
@@ -67,6 +89,12 @@ class ValueRecorder {
   size_t depth() const { return calls_.size(); }
   // Forgets the calls that are open beyond `depth`.
   void unwind(size_t depth);
+  void release_outputs() { outputs_.clear(); }  // See Note [Dropping weak references].
+
+  // No summary of an exposed storage is cached: see Note [Reading arguments again].
+  static void expose(StorageEntry& entry);
+  static bool is_exposed(const StorageEntry& entry);
+  static void drop_cached_summaries(StorageEntry& entry);
 
  private:
   struct Tensor {
@@ -148,6 +176,7 @@ class ValueRecorder {
   std::vector<OpenCall> calls_;
   std::vector<Argument> arguments_;  // The arguments of all open calls.
   std::vector<TensorValues> ended_;
+  std::vector<Output> outputs_;
   uint64_t random_state_ = 0;
   uint64_t settings_ = 0;
   bool alarming_ = false;

@@ -9,7 +9,7 @@
 #include "core/model/region.h"
 #include "core/model/semantics.h"
 #include "core/reader/call.h"
-#include "core/reader/value_reader.h"
+#include "format/value_reader.h"
 
 namespace torchtap::model {
 

@@ -146,6 +146,9 @@ constexpr auto kNamedTraits = std::to_array<std::pair<Trait, std::string_view>>(
      "nll_loss2d_forward"},
     {kFusedAdam, "_fused_adam _fused_adamw"},
     {kFusedSgd, "_fused_sgd"},
+    {kHasSeveralAnswers,
+     "_linalg_svd _linalg_eigh linalg_eig _linalg_eigvals linalg_qr geqrf linalg_lu "
+     "linalg_lu_factor_ex linalg_ldl_factor_ex linalg_lstsq"},
 });
 
 // Names without their namespace, which is `c10d` or that of the functional collectives.
@@ -205,6 +208,9 @@ Traits traits_of(const Operator& op) {
   add_if(kPerListItem, op.name.starts_with("aten::_foreach_"));
   add_if(kWaitsForCollective, op.name.starts_with("_c10d_functional::wait_tensor"));
   add_if(kTakesTypeOnly, op.name.starts_with("aten::new_") || base_name(op).ends_with("_like"));
+  for (const std::string_view mark : {"mkldnn", "cudnn", "miopen", "_for_cpu", "_for_mps", "flash_attention", "efficient_attention"}) {
+    add_if(kOfOneBackend, has_part(op.name, mark));
+  }
   if (has(kCollective)) {
     const std::string_view name = without_namespace(op.name);
     for (const auto& [trait, names] : kCollectiveTraits) add_if(trait, has_word(names, name));
@@ -223,6 +229,12 @@ bool writes(const Call& call, const Parameter& parameter) {
     return parameter.name.starts_with("running_") && is_in_training_mode(call);
   }
   return &parameter == call.op().parameters.data() && writes_first_argument(call.op().name);
+}
+
+bool only_moves_elements(const Call& call) {
+  return is(call, kRearranges) || is(call, kSelects) ||
+         one_of(base_name(call.op()), {"embedding", "tril", "triu", "constant_pad_nd", "index_copy",
+                                       "slice_scatter", "select_scatter"});
 }
 
 bool stores_gradient(const Call& call) {

@@ -99,6 +99,9 @@ enum class Trait : uint8_t {
   kReducesAcrossRanks,
   kSends,
   kReceives,
+
+  kOfOneBackend,        // A composite chooses it on some devices only.
+  kHasSeveralAnswers,  // A decomposition that is unique only up to signs or pivots.
 };
 
 constexpr Traits bit_of(Trait trait) { return Traits{1} << static_cast<unsigned>(trait); }
@@ -118,6 +121,9 @@ inline bool is(const Call& call, Trait trait) {
 // Whether the call changes the elements of the tensors passed for `parameter`, which is one of its
 // operator's. A call that raised is taken to have changed nothing.
 bool writes(const Call& call, const Parameter& parameter);
+
+// Whether each element of its results is one of an argument's, unchanged or at most converted.
+bool only_moves_elements(const Call& call);
 
 // Whether the call keeps a parameter's gradient, at the end of its path through backward.
 bool stores_gradient(const Call& call);

@@ -10,7 +10,7 @@
 #include "core/output/source_text.h"
 #include "core/output/text.h"
 #include "core/reader/tensor_text.h"
-#include "core/reader/value_reader.h"
+#include "format/value_reader.h"
 
 namespace torchtap::output {
 namespace {

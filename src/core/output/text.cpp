@@ -8,7 +8,7 @@
 #include "base/text/numbers.h"
 #include "base/text/strings.h"
 #include "core/reader/tensor_text.h"
-#include "core/reader/value_reader.h"
+#include "format/value_reader.h"
 #include "format/file_names.h"
 
 namespace torchtap::output {

@@ -1,10 +1,16 @@
 #include "core/questions/answer.h"
 
+#include "base/error.h"
 #include "base/text/strings.h"
 #include "core/model/listing.h"
 #include "core/output/json.h"
 
 namespace torchtap::questions {
+
+void cannot_tell(const std::string& reason) {
+  throw TraceError("cannot tell whether the runs differ, because " + reason,
+                   TraceError::Kind::kCannotTell);
+}
 
 void write_windows(JsonWriter& json, std::string_view windows) {
   json.key("windows").strings(split(windows, ','));

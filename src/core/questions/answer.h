@@ -34,6 +34,9 @@ std::string_view name_among(Enum value, std::initializer_list<std::string_view> 
   return names.begin()[static_cast<size_t>(value)];
 }
 
+// For a comparison of two runs. It throws TraceError. `reason` follows "because".
+[[noreturn]] void cannot_tell(const std::string& reason);
+
 // The values of `run --steps`. Empty if all steps were recorded.
 void write_windows(JsonWriter& json, std::string_view windows);
 

@@ -9,8 +9,9 @@
 
 #include "core/reader/origin.h"
 #include "core/reader/segment.h"
-#include "core/reader/value_reader.h"
+#include "format/value_reader.h"
 #include "format/format.h"
+#include "format/stored_data.h"
 #include "format/tensor_values.h"
 
 namespace torchtap::reader {
@@ -66,6 +67,9 @@ struct Call {
   uint64_t random_state = 0;  // A hash of the generator that it drew from, or 0.
   uint64_t settings = 0;      // Packed Settings, if it has summaries and the trace records them.
   std::optional<Capture> capture;
+  // In a replayable trace: what memory holds once the call has ended, and how to repeat the call.
+  std::vector<StoredPiece> stored;
+  ReplayNote replay;
 
   bool setup = false;  // It began before its process first called a model.
   // By the index of the tensor. They may be shorter than `inputs` and `outputs`, and hold nulls.

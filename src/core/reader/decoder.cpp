@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "core/reader/value_reader.h"
+#include "format/value_reader.h"
 
 namespace torchtap::reader {
 namespace {
@@ -122,6 +122,8 @@ Call& Decoder::push() {
   call.children_ns = call.nested_ops_ns = call.nodes = call.random_state = call.settings = 0;
   call.values.clear();
   call.capture.reset();
+  call.stored.clear();
+  call.replay = {};
   call.input_names.clear();
   call.output_names.clear();
   call.saved.clear();
@@ -284,7 +286,7 @@ void Decoder::read_event(size_t tensor_count, ByteReader& records,
 // Later versions may add words to the end of segment, close, thread and operator notes.
 void Decoder::read_note(uint64_t type, ByteReader& records) {
   std::vector<Word> words = read_words(records);
-  if (type > static_cast<uint64_t>(NoteType::kDeferredFilled)) return;
+  if (type > static_cast<uint64_t>(NoteType::kReplay)) return;
   ValueReader reader(words);
   switch (static_cast<NoteType>(type)) {
     case NoteType::kSegment:
@@ -320,6 +322,12 @@ void Decoder::read_note(uint64_t type, ByteReader& records) {
       return;
     case NoteType::kCapture:
       innermost().capture = read_capture(reader);
+      return;
+    case NoteType::kStored:
+      if (innermost().stored.size() == kMaxCallValues) throw Damage("a call stores too much");
+      return innermost().stored.push_back(StoredPiece::parse(words));
+    case NoteType::kReplay:
+      innermost().replay = ReplayNote::parse(words);
       return;
     case NoteType::kName:
       return segment().define_name(words);

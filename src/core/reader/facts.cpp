@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "base/error.h"
-#include "core/reader/value_reader.h"
+#include "format/value_reader.h"
 
 namespace torchtap::reader {
 namespace {

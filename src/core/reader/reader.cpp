@@ -272,7 +272,7 @@ void Reader::wait(Host& host, Cursor cursor) {
 
 bool Reader::advance(Cursor& cursor) {
   Call* read = cursor.reader->next();
-  while (read != nullptr && read->is_event() && !(events_ && read->event())) {
+  while (read != nullptr && read->is_event() && !(read->event() ? events_ : stored_data_)) {
     read = cursor.reader->next();
   }
   cursor.call = read;

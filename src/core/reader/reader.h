@@ -52,6 +52,8 @@ class Reader {
 
   // Makes next() return events too.
   void include_events() { events_ = true; }
+  // The same for the markers that carry the stored data of a replayable trace.
+  void include_stored_data() { stored_data_ = true; }
 
   // By host, and then in the order in which they began.
   const std::vector<ProcessSummary>& processes() const { return processes_; }
@@ -112,6 +114,7 @@ class Reader {
   int64_t start_unix_ns_ = 0;
   uint64_t next_id_ = 0;
   bool events_ = false;
+  bool stored_data_ = false;
   bool trimmed_ = false;
   std::unordered_map<uint64_t, std::shared_ptr<const SetupNames>> setup_names_;  // By process key.
 

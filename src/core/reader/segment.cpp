@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "core/reader/value_reader.h"
+#include "format/value_reader.h"
 
 namespace torchtap::reader {
 namespace {

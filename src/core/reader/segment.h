@@ -14,7 +14,7 @@
 #include "base/words.h"
 #include "core/reader/facts.h"
 #include "core/reader/origin.h"
-#include "core/reader/value_reader.h"
+#include "format/value_reader.h"
 #include "format/format.h"
 #include "format/values.h"
 

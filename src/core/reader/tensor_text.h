@@ -8,7 +8,7 @@
 
 #include "base/text/numbers.h"
 #include "core/reader/segment.h"
-#include "core/reader/value_reader.h"
+#include "format/value_reader.h"
 #include "format/tensor_values.h"
 
 namespace torchtap::reader {

@@ -1,6 +1,6 @@
 #include "core/questions/coverage/call_verdict.h"
 
-#include "core/reader/value_reader.h"
+#include "format/value_reader.h"
 
 namespace torchtap::questions::coverage {
 namespace {

@@ -185,11 +185,6 @@ void answer_for_replicas(DiffFindings& found) {
 
 }  // namespace
 
-void cannot_tell(const std::string& reason) {
-  throw TraceError("cannot tell whether the runs differ, because " + reason,
-                   TraceError::Kind::kCannotTell);
-}
-
 DiffFindings compare_runs(const std::array<RunChoice, 2>& choices, const DiffOptions& options,
                           Progress& progress) {
   DiffFindings found;

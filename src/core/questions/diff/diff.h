@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/model/listing.h"
+#include "core/questions/answer.h"
 #include "core/reader/call.h"
 #include "core/reader/progress.h"
 
@@ -161,8 +162,6 @@ struct DiffFindings {
   uint64_t undecided = 0;       // Updates of parameters that have no match, perhaps for rounding.
   double largest_rounding = 0;  // Between results that match.
 };
-
-[[noreturn]] void cannot_tell(const std::string& reason);
 
 // Throws TraceError if the runs have too little in common to tell.
 DiffFindings compare_runs(const std::array<RunChoice, 2>& runs, const DiffOptions& options,

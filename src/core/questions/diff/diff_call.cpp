@@ -7,7 +7,7 @@
 #include "core/model/dtypes.h"
 #include "core/model/touched_memory.h"
 #include "core/reader/signature_cache.h"
-#include "core/reader/value_reader.h"
+#include "format/value_reader.h"
 
 namespace torchtap::questions {
 namespace {

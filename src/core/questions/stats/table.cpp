@@ -10,7 +10,7 @@
 #include "core/model/module_path.h"
 #include "core/output/source_text.h"
 #include "core/reader/tensor_text.h"
-#include "core/reader/value_reader.h"
+#include "format/value_reader.h"
 
 namespace torchtap::questions {
 namespace {

@@ -1,14 +1,17 @@
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <span>
 #include <string_view>
 
+#include "base/saturating.h"
 #include "base/words.h"
+#include "format/geometry.h"
 #include "format/values.h"
 
-namespace torchtap::reader {
+namespace torchtap::format {
 
 // One value, pointing into the words that it was read from. The items of a list follow it.
 struct Value {
@@ -26,6 +29,15 @@ struct Value {
   Words sizes() const { return body.first(tensor().rank); }
   Words strides() const { return body.subspan(tensor().rank); }
 };
+
+// Of a tensor with strides. `offset` counts elements, and is as untrusted as the rest.
+inline Geometry geometry_of(const Value& tensor, uint64_t item_bytes, int64_t offset) {
+  const auto as_signed = [](Words words) {
+    return std::span(reinterpret_cast<const int64_t*>(words.data()), words.size());
+  };
+  return {item_bytes, saturating_product(std::array{static_cast<Word>(offset), item_bytes}),
+          as_signed(tensor.sizes()), as_signed(tensor.strides())};
+}
 
 // Reads untrusted words. Every method throws Damage rather than read past their end.
 class ValueReader {
@@ -97,4 +109,4 @@ void for_each_tensor(Words values, const Visit& visit) {
   }
 }
 
-}  // namespace torchtap::reader
+}  // namespace torchtap::format

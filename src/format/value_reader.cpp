@@ -1,9 +1,9 @@
-#include "core/reader/value_reader.h"
+#include "format/value_reader.h"
 
 #include "base/error.h"
 #include "format/format.h"
 
-namespace torchtap::reader {
+namespace torchtap::format {
 
 void ValueReader::fail(const char* reason) { throw Damage(reason); }
 
@@ -24,4 +24,4 @@ Words ValueReader::skip(size_t& tensors, size_t depth) {
   return start.first(start.size() - rest_.size());
 }
 
-}  // namespace torchtap::reader
+}  // namespace torchtap::format
