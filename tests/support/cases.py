@@ -37,21 +37,21 @@ def _has_workers(program):
     return "num_workers" in program.read_text()
 
 
-def _run(*command):
+def _run(*command, replayable=False):
     trace = f"{uuid.uuid4()}.ttap"
-    done = warm_run("--values", "-o", trace, *command, env=WITH_SUPPORT)
+    done = warm_run("--replayable" if replayable else "--values", "-o", trace, *command, env=WITH_SUPPORT)
     assert done.returncode == 0, done.stderr
     return torchtap.load(trace)
 
 
-def record_case(program, *arguments):
+def record_case(program, *arguments, replayable=False):
     """In this process, on the CPU."""
     if _has_workers(program):
-        return _run(program, *arguments)
+        return _run(program, *arguments, replayable=replayable)
     with (
         mock.patch.object(tempfile, "tempdir", os.getcwd()),
         mock.patch.object(sys, "argv", [str(program), *arguments]),
-        torchtap.record(values=True) as trace,
+        torchtap.record(values=True, replayable=replayable) as trace,
     ):
         runpy.run_path(str(program), run_name="__main__")
     return trace

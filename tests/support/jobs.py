@@ -14,27 +14,27 @@ from torchtap._launch.settings import Settings
 from torchtap._lazy import core
 
 
-def _recorded(trace, values, function, arguments):
+def _recorded(trace, options, function, arguments):
     os.setpgid(0, 0)
-    settings = Settings(0, 0, "", sys.executable, os.getcwd(), trace, Options(values=values))
+    settings = Settings(0, 0, "", sys.executable, os.getcwd(), trace, options)
     inside.start(settings.encode())
     multiprocessing.set_start_method("fork", force=True)
     function(*arguments)
 
 
-def start_job(trace, function, *arguments, values=True):
+def start_job(trace, function, *arguments, values=True, replayable=False):
     """Returns the job's first process, which leads a process group."""
     core.create_trace(os.fsencode(trace), False, "--force")
     process = multiprocessing.get_context("fork").Process(
-        target=_recorded, args=(trace, values, function, arguments)
+        target=_recorded, args=(trace, Options(values=values, replayable=replayable), function, arguments)
     )
     process.start()
     return process
 
 
-def record_job(trace, function, *arguments, values=True):
+def record_job(trace, function, *arguments, **options):
     """Returns the exit status."""
-    process = start_job(trace, function, *arguments, values=values)
+    process = start_job(trace, function, *arguments, **options)
     process.join()
     return process.exitcode
 

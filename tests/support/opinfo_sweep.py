@@ -1,7 +1,8 @@
 """Runs the float32 CPU samples of PyTorch's OpInfo database, forward and backward.
 
 Wherever two bare runs agree, the recorded ones must be bit-identical to them, their traces must
-read back whole, and `diff` must find no difference between two of them. Exits 1 otherwise.
+read back whole, and `diff` must find no difference between two of them. With --replay, each
+must replay bit for bit. Exits 1 otherwise.
 """
 
 import argparse
@@ -83,6 +84,15 @@ def check(info, sample):
         return "same" if "neither run has a call" in str(error) else str(error)
 
 
+def check_replay(info, sample):
+    bare = outcome(info, sample, contextlib.nullcontext())[0]
+    recorded, trace = outcome(info, sample, torchtap.record(replayable=True))
+    report = trace.replay()
+    if not report.reproduced:
+        return str(report)
+    return "same" if recorded == bare else "unstable"
+
+
 @contextlib.contextmanager
 def filled_allocations():
     """`empty` returns uninitialised memory, and `lstsq` takes its first pivots from some."""
@@ -95,7 +105,7 @@ def filled_allocations():
 
 
 @filled_allocations()
-def sweep(samples_per_operator=None, share=1.0):
+def sweep(samples_per_operator=None, share=1.0, judge=check):
     """Counts the verdicts, and lists the failures."""
     from torch.testing._internal.common_methods_invocations import op_db
 
@@ -109,7 +119,7 @@ def sweep(samples_per_operator=None, share=1.0):
             warnings.simplefilter("error", torchtap.TraceWarning)
             samples = info.sample_inputs("cpu", torch.float32, requires_grad=info.supports_autograd)
             for number, sample in enumerate(itertools.islice(samples, samples_per_operator)):
-                verdict = check(info, sample)
+                verdict = judge(info, sample)
                 counts[verdict] += 1
                 if verdict not in ("same", "unstable"):
                     failures.append(f"{info.full_name}, sample {number}: {verdict}")
@@ -117,8 +127,10 @@ def sweep(samples_per_operator=None, share=1.0):
 
 
 if __name__ == "__main__":
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replay", action="store_true")
+    judge = check_replay if parser.parse_args().replay else check
     torch.set_num_threads(1)
-    counts, failures = sweep()
+    counts, failures = sweep(judge=judge)
     print(f"torch {torch.__version__}:", dict(counts), *failures, sep="\n")
     sys.exit(bool(failures))

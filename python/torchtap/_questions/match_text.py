@@ -8,7 +8,7 @@ from torchtap._questions.answer import optional_call
 from torchtap._questions.match_answer import Counts, MatchAnswer, PairError
 from torchtap._reading.calls import Call, make_call, real
 
-_MAX_REGION_LINES = 24
+_MAX_REGION_LINES = 16
 _LAYOUTS = {
     "same": "",
     "reordered": ", in another layout",
@@ -95,10 +95,12 @@ def _difference(first: Call, answer: MatchAnswer) -> Iterator[str]:
         yield f"  {name}{core.short_dtype(each['dtype'])}{each['shape']}{where}"
 
     yield from ("", f"The region of B, {wording.counted(answer['region_calls'], 'call')}:")
-    for call in map(make_call, answer["region"][:_MAX_REGION_LINES]):
-        yield wording.one_line(call, views["B"])
-    if answer["region_calls"] > _MAX_REGION_LINES:
-        yield f"  and {answer['region_calls'] - _MAX_REGION_LINES:,} more, which --json lists"
+    shown = list(map(make_call, answer["region"]))
+    if len(shown) > _MAX_REGION_LINES:
+        shown = [call for call in shown if wording.results_of(call)][:_MAX_REGION_LINES]
+    yield from (wording.one_line(call, views["B"]) for call in shown)
+    if rest := answer["region_calls"] - len(shown):
+        yield f"  and {rest:,} more, views among them, which --json lists"
 
 
 def lines(answer: MatchAnswer) -> Iterator[str]:

@@ -15,6 +15,24 @@ constexpr int64_t kSampledElements = 256;
 constexpr double kNearShare = 0.6;
 constexpr uint64_t kFewestToBeNear = 16;
 
+bool is_multiple(const Alignment& alignment, const Content& small, const Content& large, double tolerance) {
+  double of_small = 0;
+  double of_large = 0;
+  alignment.for_each(std::ssize(small.reals), [&](int64_t position, int64_t place) {
+    if (!std::isfinite(small.reals[position]) || !std::isfinite(large.reals[place])) return true;
+    of_small += std::abs(small.reals[position]);
+    of_large += std::abs(large.reals[place]);
+    return true;
+  });
+  if (of_large == 0) return false;
+  RootMeanSquare error;
+  alignment.for_each(std::ssize(small.reals), [&](int64_t position, int64_t place) {
+    error.add(Metric{small.typical}(small.reals[position], large.reals[place] * (of_small / of_large)));
+    return true;
+  });
+  return error.value() <= tolerance;
+}
+
 }  // namespace
 
 CounterpartSearch::CounterpartSearch(const std::array<MatchedRun, 2>& runs, const Matching& matching,
@@ -143,6 +161,15 @@ std::optional<Counterparts> CounterpartSearch::find(size_t side, ValueId value) 
     if (pair && (pair->is_near || pair->has_same_origins) && (!best || rank(*pair) > rank(*best))) {
       best = std::move(pair);
     }
+  }
+  if (best && !matching_.by_summaries()) {
+    const auto content_of = [&](size_t run) -> const Content& {
+      return runs_[run].contents[runs_[run].content_of[best->values[run]].value_or(0)];
+    };
+    const Content& small = content_of(best->smaller);
+    const Content& large = content_of(1 - best->smaller);
+    best->is_scaled = small.reals.size() > 1 && !large.reals.empty() &&
+                      is_multiple(best->alignment, small, large, best->tolerance);
   }
   return best;
 }

@@ -22,6 +22,8 @@ struct Counterparts {
   double tolerance = 0;
   bool is_near = false;
   bool has_same_origins = false;
+  // One is the other times a constant, which a port may make up for later.
+  bool is_scaled = false;
 };
 
 class CounterpartSearch {

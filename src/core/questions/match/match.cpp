@@ -10,7 +10,7 @@ namespace torchtap::questions::match {
 namespace {
 
 constexpr size_t kMaxRegionCalls = 400;
-constexpr size_t kMaxListedValues = 6;
+constexpr size_t kMaxListedValues = 4;
 
 class AnswerWriter {
  public:
@@ -19,9 +19,13 @@ class AnswerWriter {
     if (!verdict.difference) return;
     difference_ = *verdict.difference;
     // Weights and inputs match too, but the computed values say how far the runs agree.
+    std::set<const Link*> seen;
     std::erase_if(difference_.last_matches, [&](ValueId id) {
-      return value(kB, id).is_source || !value(kB, id).is_float || best_link(id) == nullptr;
+      const Link* link = best_link(id);
+      return value(kB, id).is_source || !value(kB, id).is_float || link == nullptr ||
+             value(kA, counterpart_in_a(*link)).is_source || !seen.insert(link).second;
     });
+    std::ranges::reverse(difference_.last_matches);
     for (auto* list : {&difference_.last_matches, &difference_.unmatched_inputs}) {
       list->resize(std::min(list->size(), kMaxListedValues));
     }

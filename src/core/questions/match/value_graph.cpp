@@ -212,7 +212,7 @@ class GraphBuilder {
     const auto* earlier = views_.find(call.inputs[0].id);
     std::vector<CallKey> chain = earlier != nullptr ? *earlier : std::vector<CallKey>();
     if (chain.size() == kMaxViewChain) chain.erase(chain.begin());
-    chain.push_back(call.key);
+    if (!is(call, Trait::kDetaches)) chain.push_back(call.key);
     for (const TensorRef& output : call.outputs) {
       if (output.storage == call.inputs[0].storage) views_[output.id] = chain;
     }

@@ -9,7 +9,9 @@ namespace {
 constexpr size_t kMaxTriedValues = 512;
 // From the first value that should match, the region goes on to the first that is surely wrong,
 // if that is this close.
-constexpr size_t kMaxValuesToNear = 24;
+constexpr size_t kMaxValuesToNear = 6;
+// A copy that is older than this many values has served other calls well.
+constexpr size_t kMaxAgeOfCopy = 96;
 constexpr int64_t kShortestComparableRow = 4;
 
 class Judge {
@@ -163,13 +165,14 @@ class Judge {
       const RunValue& value = values(side)[id];
       const auto is_after_first = [&](ValueId input) { return after_first.contains(input); };
       if (value.is_source || (first && std::ranges::none_of(value.inputs, is_after_first))) continue;
-      if (++tried > kMaxTriedValues || after_first.size() == kMaxValuesToNear) break;
+      if (++tried > kMaxTriedValues || after_first.size() >= kMaxValuesToNear) break;
       const auto pair = states_[side][id].is_known ? search_.find(side, id) : std::nullopt;
       if (!first) first = pair;
       if (!first) continue;
       after_first.insert(id);
       if (search_.have_same_origins(side, id, first->values[side])) end = id;
-      if (!pair || !pair->is_near) continue;
+      if (!pair || !pair->is_near || pair->is_scaled) continue;
+      if (first->is_scaled || search_.have_same_origins(side, id, first->values[side])) first = pair;
       near = pair;
       end = id;
       break;
@@ -221,7 +224,7 @@ class Judge {
                         std::ranges::all_of(value.inputs, is_whole))) {
         continue;
       }
-      if (difference.region.contains(value.call) || region.back() - id > 4 * kMaxValuesToNear) continue;
+      if (difference.region.contains(value.call) || region.back() - id > kMaxAgeOfCopy) continue;
       add_calls(value);
       if (is_copy) open.insert(open.end(), value.inputs.begin(), value.inputs.end());
     }
