@@ -1,7 +1,7 @@
 """The cost of `--replayable` and of `replay`, and their answers on pretrained models.
 
-cost    fine-tunes distilgpt2 with dropout and checkpointing: bare, with --values, with --replayable,
-        and as a replay, in turn. Each is a whole process, loading included.
+cost    fine-tunes distilgpt2 with dropout and checkpointing: bare, with --values, with
+        --replayable and as a replay, in turn. Each is a whole process, loading included.
 models  replays the programs of real_models.py.
 ports   matches transformers' GPT-2 with examples/gpt2_port.py.
 
@@ -43,8 +43,10 @@ def size_of(trace):
 
 def reproduces(name, trace):
     answer = ask("replay", trace)
-    print(f"{name}: {answer['ran']:,} calls ran, {answer['checked']:,} results match, "
-          f"{answer['unchecked']} unchecked; {size_of(trace) / 1e6:.0f} MB")
+    print(
+        f"{name}: {answer['ran']:,} calls ran, {answer['checked']:,} results match, "
+        f"{answer['unchecked']} unchecked; {size_of(trace) / 1e6:.0f} MB"
+    )
 
 
 def cost(scratch, report, rounds):
@@ -58,19 +60,26 @@ def cost(scratch, report, rounds):
         )
         for _ in range(rounds)
     ]
-    for name, usages in zip(("bare", "--values", "--replayable", "replay"), zip(*runs, strict=True), strict=True):
+    for name, usages in zip(
+        ("bare", "--values", "--replayable", "replay"), zip(*runs, strict=True), strict=True
+    ):
         seconds = ", ".join(f"{usage.seconds:.1f}" for usage in usages)
         print(f"{name}: {seconds} s; {max(usage.peak_mb for usage in usages):.0f} MB")
     print(runs[-1][-1].output.splitlines()[0])
 
     def median(field, over, under):
-        return statistics.median(getattr(run[over], field) / getattr(run[under], field) for run in runs)
+        return statistics.median(
+            getattr(run[over], field) / getattr(run[under], field) for run in runs
+        )
 
     floor = int(runs[0][0].output) + size_of(values)
-    report.under("size, over weights, batches and --values", size_of(replayable) / floor, 1.1, "times")
-    report.under("recording, over --values", median("seconds", 2, 1), 1.1, "times")
-    report.under("replay's time, over the bare run's", median("seconds", 3, 0), 1.5, "times")
-    report.under("replay's memory, over the bare run's", median("peak_mb", 3, 0), 1.5, "times")
+    for title, ratio, limit in (
+        ("size, over weights, batches and --values", size_of(replayable) / floor, 1.1),
+        ("recording, over --values", median("seconds", 2, 1), 1.1),
+        ("replay's time, over the bare run's", median("seconds", 3, 0), 1.5),
+        ("replay's memory, over the bare run's", median("peak_mb", 3, 0), 1.5),
+    ):
+        report.add(title, f"{ratio:.2f}", f"at most {limit}", ratio <= limit)
 
 
 def models(scratch):
@@ -88,8 +97,10 @@ def ports(scratch, report):
             answer = ask("diff", a, b, "--match", "values", status=int(bool(fault)))
             counts, first = answer["in_b"], answer["first"]
             verdict = f"{first['module']}, {answer['region_calls']} calls" if first else "identical"
-            print(f"port {options}{fault}: {verdict}; {counts['matched']} of {counts['values']} match, "
-                  f"within {counts['largest_error']:.1e}")
+            print(
+                f"port {options}{fault}: {verdict}; {counts['matched']} of {counts['values']} "
+                f"match, within {counts['largest_error']:.1e}"
+            )
             report.missed |= bool(first) and first["module"] != "blocks.3.out"
 
 

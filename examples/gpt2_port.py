@@ -1,8 +1,8 @@
 """transformers' GPT-2, and a short port of it with split projections and a KV cache.
 
-    torchtap run --replayable -o a.ttap examples/gpt2_port.py reference
-    torchtap run --replayable -o b.ttap examples/gpt2_port.py port --transpose 3
-    torchtap diff a.ttap b.ttap --match values
+torchtap run --replayable -o a.ttap examples/gpt2_port.py reference
+torchtap run --replayable -o b.ttap examples/gpt2_port.py port --transpose 3
+torchtap diff a.ttap b.ttap --match values
 """
 
 import argparse
@@ -33,7 +33,9 @@ class Block(nn.Module):
 
     def forward(self, x):
         h = self.first_norm(x)
-        q, k, v = (f(h).unflatten(-1, (self.heads, -1)).transpose(0, 1) for f in (self.q, self.k, self.v))
+        q, k, v = (
+            f(h).unflatten(-1, (self.heads, -1)).transpose(0, 1) for f in (self.q, self.k, self.v)
+        )
         self.keys.append(k)
         self.values.append(v)
         scores = q @ torch.cat(self.keys, 1).mT / q.shape[-1] ** 0.5

@@ -9,10 +9,10 @@
 namespace torchtap {
 
 struct RecorderOptions {
-  bool force = false;      // Replace an existing trace.
-  bool values = false;     // Also store summaries of tensors.
-  bool inner = false;      // Also store the calls that kernels make.
-  uint64_t max_bytes = 0;  // Keep only the newest calls that fit in this size. 0 is no limit.
+  bool force = false;       // Replace an existing trace.
+  bool values = false;      // Also store summaries of tensors.
+  bool inner = false;       // Also store the calls that kernels make.
+  uint64_t max_bytes = 0;   // Keep only the newest calls that fit in this size. 0 is no limit.
   bool replayable = false;  // Also store what `torchtap replay` needs. It implies `values`.
 };
 

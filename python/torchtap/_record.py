@@ -67,7 +67,12 @@ def record(
 
     budget = None if max_size is None else parse_max_size(max_size)
     options = Options(
-        values=values or replayable, stacks=stacks, inner=inner, max_size=budget, steps=steps_as_text(steps), replayable=replayable
+        values=values or replayable,
+        stacks=stacks,
+        inner=inner,
+        max_size=budget,
+        steps=steps_as_text(steps),
+        replayable=replayable,
     )
     # Before importing the core, which would turn the GIL on in a free-threaded Python.
     recorder = load_recorder()

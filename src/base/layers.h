@@ -37,7 +37,7 @@ using namespace model;
 namespace replay {
 using namespace model;
 using namespace scan;
-}
+}  // namespace replay
 
 namespace questions {
 using namespace output;

@@ -45,10 +45,12 @@ void bind_replay(nb::module_& module) {
         const ReplayRequest request{to_string(path), table_at(executor), rank, pid};
         const auto tested = device ? std::optional(to_string(*device)) : std::nullopt;
         return to_str(without_gil(callback, [&](Progress& progress) {
-          return tested ? device_answer(request, *tested, progress) : replay_answer(request, progress);
+          return tested ? device_answer(request, *tested, progress)
+                        : replay_answer(request, progress);
         }));
       },
-      "path"_a, "executor"_a, "device"_a.none(), "rank"_a.none(), "pid"_a.none(), "progress"_a.none());
+      "path"_a, "executor"_a, "device"_a.none(), "rank"_a.none(), "pid"_a.none(),
+      "progress"_a.none());
 
   module.def(
       "find_tensor",

@@ -83,7 +83,8 @@ void DataWriter::make_room(uint64_t bytes) {
   if (bytes > room_bytes_) {
     const uint64_t more = std::max(bytes - room_bytes_, kRoomStepBytes);
     if (struct statvfs disk{}; ::statvfs(directory_.c_str(), &disk) == 0) {
-      const uint64_t spared = std::min<uint64_t>(disk.f_blocks * disk.f_frsize / 10, kFreeDiskBytes);
+      const uint64_t spared =
+          std::min<uint64_t>(disk.f_blocks * disk.f_frsize / 10, kFreeDiskBytes);
       if (disk.f_blocks != 0 && disk.f_bavail * disk.f_frsize < more + spared) {
         throw std::runtime_error("the disk is nearly full");
       }

@@ -59,7 +59,8 @@ struct ExecutorTable {
   const char* (*dtype_name)(ExecutorSession* session, uint8_t dtype);
   const char* (*find_device)(ExecutorSession* session, const char* name, uint64_t* device);
 
-  // `device` is a packed DeviceCode. On the host, the address is `misalignment` past an aligned one.
+  // `device` is a packed DeviceCode. On the host, the address is `misalignment` past an aligned
+  // one.
   const char* (*allocate)(ExecutorSession* session, uint64_t device, uint64_t bytes,
                           uint64_t misalignment, ExecutorStorage** storage);
   void (*release)(ExecutorStorage* storage);

@@ -1,5 +1,7 @@
 """`replay --device` as a backend's test suite, and the replay of a run that was on the device."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -63,9 +65,17 @@ def test_the_command_ranks_wrong_operators_and_goes_on_after_one_raises():
     switches = {**WITH_SUPPORT, "SIM_LACKS": "aten::cumsum", "SIM_WRONG": "aten::tanh"}
     done = cli("replay", "out.ttap", "--device", "sim", "--import", "sim", env=switches)
     assert done.returncode == 1, done.stderr
-    for text in ("1 wrong, 1 raising", "aten.cumsum.default: 2 of 2 calls", "f32[2, 3]", f".py:{line}"):
+    for text in (
+        "1 wrong, 1 raising",
+        "aten.cumsum.default: 2 of 2 calls",
+        "f32[2, 3]",
+        f".py:{line}",
+    ):
         assert text in done.stdout
-    assert cli("repro", "out.ttap", "--index", str(only(trace, "tanh").index), "-o", "r").returncode == 0
+    assert (
+        cli("repro", "out.ttap", "--index", str(only(trace, "tanh").index), "-o", "r").returncode
+        == 0
+    )
     done = python("r/repro.py", "--device", "sim", "--import", "sim", env=switches)
     assert (done.returncode, "DIFFERS" in done.stdout) == (1, True), done.stderr
 
@@ -84,9 +94,14 @@ def test_kernels_that_round_or_break_ties_otherwise_are_right_and_a_small_error_
         values, indices = x.flip(-1).topk(k)
         return values, x.shape[-1] - 1 - indices
 
+    def softmax_in_base_two(x, dim, _):
+        scaled = x * math.log2(math.e)
+        powers = (scaled - scaled.amax(dim, keepdim=True)).exp2()
+        return powers / powers.sum(dim, keepdim=True)
+
     kernels = {
         "sum": lambda x, dtype=None: x.flatten().flip(0).cumsum(0)[-1],
-        "_softmax": lambda x, dim, _: (x - x.logsumexp(dim, keepdim=True)).exp(),
+        "_softmax": softmax_in_base_two,
         "topk": last_of_ties,
         "gelu": lambda x, approximate="none": F.gelu(x, approximate="tanh"),
         "sin": lambda x: x.sin() + 0.5,
@@ -101,7 +116,11 @@ def test_kernels_that_round_or_break_ties_otherwise_are_right_and_a_small_error_
         (x - x.mean()).sum(), (100 * x).softmax(-1), x.round().topk(5)
         F.gelu(x), x.sin(), x[0].sort(stable=True)
     report = trace.replay("sim")
-    assert [each.op for each in report.wrong] == ["aten.sort.stable", "aten.sin.default", "aten.gelu.default"]
+    assert [each.op for each in report.wrong] == [
+        "aten.sort.stable",
+        "aten.sin.default",
+        "aten.gelu.default",
+    ], str(report)
     assert report.raised == ()
 
 

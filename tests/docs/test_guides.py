@@ -46,6 +46,16 @@ def test_where_do_two_runs_diverge(folder):
     assert_documented(follow("diff.md", folder), "docs/diff.md")
 
 
+def test_replaying(folder):
+    output = follow("replay.md", folder)
+    starts = ("The run reproduces", "$62", "It matches", "  inf ")
+    lines = [line for line in output.splitlines() if line.startswith(starts)]
+    assert len(lines) == 4
+    assert set(lines) <= set((ROOT / "docs/replay.md").read_text().splitlines())
+    assert "equal to the stored result" in output
+    assert "No operator is wrong or raises on cpu" in output
+
+
 def test_where_did_it_die(folder):
     if not TORCHTAP.with_name("torchrun").exists():  # torch is borrowed from another environment.
         launcher = f'#!/bin/sh\nexec "{sys.executable}" -m torch.distributed.run "$@"'

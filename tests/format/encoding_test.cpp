@@ -8,8 +8,8 @@
 #include "base/text/numbers.h"
 #include "base/varint.h"
 #include "core/reader/tensor_text.h"
-#include "format/value_reader.h"
 #include "format/key_table.h"
+#include "format/value_reader.h"
 
 namespace torchtap::reader {
 namespace {

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from commands import cli, show_json
+import torchtap
+from commands import cli, only, show_json
 from torchtap import _core
 
 GOLDEN = Path(__file__).parents[1] / "golden"
@@ -42,3 +43,10 @@ def test_questions_are_still_answered(version, folder):
     assert (origin["op"], origin["step"], origin["scopes"]) == ("aten::log", 1, ["forward \u4e2d"])
     assert cli("repro", trace, "-o", "out").returncode == 0
     assert cli("diff", trace, trace).returncode == 0
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_stored_data_still_replays(version):
+    trace = torchtap.load(GOLDEN / f"v{version}-replayable.ttap")
+    assert trace.replay().reproduced
+    assert trace.tensor(only(trace, "mul").outputs[0].id).tolist() == [14, -14, -26, -38]

@@ -1,4 +1,4 @@
-"""Writes a fuzzer's first inputs: `seeds.py trace|snapshot FOLDER`. targets.h has their forms."""
+"""Writes a fuzzer's first inputs: `seeds.py TARGET FOLDER`. targets.h has their forms."""
 
 import contextlib
 import importlib
@@ -10,6 +10,7 @@ from pathlib import Path
 GOLDEN = Path(__file__).parents[1] / "golden"
 MAGIC = b"TTAPSEG\n"
 QUESTIONS = 16
+REPLAY_QUESTIONS = 5
 MAX_FILE_BYTES = 256
 
 
@@ -22,8 +23,12 @@ def records_of(segment):
     return records
 
 
+def segments_of(trace):
+    return [records_of(segment) for segment in sorted(trace.glob("*.seg"))]
+
+
 def bare(trace):
-    parts = [records_of(segment) for segment in sorted(trace.glob("*.seg"))]
+    parts = segments_of(trace)
     for letter, suffix in ((b"S", "setup"), (b"C", "completions"), (b"X", "exception")):
         parts += [letter + file.read_bytes()[:MAX_FILE_BYTES] for file in trace.glob(f"*.{suffix}")]
     return b"".join(MAGIC + part for part in parts)
@@ -98,9 +103,13 @@ def recordings(scale):
             yield bare(Path(folder))
 
 
-def trace_seeds():
+def start_sim():
     sys.path.insert(0, str(GOLDEN.with_name("support")))
     importlib.import_module("sim")  # Its summaries come late.
+
+
+def trace_seeds():
+    start_sim()
     traces = [bare(GOLDEN / "v1.ttap")]
     for first, second in zip(recordings(1), recordings(2), strict=True):
         traces += [first, first + second + MAGIC + b"R1"]
@@ -109,6 +118,58 @@ def trace_seeds():
     for number, trace in enumerate(traces):
         for question in range(QUESTIONS):
             yield bytes([(number * QUESTIONS + question) % 256]) + trace
+
+
+def replayable_recordings(scale):
+    """The segment and the data of small runs. Another `scale` gives a port that is wrong."""
+    import torch
+
+    import torchtap
+
+    torch.manual_seed(0)
+    table, weight = torch.randn(8, 8), torch.nn.Parameter(torch.randn(4, 4))
+
+    def strided_arguments():
+        (table[:, 3].exp() * scale).neg().sum().item(), table.T[1:].sin().tolist()
+
+    def slices_and_layouts():
+        whole = table.tanh() if scale == 1 else table.T.contiguous()[:4].tanh()
+        (whole.cos() + scale).bfloat16().relu().tolist()
+
+    def writes_and_draws():
+        x = torch.empty(2, 4).bernoulli_()
+        x[:, :2].mul_(scale).numpy()[0] = 3
+        torch.neg(x, out=torch.empty(0)).sort().values.to(torch.cfloat).conj().exp()
+
+    def training_step():
+        (weight * scale).sigmoid().sum().backward()
+        torch.optim.SGD([weight]).step()
+
+    def stored_results():
+        table[:2].to_sparse().to_dense().to("sim").add(scale).cpu()
+
+    for program in (
+        strided_arguments,
+        slices_and_layouts,
+        writes_and_draws,
+        training_step,
+        stored_results,
+    ):
+        with tempfile.TemporaryDirectory() as folder:
+            with torchtap.record(folder, replayable=True):
+                program()
+            (data,) = Path(folder).glob("*.data")
+            yield MAGIC + segments_of(Path(folder))[0], MAGIC + b"D" + data.read_bytes()
+
+
+def replay_seeds():
+    start_sim()
+    for first, second in zip(replayable_recordings(1), replayable_recordings(2), strict=True):
+        for choice in range(256):
+            if choice % 16 < REPLAY_QUESTIONS and choice // 16 % 5 == 0:
+                # The two runs of `diff` get the files in turn.
+                files = (first[0], second[0], first[1], second[1]) if choice % 16 == 0 else first
+                yield bytes([choice]) + b"".join(files)
 
 
 def snapshot_seeds():
@@ -132,5 +193,6 @@ def snapshot_seeds():
 if __name__ == "__main__":
     target, folder = sys.argv[1:]
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for number, seed in enumerate({"trace": trace_seeds, "snapshot": snapshot_seeds}[target]()):
+    seeds = {"trace": trace_seeds, "replay": replay_seeds, "snapshot": snapshot_seeds}[target]
+    for number, seed in enumerate(seeds()):
         Path(folder, f"seed-{number}").write_bytes(seed)

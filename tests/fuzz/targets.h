@@ -15,10 +15,13 @@ using namespace questions;
 // The first byte chooses a question, and the rest holds the files of a trace, each after the magic
 // of a segment. A file that starts with a segment note is bare records, and is given a block with a
 // sound checksum, so that mutations reach the decoder. One that starts with `L` is the ledger, and
-// with `E` why a process was not recorded. `R`, `S`, `C` and `X` start the rank, the end of setup,
-// the completions and the exception of each process so far. Any other is taken as it is. For `diff`
-// the files go to two traces in turn. False if the trace is refused.
+// with `E` why a process was not recorded. `R`, `S`, `C`, `X` and `D` start the rank, the end of
+// setup, the completions, the exception and the stored data of each process so far. Any other is
+// taken as it is. For `diff` the files go to two traces in turn. False if the trace is refused.
 bool fuzz_trace(std::string_view input);
+
+// The same for the questions that replay a trace, with an executor that needs no torch.
+bool fuzz_replay(std::string_view input);
 
 // Text that lacks a snapshot's first line is given that and a sound last line. False if it is
 // refused.

@@ -1,10 +1,6 @@
-#include <algorithm>
 #include <array>
-#include <filesystem>
 #include <string>
-#include <utility>
 
-#include "base/error.h"
 #include "core/model/tensor_lookup.h"
 #include "core/output/export/files.h"
 #include "core/output/export/tables.h"
@@ -18,29 +14,11 @@
 #include "core/questions/stats/norms.h"
 #include "core/questions/stats/stats.h"
 #include "core/questions/why/why.h"
-#include "format/file_names.h"
-#include "support/trace_builder.h"
 #include "targets.h"
+#include "trace_files.h"
 
 namespace torchtap::test {
 namespace {
-
-constexpr char kSegmentNoteHead = static_cast<char>(RecordKind::kNote);
-
-struct Asked {
-  std::string path;
-  std::string other_path;
-  uint8_t variant = 0;
-  Progress progress;
-
-  Level level() const { return static_cast<Level>(variant % 3); }
-  bool odd() const { return variant % 2 != 0; }
-
-  // Events are read wherever the trace can have them.
-  Selection selection() const {
-    return {.level = level(), .events = Reader(path).any_recorded(kRecordedProgram)};
-  }
-};
 
 template <typename Append>
 void list_with(Asked& asked, Listing& listing, const Append& append) {
@@ -146,50 +124,12 @@ constexpr std::array<void (*)(Asked&), 16> kQuestions{
     filter_by_name,
 };
 
-// The files that belong to a process, by the letter that their part of an input starts with.
-constexpr auto kProcessFiles = std::to_array<std::pair<char, std::string_view>>(
-    {{'R', kRankSuffix}, {'S', kSetupSuffix}, {'C', kCompletionsSuffix}, {'X', kExceptionSuffix}});
-
-void write_part(const std::string& directory, size_t number, std::string_view part) {
-  const auto* of_process = std::ranges::find_if(
-      kProcessFiles, [&](const auto& file) { return part.starts_with(file.first); });
-  if (part.starts_with('L')) {
-    write_file(directory + "/" + kLedgerName.data(), part.substr(1));
-  } else if (part.starts_with('E')) {
-    write_file(directory + "/" + std::to_string(number) + kErrorSuffix.data(), part.substr(1));
-  } else if (of_process != kProcessFiles.end()) {
-    for (const Reader reader(directory); const ProcessSummary& process : reader.processes()) {
-      write_file(process_prefix(directory, process.info).append(of_process->second),
-                 part.substr(1));
-    }
-  } else {
-    write_file(directory + "/" + std::to_string(number) + kSegmentSuffix.data(),
-               part.starts_with(kSegmentNoteHead) ? segment_of(part)
-                                                  : std::string(kSegmentMagic).append(part));
-  }
-}
-
 }  // namespace
 
 bool fuzz_trace(std::string_view input) {
   if (input.empty()) return false;
-  const auto choice = static_cast<uint8_t>(input[0]);
-  const auto question = kQuestions[choice % 16 % kQuestions.size()];
-  const std::array<TemporaryTrace, 2> traces;
-  try {
-    size_t number = 0;
-    for (size_t start = input.find(kSegmentMagic); start != std::string_view::npos; ++number) {
-      input.remove_prefix(start + kSegmentMagic.size());
-      start = input.find(kSegmentMagic);
-      write_part(traces[question == compare ? number % 2 : 0].path(), number,
-                 input.substr(0, start));
-    }
-    Asked asked{traces[0].path(), traces[1].path(), static_cast<uint8_t>(choice / 16), Progress()};
-    question(asked);
-  } catch (const TraceError&) {
-    return false;
-  }
-  return true;
+  const auto question = kQuestions[static_cast<uint8_t>(input[0]) % 16];
+  return ask_about(input, question == compare, question);
 }
 
 }  // namespace torchtap::test

@@ -39,7 +39,9 @@ def _has_workers(program):
 
 def _run(*command, replayable=False):
     trace = f"{uuid.uuid4()}.ttap"
-    done = warm_run("--replayable" if replayable else "--values", "-o", trace, *command, env=WITH_SUPPORT)
+    done = warm_run(
+        "--replayable" if replayable else "--values", "-o", trace, *command, env=WITH_SUPPORT
+    )
     assert done.returncode == 0, done.stderr
     return torchtap.load(trace)
 

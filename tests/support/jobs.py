@@ -26,7 +26,8 @@ def start_job(trace, function, *arguments, values=True, replayable=False):
     """Returns the job's first process, which leads a process group."""
     core.create_trace(os.fsencode(trace), False, "--force")
     process = multiprocessing.get_context("fork").Process(
-        target=_recorded, args=(trace, Options(values=values, replayable=replayable), function, arguments)
+        target=_recorded,
+        args=(trace, Options(values=values, replayable=replayable), function, arguments),
     )
     process.start()
     return process

@@ -75,7 +75,7 @@ def describe(name, value):
 '''
 
 
-_COMPARISON = '''
+_COMPARISON = """
 def tensors_in(value):
     if isinstance(value, (list, tuple)):
         return [tensor for item in value for tensor in tensors_in(item)]
@@ -97,7 +97,7 @@ def compare(name, actual, start, size, dtype, shape, conjugate, negative):
     print(f"{name}: DIFFERS from the stored result. {problem}")
     return False
 
-'''
+"""
 
 
 def _is_name(text: str) -> bool:
@@ -203,8 +203,15 @@ def _comparisons(call: Call, results: list[StoredResult], *, draws: bool) -> lis
             name, actual = f"result {each['output']}", f"tensors_in(result)[{each['output']}]"
         else:
             name = actual = f"t{call.inputs[each['input']].id}"
-        layout = (_attribute("torch", each["dtype"]), each["shape"], each["conjugate"], each["negative"])
-        lines.append(f"    compare({name!a}, {actual}, {', '.join(map(str, (*each['extent'], *layout)))}),")
+        layout = (
+            _attribute("torch", each["dtype"]),
+            each["shape"],
+            each["conjugate"],
+            each["negative"],
+        )
+        lines.append(
+            f"    compare({name!a}, {actual}, {', '.join(map(str, (*each['extent'], *layout)))}),"
+        )
     lines += ["]", "if not all(verdicts):", "    raise SystemExit(1)"]
     if draws:
         return ["if SAME_GENERATOR:", *(f"    {line}" for line in lines)]
@@ -228,7 +235,9 @@ def _script(call: Call, capture: Mapping[str, Any]) -> str:
         lines.append("# First import the library that defines this operator.")
     main = _main_device(call)
     lines.append(f"DEVICE = OPTIONS.device or {main!a}")
-    lines += sorted({each.id: _tensor(each, extent, origin, main) for each, extent in tensors}.values())
+    lines += sorted(
+        {each.id: _tensor(each, extent, origin, main) for each, extent in tensors}.values()
+    )
     lines += _generator(main, capture["random_state"][1])
     arguments = [_expression(value, main) for value in call.args]
     for key, value in call.kwargs.items():

@@ -26,7 +26,9 @@ def find_writer(path: Path, *, force: bool) -> Any:
         return importlib.import_module(name)
     except ImportError as error:
         package = name.partition(".")[0]
-        raise Error(f"this needs {package} ({error}); install it with `pip install {package}`") from None
+        raise Error(
+            f"this needs {package} ({error}); install it with `pip install {package}`"
+        ) from None
 
 
 def write_tensor(writer: Any, path: Path, name: str, tensor: torch.Tensor, warn: Warn) -> None:
@@ -39,7 +41,9 @@ def write_tensor(writer: Any, path: Path, name: str, tensor: torch.Tensor, warn:
             content = writer.save({name: tensor})
             path.write_bytes(content)
     except OSError as error:
-        raise Error(f"cannot write {os.fspath(path)!r}: {error.strerror}; choose another path") from None
+        raise Error(
+            f"cannot write {os.fspath(path)!r}: {error.strerror}; choose another path"
+        ) from None
     except (KeyError, ValueError):
         raise Error(f"safetensors cannot hold {tensor.dtype}; write a .npy file") from None
 

@@ -204,8 +204,10 @@ def _are_two_programs(answer: DiffAnswer) -> bool:
     unpaired = min(answer["only_in_a"], answer["only_in_b"])
     a, b = answer["a"], answer["b"]
     elsewhere = a and b and (a["module_class"], a["line"]) != (b["module_class"], b["line"])
-    return 10 * unpaired > answer["matched"] or bool(elsewhere and unpaired) or (
-        answer["kind"] == "structure" and unpaired > 0
+    return (
+        10 * unpaired > answer["matched"]
+        or bool(elsewhere and unpaired)
+        or (answer["kind"] == "structure" and unpaired > 0)
     )
 
 

@@ -45,9 +45,7 @@ def match_values(
     replayable = all(check_trace(path)["replayable"] for path in paths)
     a, b = map(os.fsencode, paths)
     with executor() if replayable else contextlib.nullcontext(0) as table:
-        text = core.match_values(
-            a, b, table, rank_a, rank_b, how.rtol, how.atol, options, progress
-        )
+        text = core.match_values(a, b, table, rank_a, rank_b, how.rtol, how.atol, options, progress)
     answer: MatchAnswer = parse_answer(text, warn, restore_calls=True)
     region = tuple(map(make_call, answer["region"]))
     first = optional_call(answer["first"])

@@ -36,7 +36,8 @@ def _extent(answer: MatchAnswer) -> Iterator[str]:
     for run, counts in (("A", a), ("B", b)):
         rest = counts["outputs"] - counts["matched_outputs"]
         if rest and answer["identical"]:
-            yield f"{rest:,} of {counts['outputs']:,} outputs of {run} have nothing to compare with."
+            outputs = counts["outputs"]
+            yield f"{rest:,} of {outputs:,} outputs of {run} have nothing to compare with."
     if reordered := b["reordered_outputs"]:
         yield (
             f"{wording.counted(reordered, 'output')} of B: the same shape and elements as in A, "

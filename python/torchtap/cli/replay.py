@@ -86,7 +86,9 @@ def _show_tensor(arguments: argparse.Namespace) -> int:
         )
     common.print_answer(found, as_json=arguments.json)
     if path:
-        write_tensor(writer, path, found.name or str(found.json["tensor"]), found.tensor, common.warn)
+        write_tensor(
+            writer, path, found.name or str(found.json["tensor"]), found.tensor, common.warn
+        )
         common.tell(f"wrote {path}")
     return int(found.doubt is not None)
 

@@ -72,7 +72,9 @@ def _choose_captured(trace: str, index: int | None) -> Call:
         raise Error(
             "the trace holds no captured call; record with `run --capture nan|INDEX|PATTERN`"
         )
-    raise Error(f"call {index} was not captured; record with `run --capture {index}` or `run --replayable`")
+    raise Error(
+        f"call {index} was not captured; record with `run --capture {index}` or `run --replayable`"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:

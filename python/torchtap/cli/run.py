@@ -205,7 +205,10 @@ def execute(arguments: argparse.Namespace) -> int:
     mark = job.create_or_join(trace, arguments.force, arguments.job, command)
 
     options = Options(
-        values=arguments.values or arguments.replayable or arguments.stop_on_nan or "nan" in arguments.capture,
+        values=arguments.values
+        or arguments.replayable
+        or arguments.stop_on_nan
+        or "nan" in arguments.capture,
         stacks=arguments.stacks,
         inner=arguments.inner,
         max_size=arguments.max_size,

@@ -54,8 +54,9 @@ void set_float32_mode(Precision (at::Context::*ask)(Backend, Op) const, bool cud
         cuda ? Backend::CUDA : Backend::MKLDNN, matmul ? Op::MATMUL : Op::CONV,
         among(Precision::NONE, Precision::TF32, Precision::BF16));
   } else {
-    at::globalContext().setFloat32Precision(cuda ? "cuda" : "mkldnn", matmul ? "matmul" : "conv",
-                                            among(Precision("none"), Precision("tf32"), Precision("bf16")));
+    at::globalContext().setFloat32Precision(
+        cuda ? "cuda" : "mkldnn", matmul ? "matmul" : "conv",
+        among(Precision("none"), Precision("tf32"), Precision("bf16")));
   }
 }
 

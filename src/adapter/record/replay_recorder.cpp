@@ -103,7 +103,8 @@ StoredPiece declaration_of(const TensorMemory& memory, const StorageEntry& entry
   piece.storage_bytes = memory.storage().nbytes();
   piece.device = {static_cast<uint8_t>(memory.device().type()), memory.device().index()};
   if (memory.device().is_cpu()) {
-    piece.misalignment = reinterpret_cast<uintptr_t>(raw_data_of(memory.storage())) % kKeptAlignment;
+    piece.misalignment =
+        reinterpret_cast<uintptr_t>(raw_data_of(memory.storage())) % kKeptAlignment;
   }
   return piece;
 }

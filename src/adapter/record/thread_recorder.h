@@ -9,8 +9,8 @@
 //   5. appends a record to each active recording (recording.h).
 //
 // The end of the call does the same for the results, and finds what autograd has saved
-// (saved_tensors.h). thread_names.cpp, thread_markers.cpp and thread_replay.cpp hold the parts that are not about
-// calls, and kernel_call.cpp the calls that bypass the dispatcher.
+// (saved_tensors.h). thread_names.cpp, thread_markers.cpp and thread_replay.cpp hold the parts that
+// are not about calls, and kernel_call.cpp the calls that bypass the dispatcher.
 #pragma once
 
 #include <ATen/record_function.h>

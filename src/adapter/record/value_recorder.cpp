@@ -84,8 +84,7 @@ ValueRecorder::Tensor ValueRecorder::inspect(const SeenTensor& seen) {
 // Changes whenever the tensor's memory is known to have been written.
 uint64_t ValueRecorder::contents_key(const Tensor& tensor, const StorageEntry& entry) {
   const uint64_t contents = entry.contents.load(std::memory_order_relaxed);
-  return mix(mix(entry.id.load(std::memory_order_relaxed),
- summary_epoch()),
+  return mix(mix(entry.id.load(std::memory_order_relaxed), summary_epoch()),
              contents << 32 | tensor.version);
 }
 

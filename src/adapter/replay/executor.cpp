@@ -93,9 +93,9 @@ const char* allocate_storage(ExecutorSession* session, uint64_t device, uint64_t
   return attempt_quietly(*session, [&] {
     const DeviceCode code = DeviceCode::unpack(device);
     const auto type = static_cast<c10::DeviceType>(code.type);
-    TORCH_CHECK(code.type < c10::COMPILE_TIME_MAX_DEVICE_TYPES && code.index >= -1 &&
-                    bytes <= INT64_MAX,
-                "the device or size is invalid");
+    TORCH_CHECK(
+        code.type < c10::COMPILE_TIME_MAX_DEVICE_TYPES && code.index >= -1 && bytes <= INT64_MAX,
+        "the device or size is invalid");
     if (type == c10::kCPU) {
       *storage = hand_over(c10::make_intrusive<c10::StorageImpl>(
           c10::StorageImpl::use_byte_size_t(), static_cast<int64_t>(bytes),
@@ -103,8 +103,8 @@ const char* allocate_storage(ExecutorSession* session, uint64_t device, uint64_t
           c10::GetCPUAllocator(), /*resizable=*/true));
       return;
     }
-    const at::Tensor tensor = at::empty({static_cast<int64_t>(bytes)},
-                                        at::device({type, code.index}).dtype(c10::kByte));
+    const at::Tensor tensor =
+        at::empty({static_cast<int64_t>(bytes)}, at::device({type, code.index}).dtype(c10::kByte));
     *storage = hand_over(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(
         tensor.storage().unsafeGetStorageImpl()));
   });
@@ -213,7 +213,8 @@ constexpr ExecutorTable kExecutor{
           });
         },
     .allocate = allocate_storage,
-    .release = [](ExecutorStorage* storage) { c10::raw::intrusive_ptr::decref(&storage_in(storage)); },
+    .release =
+        [](ExecutorStorage* storage) { c10::raw::intrusive_ptr::decref(&storage_in(storage)); },
     .size_of = [](ExecutorStorage* storage) -> uint64_t { return storage_in(storage).nbytes(); },
     .host_address = [](ExecutorStorage* storage) -> uint8_t* {
       if (storage_in(storage).device_type() != c10::kCPU) return nullptr;

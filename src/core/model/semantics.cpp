@@ -208,7 +208,8 @@ Traits traits_of(const Operator& op) {
   add_if(kPerListItem, op.name.starts_with("aten::_foreach_"));
   add_if(kWaitsForCollective, op.name.starts_with("_c10d_functional::wait_tensor"));
   add_if(kTakesTypeOnly, op.name.starts_with("aten::new_") || base_name(op).ends_with("_like"));
-  for (const std::string_view mark : {"mkldnn", "cudnn", "miopen", "_for_cpu", "_for_mps", "flash_attention", "efficient_attention"}) {
+  for (const std::string_view mark : {"mkldnn", "cudnn", "miopen", "_for_cpu", "_for_mps",
+                                      "flash_attention", "efficient_attention"}) {
     add_if(kOfOneBackend, has_part(op.name, mark));
   }
   if (has(kCollective)) {

@@ -100,7 +100,7 @@ enum class Trait : uint8_t {
   kSends,
   kReceives,
 
-  kOfOneBackend,        // A composite chooses it on some devices only.
+  kOfOneBackend,       // A composite chooses it on some devices only.
   kHasSeveralAnswers,  // A decomposition that is unique only up to signs or pivots.
 };
 

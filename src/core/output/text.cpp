@@ -8,8 +8,8 @@
 #include "base/text/numbers.h"
 #include "base/text/strings.h"
 #include "core/reader/tensor_text.h"
-#include "format/value_reader.h"
 #include "format/file_names.h"
+#include "format/value_reader.h"
 
 namespace torchtap::output {
 namespace {

@@ -9,10 +9,10 @@
 
 #include "core/reader/origin.h"
 #include "core/reader/segment.h"
-#include "format/value_reader.h"
 #include "format/format.h"
 #include "format/stored_data.h"
 #include "format/tensor_values.h"
+#include "format/value_reader.h"
 
 namespace torchtap::reader {
 

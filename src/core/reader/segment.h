@@ -14,8 +14,8 @@
 #include "base/words.h"
 #include "core/reader/facts.h"
 #include "core/reader/origin.h"
-#include "format/value_reader.h"
 #include "format/format.h"
+#include "format/value_reader.h"
 #include "format/values.h"
 
 namespace torchtap::reader {

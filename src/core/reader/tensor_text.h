@@ -8,8 +8,8 @@
 
 #include "base/text/numbers.h"
 #include "core/reader/segment.h"
-#include "format/value_reader.h"
 #include "format/tensor_values.h"
+#include "format/value_reader.h"
 
 namespace torchtap::reader {
 

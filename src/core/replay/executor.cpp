@@ -98,7 +98,8 @@ HostBytes Executor::map(const Storage& storage, const Footprint& part, bool fetc
 
 void Executor::write_back(HostBytes& bytes, const Footprint& part) {
   if (bytes.copy_.empty()) return;
-  succeed(table_.copy(session_, bytes.keeps_.get(), part.begin, bytes.first(), part.bytes(), false));
+  succeed(
+      table_.copy(session_, bytes.keeps_.get(), part.begin, bytes.first(), part.bytes(), false));
 }
 
 void Executor::copy(const Storage& from, const Footprint& part, const Storage& to,
@@ -136,7 +137,7 @@ void Executor::perturb(const LiveTensor& tensor, double steps, uint64_t seed) {
 }
 
 CallResults Executor::run(const Call& call, Words values, std::span<const ExecutorTensor> tensors,
-uint64_t settings, std::span<const uint8_t> random_state) {
+                          uint64_t settings, std::span<const uint8_t> random_state) {
   const std::string name(call.op().name);
   const std::string overload(call.op().overload == "default" ? "" : call.op().overload);
   const ExecutorRequest request{name.c_str(),

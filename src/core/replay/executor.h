@@ -84,7 +84,7 @@ class Executor {
 
   // Runs the call's operator, on `values` and the tensors among them.
   CallResults run(const Call& call, Words values, std::span<const ExecutorTensor> tensors,
-uint64_t settings, std::span<const uint8_t> random_state);
+                  uint64_t settings, std::span<const uint8_t> random_state);
 
  private:
   Storage own(ExecutorStorage* storage) const { return {storage, table_.release}; }

@@ -11,10 +11,27 @@
 namespace torchtap::replay {
 namespace {
 
-constexpr auto kElementNames = std::to_array<std::string_view>(
-    {"bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64",
-     "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu",
-     "float16", "bfloat16", "float32", "float64", "complex32", "complex64", "complex128"});
+constexpr auto kElementNames = std::to_array<std::string_view>({"bool",
+                                                                "uint8",
+                                                                "int8",
+                                                                "uint16",
+                                                                "int16",
+                                                                "uint32",
+                                                                "int32",
+                                                                "uint64",
+                                                                "int64",
+                                                                "float8_e4m3fn",
+                                                                "float8_e4m3fnuz",
+                                                                "float8_e5m2",
+                                                                "float8_e5m2fnuz",
+                                                                "float8_e8m0fnu",
+                                                                "float16",
+                                                                "bfloat16",
+                                                                "float32",
+                                                                "float64",
+                                                                "complex32",
+                                                                "complex64",
+                                                                "complex128"});
 static_assert(kElementNames.size() == kEncodings.size());
 
 uint64_t load_bits(const uint8_t* at, unsigned bytes) {
@@ -22,13 +39,17 @@ uint64_t load_bits(const uint8_t* at, unsigned bytes) {
     std::memcpy(&bits, at, sizeof bits);
     return bits;
   };
-  return bytes == 4 ? load(uint32_t{}) : bytes == 2 ? load(uint16_t{}) : bytes == 8 ? load(uint64_t{}) : *at;
+  return bytes == 4   ? load(uint32_t{})
+         : bytes == 2 ? load(uint16_t{})
+         : bytes == 8 ? load(uint64_t{})
+                      : *at;
 }
 
 double decode_narrow_float(uint64_t bits, Encoding encoding) {
   constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
   if (encoding.kind == Encoding::kPowerOfTwo) {
-    return bits == encoding.all_bits() ? kNan : std::ldexp(1, static_cast<int>(bits) - encoding.bias);
+    return bits == encoding.all_bits() ? kNan
+                                       : std::ldexp(1, static_cast<int>(bits) - encoding.bias);
   }
   const uint64_t largest = encoding.top_bit() - 1;
   const uint64_t magnitude = bits & largest;
@@ -53,7 +74,8 @@ double decode_real(uint64_t bits, Element real) {
   if (encoding.is_float()) return decode_narrow_float(bits, encoding);
   if (encoding.kind == Encoding::kBoolean) return bits != 0 ? 1 : 0;
   if (encoding.kind == Encoding::kUnsigned) return static_cast<double>(bits);
-  return static_cast<double>(static_cast<int64_t>((bits ^ encoding.top_bit()) - encoding.top_bit()));
+  return static_cast<double>(
+      static_cast<int64_t>((bits ^ encoding.top_bit()) - encoding.top_bit()));
 }
 
 }  // namespace
@@ -69,7 +91,8 @@ std::optional<Operand> Operand::of(const Call& call, const Value& type, int64_t 
   }
   const Geometry geometry = geometry_of(type, call.header().element_bytes(facts.dtype), offset);
   const auto footprint = geometry.footprint();
-  if (!footprint || is_endless_broadcast(geometry.numel(), footprint->bytes() / geometry.item_bytes)) {
+  if (!footprint ||
+      is_endless_broadcast(geometry.numel(), footprint->bytes() / geometry.item_bytes)) {
     return std::nullopt;
   }
   return Operand{type,     dtype,      static_cast<Element>(name - kElementNames.begin()),
@@ -82,7 +105,7 @@ std::vector<uint64_t> Operand::position_of(uint64_t real) const {
 
 bool Operand::has_layout_of(const Operand& other) const {
   return element == other.element && geometry.begin == other.geometry.begin &&
- std::ranges::equal(geometry.sizes, other.geometry.sizes) &&
+         std::ranges::equal(geometry.sizes, other.geometry.sizes) &&
          std::ranges::equal(geometry.strides, other.geometry.strides) &&
          has(TensorType::kConjugate) == other.has(TensorType::kConjugate) &&
          has(TensorType::kNegative) == other.has(TensorType::kNegative);

@@ -56,8 +56,9 @@ class Plan {
   std::vector<size_t> first_accesses_;  // By position.
 };
 
-// The plan of a whole replay. `see` is shown each step. Afterwards `progress` is set for the replay.
+// The plan of a whole replay. `see` is shown each step. Afterwards `progress` is set for the
+// replay.
 Plan plan_of(const StepSource& source, Progress& progress,
- const std::function<void(const Step&)>& see = {});
+             const std::function<void(const Step&)>& see = {});
 
 }  // namespace torchtap::replay

@@ -153,8 +153,7 @@ void Replayer::keep(const Step& step, const Step::Product& product, const LiveTe
     return other != storages_.end() && other->second.storage.get() == made.storage.get();
   };
   const bool is_new = !held.storage && std::ranges::none_of(step.inputs, is_on_it);
-  if (made.operand.has_layout_of(operand) &&
-      (is_new || held.storage.get() == made.storage.get())) {
+  if (made.operand.has_layout_of(operand) && (is_new || held.storage.get() == made.storage.get())) {
     held.storage = made.storage;
   } else {
     assign(operand, made);

@@ -52,7 +52,8 @@ Step::Step(const Call& from) : call(from), kind(step_kind(from)) {
     input.is_written = true;
     input.is_read |= values.has(TensorValues::kPartial);
     // A call can resize its `out=` argument, and then returns it in its new shape.
-    const auto returned = std::ranges::find(call.outputs, call.inputs[values.tensor].id, &TensorRef::id);
+    const auto returned =
+        std::ranges::find(call.outputs, call.inputs[values.tensor].id, &TensorRef::id);
     const auto index = static_cast<size_t>(returned - call.outputs.begin());
     const bool is_returned = index < results.size();
     if (const auto& operand = is_returned ? results[index] : input.operand) {

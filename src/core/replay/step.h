@@ -23,7 +23,8 @@ struct Step {
   };
   struct Input {
     std::optional<Operand> operand;
-    bool is_read = false;  // Otherwise it is only overwritten, or only its shape and dtype are used.
+    bool is_read =
+        false;  // Otherwise it is only overwritten, or only its shape and dtype are used.
     bool is_written = false;
     const TensorValues* values = nullptr;
   };

@@ -31,9 +31,10 @@ bool is_part_of_trace(const fs::directory_entry& entry) {
   };
   // NFS renames a file to .nfsNNN if it is deleted while it is open.
   return !entry.is_directory() &&
-         (any_is({kSegmentSuffix, kRankSuffix, kCaptureSuffix, kDataSuffix, kSetupSuffix, kCompletionsSuffix,
-                  kExceptionSuffix, kErrorSuffix, kWriterSuffix, kLauncherSuffix},
-                 entry.path().extension()) ||
+         (any_is(
+              {kSegmentSuffix, kRankSuffix, kCaptureSuffix, kDataSuffix, kSetupSuffix,
+               kCompletionsSuffix, kExceptionSuffix, kErrorSuffix, kWriterSuffix, kLauncherSuffix},
+              entry.path().extension()) ||
           any_is({kManifestName, kLedgerName, kJobName, kLockName}, entry.path().filename()) ||
           entry.path().filename().native().starts_with(".nfs"));
 }

@@ -14,8 +14,12 @@ from commands import TORCHTAP, cli, only, python
 from torchtap._questions.check_answer import CheckAnswer
 from torchtap._questions.diff import Comparison, compare
 from torchtap._questions.diff_answer import DiffAnswer
+from torchtap._questions.match_answer import MatchAnswer
 from torchtap._questions.nan_answer import NanAnswer
+from torchtap._questions.replay import replay_call
+from torchtap._questions.replay_answer import CallData, DeviceAnswer, ReplayAnswer, TensorAnswer
 from torchtap._questions.stats import StatsAnswer
+from torchtap._questions.tensor import replay_tensor
 from torchtap._questions.why import WhyAnswer
 
 
@@ -68,6 +72,30 @@ def test_answers_have_exactly_the_keys_and_types_that_python_declares():
         assert not fits({**answer, "undeclared": 1}, hint, seen)
     nested = {"Harm", "Source", "ChangedArgument", "RunCall", "ExtraCalls", "Growth", "WhyNode"}
     assert seen >= nested | {"AlignedCalls", "View", "FindingJson", "SkippedJson"}
+
+
+def test_the_answers_of_a_replay_have_exactly_the_keys_and_types_that_python_declares():
+    traces, x = [], torch.randn(4, 8)
+    for weight in (torch.randn(8), torch.randn(8)):
+        with torchtap.record(replayable=True) as trace:
+            (x.exp() * (1 + weight / 100)).log1p()
+        traces.append(trace)
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("log1p", torch.tanh, "CPU", allow_override=True)
+    try:
+        answers = [(ReplayAnswer, trace.replay().json)]
+    finally:
+        library._destroy()
+    answers += [
+        (DeviceAnswer, trace.replay("cpu").json),
+        (TensorAnswer, replay_tensor(trace.path, 2, None, None, print).json),
+        (CallData, replay_call(trace.path, 0, None, print)[0]),
+        (MatchAnswer, traces[0].diff(trace, match="values").json),
+    ]
+    seen = set()
+    for hint, answer in answers:
+        assert fits(answer, hint, seen), answer
+    assert seen >= {"Origin", "Extreme", "StoredResult", "ElementErrors", "UnmatchedInput"}
 
 
 def peak_megabytes(*arguments):

@@ -56,7 +56,7 @@ def grouped_queries():
 
     def port(wrong):
         q, *shared = heads()
-        k, v = (t.repeat(1, 2, 1, 1) if wrong else t.repeat_interleave(2, 1) for t in shared)  # FAULT
+        k, v = (t.tile(2, 1, 1) if wrong else t.repeat_interleave(2, 1) for t in shared)  # FAULT
         wo(attention(q, k, v).transpose(1, 2).flatten(2))
 
     return reference, port
@@ -109,7 +109,8 @@ def patches_as_a_matmul():
     conv, head, x = nn.Conv2d(3, 16, 4, 4), nn.Linear(16, 10), torch.randn(2, 3, 16, 16)
 
     def port(wrong):
-        patches = x.view(2, 3, 4, 4, 4, 4).permute(0, 2, 4, 1, *((5, 3) if wrong else (3, 5)))  # FAULT
+        grid = x.view(2, 3, 4, 4, 4, 4)
+        patches = grid.permute(0, 2, 4, 1, *((5, 3) if wrong else (3, 5)))  # FAULT
         head(F.linear(patches.reshape(2, 16, 48), conv.weight.flatten(1), conv.bias).tanh())
 
     return lambda: head(conv(x).flatten(2).mT.tanh()), port
@@ -264,7 +265,13 @@ def gpt2():
     example = runpy.run_path(str(ROOT / "examples/gpt2_port.py"))
     torch.manual_seed(0)
     config = transformers.GPT2Config(
-        vocab_size=100, n_embd=32, n_layer=4, n_head=4, initializer_range=0.2, bos_token_id=0, eos_token_id=0
+        vocab_size=100,
+        n_embd=32,
+        n_layer=4,
+        n_head=4,
+        initializer_range=0.2,
+        bos_token_id=0,
+        eos_token_id=0,
     )
     state, tokens = transformers.GPT2LMHeadModel(config).state_dict(), torch.randint(100, (7,))
 
@@ -304,7 +311,11 @@ def test_the_command_and_the_hint_of_plain_diff(gpt2):
     assert "--match values" in plain.stdout + plain.stderr
     done = cli("diff", "a.ttap", "b.ttap", "--match", "values", "--json")
     answer = json.loads(done.stdout)
-    assert (done.returncode, answer["identical"], answer["first"]["module"]) == (1, False, "blocks.1.out")
+    assert (done.returncode, answer["identical"], answer["first"]["module"]) == (
+        1,
+        False,
+        "blocks.1.out",
+    )
     assert_error(cli("diff", "a.ttap", "--replicas", "--match", "values"), "--match values")
 
 
@@ -315,7 +326,9 @@ def test_the_error_is_that_of_the_elements():
     a, b = record(lambda: x.exp()), record(lambda: x.exp() + shift)
     elements = a.diff(b, match="values").json["error"]["elements"]
     assert (elements["beyond_tolerance"], elements["position_in_b"]) == (1, [4, 5])
-    assert (elements["a"], elements["largest"]) == pytest.approx((x[4, 5].exp(), 0.25), rel=1e-5)
+    assert (elements["a"], elements["largest"]) == pytest.approx(
+        (x[4, 5].exp().item(), 0.25), rel=1e-5
+    )
     assert a.diff(b, match="values", rtol=0.1).identical
 
 

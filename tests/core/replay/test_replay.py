@@ -66,7 +66,9 @@ def train(model, steps, make_batch=lambda: torch.randn(8, 64)):
 
 
 def dropout_model():
-    return nn.Sequential(nn.Linear(64, 1024), nn.Dropout(), nn.BatchNorm1d(1024), nn.Linear(1024, 64))
+    return nn.Sequential(
+        nn.Linear(64, 1024), nn.Dropout(), nn.BatchNorm1d(1024), nn.Linear(1024, 64)
+    )
 
 
 def test_only_the_weights_and_a_few_generator_states_are_stored():
@@ -142,7 +144,11 @@ def test_a_write_that_the_recorder_misses_is_reported():
         x[:8].exp().sum()
     line = here() - 1
     report = trace.replay()
-    assert (report.first.op, report.first.line, report.json["kind"]) == ("aten::exp", line, "arguments")
+    assert (report.first.op, report.first.line, report.json["kind"]) == (
+        "aten::exp",
+        line,
+        "arguments",
+    )
     assert report.json["differing"] == 2
     with pytest.warns(torchtap.TraceWarning, match="does not match its recorded hash"):
         trace.tensor(only(trace, "sum").outputs[0].id)
@@ -193,7 +199,10 @@ def test_kernels_get_the_global_state_of_the_run_and_the_caller_keeps_its_own():
             torch.rand(100_003).sum()
         nn.LSTM(4, 4)(torch.randn(3, 2, 4))[0].sum().backward()
         with torch.autocast("cpu", torch.float16):
-            torch.cdist(torch.rand(30, 4), torch.rand(30, 4)), F.bilinear(*torch.rand(2, 3, 4), torch.rand(2, 4, 4))
+            (
+                torch.cdist(torch.rand(30, 4), torch.rand(30, 4)),
+                F.bilinear(*torch.rand(2, 3, 4), torch.rand(2, 4, 4)),
+            )
         torch.backends.mkldnn.enabled = False
         F.conv2d(torch.rand(2, 8, 9, 9), torch.rand(8, 8, 3, 3))
         torch.set_flush_denormal(True)

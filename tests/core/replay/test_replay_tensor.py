@@ -41,7 +41,9 @@ def test_each_result_and_each_named_tensor_at_each_step():
         assert trace.tensor(second.outputs[0].id).tolist() == output
         last = list(trace.calls(step=step))[-1]
         assert trace.tensor("0.weight.grad", at=last.index).tolist() == gradient
-    assert torch.equal(trace.tensor("0.weight.exp_avg"), optimizer.state[model[0].weight]["exp_avg"])
+    assert torch.equal(
+        trace.tensor("0.weight.exp_avg"), optimizer.state[model[0].weight]["exp_avg"]
+    )
     # A weight is stored when it is first read, which is after the call that transposes it.
     transpose = next(trace.calls(op="t"))
     assert trace.tensor(transpose.outputs[0].id, at=transpose.index).T.tolist() == history[0][0]
@@ -63,7 +65,8 @@ def test_at_is_before_a_write_and_after_a_result():
 
 
 @pytest.mark.parametrize(
-    "dtype", [torch.bool, torch.int16, torch.half, torch.bfloat16, torch.float8_e4m3fn, torch.cdouble]
+    "dtype",
+    [torch.bool, torch.int16, torch.half, torch.bfloat16, torch.float8_e4m3fn, torch.cdouble],
 )
 def test_dtypes_and_views(dtype):
     with torchtap.record(replayable=True) as trace:
@@ -136,13 +139,19 @@ def test_a_tensor_that_the_trace_does_not_hold_is_an_error():
         torch.empty(4)[:2].fill_(1)
         unread.view(1, 3)
         torch.eye(2).to_sparse()
-    for op, phrase in (("empty", "written or read"), ("view", "written or read"), ("_to_sparse", "sparse")):
+    for op, phrase in (
+        ("empty", "written or read"),
+        ("view", "written or read"),
+        ("_to_sparse", "sparse"),
+    ):
         with pytest.raises(torchtap.TraceError, match=phrase):
             trace.tensor(only(trace, op).outputs[0].id)
 
 
 def rerun(capsys, call, *options):
-    status, _, err = run_cli(capsys, "repro", "out.ttap", "--index", call.index, "-o", "r", "--force")
+    status, _, err = run_cli(
+        capsys, "repro", "out.ttap", "--index", call.index, "-o", "r", "--force"
+    )
     assert status == 0, err
     with mock.patch.object(sys, "argv", ["repro.py", *options]):
         names = runpy.run_path("r/repro.py")
@@ -169,15 +178,18 @@ def test_repro_of_a_failed_call_and_of_a_backend_that_differs(capsys):
             x.index_select(0, torch.tensor([7]))
     with pytest.raises(IndexError):
         rerun(capsys, only(trace, "index_select"))
-    write("wrong_erf.py", """
+    write(
+        "wrong_erf.py",
+        """
         import torch
         library = torch.library.Library("aten", "IMPL")
         library.impl("erf", torch.tanh, "CPU", allow_override=True)
-    """)
-    with mock.patch.object(sys, "path", [*sys.path, "."]), pytest.raises(SystemExit, match="1"):
-        try:
+    """,
+    )
+    try:
+        with mock.patch.object(sys, "path", [*sys.path, "."]), pytest.raises(SystemExit, match="1"):
             rerun(capsys, only(trace, "erf"), "--import", "wrong_erf", "--device", "cpu")
-        finally:
-            sys.modules.pop("wrong_erf").library._destroy()
+    finally:
+        sys.modules.pop("wrong_erf").library._destroy()
     assert "DIFFERS from the stored result" in capsys.readouterr().out
     assert "no call 99" in run_cli(capsys, "repro", "out.ttap", "--index", 99, "-o", "s")[2]

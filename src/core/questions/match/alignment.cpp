@@ -8,7 +8,8 @@
 namespace torchtap::questions::match {
 namespace {
 
-// The largest element of a slice need not be the largest of its run in the whole, so several are tried.
+// The largest element of a slice need not be the largest of its run in the whole, so several are
+// tried.
 constexpr size_t kSeeds = 5;
 constexpr size_t kMaxCandidates = 2000;  // For one seed.
 constexpr int kMaxFailedAlignments = 8;
@@ -46,7 +47,8 @@ class Aligner {
       for (size_t tried = 0; tried < kMaxCandidates && failures_ < kMaxFailedAlignments; ++tried) {
         const double down = below != peaks.begin() ? value - (below - 1)->first : INFINITY;
         const double up = above != peaks.end() ? above->first - value : INFINITY;
-        if (!(std::min(down, up) <= reach) || (below == peaks.begin() && above == peaks.end())) break;
+        if (!(std::min(down, up) <= reach) || (below == peaks.begin() && above == peaks.end()))
+          break;
         const int64_t place = (up <= down ? *above++ : *--below).second;
         if (!has_matching_neighbours(seed, place)) continue;
         if (auto found = grow(seed, place)) return found;
@@ -86,7 +88,9 @@ class Aligner {
     RootMeanSquare error;
     const int64_t first = seed - seed % block + shift;
     for (int64_t probe = 0; probe < std::min(block, kProbes); ++probe) {
-      const int64_t within = block <= kProbes ? probe : probe == 0 ? seed % block : static_cast<int64_t>(mix(probe, shift) % block);
+      const int64_t within = block <= kProbes ? probe
+                             : probe == 0     ? seed % block
+                                              : static_cast<int64_t>(mix(probe, shift) % block);
       error.add(error_at(first + within, inner[within] + shift_in_large));
     }
     return error.value();
@@ -116,7 +120,8 @@ class Aligner {
       const auto part = std::find_if(parts.rbegin(), parts.rend(), [&](int64_t size) {
         return index / size * size >= first && index / size * size + size - 1 <= last;
       });
-      if (*part > 1 && (!best || std::pair(*part, -error.value()) > std::pair(best->size, -least_error))) {
+      if (*part > 1 &&
+          (!best || std::pair(*part, -error.value()) > std::pair(best->size, -least_error))) {
         best = {*part, stride};
         least_error = error.value();
       }
@@ -158,8 +163,9 @@ class Aligner {
     for (int64_t first = 0; first < std::ssize(small_.reals); first += row) {
       int64_t tried = 0;
       for (; tried < count; tried += row, expected = (expected + row) % count) {
-        if (error_under(one_row, small_.reals.subspan(first, row), large_.reals.subspan(expected, row),
-                        metric_, element_tolerance_) <= element_tolerance_) {
+        if (error_under(one_row, small_.reals.subspan(first, row),
+                        large_.reals.subspan(expected, row), metric_,
+                        element_tolerance_) <= element_tolerance_) {
           break;
         }
       }
@@ -222,7 +228,8 @@ const std::vector<int64_t>& Searchable::seeds() {
         (seeds.size() == kSeeds && size_at(position) <= size_at(seeds.back()))) {
       continue;
     }
-    seeds.insert(std::ranges::upper_bound(seeds, size_at(position), std::greater(), size_at), position);
+    seeds.insert(std::ranges::upper_bound(seeds, size_at(position), std::greater(), size_at),
+                 position);
     if (seeds.size() > kSeeds) seeds.pop_back();
   }
   return seeds;
@@ -236,7 +243,8 @@ const std::vector<std::pair<float, int64_t>>& Searchable::peaks() {
   const int64_t row = sizes.back();
   // The highest and the lowest, since a mask's large negative numbers would hide the others.
   for (int64_t first = 0; first < count;) {
-    const int64_t end = row < run ? std::min(first + run, count) : std::min(first + run, (first / row + 1) * row);
+    const int64_t end =
+        row < run ? std::min(first + run, count) : std::min(first + run, (first / row + 1) * row);
     std::optional<int64_t> low;
     std::optional<int64_t> high;
     for (; first < end; ++first) {

@@ -70,7 +70,8 @@ class Searchable {
   std::vector<int64_t> strides_;
 };
 
-// The error of the tensors under the alignment. Once it is certain to exceed `limit`, any such error.
+// The error of the tensors under the alignment. Once it is certain to exceed `limit`, any such
+// error.
 double error_under(const Alignment& alignment, std::span<const float> small,
                    std::span<const float> large, Metric metric, double limit);
 

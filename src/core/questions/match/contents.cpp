@@ -43,9 +43,11 @@ double spread_of(std::span<const float> reals, double typical) {
   const Metric metric{typical};
   RootMeanSquare spread;
   const auto add = [&](size_t index) {
-    spread.add(metric(reals[index], reals[(index + 1 + mix(index, 2) % (reals.size() - 1)) % reals.size()]));
+    spread.add(metric(reals[index],
+                      reals[(index + 1 + mix(index, 2) % (reals.size() - 1)) % reals.size()]));
   };
-  for (size_t index = 0; index < kSamples && reals.size() > kSamples; ++index) add(mix(index, 1) % reals.size());
+  for (size_t index = 0; index < kSamples && reals.size() > kSamples; ++index)
+    add(mix(index, 1) % reals.size());
   // The sample may have missed all that a sparse tensor holds.
   if (spread.squares() < 16) {
     spread = {};
@@ -68,9 +70,12 @@ double steps_of_rounding(const Step& step, const replay::Operand& result) {
   const Settings settings = Settings::unpack(call.settings);
   const bool on_host = result.device().type == DeviceCode().type;
   const bool convolves = has_part(call.op().name, "convolution");
-  const Float32Mode mode = on_host ? settings.cpu_matmul : convolves ? settings.cuda_convolution : settings.cuda_matmul;
+  const Float32Mode mode = on_host     ? settings.cpu_matmul
+                           : convolves ? settings.cuda_convolution
+                                       : settings.cuda_matmul;
   return mode == Float32Mode::kFull || result.dtype != "float32" ? kSummingSteps
-         : mode == Float32Mode::kTf32 ? kTf32Steps : 8 * kTf32Steps;
+         : mode == Float32Mode::kTf32                            ? kTf32Steps
+                                                                 : 8 * kTf32Steps;
 }
 
 class ContentReader {
@@ -87,7 +92,9 @@ class ContentReader {
 
   void carry_out(const Step& step, size_t position) {
     const std::vector<RunValue>& values = run_.graph.values;
-    const auto is_next = [&] { return next_ < values.size() && values[next_].position == position; };
+    const auto is_next = [&] {
+      return next_ < values.size() && values[next_].position == position;
+    };
     // An event's data comes with the markers before it, so arguments are there before any step.
     for (; is_next() && values[next_].enters; ++next_) {
       const uint32_t index = values[next_].index;
@@ -106,7 +113,8 @@ class ContentReader {
       if (exact && step.kind == Step::Kind::kRun && (!follows || !product.operand.is_float())) {
         rounded_.assign(product.operand, *exact);
       }
-      const bool is_whole = !product.is_partial() && !product.values->has(TensorValues::kUninitialised);
+      const bool is_whole =
+          !product.is_partial() && !product.values->has(TensorValues::kUninitialised);
       take(product.operand, is_whole ? steps_of_rounding(step, product.operand) : 0, !follows);
     }
     exact_.release(step, position);
@@ -120,8 +128,9 @@ class ContentReader {
     using enum Outcome::Kind;
     reproduced_ &= outcome.kind != kDiffers;
     if (outcome.kind == kLacksData || outcome.kind == kRefused || outcome.kind == kRaised) {
-      cannot_tell(concat({printable(step.call.op().dotted_name), " in ", in_quotes(run_.graph.source.path),
-                           " cannot be replayed; `torchtap replay` says why"}));
+      cannot_tell(
+          concat({printable(step.call.op().dotted_name), " in ", in_quotes(run_.graph.source.path),
+                  " cannot be replayed; `torchtap replay` says why"}));
     }
   }
 
@@ -146,19 +155,22 @@ class ContentReader {
     const auto rounded = rounded_.find(operand);
     std::optional<uint32_t>& number = run_.content_of[next_];
     if (!exact || !rounded) return number.reset();
-    if (inherits && value.is_float) steps = std::max(steps, 2 * inherited / spacing_of(value.dtype));
+    if (inherits && value.is_float)
+      steps = std::max(steps, 2 * inherited / spacing_of(value.dtype));
     if (steps != 0) executor_.perturb(*rounded, steps, mix(next_, 3));
     if (!number) return;
 
     Content& content = run_.contents[*number];
     if (content.first == next_ && !(value.is_source && in_both_.contains(identity_of(value)))) {
       measure(content, read_floats(*exact), read_floats(*rounded));
-      if (value.count() < kFewElements && value.is_float) content.noise = std::max(content.noise, inherited);
+      if (value.count() < kFewElements && value.is_float)
+        content.noise = std::max(content.noise, inherited);
     }
     if (content.offset) noises_[next_] = content.noise;
   }
 
-  void measure(Content& content, const std::vector<float>& exact, const std::vector<float>& rounded) {
+  void measure(Content& content, const std::vector<float>& exact,
+               const std::vector<float>& rounded) {
     content.offset = file_.add(run_.value_of(content), exact);
     content.typical = replay::typical_magnitude<float>(exact);
     content.spread = spread_of(exact, content.typical);
@@ -190,7 +202,8 @@ void group_equal_values(MatchedRun& run) {
   for (ValueId id = 0; id < run.graph.values.size(); ++id) {
     const RunValue& value = run.graph.values[id];
     if (!value.is_compared) continue;
-    const auto [found, added] = numbers.try_emplace({identity_of(value), value.is_source}, numbers.size());
+    const auto [found, added] =
+        numbers.try_emplace({identity_of(value), value.is_source}, numbers.size());
     if (added) run.contents.push_back({id});
     run.content_of[id] = found->second;
   }
@@ -208,7 +221,8 @@ void estimate_noise(MatchedRun& run) {
     if (const auto number = run.content_of[id]) {
       const Summary& summary = value.values.summary;
       run.contents[*number].noise = noises[id];
-      const bool varies = value.count() == 1 ? summary.max != std::round(summary.max) : summary.min != summary.max;
+      const bool varies =
+          value.count() == 1 ? summary.max != std::round(summary.max) : value.varies();
       run.contents[*number].spread = varies ? 1 : 0;
     }
   }
@@ -226,11 +240,12 @@ ElementFile::~ElementFile() {
 
 void ElementFile::open(uint64_t elements) {
   const std::filesystem::path folder = std::filesystem::temp_directory_path();
-  const uint64_t room = std::min<uint64_t>(std::filesystem::space(folder).available / 2, kMaxElementBytes);
+  const uint64_t room =
+      std::min<uint64_t>(std::filesystem::space(folder).available / 2, kMaxElementBytes);
   if (elements > room / sizeof(float)) {
     cannot_tell(concat({"their tensors take ", with_commas(elements / 250'000), " MB, and ",
-                         in_quotes(folder.native()), " has room for ", with_commas(room / 1'000'000),
-                         "; compare a part, as with --step 0:2 or --module, or set TMPDIR"}));
+                        in_quotes(folder.native()), " has room for ", with_commas(room / 1'000'000),
+                        "; compare a part, as with --step 0:2 or --module, or set TMPDIR"}));
   }
   const std::string path = folder / ("torchtap-values-" + std::to_string(random_token()));
   file_.emplace(path, O_RDWR | O_CREAT | O_EXCL, 0600);
@@ -249,13 +264,14 @@ uint64_t ElementFile::add(const RunValue& value, std::span<const float> reals) {
 
 std::span<const float> ElementFile::map() {
   if (size_ == 0 || !file_) return {};
-  const void* start = ::mmap(nullptr, size_ * sizeof(float), PROT_READ, MAP_SHARED, file_->get(), 0);
+  const void* start =
+      ::mmap(nullptr, size_ * sizeof(float), PROT_READ, MAP_SHARED, file_->get(), 0);
   if (start == MAP_FAILED) FileDescriptor::fail(errno);
   return mapped_ = {static_cast<const float*>(start), size_};
 }
 
-void read_contents(std::array<MatchedRun, 2>& runs, const ExecutorTable* executor, ElementFile& file,
-                   Progress& progress) {
+void read_contents(std::array<MatchedRun, 2>& runs, const ExecutorTable* executor,
+                   ElementFile& file, Progress& progress) {
   std::array<std::set<uint64_t>, 2> identities;
   for (size_t side = 0; side < 2; ++side) {
     group_equal_values(runs[side]);
@@ -267,12 +283,14 @@ void read_contents(std::array<MatchedRun, 2>& runs, const ExecutorTable* executo
   if (executor == nullptr) return;
   // The weights that both runs have need not be read.
   std::set<uint64_t> in_both;
-  std::ranges::set_intersection(identities[0], identities[1], std::inserter(in_both, in_both.end()));
+  std::ranges::set_intersection(identities[0], identities[1],
+                                std::inserter(in_both, in_both.end()));
   std::map<uint64_t, uint64_t> counts;
   for (const MatchedRun& run : runs) {
     for (const Content& content : run.contents) {
       const RunValue& value = run.value_of(content);
-      if (!value.is_source || !in_both.contains(identity_of(value))) counts[identity_of(value)] = value.count();
+      if (!value.is_source || !in_both.contains(identity_of(value)))
+        counts[identity_of(value)] = value.count();
     }
   }
   uint64_t elements = 0;
@@ -287,7 +305,8 @@ void read_contents(std::array<MatchedRun, 2>& runs, const ExecutorTable* executo
       ContentReader reader(run, plan, session, file, in_both);
       progress.begin_pass(0.4 * static_cast<double>(side), 0.4 * static_cast<double>(side + 1));
       const auto& values = run.graph.values;
-      const auto last = std::ranges::find(values.rbegin(), values.rend(), true, &RunValue::is_compared);
+      const auto last =
+          std::ranges::find(values.rbegin(), values.rend(), true, &RunValue::is_compared);
       run.graph.source.read(progress, [&](const Step& step, size_t position) {
         if (last == values.rend() || position > last->position) return false;
         reader.carry_out(step, position);
@@ -301,13 +320,15 @@ void read_contents(std::array<MatchedRun, 2>& runs, const ExecutorTable* executo
     const std::span<const float> all = file.map();
     for (MatchedRun& run : runs) {
       for (Content& content : run.contents) {
-        if (content.offset) content.reals = all.subspan(*content.offset, run.value_of(content).count());
+        if (content.offset)
+          content.reals = all.subspan(*content.offset, run.value_of(content).count());
       }
     }
   } catch (const replay::CallFailure& failure) {
     cannot_tell(concat({"a tensor cannot be replayed: ", failure.what()}));
   } catch (const std::system_error& error) {
-    cannot_tell("their tensors cannot be kept in a temporary file: " + error.code().message() + "; set TMPDIR");
+    cannot_tell("their tensors cannot be kept in a temporary file: " + error.code().message() +
+                "; set TMPDIR");
   }
 }
 

@@ -22,13 +22,13 @@ namespace torchtap::questions::match {
 
 // What equal values of one run share.
 struct Content {
-  ValueId first = 0;           // Of those values.
+  ValueId first = 0;             // Of those values.
   std::span<const float> reals;  // Empty if there is only a summary.
   // These are errors: see distance.h.
   double noise = 0;
   double spread = 0;  // Between unrelated elements of it. A match says little unless it is closer.
   double typical = 0;
-  double mean_magnitude = 0;  // Of the finite elements.
+  double mean_magnitude = 0;       // Of the finite elements.
   std::optional<uint64_t> offset;  // In the ElementFile, counted in elements.
 };
 
@@ -38,6 +38,7 @@ struct MatchedRun {
   std::vector<std::optional<uint32_t>> content_of;  // By value. None unless it is compared.
 
   const RunValue& value_of(const Content& content) const { return graph.values[content.first]; }
+  const RunValue& value_of(uint32_t content) const { return value_of(contents[content]); }
 };
 
 // Holds the elements of both runs in a temporary file, which can be larger than memory.
@@ -63,8 +64,9 @@ class ElementFile {
 // Equal for values that have the same dtype and elements.
 uint64_t identity_of(const RunValue& value);
 
-// Fills in the contents of both runs. Without an executor they have only a noise, from their dtypes.
-void read_contents(std::array<MatchedRun, 2>& runs, const ExecutorTable* executor, ElementFile& file,
-                   Progress& progress);
+// Fills in the contents of both runs. Without an executor they have only a noise, from their
+// dtypes.
+void read_contents(std::array<MatchedRun, 2>& runs, const ExecutorTable* executor,
+                   ElementFile& file, Progress& progress);
 
 }  // namespace torchtap::questions::match

@@ -15,7 +15,12 @@ constexpr int64_t kSampledElements = 256;
 constexpr double kNearShare = 0.6;
 constexpr uint64_t kFewestToBeNear = 16;
 
-bool is_multiple(const Alignment& alignment, const Content& small, const Content& large, double tolerance) {
+bool is_uniform(const RunValue& value, const Content& content) {
+  return content.reals.empty() ? value.count() > 1 && !value.varies() : content.spread == 0;
+}
+
+bool is_multiple(const Alignment& alignment, const Content& small, const Content& large,
+                 double tolerance) {
   double of_small = 0;
   double of_large = 0;
   alignment.for_each(std::ssize(small.reals), [&](int64_t position, int64_t place) {
@@ -27,7 +32,8 @@ bool is_multiple(const Alignment& alignment, const Content& small, const Content
   if (of_large == 0) return false;
   RootMeanSquare error;
   alignment.for_each(std::ssize(small.reals), [&](int64_t position, int64_t place) {
-    error.add(Metric{small.typical}(small.reals[position], large.reals[place] * (of_small / of_large)));
+    error.add(
+        Metric{small.typical}(small.reals[position], large.reals[place] * (of_small / of_large)));
     return true;
   });
   return error.value() <= tolerance;
@@ -35,22 +41,27 @@ bool is_multiple(const Alignment& alignment, const Content& small, const Content
 
 }  // namespace
 
-CounterpartSearch::CounterpartSearch(const std::array<MatchedRun, 2>& runs, const Matching& matching,
+CounterpartSearch::CounterpartSearch(const std::array<MatchedRun, 2>& runs,
+                                     const Matching& matching,
                                      const std::array<std::vector<ValueState>, 2>& states)
-    : runs_(runs), matching_(matching), states_(states),
+    : runs_(runs),
+      matching_(matching),
+      states_(states),
       parents_(runs[kA].contents.size() + runs[kB].contents.size()) {
   std::iota(parents_.begin(), parents_.end(), 0);
   for (const Link& link : matching.links()) {
     parents_[group_of(kA, link.contents[kA])] = group_of(kB, link.contents[kB]);
     const auto count = [&](size_t side) {
-      return runs[side].value_of(runs[side].contents[link.contents[side]]).count();
+      return runs[side].value_of(link.contents[side]).count();
     };
-    if (matching.by_summaries() || (count(kA) == count(kB) && link.alignment.is_identity())) continue;
+    if (matching.by_summaries() || (count(kA) == count(kB) && link.alignment.is_identity()))
+      continue;
     std::vector<const Link*>& known = alignments_[{count(kA), count(kB)}];
     const auto is_same = [&](const Link* other) {
       return other->smaller == link.smaller && other->alignment == link.alignment;
     };
-    if (known.size() < kMaxAlignments && std::ranges::none_of(known, is_same)) known.push_back(&link);
+    if (known.size() < kMaxAlignments && std::ranges::none_of(known, is_same))
+      known.push_back(&link);
   }
   for (const size_t side : {kA, kB}) find_origins(side);
 }
@@ -71,8 +82,9 @@ void CounterpartSearch::find_origins(size_t side) {
       const auto content = run.content_of[input];
       const RunValue& value = run.graph.values[input];
       // Ports build their masks and constants in their own ways.
-      if (content && (!value.is_float || (!run.contents[*content].reals.empty() && run.contents[*content].spread == 0))) continue;
-      if (content && states_[side][input].is_matched() && !matching_.links_of(side, *content).empty()) {
+      if (content && (!value.is_float || is_uniform(value, run.contents[*content]))) continue;
+      if (content && states_[side][input].is_matched() &&
+          !matching_.links_of(side, *content).empty()) {
         groups.insert(group_of(side, *content));
       } else if (const Origins& further = origins[input]) {
         groups.insert(further->begin(), further->end());
@@ -101,10 +113,13 @@ std::optional<Counterparts> CounterpartSearch::compare(const std::array<ValueId,
     contents[side] = *content;
     counts[side] = runs_[side].graph.values[values[side]].count();
   }
-  const auto content_of = [&](size_t side) -> const Content& { return runs_[side].contents[contents[side]]; };
+  const auto content_of = [&](size_t side) -> const Content& {
+    return runs_[side].contents[contents[side]];
+  };
   Counterparts pair{values};
   pair.tolerance = matching_.tolerance(contents);
-  pair.has_same_origins = origins_[kA][values[kA]] && origins_[kA][values[kA]] == origins_[kB][values[kB]];
+  pair.has_same_origins =
+      origins_[kA][values[kA]] && origins_[kA][values[kA]] == origins_[kB][values[kB]];
   if (content_of(kA).reals.empty() || content_of(kB).reals.empty()) {
     if (counts[kA] != counts[kB]) return std::nullopt;
     pair.error = matching_.summary_error(contents);
@@ -118,10 +133,14 @@ std::optional<Counterparts> CounterpartSearch::compare(const std::array<ValueId,
     const int64_t count = std::ssize(small.reals);
     RootMeanSquare error;
     for (int64_t probe = 0; probe < std::min(count, kSampledElements); ++probe) {
-      const int64_t position = count <= kSampledElements ? probe : static_cast<int64_t>(mix(probe, 1) % count);
+      const int64_t position =
+          count <= kSampledElements ? probe : static_cast<int64_t>(mix(probe, 1) % count);
       const int64_t place = alignment[position];
-      if (counts[kA] != counts[kB] && matching_.is_covered(1 - smaller, contents[1 - smaller], place)) return;
-      error.add(matching_.metric(small)(small.reals[position], content_of(1 - smaller).reals[place]));
+      if (counts[kA] != counts[kB] &&
+          matching_.is_covered(1 - smaller, contents[1 - smaller], place))
+        return;
+      error.add(
+          matching_.metric(small)(small.reals[position], content_of(1 - smaller).reals[place]));
     }
     if (least && *least <= error.value()) return;
     least = error.value();
@@ -136,10 +155,12 @@ std::optional<Counterparts> CounterpartSearch::compare(const std::array<ValueId,
   const Content& small = content_of(pair.smaller);
   const Content& large = content_of(1 - pair.smaller);
   const double near = kNearShare * std::min(small.spread, large.spread);
-  pair.error = *least > 2 * near && *least > 0.1
-                   ? *least
-                   : error_under(pair.alignment, small.reals, large.reals, matching_.metric(small), 2);
-  pair.is_near = small.reals.size() >= kFewestToBeNear && pair.error <= near && pair.error > pair.tolerance;
+  pair.error =
+      *least > 2 * near && *least > 0.1
+          ? *least
+          : error_under(pair.alignment, small.reals, large.reals, matching_.metric(small), 2);
+  pair.is_near =
+      small.reals.size() >= kFewestToBeNear && pair.error <= near && pair.error > pair.tolerance;
   return pair;
 }
 
@@ -148,7 +169,8 @@ std::optional<Counterparts> CounterpartSearch::find(size_t side, ValueId value) 
   if (!origins || !runs_[side].graph.values[value].is_float) return std::nullopt;
   std::set<ValueId> candidates;
   for (const uint32_t group : *origins) {
-    if (const auto found = candidates_[1 - side].find(group); found != candidates_[1 - side].end()) {
+    if (const auto found = candidates_[1 - side].find(group);
+        found != candidates_[1 - side].end()) {
       candidates.insert(found->second.begin(), found->second.end());
     }
   }

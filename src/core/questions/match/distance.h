@@ -1,6 +1,6 @@
 // How far apart two tensors are. The *error* of an element is relative to its own size plus the
-// typical size in its tensor, so that neither zeros nor a few huge elements decide. It is at most 2.
-// The error of a tensor is the root mean square of its elements'.
+// typical size in its tensor, so that neither zeros nor a few huge elements decide. It is at
+// most 2. The error of a tensor is the root mean square of its elements'.
 #pragma once
 
 #include <algorithm>
@@ -27,7 +27,9 @@ class RootMeanSquare {
     squares_ += term * term;
     ++count_;
   }
-  double value() const { return count_ == 0 ? 0 : std::sqrt(squares_ / static_cast<double>(count_)); }
+  double value() const {
+    return count_ == 0 ? 0 : std::sqrt(squares_ / static_cast<double>(count_));
+  }
   double squares() const { return squares_; }
 
  private:

@@ -9,7 +9,7 @@ namespace {
 // reduce a tensor in the same way, an equal number does not excuse that those tensors differ.
 bool is_same_reduction(const std::array<MatchedRun, 2>& runs, const Link& link) {
   const auto value_of = [&](size_t side) -> const RunValue& {
-    return runs[side].value_of(runs[side].contents[link.contents[side]]);
+    return runs[side].value_of(link.contents[side]);
   };
   const RunValue& a = value_of(kA);
   const RunValue& b = value_of(kB);
@@ -30,10 +30,11 @@ std::vector<ValueState> follow_flow(const std::array<MatchedRun, 2>& runs, const
       state.coverage = matching.coverage(side, *content);
       state.is_drowned = !state.is_matched() && matching.is_drowned(side, *content);
       state.is_known = !state.is_drowned;
-      state.is_confirmed = std::ranges::any_of(matching.links_of(side, *content), [&](uint32_t number) {
-        const Link& link = matching.links()[number];
-        return link.is_telling && !is_same_reduction(runs, link);
-      });
+      state.is_confirmed =
+          std::ranges::any_of(matching.links_of(side, *content), [&](uint32_t number) {
+            const Link& link = matching.links()[number];
+            return link.is_telling && !is_same_reduction(runs, link);
+          });
     }
     if (!value.moves || value.enters || state.coverage == 1) continue;
     // A concatenation has a match in part as soon as one piece has, which says nothing of the rest.
@@ -47,8 +48,8 @@ std::vector<ValueState> follow_flow(const std::array<MatchedRun, 2>& runs, const
 
   for (size_t id = values.size(); id-- > 0;) {
     ValueState& state = states[id];
-    state.is_exposed = !state.is_confirmed &&
-                       (state.is_exposed || (values[id].is_output && !state.is_vindicated));
+    state.is_exposed =
+        !state.is_confirmed && (state.is_exposed || (values[id].is_output && !state.is_vindicated));
     if (!values[id].is_float) continue;
     for (const ValueId input : values[id].inputs) {
       states[input].is_exposed |= state.is_exposed;

@@ -14,7 +14,8 @@ constexpr size_t kMaxListedValues = 4;
 
 class AnswerWriter {
  public:
-  AnswerWriter(const std::array<MatchedRun, 2>& runs, const Matching& matching, const Verdict& verdict)
+  AnswerWriter(const std::array<MatchedRun, 2>& runs, const Matching& matching,
+               const Verdict& verdict)
       : runs_(runs), matching_(matching), verdict_(verdict) {
     if (!verdict.difference) return;
     difference_ = *verdict.difference;
@@ -53,7 +54,7 @@ class AnswerWriter {
     json.key("identical").boolean(!verdict_.difference);
     json.key("match").string("values");
     json.key("compared").string(matching_.by_summaries() ? "summaries" : "elements");
-    json.key("kind").string_if(!verdict_.difference    ? OptionalText()
+    json.key("kind").string_if(!verdict_.difference     ? OptionalText()
                                : difference_.ends_early ? "ends_early"
                                : difference_.is_random  ? "random_state"
                                                         : "no_match");
@@ -63,7 +64,8 @@ class AnswerWriter {
       if (const KeptEntry* found = calls_[kB].find(key)) region.push_back(found);
     }
     std::ranges::sort(region, {}, [](const KeptEntry* kept) { return kept->entry.index; });
-    json.key("region").array(region, [&](const KeptEntry* kept) { calls_[kB].write(json, kept->call.key); });
+    json.key("region").array(
+        region, [&](const KeptEntry* kept) { calls_[kB].write(json, kept->call.key); });
     json.key("region_calls").integer(difference_.region.size());
     const auto& pair = difference_.pair;
     write_call_of(json.key("a"), kA, pair ? std::optional(pair->values[kA]) : std::nullopt);
@@ -92,14 +94,19 @@ class AnswerWriter {
 
  private:
   const RunValue& value(size_t side, ValueId id) const { return runs_[side].graph.values[id]; }
-  ValueId counterpart_in_a(const Link& link) const { return runs_[kA].contents[link.contents[kA]].first; }
+  ValueId counterpart_in_a(const Link& link) const {
+    return runs_[kA].contents[link.contents[kA]].first;
+  }
 
   const Link* best_link(ValueId id, size_t side = kB) const {
     const auto content = runs_[side].content_of[id];
     const Link* best = nullptr;
-    for (const uint32_t number : content ? matching_.links_of(side, *content) : std::vector<uint32_t>()) {
+    for (const uint32_t number :
+         content ? matching_.links_of(side, *content) : std::vector<uint32_t>()) {
       const Link& link = matching_.links()[number];
-      const auto rank = [&](const Link& each) { return std::pair(each.error, layout_of(each) != "same"); };
+      const auto rank = [&](const Link& each) {
+        return std::pair(each.error, layout_of(each) != "same");
+      };
       if (best == nullptr || rank(link) < rank(*best)) best = &link;
     }
     return best;
@@ -107,8 +114,11 @@ class AnswerWriter {
 
   std::string_view layout_of(const Link& link) const {
     const uint64_t of_a = value(kA, counterpart_in_a(link)).count();
-    const uint64_t of_b = runs_[kB].value_of(runs_[kB].contents[link.contents[kB]]).count();
-    return of_b < of_a ? "part" : of_b > of_a ? "whole" : link.alignment.is_identity() ? "same" : "reordered";
+    const uint64_t of_b = runs_[kB].value_of(link.contents[kB]).count();
+    return of_b < of_a                    ? "part"
+           : of_b > of_a                  ? "whole"
+           : link.alignment.is_identity() ? "same"
+                                          : "reordered";
   }
 
   void write_call_of(JsonWriter& json, size_t side, std::optional<ValueId> id) const {
@@ -150,7 +160,8 @@ class AnswerWriter {
     json.key("count").integer(small.size());
     json.key("beyond_tolerance").integer(beyond);
     json.key("largest").real(largest);
-    for (const auto& [side, name, at] : {std::tuple{kA, "a", "position_in_a"}, {kB, "b", "position_in_b"}}) {
+    for (const auto& [side, name, at] :
+         {std::tuple{kA, "a", "position_in_a"}, {kB, "b", "position_in_b"}}) {
       json.key(name).real(content_of(side).reals[worst[side]]);
       json.key(at).integers(indices_of(worst[side], value(side, pair.values[side]).sizes));
     }
@@ -160,7 +171,9 @@ class AnswerWriter {
 
   // Of the floating-point values that the run computes. Weights and inputs are left out.
   void write_counts(JsonWriter& json, size_t side) const {
-    std::map<std::string_view, uint64_t> counts{{"values", 0}, {"matched", 0}, {"partly_matched", 0}, {"undecided", 0}, {"outputs", 0}, {"matched_outputs", 0}, {"reordered_outputs", 0}};
+    std::map<std::string_view, uint64_t> counts{
+        {"values", 0},  {"matched", 0},         {"partly_matched", 0},   {"undecided", 0},
+        {"outputs", 0}, {"matched_outputs", 0}, {"reordered_outputs", 0}};
     double largest_error = 0;
     for (ValueId id = 0; id < runs_[side].graph.values.size(); ++id) {
       const RunValue& each = value(side, id);
@@ -176,7 +189,7 @@ class AnswerWriter {
       ++counts["outputs"];
       counts["matched_outputs"] += state.is_matched() ? 1 : 0;
       if (link == nullptr || layout_of(*link) != "reordered") continue;
-      const RunValue& other = runs_[1 - side].value_of(runs_[1 - side].contents[link->contents[1 - side]]);
+      const RunValue& other = runs_[1 - side].value_of(link->contents[1 - side]);
       counts["reordered_outputs"] += other.sizes == each.sizes && other.is_output ? 1 : 0;
     }
     json.open('{');

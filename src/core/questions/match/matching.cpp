@@ -8,8 +8,8 @@
 namespace torchtap::questions::match {
 namespace {
 
-// The tolerance as a multiple of the noise. On distilgpt2 and its port in bfloat16, errors are up
-// to 1.3 times the noise. The noise of a few elements is itself uncertain, so they get more.
+// The tolerance as a multiple of the noise. The noise of a few elements is itself uncertain, so
+// they get more.
 constexpr double kNoiseFactor = 3;
 constexpr double kNoiseFactorOfOne = 10;
 constexpr double kSmallestTolerance = 0x1p-21;  // Elements are kept as float32.
@@ -18,7 +18,8 @@ constexpr size_t kMaxLinks = 4;
 
 }  // namespace
 
-Matching::Matching(const std::array<MatchedRun, 2>& runs, const Request& request, Progress& progress)
+Matching::Matching(const std::array<MatchedRun, 2>& runs, const Request& request,
+                   Progress& progress)
     : runs_(runs), request_(request), by_summaries_(request.executor == nullptr) {
   for (const size_t side : {kA, kB}) {
     for (const Content& content : runs[side].contents) {
@@ -28,7 +29,8 @@ Matching::Matching(const std::array<MatchedRun, 2>& runs, const Request& request
       }
       states_[side].push_back({Searchable(content.reals, value.sizes)});
     }
-    std::ranges::stable_sort(by_count_[side], {}, [&](uint32_t content) { return value_of(side, content).count(); });
+    std::ranges::stable_sort(by_count_[side], {},
+                             [&](uint32_t content) { return value_of(side, content).count(); });
   }
   link_identical();
 
@@ -46,7 +48,7 @@ Matching::Matching(const std::array<MatchedRun, 2>& runs, const Request& request
 }
 
 const RunValue& Matching::value_of(size_t side, uint32_t content) const {
-  return runs_[side].value_of(runs_[side].contents[content]);
+  return runs_[side].value_of(content);
 }
 
 bool Matching::is_covered(size_t side, uint32_t content, int64_t position) const {
@@ -58,15 +60,18 @@ double Matching::tolerance(const std::array<uint32_t, 2>& contents) const {
   if (request_.rtol || request_.atol) return request_.rtol.value_or(0);
   const RunValue& a = value_of(kA, contents[kA]);
   const RunValue& b = value_of(kB, contents[kB]);
-  const double noise = std::hypot(runs_[kA].contents[contents[kA]].noise, runs_[kB].contents[contents[kB]].noise);
+  const double noise =
+      std::hypot(runs_[kA].contents[contents[kA]].noise, runs_[kB].contents[contents[kB]].noise);
   const double few = 1 / std::sqrt(static_cast<double>(std::min(a.count(), b.count())));
   const double spacing = std::max(spacing_of(a.dtype), spacing_of(b.dtype));
-  return std::max({(kNoiseFactor + kNoiseFactorOfOne * few) * noise, spacing * few, kSmallestTolerance});
+  return std::max(
+      {(kNoiseFactor + kNoiseFactorOfOne * few) * noise, spacing * few, kSmallestTolerance});
 }
 
 bool Matching::is_drowned(size_t side, uint32_t content) const {
   const Content& found = runs_[side].contents[content];
-  return !request_.rtol && !request_.atol && found.spread != 0 && 3 * kNoiseFactor * found.noise > found.spread;
+  return !request_.rtol && !request_.atol && found.spread != 0 &&
+         3 * kNoiseFactor * found.noise > found.spread;
 }
 
 // No figure depends on the order of the elements.
@@ -77,8 +82,9 @@ double Matching::summary_error(const std::array<uint32_t, 2>& contents) const {
   const double root = std::sqrt(static_cast<double>(a.count));
   const Metric of_elements{a.norm() / root, request_.atol.value_or(0)};
   const Metric of_totals{a.norm(), request_.atol.value_or(0) * root};
-  return std::max({of_elements(a.summary.min, b.summary.min), of_elements(a.summary.max, b.summary.max),
-                   of_totals(a.norm(), b.norm()), of_totals(a.summary.sum, b.summary.sum) / 4});
+  return std::max({of_elements(a.summary.min, b.summary.min),
+                   of_elements(a.summary.max, b.summary.max), of_totals(a.norm(), b.norm()),
+                   of_totals(a.summary.sum, b.summary.sum) / 4});
 }
 
 void Matching::add_link(Link link) {
@@ -87,20 +93,26 @@ void Matching::add_link(Link link) {
   const uint64_t count = value_of(link.smaller, link.contents[link.smaller]).count();
   // A summary is four numbers, and those of unrelated tensors of one kind are a few percent apart.
   const double numbers = by_summaries_ ? 1 : static_cast<double>(count);
-  const double ratio = small.spread / std::max(link.error == 0 && !by_summaries_ ? 0 : link.tolerance, kSmallestTolerance);
+  const double ratio =
+      small.spread /
+      std::max(link.error == 0 && !by_summaries_ ? 0 : link.tolerance, kSmallestTolerance);
   const double needed = by_summaries_ && count > 1 ? 8 : kTellingBits;
   link.is_telling = value_of(link.smaller, link.contents[link.smaller]).is_float && ratio > 2 &&
                     numbers * std::log2(ratio) >= needed;
-  if (count == 1 && spacing_of(value_of(kB, link.contents[kB]).dtype) > spacing_of("float32")) link.is_telling = false;
+  if (count == 1 && spacing_of(value_of(kB, link.contents[kB]).dtype) > spacing_of("float32"))
+    link.is_telling = false;
 
   State& container = states_[larger][link.contents[larger]];
   const uint64_t whole = value_of(larger, link.contents[larger]).count();
-  if (count != whole && numbers * std::log2(ratio) < kTellingBits + 2 * std::log2(static_cast<double>(whole))) return;
+  if (count != whole &&
+      numbers * std::log2(ratio) < kTellingBits + 2 * std::log2(static_cast<double>(whole)))
+    return;
   if (count == whole) {
     container.coverage = 1;
   } else if (container.coverage < 1) {
     container.covered.resize(whole);
-    auto covered = static_cast<uint64_t>(std::llround(container.coverage * static_cast<double>(whole)));
+    auto covered =
+        static_cast<uint64_t>(std::llround(container.coverage * static_cast<double>(whole)));
     link.alignment.for_each(static_cast<int64_t>(count), [&](int64_t /*position*/, int64_t place) {
       covered += container.covered[place] ? 0 : 1;
       container.covered[place] = true;
@@ -155,10 +167,14 @@ void Matching::find_equals(size_t side, uint32_t content) {
   for (const uint32_t candidate :
        std::ranges::equal_range(by_count_[other], value_of(side, content).count(), {},
                                 [&](uint32_t each) { return value_of(other, each).count(); })) {
-    const std::array contents = side == kA ? std::array{content, candidate} : std::array{candidate, content};
-    const double error = by_summaries_ ? summary_error(contents)
-                                       : metric(own)(own.mean_magnitude, runs_[other].contents[candidate].mean_magnitude) / 4;
-    if (error <= tolerance(contents) && !is_drowned(other, candidate)) candidates.emplace_back(error, candidate);
+    const std::array contents =
+        side == kA ? std::array{content, candidate} : std::array{candidate, content};
+    const double error =
+        by_summaries_
+            ? summary_error(contents)
+            : metric(own)(own.mean_magnitude, runs_[other].contents[candidate].mean_magnitude) / 4;
+    if (error <= tolerance(contents) && !is_drowned(other, candidate))
+      candidates.emplace_back(error, candidate);
   }
   std::ranges::sort(candidates);
   size_t found = 0;
@@ -174,18 +190,22 @@ void Matching::find_containers(size_t side, uint32_t content) {
   const RunValue& value = value_of(side, content);
   const Content& own = runs_[side].contents[content];
   if (by_summaries_ || own.spread == 0) return;
-  const auto larger = std::ranges::upper_bound(by_count_[other], value.count(), {},
-                                               [&](uint32_t each) { return value_of(other, each).count(); });
-  // What another small tensor has matched already needs no further one, as long as this has a match.
+  const auto larger =
+      std::ranges::upper_bound(by_count_[other], value.count(), {},
+                               [&](uint32_t each) { return value_of(other, each).count(); });
+  // After a few matches, it is looked for only in tensors that are not yet covered.
   size_t found = 0;
   for (auto candidate = larger; candidate != by_count_[other].end(); ++candidate) {
     const RunValue& container = value_of(other, *candidate);
     const double typical = runs_[other].contents[*candidate].typical;
     const Summary& inner = value.values.summary;
     const Summary& outer = container.values.summary;
-    const std::array contents = side == kA ? std::array{content, *candidate} : std::array{*candidate, content};
+    const std::array contents =
+        side == kA ? std::array{content, *candidate} : std::array{*candidate, content};
     const double slack = 3 * tolerance(contents);
-    const auto lies_beyond = [&](double end, double limit) { return end > limit && metric(own)(end, limit) > slack; };
+    const auto lies_beyond = [&](double end, double limit) {
+      return end > limit && metric(own)(end, limit) > slack;
+    };
     if (container.is_source != value.is_source || typical > kMaxRatioOfSizes * own.typical ||
         own.typical > kMaxRatioOfSizes * typical || lies_beyond(inner.max, outer.max) ||
         (outer.negative_infs == 0 && lies_beyond(-inner.min, -outer.min)) ||

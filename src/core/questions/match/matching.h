@@ -38,7 +38,9 @@ class Matching {
 
   // For one content of each run.
   double tolerance(const std::array<uint32_t, 2>& contents) const;
-  Metric metric(const Content& smaller) const { return {smaller.typical, request_.atol.value_or(0)}; }
+  Metric metric(const Content& smaller) const {
+    return {smaller.typical, request_.atol.value_or(0)};
+  }
   double summary_error(const std::array<uint32_t, 2>& contents) const;
   // Whether rounding leaves so little of the content that no comparison can decide.
   bool is_drowned(size_t side, uint32_t content) const;

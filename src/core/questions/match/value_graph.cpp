@@ -34,11 +34,14 @@ uint64_t main_process_of(const RunChoice& run, Progress& progress) {
   }
   if (computing.empty()) {
     cannot_tell(in_quotes(run.path) + " has no call that computes" +
-                 (run.rank ? " in that rank" : "") + "; check the trace, and any --rank or --pid");
+                (run.rank ? " in that rank" : "") + "; check the trace, and any --rank or --pid");
   }
-  return std::ranges::min_element(computing, {}, [](const auto& item) {
-           return std::pair(static_cast<uint64_t>(item.second.rank), item.second.start_unix_ns);
-         })->first;
+  return std::ranges::min_element(computing, {},
+                                  [](const auto& item) {
+                                    return std::pair(static_cast<uint64_t>(item.second.rank),
+                                                     item.second.start_unix_ns);
+                                  })
+      ->first;
 }
 
 class GraphBuilder {
@@ -75,8 +78,8 @@ class GraphBuilder {
       for (size_t input = 0; input < inputs.size(); ++input) {
         if (!feeds(call, inputs[input], tensor) || producers[input].empty()) continue;
         value.inputs.insert(value.inputs.end(), producers[input].begin(), producers[input].end());
-        if (const auto* chain = views_.find(call.inputs[input].id)) {
-          value.views.insert(value.views.end(), chain->begin(), chain->end());
+        if (const View* view = views_.find(call.inputs[input].id)) {
+          value.views.insert(value.views.end(), view->calls.begin(), view->calls.end());
         }
       }
       describe_product(step, product, value);
@@ -94,7 +97,8 @@ class GraphBuilder {
     }
     for (const ValueId id : results_) {
       RunValue& value = values_[id];
-      value.is_output |= !used[id] && (id == results_.back() || (!value.is_source && value.count() > 1));
+      value.is_output |=
+          !used[id] && (id == results_.back() || (!value.is_source && value.count() > 1));
     }
     // With filters, the last values that pass them stand for the outputs.
     std::vector<bool> leads(values_.size());
@@ -104,11 +108,13 @@ class GraphBuilder {
       leads[id] = leads[id] || value.is_output;
       value.is_compared &= leads[id];
       if (selected_ != nullptr) {
-        value.is_output = value.is_compared && !value.is_source && (value.is_output || !leads_to_compared[id]);
+        value.is_output =
+            value.is_compared && !value.is_source && (value.is_output || !leads_to_compared[id]);
       }
       for (const ValueId input : value.inputs) {
         leads[input] = leads[input] || leads[id];
-        leads_to_compared[input] = leads_to_compared[input] || leads_to_compared[id] || value.is_compared;
+        leads_to_compared[input] =
+            leads_to_compared[input] || leads_to_compared[id] || value.is_compared;
         // Equal tokens do not show that the logits were equal, so those must match themselves.
         values_[input].is_output |= leads[id] && !value.is_float && values_[input].is_float;
       }
@@ -119,6 +125,11 @@ class GraphBuilder {
   struct Writers {
     std::vector<ValueId> values;
     bool arrived = false;  // Stored data has replaced them, and no call has read it yet.
+  };
+
+  struct View {
+    std::vector<CallKey> calls;  // The last few that led to it.
+    std::string base_name;
   };
 
   std::vector<ValueId> producers_of(const Memory& memory, bool& arrived) {
@@ -137,9 +148,10 @@ class GraphBuilder {
     const auto as_words = [](const std::vector<int64_t>& numbers) {
       return Words(reinterpret_cast<const Word*>(numbers.data()), numbers.size());
     };
-    const Memory memory{step.key_of(piece),
-                        Region(piece.item_bytes, static_cast<int64_t>(piece.begin / piece.item_bytes),
-                               as_words(piece.sizes), as_words(piece.strides))};
+    const Memory memory{
+        step.key_of(piece),
+        Region(piece.item_bytes, static_cast<int64_t>(piece.begin / piece.item_bytes),
+               as_words(piece.sizes), as_words(piece.strides))};
     bool arrived = false;
     versions_.write(memory, {producers_of(memory, arrived), true});
   }
@@ -156,12 +168,17 @@ class GraphBuilder {
     }
     RunValue value = make_value(step, position, index, *operand, *summary);
     value.enters = true;
+    const View* view = views_.find(step.call.inputs[index].id);
+    if (view != nullptr && value.name.empty()) value.name = view->base_name;
     value.moves = !producers.empty();
-    value.is_source = std::ranges::all_of(producers, [&](ValueId id) { return values_[id].is_source; });
+    value.is_source =
+        std::ranges::all_of(producers, [&](ValueId id) { return values_[id].is_source; });
     value.inputs = std::move(producers);
     const ValueId id = keep(std::move(value));
     // The piece may have been a little larger than the tensor.
-    versions_.erase_if(memory.storage, [](const Writers& writers) { return writers.arrived && writers.values.empty(); });
+    versions_.erase_if(memory.storage, [](const Writers& writers) {
+      return writers.arrived && writers.values.empty();
+    });
     versions_.write(memory, {{id}});
     return {id};
   }
@@ -180,7 +197,8 @@ class GraphBuilder {
     value.values.count = operand.reals();
     value.is_float = operand.is_float();
     value.is_compared = summary.checked() && !summary.has(TensorValues::kUninitialised) &&
-                        value.count() != 0 && (selected_ == nullptr || selected_->contains(call.key));
+                        value.count() != 0 &&
+                        (selected_ == nullptr || selected_->contains(call.key));
     return value;
   }
 
@@ -190,8 +208,9 @@ class GraphBuilder {
     value.inputs.erase(std::ranges::unique(value.inputs).begin(), value.inputs.end());
     value.moves = is(call, Trait::kRearranges) && !value.inputs.empty();
     value.is_random = call.random_state != 0;
-    value.is_source = (value.moves || value.inputs.empty()) &&
-                      std::ranges::all_of(value.inputs, [&](ValueId id) { return values_[id].is_source; });
+    value.is_source =
+        (value.moves || value.inputs.empty()) &&
+        std::ranges::all_of(value.inputs, [&](ValueId id) { return values_[id].is_source; });
     value.is_output = stores_gradient(call);
     if (call.phase() != Phase::kOptimizer) return;
     value.is_output = product.values->has(TensorValues::kParameter);
@@ -200,8 +219,8 @@ class GraphBuilder {
     for (const ValueId input : value.inputs) {
       RunValue& earlier = values_[input];
       if (value.is_output && !earlier.enters && earlier.step == value.step &&
-          earlier.values.access == Access::kWritten && earlier.values.has(TensorValues::kParameter) &&
-          !earlier.is_source) {
+          earlier.values.access == Access::kWritten &&
+          earlier.values.has(TensorValues::kParameter) && !earlier.is_source) {
         earlier.is_output = earlier.is_compared = false;
       }
     }
@@ -209,12 +228,13 @@ class GraphBuilder {
 
   void note_view(const Call& call) {
     if (call.inputs.empty() || !call.finished()) return;
-    const auto* earlier = views_.find(call.inputs[0].id);
-    std::vector<CallKey> chain = earlier != nullptr ? *earlier : std::vector<CallKey>();
-    if (chain.size() == kMaxViewChain) chain.erase(chain.begin());
-    if (!is(call, Trait::kDetaches)) chain.push_back(call.key);
+    const View* earlier = views_.find(call.inputs[0].id);
+    View view = earlier != nullptr ? *earlier : View();
+    if (view.calls.size() == kMaxViewChain) view.calls.erase(view.calls.begin());
+    if (!is(call, Trait::kDetaches)) view.calls.push_back(call.key);
+    if (const TensorName* name = call.input_name(0)) view.base_name = name->name;
     for (const TensorRef& output : call.outputs) {
-      if (output.storage == call.inputs[0].storage) views_[output.id] = chain;
+      if (output.storage == call.inputs[0].storage) views_[output.id] = view;
     }
   }
 
@@ -229,8 +249,8 @@ class GraphBuilder {
   std::vector<RunValue>& values_;
   const std::set<CallKey>* selected_;
   StorageVersions<Writers> versions_;
-  RecentMap<std::vector<CallKey>> views_;  // By tensor id.
-  std::vector<ValueId> results_;           // The first of each forward call.
+  RecentMap<View> views_;         // By tensor id.
+  std::vector<ValueId> results_;  // The first of each forward call.
 };
 
 }  // namespace

@@ -39,6 +39,7 @@ struct RunValue {
   bool is_compared = false;
 
   uint64_t count() const { return values.count; }
+  bool varies() const { return count() > 1 && values.summary.min != values.summary.max; }
 };
 
 struct ValueGraph {

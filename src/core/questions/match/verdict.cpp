@@ -17,10 +17,14 @@ constexpr int64_t kShortestComparableRow = 4;
 class Judge {
  public:
   Judge(const std::array<MatchedRun, 2>& runs, const Matching& matching, Verdict& verdict)
-      : runs_(runs), matching_(matching), states_(verdict.states), search_(runs, matching, verdict.states) {
+      : runs_(runs),
+        matching_(matching),
+        states_(verdict.states),
+        search_(runs, matching, verdict.states) {
     for (const size_t side : {kA, kB}) {
       for (ValueId id = 0; id < values(side).size(); ++id) {
-        if (values(side)[id].is_output && runs[side].content_of[id] && !values(side)[id].is_source) {
+        if (values(side)[id].is_output && runs[side].content_of[id] &&
+            !values(side)[id].is_source) {
           outputs_[side].push_back(id);
         }
       }
@@ -54,11 +58,12 @@ class Judge {
       cannot_tell("a run computes nothing that can be compared; check the traces and the filters");
     }
     const auto is_shared = [&](const Link& link) {
-      const RunValue& value = runs_[kB].value_of(runs_[kB].contents[link.contents[kB]]);
-      return value.count() > 1 && value.values.summary.min != value.values.summary.max;
+      return runs_[kB].value_of(link.contents[kB]).varies();
     };
     if (std::ranges::none_of(matching_.links(), is_shared)) {
-      cannot_tell("they have no weight, input or result in common; run both on the same weights and inputs");
+      cannot_tell(
+          "they have no weight, input or result in common; run both on the same weights and "
+          "inputs");
     }
   }
 
@@ -68,14 +73,16 @@ class Judge {
   }
 
   // Adds to `seeds` the outputs that should have matched one another. Returns the first such pair.
-  std::optional<std::array<ValueId, 2>> pair_leftovers(std::array<std::vector<ValueId>, 2>& seeds) const {
+  std::optional<std::array<ValueId, 2>> pair_leftovers(
+      std::array<std::vector<ValueId>, 2>& seeds) const {
     std::optional<std::array<ValueId, 2>> first;
     const auto add = [&](ValueId a, ValueId b) {
       seeds[kA].push_back(a);
       seeds[kB].push_back(b);
       if (!first) first = {a, b};
     };
-    // A number is paired by its turn, because a run of micro-batches prints other losses. So are integers.
+    // A number is paired by its turn, because a run of micro-batches prints other losses. So are
+    // integers.
     std::array<std::map<std::pair<bool, uint64_t>, std::vector<ValueId>>, 2> in_turn;
     std::map<uint64_t, ValueId> by_count;
     std::map<int64_t, ValueId> by_row;
@@ -92,7 +99,8 @@ class Judge {
           const auto similar = by_row.find(value.sizes.back());
           if (same != by_count.end()) {
             add(same->second, id);
-          } else if (similar != by_row.end() && similar->first >= kShortestComparableRow && !matching_.by_summaries()) {
+          } else if (similar != by_row.end() && similar->first >= kShortestComparableRow &&
+                     !matching_.by_summaries()) {
             add(similar->second, id);
           }
         }
@@ -104,7 +112,8 @@ class Judge {
         if (!is_leftover(kA, of_a[turn]) || !is_leftover(kB, of_b[turn])) continue;
         // Rounding can turn a close call between two tokens, if the logits match.
         const auto follows_matches = [&](size_t side, ValueId id) {
-          return std::ranges::none_of(ancestors(side, {id}, false), [&](ValueId each) { return values(side)[each].is_float; });
+          return std::ranges::none_of(ancestors(side, {id}, false),
+                                      [&](ValueId each) { return values(side)[each].is_float; });
         };
         if (kind.first || !follows_matches(kA, of_a[turn]) || !follows_matches(kB, of_b[turn]) ||
             values(kA)[of_a[turn]].op != values(kB)[of_b[turn]].op) {
@@ -114,9 +123,11 @@ class Judge {
     }
     const RunValue& last_of_a = values(kA)[outputs_[kA].back()];
     const RunValue& last_of_b = values(kB)[outputs_[kB].back()];
-    if (last_of_a.count() > 1 && last_of_a.sizes == last_of_b.sizes && last_of_a.step == last_of_b.step &&
-        last_of_a.is_float && last_of_b.is_float && last_of_a.name.empty() && last_of_b.name.empty() &&
-        (states_[kA][outputs_[kA].back()].is_lost() || states_[kB][outputs_[kB].back()].is_lost())) {
+    if (last_of_a.count() > 1 && last_of_a.sizes == last_of_b.sizes &&
+        last_of_a.step == last_of_b.step && last_of_a.is_float && last_of_b.is_float &&
+        last_of_a.name.empty() && last_of_b.name.empty() &&
+        (states_[kA][outputs_[kA].back()].is_lost() ||
+         states_[kB][outputs_[kB].back()].is_lost())) {
       add(outputs_[kA].back(), outputs_[kB].back());
     }
     return first;
@@ -124,7 +135,8 @@ class Judge {
 
   std::optional<ValueId> first_near(size_t side) const {
     size_t tried = 0;
-    for (ValueId id = 0; id < values(side).size() && tried < kMaxTriedValues && !matching_.by_summaries(); ++id) {
+    for (ValueId id = 0;
+         id < values(side).size() && tried < kMaxTriedValues && !matching_.by_summaries(); ++id) {
       if (!states_[side][id].is_lost() || values(side)[id].is_source) continue;
       ++tried;
       if (const auto pair = search_.find(side, id); pair && pair->is_near) return id;
@@ -137,17 +149,20 @@ class Judge {
     const RunValue& value = values(side)[id];
     if (partial_counts && state.is_partial()) return false;
     // A number may match by chance, or because it hides the difference.
-    return state.is_matched() && (state.is_confirmed || !value.is_float || value.count() > 1 || value.inputs.empty());
+    return state.is_matched() &&
+           (state.is_confirmed || !value.is_float || value.count() > 1 || value.inputs.empty());
   }
 
   // The seeds, and all that they are computed from since the last match. Sorted.
-  std::vector<ValueId> ancestors(size_t side, std::vector<ValueId> seeds, bool partial_counts) const {
+  std::vector<ValueId> ancestors(size_t side, std::vector<ValueId> seeds,
+                                 bool partial_counts) const {
     std::set<ValueId> found(seeds.begin(), seeds.end());
     while (!seeds.empty()) {
       const ValueId id = seeds.back();
       seeds.pop_back();
       for (const ValueId input : values(side)[id].inputs) {
-        if (!stops_walk(side, input, partial_counts) && found.insert(input).second) seeds.push_back(input);
+        if (!stops_walk(side, input, partial_counts) && found.insert(input).second)
+          seeds.push_back(input);
       }
     }
     return {found.begin(), found.end()};
@@ -164,7 +179,8 @@ class Judge {
     for (const ValueId id : lost) {
       const RunValue& value = values(side)[id];
       const auto is_after_first = [&](ValueId input) { return after_first.contains(input); };
-      if (value.is_source || (first && std::ranges::none_of(value.inputs, is_after_first))) continue;
+      if (value.is_source || (first && std::ranges::none_of(value.inputs, is_after_first)))
+        continue;
       if (++tried > kMaxTriedValues || after_first.size() >= kMaxValuesToNear) break;
       const auto pair = states_[side][id].is_known ? search_.find(side, id) : std::nullopt;
       if (!first) first = pair;
@@ -172,14 +188,18 @@ class Judge {
       after_first.insert(id);
       if (search_.have_same_origins(side, id, first->values[side])) end = id;
       if (!pair || !pair->is_near || pair->is_scaled) continue;
-      if (first->is_scaled || search_.have_same_origins(side, id, first->values[side])) first = pair;
+      if (first->is_scaled || search_.have_same_origins(side, id, first->values[side]))
+        first = pair;
       near = pair;
       end = id;
       break;
     }
 
     Difference difference{side};
-    difference.pair = near ? near : first ? first : outputs ? search_.compare(*outputs) : std::nullopt;
+    difference.pair = near      ? near
+                      : first   ? first
+                      : outputs ? search_.compare(*outputs)
+                                : std::nullopt;
     const std::vector<ValueId> region = ancestors(side, {end}, partial_counts);
     if (side == kB) {
       difference.first = first ? first->values[kB] : end;
@@ -191,7 +211,8 @@ class Judge {
     return difference;
   }
 
-  void describe(const std::vector<ValueId>& region, bool partial_counts, Difference& difference) const {
+  void describe(const std::vector<ValueId>& region, bool partial_counts,
+                Difference& difference) const {
     std::set<ValueId> last_matches;
     const auto add_calls = [&](const RunValue& value) {
       difference.region.insert(value.call);
@@ -200,8 +221,7 @@ class Judge {
     for (const ValueId id : region) {
       const RunValue& value = values(kB)[id];
       const bool is_unmatched = states_[kB][id].is_known && !states_[kB][id].is_matched();
-      if (is_unmatched && value.is_source && !value.moves && value.is_float && value.count() > 1 &&
-          value.values.summary.min != value.values.summary.max) {
+      if (is_unmatched && value.is_source && !value.moves && value.is_float && value.varies()) {
         difference.unmatched_inputs.push_back(id);
       }
       difference.is_random |= is_unmatched && value.is_random && value.name.empty();
@@ -218,7 +238,8 @@ class Judge {
       const RunValue& value = values(kB)[id];
       open.pop_back();
       const auto is_whole = [&](ValueId input) { return !states_[kB][input].is_partial(); };
-      const bool is_copy = value.moves && !value.enters && value.step == values(kB)[region.back()].step &&
+      const bool is_copy = value.moves && !value.enters &&
+                           value.step == values(kB)[region.back()].step &&
                            (value.name.empty() || !value.is_source);
       if (!is_copy && !(states_[kB][id].is_partial() && !value.enters && !value.is_source &&
                         std::ranges::all_of(value.inputs, is_whole))) {
@@ -246,7 +267,8 @@ class Judge {
   }
 
   // The tolerance of summaries does not grow with the depth, and rounding may outgrow it slowly.
-  void require_jump(size_t side, const std::vector<ValueId>& region, const std::optional<Counterparts>& pair) const {
+  void require_jump(size_t side, const std::vector<ValueId>& region,
+                    const std::optional<Counterparts>& pair) const {
     constexpr double kJump = 10;
     double before = 0;
     for (const ValueId id : region) {
@@ -254,12 +276,15 @@ class Judge {
         const auto content = runs_[side].content_of[input];
         if (!content || matching_.links_of(side, *content).empty()) continue;
         double least = 2;
-        for (const uint32_t link : matching_.links_of(side, *content)) least = std::min(least, matching_.links()[link].error);
+        for (const uint32_t link : matching_.links_of(side, *content))
+          least = std::min(least, matching_.links()[link].error);
         before = std::max(before, least);
       }
     }
     if (pair && pair->error < kJump * before) {
-      cannot_tell("their summaries drift apart slowly, as rounding can make them; record both with `run --replayable`");
+      cannot_tell(
+          "their summaries drift apart slowly, as rounding can make them; record both with `run "
+          "--replayable`");
     }
   }
 
@@ -278,13 +303,17 @@ class Judge {
                      (states_[side][id].is_confirmed || follows_confirmed(side, id));
       }
       if (2 * drowned > last && !matching_.by_summaries()) {
-        cannot_tell("rounding alone changes their last outputs too much to tell; compare fewer steps with --step, or use a wider dtype");
+        cannot_tell(
+            "rounding alone changes their last outputs too much to tell; compare fewer steps with "
+            "--step, or use a wider dtype");
       }
     }
     if (confirmed) return;
     cannot_tell(matching_.by_summaries()
-                     ? "summaries match only whole tensors in float32, and no output has such a match; record both with `run --replayable`"
-                     : "no output of either has a match, and no two are alike in shape; return or print the same result in both");
+                    ? "summaries match only whole tensors in float32, and no output has such a "
+                      "match; record both with `run --replayable`"
+                    : "no output of either has a match, and no two are alike in shape; return or "
+                      "print the same result in both");
   }
 
   // For a match that says little: whether all that it is computed from matches, up to telling ones.
@@ -304,9 +333,10 @@ class Judge {
     }
     // Where all is equal bit for bit, even integers alone will do.
     const auto content = runs_[side].content_of[output];
-    return any || (content && std::ranges::any_of(matching_.links_of(side, *content), [&](uint32_t link) {
-                     return matching_.links()[link].error == 0 && values(side)[output].count() > 1;
-                   }));
+    return any ||
+           (content && std::ranges::any_of(matching_.links_of(side, *content), [&](uint32_t link) {
+              return matching_.links()[link].error == 0 && values(side)[output].count() > 1;
+            }));
   }
 
   const std::array<MatchedRun, 2>& runs_;

@@ -17,11 +17,11 @@
 namespace torchtap::questions::match {
 
 struct Difference {
-  size_t side = kB;  // The run whose values are lost. If it is A, B's still match in part.
-  std::set<CallKey> region;        // Calls of B.
-  std::optional<ValueId> first;    // The value of B that should have matched first.
-  std::optional<Counterparts> pair;  // The clearest pair of values that should have matched.
-  std::vector<ValueId> last_matches;  // The values of B that the region is computed from.
+  size_t side = kB;          // The run whose values are lost. If it is A, B's still match in part.
+  std::set<CallKey> region;  // Calls of B.
+  std::optional<ValueId> first;           // The value of B that should have matched first.
+  std::optional<Counterparts> pair;       // The clearest pair of values that should have matched.
+  std::vector<ValueId> last_matches;      // The values of B that the region is computed from.
   std::vector<ValueId> unmatched_inputs;  // Of B: weights or data that the region takes in.
   bool is_random = false;                 // The region draws random numbers that have no match.
   bool ends_early = false;                // B's last output is a value in the middle of A.

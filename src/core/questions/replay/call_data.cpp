@@ -20,7 +20,8 @@ class CallDataWriter {
   CallDataWriter(JsonWriter& json, replay::Executor& executor, replay::Replayer& replayer)
       : json_(json), executor_(executor), replayer_(replayer) {}
 
-  // As a capture has them: from the first element of each to its last. Returns whether all are there.
+  // As a capture has them: from the first element of each to its last. Returns whether all are
+  // there.
   bool write_arguments(const Step& step) {
     const std::vector<uint8_t> state = replayer_.random_state(step);
     bool complete = !step.draws() || !state.empty();

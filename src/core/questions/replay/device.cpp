@@ -46,7 +46,8 @@ struct ElementErrors {
 
 // `slack` is empty, or has the further error that each element may have.
 ElementErrors compare_elements(const replay::Operand& operand, const std::vector<double>& expected,
-                               const std::vector<double>& actual, const std::vector<double>& slack) {
+                               const std::vector<double>& actual,
+                               const std::vector<double>& slack) {
   ElementErrors errors{.tolerance = relative_tolerance(operand.dtype), .count = expected.size()};
   const double typical = replay::typical_magnitude<double>(expected);
   // Devices often flush these to zero.
@@ -72,7 +73,8 @@ ElementErrors compare_elements(const replay::Operand& operand, const std::vector
   return errors;
 }
 
-// One sample of an element's change may be small by chance, so its row's counts too.
+// One sample of an element's change may be small by chance, so its row's counts too: as it is, for
+// sums, and in proportion, for elements of very different sizes, such as probabilities.
 void widen_slack(std::vector<double>& slack, const std::vector<double>& reference,
                  const std::vector<double>& perturbed, size_t row) {
   slack.resize(reference.size());
@@ -80,12 +82,21 @@ void widen_slack(std::vector<double>& slack, const std::vector<double>& referenc
     const double distance = std::abs(perturbed[index] - reference[index]);
     return std::isfinite(distance) ? distance : 0;
   };
+  const double typical = replay::typical_magnitude<double>(reference);
+  const auto size = [&](size_t index) {
+    return std::isfinite(reference[index]) ? std::abs(reference[index]) + typical : 0;
+  };
   for (size_t start = 0; start < slack.size(); start += row) {
-    double sum = 0;
-    for (size_t index = start; index < start + row; ++index) sum += change(index);
+    double mean = 0;
+    double mean_share = 0;
     for (size_t index = start; index < start + row; ++index) {
-      const double typical = sum / static_cast<double>(row);
-      slack[index] = std::max(slack[index], kSensitivityFactor * std::max(change(index), typical));
+      const double part = change(index) / static_cast<double>(row);
+      mean += part;
+      if (size(index) != 0) mean_share += part / size(index);
+    }
+    for (size_t index = start; index < start + row; ++index) {
+      const double expected = std::max({change(index), mean, mean_share * size(index)});
+      slack[index] = std::max(slack[index], kSensitivityFactor * expected);
     }
   }
 }
@@ -111,21 +122,25 @@ class CallTest {
       tested_ = try_call(step_, replayer_, executor_, options_);
       if (!tested_.difference.empty()) return {CallVerdict::Kind::kWrong, tested_.difference};
       // A device reports an error when the host next waits for it.
-      for (const auto& product : tested_.products) hashes_.push_back(executor_.summarise(product).hash);
+      for (const auto& product : tested_.products)
+        hashes_.push_back(executor_.summarise(product).hash);
       if (step_.kind == Step::Kind::kView) return judge_view();
     } catch (const CallFailure& failure) {
-      if (failure.kind() == ExecutorFailure::kNotImplemented && is(step_.call, Trait::kOfOneBackend)) {
+      if (failure.kind() == ExecutorFailure::kNotImplemented &&
+          is(step_.call, Trait::kOfOneBackend)) {
         return {CallVerdict::Kind::kUndecided, "torch chooses another operator on this device"};
       }
       return {CallVerdict::Kind::kRaises, failure.what()};
     }
     if (step_.draws()) {
-      return {CallVerdict::Kind::kUndecided, "it draws random numbers, so only shapes were compared"};
+      return {CallVerdict::Kind::kUndecided,
+              "it draws random numbers, so only shapes were compared"};
     }
     try {
       return judge_products();
     } catch (const CallFailure& failure) {
-      return {CallVerdict::Kind::kUndecided, concat({"the reference raises here: ", failure.what()})};
+      return {CallVerdict::Kind::kUndecided,
+              concat({"the reference raises here: ", failure.what()})};
     }
   }
 
@@ -145,7 +160,8 @@ class CallTest {
       // Only the argument's own elements were copied.
       const auto is_within = [&](const Step::Input& input) {
         return input.operand && input.operand->storage == operand->storage &&
-               Footprint{input.operand->footprint.begin, input.operand->footprint.end}.covers(operand->footprint);
+               Footprint{input.operand->footprint.begin, input.operand->footprint.end}.covers(
+                   operand->footprint);
       };
       if (!operand || std::ranges::none_of(step_.inputs, is_within)) continue;
       if (const auto live = replayer_.find(*operand)) {
@@ -163,7 +179,9 @@ class CallTest {
     for (size_t index = 0; index < step_.products.size(); ++index) {
       const Step::Product& product = step_.products[index];
       const replay::Operand& operand = product.operand;
-      if (product.values->access == Access::kResult && product.values->has(TensorValues::kUninitialised)) continue;
+      if (product.values->access == Access::kResult &&
+          product.values->has(TensorValues::kUninitialised))
+        continue;
       if (product.values->checked() && product.values->summary.hash == hashes_[index]) continue;
       if (!reference) reference = try_reference(0);
       const std::vector<double> expected = executor_.read(reference->products[index]);
@@ -184,9 +202,11 @@ class CallTest {
       }
       if (errors.wrong == 0) continue;
       if (is(step_.call, Trait::kHasSeveralAnswers)) {
-        return {CallVerdict::Kind::kUndecided, "its results differ, but it has several right answers"};
+        return {CallVerdict::Kind::kUndecided,
+                "its results differ, but it has several right answers"};
       }
-      if (!operand.is_float() && index > 0 && differs_only_at_ties(*reference, expected, actual)) continue;
+      if (!operand.is_float() && index > 0 && differs_only_at_ties(*reference, expected, actual))
+        continue;
       return {CallVerdict::Kind::kWrong, "", errors};
     }
     return {};
@@ -196,16 +216,16 @@ class CallTest {
   bool differs_only_at_ties(const Trial& reference, const std::vector<double>& expected,
                             const std::vector<double>& actual) {
     const Step::Input* input = step_.inputs.empty() ? nullptr : step_.inputs.data();
-    const auto source = input != nullptr && input->operand ? replayer_.find(*input->operand) : std::nullopt;
+    const auto source =
+        input != nullptr && input->operand ? replayer_.find(*input->operand) : std::nullopt;
     const std::vector<double> values = executor_.read(reference.products[0]);
     if (!source || values.size() != expected.size()) return false;
     std::vector<double> sorted = executor_.read(*source);
     const auto nans = std::erase_if(sorted, [](double value) { return std::isnan(value); });
     std::ranges::sort(sorted);
     for (size_t index = 0; index < values.size(); ++index) {
-      const size_t equals = std::isnan(values[index])
-                                ? nans
-                                : std::ranges::equal_range(sorted, values[index]).size();
+      const size_t equals =
+          std::isnan(values[index]) ? nans : std::ranges::equal_range(sorted, values[index]).size();
       if (expected[index] != actual[index] && equals < 2) return false;
     }
     return true;
@@ -297,10 +317,12 @@ class Scoreboard {
       json.key("op").string(item->first);
       json.key("count").integer(group.count);
       json.key("calls").integer(item->second.calls);
-      json.key("message").string_if(group.worst.message.empty() ? OptionalText() : group.worst.message);
+      json.key("message").string_if(group.worst.message.empty() ? OptionalText()
+                                                                : group.worst.message);
       write_errors(json.key("elements"), group.worst.errors);
       calls.write(json.key("call"), group.call);
-      json.key("lines").array(group.lines, [&](const CallKey& key) { calls.write(json, key, true); });
+      json.key("lines").array(group.lines,
+                              [&](const CallKey& key) { calls.write(json, key, true); });
     });
   }
 
@@ -346,7 +368,8 @@ std::string device_answer(const ReplayRequest& request, const std::string& devic
     return step.kind == Step::Kind::kView && call.finished() && !call.outputs.empty() &&
            !base_name(call.op()).empty() && are_plain_values(call.arguments->values) &&
            are_plain_values(call.results->values) && std::ranges::all_of(step.inputs, is_there) &&
-           tested_views.insert(hash_words(call.arguments->values, hash_text(call.op().dotted_name))).second;
+           tested_views.insert(hash_words(call.arguments->values, hash_text(call.op().dotted_name)))
+               .second;
   };
   const auto warnings = source.read(progress, [&](const Step& step, size_t position) {
     if (!plan.needs(position)) return false;

@@ -99,8 +99,8 @@ void ReplayLog::cite(CitedCalls& calls) const {
 void ReplayLog::write_first(JsonWriter& json, const CitedCalls& calls) const {
   calls.write(json.key("first"), first_ ? std::optional(first_->call) : std::nullopt);
   const Outcome outcome = first_ ? first_->outcome : Outcome();
-  json.key("kind").string_if(!first_                                 ? OptionalText()
-                             : outcome.arguments_differ              ? "arguments"
+  json.key("kind").string_if(!first_                                  ? OptionalText()
+                             : outcome.arguments_differ               ? "arguments"
                              : outcome.kind == Outcome::Kind::kRaised ? "raises"
                                                                       : "result");
   json.key("message").string_if(outcome.message.empty() ? OptionalText() : outcome.message);
@@ -139,7 +139,8 @@ void ReplayLog::write(JsonWriter& json, const CitedCalls& calls, const std::stri
               first_not_replayed_ ? std::optional(first_not_replayed_->call) : std::nullopt, true);
   json.key("gaps").strings(gaps(path, replayer));
   const Reader reader(path);
-  json.key("torch_version").string(reader.processes().empty() ? "" : reader.processes().front().torch_version);
+  json.key("torch_version")
+      .string(reader.processes().empty() ? "" : reader.processes().front().torch_version);
   write_windows(json, reader.windows());
 }
 

@@ -38,22 +38,24 @@ Target find_target(const std::string& path, uint64_t tensor, uint64_t at, Progre
   });
   const std::string name = "$" + std::to_string(tensor);
   if (!target.user) {
-    throw TraceError(concat({"the trace has no tensor ", name, target.moment ? " by that index" : "",
-                             "; `torchtap show` lists the tensors"}));
+    throw TraceError(
+        concat({"the trace has no tensor ", name, target.moment ? " by that index" : "",
+                "; `torchtap show` lists the tensors"}));
   }
   const Entry& entry = target.user->entry;
   const Call& call = *entry.call;
   // A call can change the shape of its argument, and then returns it.
-  const bool as_output = std::ranges::count(entry.outputs, tensor) != 0 &&
-                         (entry.index != at || target.after);
+  const bool as_output =
+      std::ranges::count(entry.outputs, tensor) != 0 && (entry.index != at || target.after);
   const auto& numbers = as_output ? entry.outputs : entry.inputs;
   const auto index = static_cast<size_t>(std::ranges::find(numbers, tensor) - numbers.begin());
   const CallTensor found = (as_output ? output_tensors(call) : input_tensors(call))[index];
   target.operand = Operand::of(call, found.type, found.ref->offset, storage_key(call, *found.ref));
   if (!target.operand) {
-    cannot_compute(name,
-                   "it is not a plain dense tensor with data, as a sparse, quantized or meta tensor "
-                   "or a subclass is not; ask for a tensor that is computed from it");
+    cannot_compute(
+        name,
+        "it is not a plain dense tensor with data, as a sparse, quantized or meta tensor "
+        "or a subclass is not; ask for a tensor that is computed from it");
   }
   return target;
 }
@@ -81,7 +83,8 @@ class TargetHistory {
       if (!touches(step.key_of(piece), piece.footprint) || overwritten_) continue;
       moment_ ? later_loads_.push_back(position) : hash_.reset();
     }
-    for (const Step::Product& product : step.products) see_summary(product.operand, *product.values);
+    for (const Step::Product& product : step.products)
+      see_summary(product.operand, *product.values);
     if (is_moment && target_.after) moment_ = position + 1;
   }
 
@@ -92,10 +95,11 @@ class TargetHistory {
 
  private:
   void see_summary(const Operand& seen, const TensorValues& values) {
-    const bool same_order =
-        seen.has_layout_of(operand_) ||
-        (seen.footprint == operand_.footprint && seen.type.tensor().flags == operand_.type.tensor().flags &&
-         seen.element == operand_.element && seen.geometry.is_row_major() && operand_.geometry.is_row_major());
+    const bool same_order = seen.has_layout_of(operand_) ||
+                            (seen.footprint == operand_.footprint &&
+                             seen.type.tensor().flags == operand_.type.tensor().flags &&
+                             seen.element == operand_.element && seen.geometry.is_row_major() &&
+                             operand_.geometry.is_row_major());
     if (seen.storage != operand_.storage || !same_order || overwritten_ || !values.checked() ||
         values.has(TensorValues::kUninitialised)) {
       return;
@@ -181,7 +185,8 @@ AnswerWithData tensor_answer(const ReplayRequest& request, uint64_t tensor, uint
       return false;
     }
     for (const StoredPiece& piece : step.call.stored) {
-      if (step.key_of(piece) != operand.storage || !std::ranges::binary_search(loads, position)) continue;
+      if (step.key_of(piece) != operand.storage || !std::ranges::binary_search(loads, position))
+        continue;
       replayer.load(step, piece);
       loaded_later = true;
     }

@@ -32,8 +32,10 @@ std::vector<Word> moved_arguments(const Call& call, const TrialOptions& options)
         type.device = moved_device(type.device, options);
         head = value_head(Tag::kTensor, type.pack());
       } else if (value.tag == Tag::kDevice) {
-        head = value_head(Tag::kDevice, moved_device(DeviceCode::unpack(value.operand), options).pack());
-      } else if (value.tag == Tag::kNone && argument.parameter->name == "device" && call.inputs.empty()) {
+        head = value_head(Tag::kDevice,
+                          moved_device(DeviceCode::unpack(value.operand), options).pack());
+      } else if (value.tag == Tag::kNone && argument.parameter->name == "device" &&
+                 call.inputs.empty()) {
         head = value_head(Tag::kDevice, moved_device({}, options).pack());
       }
     }
@@ -98,7 +100,8 @@ Trial try_call(const Step& step, const replay::Replayer& replayer, replay::Execu
     if (!copy.storage) copy.storage = executor.allocate(device, copy.end - copy.begin);
     const LiveTensor tensor = copy.tensor(*input.operand);
     if (const auto live = is_read(input) ? replayer.find(*input.operand) : std::nullopt) {
-      executor.copy(live->storage, live->operand.footprint, copy.storage, tensor.operand.footprint.begin);
+      executor.copy(live->storage, live->operand.footprint, copy.storage,
+                    tensor.operand.footprint.begin);
       // A sum in float32 gathers the error of many roundings. Narrower types are summed in float32.
       const double steps = spacing_of(tensor.operand.dtype) <= spacing_of("float32") ? 16 : 1;
       if (options.seed != 0) executor.perturb(tensor, steps, options.seed + tensors.size());
@@ -106,12 +109,14 @@ Trial try_call(const Step& step, const replay::Replayer& replayer, replay::Execu
     tensors.push_back({copy.storage.get(), tensor.operand.offset()});
   });
 
-  Trial trial{executor.run(call, moved_arguments(call, options), tensors, without_tf32(call.settings), {})};
+  Trial trial{
+      executor.run(call, moved_arguments(call, options), tensors, without_tf32(call.settings), {})};
   trial.difference = replay::difference_in_kind(call, trial.results.values, call.outputs.empty());
   if (!trial.difference.empty()) return trial;
   for (const Step::Product& product : step.products) {
-    trial.products.push_back(product.result ? trial.results.tensors[*product.result]
-                                            : copies[product.operand.storage].tensor(product.operand));
+    trial.products.push_back(product.result
+                                 ? trial.results.tensors[*product.result]
+                                 : copies[product.operand.storage].tensor(product.operand));
   }
   return trial;
 }

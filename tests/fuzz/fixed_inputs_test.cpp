@@ -26,6 +26,16 @@ TEST(FuzzTargets, EachQuestionIsAnsweredOnTheGoldenTrace) {
   EXPECT_TRUE(fuzz_trace(kAsksNan + segment));
 }
 
+TEST(FuzzTargets, EachReplayIsAnsweredOnTheGoldenReplayableTrace) {
+  const std::string prefix = TORCHTAP_TESTS_FOLDER "/golden/v1-replayable.ttap/4611-9c0f6fde";
+  const std::string segment = read_file(prefix + ".0.0.seg");
+  const std::string data = std::string(kSegmentMagic) + "D" + read_file(prefix + ".data");
+  EXPECT_TRUE(fuzz_replay('\0' + segment + segment + data + data)) << "diff --match values";
+  for (char question = 1; question < 5; ++question) {
+    EXPECT_TRUE(fuzz_replay(std::string(1, question).append(segment).append(data))) << +question;
+  }
+}
+
 // The segment of rank 0 or 1: an event, a collective and a call that fails, on a named tensor.
 std::string segment_with_facts(int64_t rank) {
   const TemporaryTrace trace;

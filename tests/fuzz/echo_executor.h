@@ -1,0 +1,12 @@
+// Stands in for torch under the sanitizers. Each operator returns its first tensor, or a copy of
+// it, which is the right type for most. Storages are exact allocations, so ASan sees any overrun.
+#pragma once
+
+#include "base/layers.h"
+#include "format/executor.h"
+
+namespace torchtap::test {
+
+extern const ExecutorTable kEchoExecutor;
+
+}  // namespace torchtap::test
