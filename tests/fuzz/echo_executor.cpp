@@ -24,6 +24,9 @@ struct ExecutorSession {
 }  // namespace torchtap::format
 
 namespace torchtap::test {
+
+using namespace format;
+
 namespace {
 
 constexpr uint64_t kMaxEchoBytes = uint64_t{1} << 16;
@@ -59,7 +62,7 @@ const char* echo(ExecutorSession* session, const ExecutorRequest* request, Execu
 
 }  // namespace
 
-const ExecutorTable kEchoExecutor{
+constexpr ExecutorTable kEchoExecutor{
     .open = [] { return new ExecutorSession(); },
     .close = [](ExecutorSession* session) { delete session; },
     .dtype_name = [](ExecutorSession* /*session*/, uint8_t dtype) -> const char* {

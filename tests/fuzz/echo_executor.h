@@ -2,11 +2,10 @@
 // it, which is the right type for most. Storages are exact allocations, so ASan sees any overrun.
 #pragma once
 
-#include "base/layers.h"
 #include "format/executor.h"
 
 namespace torchtap::test {
 
-extern const ExecutorTable kEchoExecutor;
+extern const format::ExecutorTable kEchoExecutor;
 
 }  // namespace torchtap::test

@@ -69,15 +69,15 @@ def _gaps(answer: ReplayAnswer) -> Iterator[str]:
 
 def _extent(answer: ReplayAnswer) -> Iterator[str]:
     others = {
-        "are views or allocations, which need no run": answer["views"],
-        "cannot be run again, so their results were stored": answer["stored"],
+        "needed no run, such as views and allocations": answer["views"],
+        "cannot be run again, so the results were stored": answer["stored"],
         "raised or never ended in the run": answer["failed"],
     }
     for what, count in others.items():
         if count:
             yield f"  {count:>9,} more {what}"
-    if answer["unchecked"]:
-        yield f"  {answer['unchecked']:>9,} results have no hash to check, or are workspaces"
+    if unchecked := answer["unchecked"]:
+        yield f"  {unchecked:>9,} of the results went unchecked, for lack of a hash or as workspace"
     if answer["windows"]:
         yield f"{wording.windows_text(answer['windows'])}."
 

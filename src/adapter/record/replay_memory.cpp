@@ -31,6 +31,7 @@ ReplayMemory::Shared*& ReplayMemory::shared() {
 }
 
 // The parent's instance is leaked, since one of its threads may have held the lock.
+// NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks)
 void ReplayMemory::after_fork() { shared() = new Shared(); }
 
 ReplayMemory::ReplayMemory(uint64_t epoch) : shared_(*shared()), lock_(shared_.mutex) {

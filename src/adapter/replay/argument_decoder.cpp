@@ -60,7 +60,7 @@ class ArgumentDecoder {
     }
   }
 
-  static const Value& require(const Value& value, Tag tag) {
+  static Value require(const Value& value, Tag tag) {
     TORCH_CHECK(value.tag == tag, "an argument does not have the type that the schema gives");
     return value;
   }

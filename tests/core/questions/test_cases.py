@@ -14,7 +14,7 @@ from commands import cli, python
 def test_a_program_prints_the_same_when_recorded_with_all_options(program, folder):
     bare = python(program)
     assert bare.returncode == 0, bare.stderr
-    options = ("--values", "--stacks", "--capture", "nan", "--stop-on-nan")
+    options = ("--replayable", "--stacks", "--capture", "nan", "--stop-on-nan")
     watched = cli("run", "-o", "out.ttap", *options, program)
     # With torch 2.9 each rank's gloo first prints a line, and the ranks' words run into each other.
     seen, expected = (
@@ -26,6 +26,7 @@ def test_a_program_prints_the_same_when_recorded_with_all_options(program, folde
     assert any(call.file == str(program) for call in trace)
     assert not trace.nan().found
     assert rules_of(trace.check()) == []
+    assert (report := trace.replay()).reproduced, str(report)
 
 
 @programs("nan")

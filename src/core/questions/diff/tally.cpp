@@ -67,17 +67,19 @@ void DiffTally::rewrite(const Rewrite& rewrite, uint64_t key) {
 }
 
 void DiffTally::check_enough() const {
+  constexpr std::string_view kOrMatch =
+      ", or for two implementations of one model use --match values";
   if (found_.matched == 0) {
-    cannot_tell(found_.filtered ? "no selected call is made by both; select more calls"
-                                : "no call is made by both; check that these are the right traces, "
-                                  "or for two implementations of one model use --match values");
+    if (found_.filtered) cannot_tell("no selected call is made by both; select more calls");
+    cannot_tell(
+        concat({"no call is made by both; check that these are the right traces", kOrMatch}));
   }
   const uint64_t shorter = found_.matched + std::ranges::min(found_.extra_calls);
   if (found_.outputs == 0 && !updated_parameters_ && found_.matched * kLeastShare < shorter) {
-    cannot_tell(concat({"they have only ", counted(found_.matched, "call"), " in common, out of ",
-                        with_commas(shorter),
-                        " or more, and no output; read out or save the results in both runs, or "
-                        "for two implementations of one model use --match values"}));
+    cannot_tell(
+        concat({"they have only ", counted(found_.matched, "call"), " in common, out of ",
+                with_commas(shorter),
+                " or more, and no output; read out or save the results in both runs", kOrMatch}));
   }
 }
 
