@@ -48,10 +48,14 @@ def test_where_do_two_runs_diverge(folder):
 
 def test_replaying(folder):
     output = follow("replay.md", folder)
-    starts = ("The run reproduces", "$62", "It matches", "  inf ")
-    lines = [line for line in output.splitlines() if line.startswith(starts)]
-    assert len(lines) == 4
-    assert set(lines) <= set((ROOT / "docs/replay.md").read_text().splitlines())
+    # The numbers of calls and tensors depend on torch's version.
+    for text in (output, (ROOT / "docs/replay.md").read_text()):
+        for phrase in (
+            "The run reproduces bit for bit",
+            "It matches its recorded hash",
+            "1, at [5",
+        ):
+            assert phrase in text
     assert "equal to the stored result" in output
     assert "No operator is wrong or raises on cpu" in output
 

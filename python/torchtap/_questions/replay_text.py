@@ -83,17 +83,18 @@ def _extent(answer: ReplayAnswer) -> Iterator[str]:
 
 
 def lines(answer: ReplayAnswer) -> Iterator[str]:
-    checked = wording.counted(answer["checked"], "result")
+    checked = answer["checked"]
+    matches = "the result matches" if checked == 1 else f"all {checked:,} results match"
     ran = wording.counted(answer["ran"], "call")
     if text := departure(answer):
         yield f"{text[0].upper()}{text[1:]}."
         yield from _difference(answer)
     elif answer["not_replayed"]:
-        yield f"Cannot tell whether the whole run reproduces. {ran} ran, and all {checked} match."
+        yield f"Cannot tell whether the whole run reproduces. {ran} ran, and {matches}."
     elif not answer["ran"]:
         yield "Cannot tell whether the run reproduces, because it has no call that can be run."
     else:
-        yield f"The run reproduces bit for bit: {ran} ran again, and all {checked} match."
+        yield f"The run reproduces bit for bit: {ran} ran again, and {matches}."
     yield from _extent(answer)
     yield from _gaps(answer)
 

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/layers.h"
+#include "base/words.h"
 #include "format/fused_write.h"
 
 namespace torchtap::reader {
@@ -16,6 +18,8 @@ struct StackFrame {
   OptionalText file;
   uint32_t line = 0;
   OptionalText function;
+
+  uint64_t line_hash() const { return mix(hash_text(file.value_or("")), line); }
 };
 
 // One of the program's operators that Inductor has put into a call.

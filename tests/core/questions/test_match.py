@@ -62,6 +62,23 @@ def grouped_queries():
     return reference, port
 
 
+def blockwise_attention():
+    qkv, x = nn.Linear(16, 48), 2 * torch.randn(12, 16)
+
+    def port(wrong):
+        q, k, v = qkv(x).chunk(3, -1)
+        top, total, mixed = torch.full((12, 1), -1e30), 0, 0
+        for keys, values in zip(k.split(6), v.split(6), strict=True):
+            scores = q @ keys.T / 4
+            earlier, top = top, top.maximum(scores.amax(-1, keepdim=True))
+            weights, shrink = (scores - top).exp(), (earlier - top).exp()
+            total = total * shrink + weights.sum(-1, keepdim=True)
+            mixed = (mixed if wrong else mixed * shrink) + weights @ values  # FAULT
+        (x + mixed / total).tanh()
+
+    return lambda: (x + attention(*qkv(x).chunk(3, -1))).tanh(), port
+
+
 def padded_batch():
     words, qkv, out = nn.Embedding(20, 16), nn.Linear(16, 48), nn.Linear(16, 16)
     rows = [torch.tensor([1, 2, 3]), torch.tensor([4, 5, 6, 7, 8])]
@@ -229,6 +246,7 @@ def routed_experts():
     "make",
     [
         grouped_queries,
+        blockwise_attention,
         padded_batch,
         packed_rows,
         unrolled_lstm,

@@ -46,13 +46,15 @@ def test_an_operator_that_touches_files_is_never_run():
 def test_an_operator_outside_aten_is_never_run():
     calls = []
 
-    @torch.library.custom_op("torchtap_test::launch", mutates_args=())
-    def launch(x: torch.Tensor) -> torch.Tensor:
+    def launch(x):
         calls.append(x)
         return x + 1
 
+    library = torch.library.Library("torchtap_test", "FRAGMENT")
+    library.define("launch(Tensor x) -> Tensor")
+    library.impl("launch", launch, "CPU")
     with torchtap.record(replayable=True) as trace:
-        launch(torch.ones(2))
+        torch.ops.torchtap_test.launch(torch.ones(2))
     forge(trace, STORED_CALL, STORED_CALL[:2] + b"\0")
     assert "only ATen's operators" in trace.replay().json["gaps"][0]
     assert len(calls) == 1

@@ -47,7 +47,7 @@ void CheckedCall::assign(const Call& call) {
 
   if (const Origin& origin = call.origin();
       std::exchange(origin_, origin.serial) != origin.serial) {
-    innermost_line_ = mix(hash_text(origin.file.value_or("")), origin.line);
+    innermost_line_ = origin.line_hash();
     line_ = mix(innermost_line_ + origin.user.line, hash_text(origin.user.file.value_or("")));
   }
 }

@@ -39,6 +39,10 @@ struct MatchedRun {
 
   const RunValue& value_of(const Content& content) const { return graph.values[content.first]; }
   const RunValue& value_of(uint32_t content) const { return value_of(contents[content]); }
+  // Whether the value is an output that the run computes, and that can be compared.
+  bool has_output(ValueId id) const {
+    return graph.values[id].is_output && content_of[id] && !graph.values[id].is_source;
+  }
 };
 
 // Holds the elements of both runs in a temporary file, which can be larger than memory.

@@ -9,8 +9,8 @@
 //   3. matching.h      A value matches one of the other run if they are equal within that much, in
 //                      some layout, or if it is a part of the other (alignment.h).
 //   4. verdict.h       Values without a match are normal, as long as later ones match again. The
-//                      runs differ if such values lead to an output. The region is where they
-//                      begin.
+//                      runs differ if such values lead to an output.
+//   5. region.h        The region is where they begin.
 //
 // Without stored data there is no replay, and whole tensors are matched by their summaries.
 #pragma once

@@ -188,6 +188,7 @@ class GraphBuilder {
     const Call& call = step.call;
     RunValue value{call.key, position, static_cast<uint32_t>(index)};
     value.op = hash_text(call.op().name);
+    value.line = call.origin().line_hash();
     value.step = call.context.step;
     value.sizes.assign(operand.geometry.sizes.begin(), operand.geometry.sizes.end());
     if (operand.is_complex()) value.sizes.push_back(2);

@@ -19,7 +19,8 @@ struct RunValue {
   size_t position = 0;  // Of that call's step.
   uint32_t index = 0;   // Among the step's inputs if it enters, and else among its products.
   bool enters = false;
-  uint64_t op = 0;  // A hash.
+  uint64_t op = 0;  // A hash, as is `line`.
+  uint64_t line = 0;
   uint64_t step = 0;
   std::vector<ValueId> inputs;
   std::vector<CallKey> views;  // The calls that made views of its inputs.

@@ -1,4 +1,4 @@
-// Whether the runs differ, and where.
+// Whether the runs differ.
 //
 // They differ if
 //   - each has an output without a match, and the two could be the same thing by their shapes; or
@@ -9,23 +9,11 @@
 #pragma once
 
 #include <optional>
-#include <set>
 #include <vector>
 
-#include "core/questions/match/counterparts.h"
+#include "core/questions/match/region.h"
 
 namespace torchtap::questions::match {
-
-struct Difference {
-  size_t side = kB;          // The run whose values are lost. If it is A, B's still match in part.
-  std::set<CallKey> region;  // Calls of B.
-  std::optional<ValueId> first;           // The value of B that should have matched first.
-  std::optional<Counterparts> pair;       // The clearest pair of values that should have matched.
-  std::vector<ValueId> last_matches;      // The values of B that the region is computed from.
-  std::vector<ValueId> unmatched_inputs;  // Of B: weights or data that the region takes in.
-  bool is_random = false;                 // The region draws random numbers that have no match.
-  bool ends_early = false;                // B's last output is a value in the middle of A.
-};
 
 struct Verdict {
   std::array<std::vector<ValueState>, 2> states;

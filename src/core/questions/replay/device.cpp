@@ -252,8 +252,7 @@ class Scoreboard {
       group.worst = verdict;
       group.call = call.key;
     }
-    const Origin& origin = call.origin();
-    const uint64_t line = mix(hash_text(origin.file.value_or("")), origin.line);
+    const uint64_t line = call.origin().line_hash();
     if (group.lines.size() < kListedLines && group.seen_lines.insert(line).second) {
       group.lines.push_back(call.key);
     }
