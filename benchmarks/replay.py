@@ -107,7 +107,7 @@ def ports(scratch, report):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=("cost", "models", "ports"))
-    parser.add_argument("--rounds", type=int, default=3, help="of cost")
+    parser.add_argument("--rounds", type=int, default=5, help="of cost")
     arguments = parser.parse_args()
     report = Report()
     with tempfile.TemporaryDirectory() as folder:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "adapter/compat/cuda_driver.h"
 #include "format/format.h"
@@ -224,6 +225,13 @@ void ReplayRecorder::provide(const TensorMemory& memory, const TensorValues& val
   if (seen) storage.add_view(*seen);
 }
 
+void ReplayRecorder::note_storage_argument(std::span<const c10::IValue> arguments) {
+  const auto found = std::ranges::find_if(arguments, &c10::IValue::isStorage);
+  storage_given_before_ =
+      std::exchange(given_storage_,
+                    found == arguments.end() ? nullptr : found->toStorage().unsafeGetStorageImpl());
+}
+
 void ReplayRecorder::begin(const OperatorTraits& op, const ValueRecorder& values, bool can_rerun,
                            Store store) {
   calls_.emplace_back().reruns = can_rerun;
@@ -288,7 +296,8 @@ ReplayRecorder::Ending ReplayRecorder::end(const OperatorTraits& op, const Value
     const bool is_result = summary.access == Access::kResult;
     written_bytes += footprint.bytes();
     if (!is_result) note_change(*located->entry);
-    if (op.wraps_memory && op.delivers_values && memory->foreign()) {
+    if (op.wraps_memory && op.delivers_values && memory->foreign() &&
+        &memory->storage() != storage_given_before_) {
       ValueRecorder::expose(*located->entry);
     }
     if (!reruns && is_result) continue;

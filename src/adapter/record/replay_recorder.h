@@ -39,6 +39,11 @@ class ReplayRecorder {
     std::vector<uint8_t> random_state;  // For the note's blob.
   };
 
+  // Precedes `begin`. torch.asarray(storage), with which safetensors loads weights, calls `set_`
+  // and then wraps the memory as from_numpy does. NumPy has no share in that memory, and to expose
+  // it would have each weight scanned again at each use.
+  void note_storage_argument(std::span<const c10::IValue> arguments);
+
   // Each follows the method of `values` that has the same name. With `can_rerun`, a replay could
   // repeat the call from its record, given its arguments' memory.
   void begin(const OperatorTraits& op, const ValueRecorder& values, bool can_rerun, Store store);
@@ -67,6 +72,9 @@ class ReplayRecorder {
   void note_change(const StorageEntry& entry);
 
   std::vector<OpenCall> calls_;
+  // The Storage argument of the latest call and of the one before it. They are only compared.
+  const c10::StorageImpl* given_storage_ = nullptr;
+  const c10::StorageImpl* storage_given_before_ = nullptr;
 };
 
 }  // namespace torchtap::adapter

@@ -250,6 +250,7 @@ void ThreadRecorder::identify_arguments() {
                  origins_.accumulates_gradient(), replayable});
   if (!replayable) return;
   frame.has_replay = true;
+  replay_.note_storage_argument(arguments);
   begin_replay(op, frame.tracked,
                op.can_rerun && !frame.route.handler &&
                    are_plain_values(encoder_.words().words().subspan(2)));

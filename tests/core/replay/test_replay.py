@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
@@ -110,6 +111,21 @@ def test_numpy_changes_one_element(size, read, owner):
             array[3] = value
             eval(read).sum()
             x.mul_(2)
+    assert_reproduces(trace)
+
+
+@pytest.mark.parametrize("changed", ["weight", "batch"])
+def test_numpy_changes_one_element_beside_weights_from_safetensors(changed):
+    safetensors.torch.save_file({"weight": torch.rand(LARGE)}, "model.safetensors")
+    array = np.ones(LARGE, "f")
+    with torchtap.record(replayable=True) as trace:
+        weight = safetensors.torch.load_file("model.safetensors")["weight"]
+        torch.empty(0).set_(weight.untyped_storage())
+        batch = torch.from_numpy(array)
+        for value in (5, 6):
+            weight @ batch
+            (weight.numpy() if changed == "weight" else array)[3] = value
+            weight @ batch
     assert_reproduces(trace)
 
 
