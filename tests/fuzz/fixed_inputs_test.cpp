@@ -30,7 +30,11 @@ TEST(FuzzTargets, EachReplayIsAnsweredOnTheGoldenReplayableTrace) {
   const std::string prefix = TORCHTAP_TESTS_FOLDER "/golden/v1-replayable.ttap/4611-9c0f6fde";
   const std::string segment = read_file(prefix + ".0.0.seg");
   const std::string data = std::string(kSegmentMagic) + "D" + read_file(prefix + ".data");
-  EXPECT_TRUE(fuzz_replay('\0' + segment + segment + data + data)) << "diff --match values";
+  const std::string both = segment + segment + data + data;
+  constexpr char kMatchesElements = 0;
+  constexpr char kMatchesSummaries = 16;
+  EXPECT_FALSE(fuzz_replay(kMatchesElements + both)) << "the echo executor cannot run randperm";
+  EXPECT_TRUE(fuzz_replay(kMatchesSummaries + both));
   for (char question = 1; question < 5; ++question) {
     EXPECT_TRUE(fuzz_replay(std::string(1, question).append(segment).append(data))) << +question;
   }

@@ -69,7 +69,7 @@ RegionFinder::Onset RegionFinder::find_onset(size_t side, const std::vector<Valu
     const auto is_after_first = [&](ValueId input) { return after_first.contains(input); };
     if (value.is_source || (first && std::ranges::none_of(value.inputs, is_after_first))) continue;
     const bool is_far = after_first.size() >= kMaxValuesToNear;
-    if (++tried > kMaxTriedValues || (is_far && !is_guess(*first)) ||
+    if (++tried > kMaxTriedValues || (is_far && first && !is_guess(*first)) ||
         after_first.size() >= kMaxValuesOfDetour) {
       break;
     }
