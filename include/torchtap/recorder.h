@@ -14,6 +14,7 @@ struct RecorderOptions {
   bool inner = false;       // Also store the calls that kernels make.
   uint64_t max_bytes = 0;   // Keep only the newest calls that fit in this size. 0 is no limit.
   bool replayable = false;  // Also store what `torchtap replay` needs. It implies `values`.
+  bool memory = false;      // Also store allocations and frees, for `torchtap memory`.
 };
 
 // Records the calls of all threads for the lifetime of this object. Throws std::runtime_error if

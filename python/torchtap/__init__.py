@@ -17,6 +17,7 @@ from torchtap._intercept.cpp import cmake_prefix_path, extension_flags
 from torchtap._questions.check import CheckReport, Finding, SkippedRule
 from torchtap._questions.diff import DiffReport
 from torchtap._questions.match import MatchReport
+from torchtap._questions.memory import DeviceMemory, Growth, MemoryReport
 from torchtap._questions.nan import NanReport
 from torchtap._questions.norms import ParameterStats
 from torchtap._questions.replay import FaultyOperator, ReplayReport
@@ -45,6 +46,7 @@ __all__ = [
     "CallError",
     "CheckReport",
     "Collective",
+    "DeviceMemory",
     "DiffReport",
     "Error",
     "Event",
@@ -53,9 +55,11 @@ __all__ = [
     "Forward",
     "Frame",
     "FusedOp",
+    "Growth",
     "InterceptWarning",
     "Level",
     "MatchReport",
+    "MemoryReport",
     "NanReport",
     "OpStats",
     "Origin",

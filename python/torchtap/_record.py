@@ -47,6 +47,7 @@ def record(
     force: bool = False,
     steps: Steps | Iterable[Steps] | None = None,
     replayable: bool = False,
+    memory: bool = False,
 ) -> Iterator[Trace]:
     """Records the operator calls of all threads of this process while the block runs.
 
@@ -62,6 +63,7 @@ def record(
             text as `torchtap run --steps` takes it, or several of those.
         replayable: Also store the weights, batches and other data that `Trace.replay` and
             `Trace.tensor` cannot recompute. It implies `values`.
+        memory: Also store allocations and frees, for `Trace.memory`.
     """
     from torchtap._adapter.recorder import load_recorder
 
@@ -73,6 +75,7 @@ def record(
         max_size=budget,
         steps=steps_as_text(steps),
         replayable=replayable,
+        memory=memory,
     )
     # Before importing the core, which would turn the GIL on in a free-threaded Python.
     recorder = load_recorder()

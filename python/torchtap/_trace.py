@@ -13,6 +13,7 @@ from torchtap._lazy import core
 from torchtap._questions.check import CheckReport, RuleNames, check
 from torchtap._questions.diff import Comparison, DiffReport, compare
 from torchtap._questions.match import MatchReport, match_values
+from torchtap._questions.memory import MemoryGrouping, MemoryReport, examine_memory
 from torchtap._questions.nan import NanReport, find_nan
 from torchtap._questions.norms import ParameterStats
 from torchtap._questions.replay import ReplayReport, replay
@@ -191,6 +192,22 @@ class Trace:
         """The call that made the first harmful NaN or Inf. `all` lists harmless ones too."""
         return find_nan(self._path, all, None, self._warn)
 
+    def memory(
+        self,
+        *,
+        by: MemoryGrouping | None = None,
+        device: str | torch.device | None = None,
+        rank: int | None = None,
+        at: int | None = None,
+    ) -> MemoryReport:
+        """What is alive at each device's peak, or during the call with index `at`, and what grows.
+
+        The trace must have been recorded with `memory=True`. `by` chooses the grouping of the
+        text and of `json["live"]`.
+        """
+        name = None if device is None else str(device)
+        return examine_memory(self._path, None, self._warn, by=by, device=name, rank=rank, at=at)
+
     def replay(
         self,
         device: str | torch.device | None = None,
@@ -287,7 +304,7 @@ class Trace:
         self,
         level: Level = "op",
         *,
-        table: Literal["calls", "tensors"] = "calls",
+        table: Literal["calls", "tensors", "lifetimes"] = "calls",
         **filters: Unpack[Filters],
     ) -> pyarrow.Table:
         """A table of `torchtap export --format parquet`, in memory. It needs pyarrow."""

@@ -25,15 +25,18 @@ class Export {
     return Write(listing_, [&](std::string_view piece) { write(to_bytes(piece)); }, progress);
   }
 
-  uint64_t tables(const nb::object& calls, const nb::object& tensors, const nb::object& callback) {
+  uint64_t tables(const nb::object& calls, const nb::object& tensors, const nb::object& lifetimes,
+                  const nb::object& callback) {
     Progress progress = progress_to(callback);
-    return export_tables(listing_, sink_to(calls), sink_to(tensors), progress);
+    return export_tables(listing_, sink_to(calls), sink_to(tensors), sink_to(lifetimes), progress);
   }
 
   std::string first_process() const {
     const auto& processes = listing_.reader().processes();
     return processes.empty() ? "empty" : process_label(processes.front().info);
   }
+
+  bool has_memory() const { return listing_.reader().any_recorded(kRecordedMemory); }
 
   std::vector<std::string> warnings() const { return listing_.reader().warnings(); }
 
@@ -72,8 +75,10 @@ void bind_export(nb::module_& module) {
       .def(nb::init<const std::vector<nb::bytes>&, Level, const nb::dict&>())
       .def("perfetto", &Export::file<export_perfetto>, "write"_a, "progress"_a.none())
       .def("dot", &Export::file<export_dot>, "write"_a, "progress"_a.none())
-      .def("tables", &Export::tables, "calls"_a.none(), "tensors"_a.none(), "progress"_a.none())
+      .def("tables", &Export::tables, "calls"_a.none(), "tensors"_a.none(), "lifetimes"_a.none(),
+           "progress"_a.none())
       .def("first_process", &Export::first_process)
+      .def("has_memory", &Export::has_memory)
       .def("warnings", &Export::warnings);
 }
 

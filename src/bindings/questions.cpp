@@ -1,5 +1,6 @@
 // One function for each question. Each returns its answer as JSON.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
@@ -8,6 +9,7 @@
 #include "bindings/selection.h"
 #include "core/questions/check/check.h"
 #include "core/questions/diff/diff.h"
+#include "core/questions/memory/memory.h"
 #include "core/questions/nan/nan.h"
 #include "core/questions/nan/watch.h"
 #include "core/questions/stats/norms.h"
@@ -101,6 +103,19 @@ void bind_questions(nb::module_& module) {
         return to_str(check::check_answer(to_string(path), choice, progress));
       },
       "path"_a, "only"_a, "ignore"_a, "progress"_a.none());
+
+  module.def(
+      "memory",
+      [](const nb::bytes& path, std::string_view by, const nb::bytes& device,
+         std::optional<int64_t> rank, std::optional<uint64_t> at, size_t samples,
+         const nb::object& callback) {
+        Progress progress = progress_to(callback);
+        const memory::MemoryRequest request{to_string(device), rank, at, samples};
+        return to_str(memory::memory_answer(to_string(path), request, by, progress));
+      },
+      "path"_a, "by"_a, "device"_a, "rank"_a.none(), "at"_a.none(), "samples"_a,
+      "progress"_a.none());
+  module.def("format_bytes", &format_bytes);
 
   nb::class_<NanWatch>(module, "NanWatch")
       .def(

@@ -111,6 +111,7 @@ nb::dict recorded_options(const nb::bytes& path) {
   nb::dict options;
   options["values"] = (recorded & kRecordedValues) != 0;
   options["replayable"] = (recorded & kRecordedReplay) != 0;
+  options["memory"] = (recorded & kRecordedMemory) != 0;
   options["stacks"] = (recorded & kRecordedStacks) != 0;
   return options;
 }

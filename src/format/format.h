@@ -117,6 +117,7 @@ enum class NoteType : uint8_t {
   kDeferredFilled,
   kStored,
   kReplay,
+  kMemory,
 };
 // A reader skips notes from this type on if it does not know them.
 inline constexpr uint64_t kFirstOptionalNote = 16;
@@ -186,6 +187,8 @@ inline constexpr uint64_t kContextGradEnabled = 32;
 // The `training` flag of the call's module. Neither is set outside a module's forward code.
 inline constexpr uint64_t kContextTraining = 64;
 inline constexpr uint64_t kContextEvaluating = 128;
+// Only with --memory: in a backward pass that keeps what was saved, as with `retain_graph=True`.
+inline constexpr uint64_t kContextRetainsGraph = 256;
 
 // A marker for the entry into a compiled region, whose kernels bypass the dispatcher.
 inline constexpr std::string_view kCompiledRegionName = "torchtap::compiled_region";
@@ -196,6 +199,8 @@ inline constexpr std::string_view kGraphReplayName = "CUDA graph";
 inline constexpr std::string_view kBackwardRootName = "torchtap::backward_root";
 // With --replayable, a marker that carries stored data. It has kOperatorEvent, but is no EventKind.
 inline constexpr std::string_view kStoredMarkerName = "torchtap::stored";
+// With --memory, a marker like that for memory events which cannot wait for a call to end.
+inline constexpr std::string_view kMemoryMarkerName = "torchtap::memory";
 
 // An *event* is something that the program does with tensors outside the dispatcher. It is stored
 // as a marker whose operator has kOperatorEvent and the parameters `name`, `number` and `tensors`.
@@ -223,6 +228,7 @@ inline constexpr uint64_t kRecordedGradients = 16;
 inline constexpr uint64_t kRecordedProgram = 32;
 inline constexpr uint64_t kRecordedOrder = 64;  // Summaries have a weighted sum.
 inline constexpr uint64_t kRecordedReplay = 128;
+inline constexpr uint64_t kRecordedMemory = 256;
 
 enum class CloseReason : uint8_t { kContinues, kStopped, kFault, kException };
 

@@ -111,6 +111,7 @@ void StreamWriter::end(const Event& results, const Findings& findings) {
   const uint32_t signature =
       (known != 0 ? known : define(NoteType::kResults, results_, results.signature, key)) - 1;
   if (!findings.capture.empty()) write_note(NoteType::kCapture, findings.capture);
+  if (!findings.memory.events.empty()) write_memory(findings.memory);
   define_names(results.names);
 
   uint8_t* const start =
@@ -328,6 +329,36 @@ uint32_t StreamWriter::number_of(const OriginRecord& origin) {
   commit(start, put_note(start, type, words));
 }
 
+[[gnu::noinline]] void StreamWriter::write_memory(const MemoryBatch& batch) {
+  for (std::span rest = batch.events; !rest.empty();) {
+    const std::span events = rest.first(std::min(rest.size(), kMaxEventsInNote));
+    rest = rest.subspan(events.size());
+    size_t words = 1;
+    for (const MemoryEvent& event : events)
+      words += (event.has_address() ? 2 : 1) + event.word_count();
+
+    uint8_t* const start = sink_->reserve(note_bytes(words));
+    uint8_t* out = put_head(start, RecordKind::kNote, static_cast<uint64_t>(NoteType::kMemory));
+    out = put_varint(out, words);
+    const auto put = [&out](Word word) { out = put_varint(out, zigzag(word)); };
+    const auto put_change = [&put](Word word, Word& last) {
+      put(word - std::exchange(last, word));
+    };
+    put_change(batch.number, memory_.batch);
+    for (const MemoryEvent& event : events) {
+      put(event.head());
+      if (event.has_address()) put_change(event.address, memory_.address);
+      if (event.is_storage()) {
+        put(event.bytes());
+        put_change(event.storage(), memory_.storage);
+      } else {
+        for (size_t index = 0; index < event.word_count(); ++index) put(event.words[index]);
+      }
+    }
+    commit(start, out);
+  }
+}
+
 void StreamWriter::write_close(CloseReason reason, uint64_t streams, uint64_t lost_calls) {
   const std::array words{static_cast<Word>(reason), streams, lost_calls};
   static_assert(note_bytes(words.size()) <= Sink::kGuaranteedBytes);
@@ -366,6 +397,7 @@ void StreamWriter::write_thread() {
   context_ = {};
   last_node_ = settings_ = 0;
   values_.reset();
+  memory_ = {};
   bytes_left_ = options_.segment_bytes;
   time_ns_ = std::max(time_ns, time_ns_);
   newest_id_ = 0;

@@ -14,6 +14,7 @@
 #include "format/context.h"
 #include "format/format.h"
 #include "format/key_table.h"
+#include "format/memory_events.h"
 #include "format/sink.h"
 #include "format/tensor_names.h"
 #include "format/tensor_values.h"
@@ -51,6 +52,7 @@ struct Findings {
   Words capture;              // Its capture note, if its arguments were saved.
   std::span<const SavedTensor> saved{};
   uint64_t settings = 0;  // Packed Settings. Written only with `values`.
+  MemoryBatch memory{};
 };
 
 // Encodes the calls of one thread at a time. A call whose signatures were seen before costs no
@@ -90,6 +92,7 @@ class StreamWriter {
   bool buffered() const { return sink_->buffered(); }
 
   uint64_t open_calls() const { return open_calls_; }
+  uint64_t segments() const { return next_sequence_; }
 
   // `streams` is how many the process wrote, so that a reader notices a missing one.
   void close(CloseReason reason, uint64_t streams, uint64_t lost_calls);
@@ -111,6 +114,7 @@ class StreamWriter {
   uint32_t number_of(const OriginRecord& origin);
   uint32_t number_of_scopes(const Context& context);
   void write_note(NoteType type, Words words);
+  void write_memory(const MemoryBatch& batch);
   void write_close(CloseReason reason, uint64_t streams, uint64_t lost_calls);
   void write_thread();
   uint32_t define_arguments(Words definition, Words signature, uint64_t key);
@@ -144,6 +148,7 @@ class StreamWriter {
   uint64_t last_node_ = 0;
   uint64_t settings_ = 0;
   ValuesCodec values_;
+  MemoryCursor memory_;
   bool segment_open_ = false;
   size_t bytes_left_ = 0;  // Zero when the next event must start a new segment.
   uint64_t time_ns_ = 0;

@@ -122,6 +122,7 @@ def watch_program(library: ctypes.PyDLL) -> None:
     tensor_methods = vars(native.TensorBase)
     functions = {
         **{name: tensor_methods[name] for name in ("numpy", "untyped_storage", "data_ptr")},
+        "resize_": vars(native.StorageBase)["resize_"],
         "apply": vars(native._FunctionBase)["apply"],
         "run_backward": vars(native._ImperativeEngine)["run_backward"],
         "to_dlpack": native._to_dlpack,

@@ -20,6 +20,7 @@ class Options:
     steps: tuple[str, ...] = ()
     """The steps to record, as `parse_steps` takes them. Empty for all."""
     replayable: bool = False
+    memory: bool = False
 
 
 def parse_size(size: int | str) -> int:

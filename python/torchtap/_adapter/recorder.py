@@ -37,6 +37,7 @@ class _RawOptions(ctypes.Structure):
         ("stop_on_nan", ctypes.c_bool),
         ("follow_forks", ctypes.c_bool),
         ("replayable", ctypes.c_bool),
+        ("memory", ctypes.c_bool),
     )
 
 
@@ -86,6 +87,7 @@ class Recorder:
                 stop_on_nan=options.stop_on_nan,
                 follow_forks=follow_forks,
                 replayable=options.replayable,
+                memory=options.memory,
             )
         )
 

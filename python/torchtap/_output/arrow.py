@@ -13,6 +13,8 @@ from torchtap._reading.listing import OnProgress, Warn
 if TYPE_CHECKING:
     import pyarrow
 
+TABLES = ("calls", "tensors", "lifetimes")
+
 
 class MissingPyarrowError(Error, ImportError):
     pass
@@ -54,12 +56,12 @@ def _batch(columns: dict[str, core._Column]) -> pyarrow.RecordBatch:
 
 
 def read_table(source: core.Export, table: str, warn: Warn) -> pyarrow.Table:
-    if table not in ("calls", "tensors"):
-        raise ValueError(f"table must be 'calls' or 'tensors', not {table!r}")
+    if table not in TABLES:
+        raise ValueError(f"table must be 'calls', 'tensors' or 'lifetimes', not {table!r}")
     pa = import_pyarrow()
     batches: list[pyarrow.RecordBatch] = []
     sinks = {table: lambda columns: batches.append(_batch(columns))}
-    source.tables(sinks.get("calls"), sinks.get("tensors"), None)
+    source.tables(sinks.get("calls"), sinks.get("tensors"), sinks.get("lifetimes"), None)
     for message in source.warnings():
         warn(message)
     return pa.Table.from_batches(batches)
@@ -89,4 +91,5 @@ def write_parquet(source: core.Export, folder: Path, progress: OnProgress) -> in
 
             return write
 
-        return source.tables(sink_of("calls"), sink_of("tensors"), progress)
+        lifetimes = sink_of("lifetimes") if source.has_memory() else None
+        return source.tables(sink_of("calls"), sink_of("tensors"), lifetimes, progress)

@@ -45,14 +45,24 @@ def _in_library(call: Call) -> bool:
     return call.user_file is not None and call.user_file != call.file
 
 
-def line_of(call: Call) -> str | None:
+def line_text(
+    file: str | None,
+    line: int | None,
+    package_file: str | None,
+    user_file: str | None,
+    user_line: int | None,
+) -> str | None:
     """The user's line first, then any library's: "train.py:12 > peft/tuners/lora/layer.py:771"."""
-    if call.file is None:
+    if file is None:
         return None
-    line = f"{call.package_file or os.path.basename(call.file)}:{call.line}"
-    if _in_library(call):
-        line = f"{os.path.basename(call.user_file or '')}:{call.user_line} > {line}"
-    return core.printable(line)
+    text = f"{package_file or os.path.basename(file)}:{line}"
+    if user_file is not None and user_file != file:
+        text = f"{os.path.basename(user_file)}:{user_line} > {text}"
+    return core.printable(text)
+
+
+def line_of(call: Call) -> str | None:
+    return line_text(call.file, call.line, call.package_file, call.user_file, call.user_line)
 
 
 def name_text(name: str, model: int | None, shard: bool) -> str:
@@ -124,12 +134,7 @@ def when_and_where(call: Call) -> str:
 
 
 def _fused_line(op: FusedOp) -> str:
-    if op.file is None:
-        return "an unknown line"
-    line = f"{os.path.basename(op.file)}:{op.line}"
-    if op.user_file is not None and op.user_file != op.file:
-        line = f"{os.path.basename(op.user_file)}:{op.user_line} > {line}"
-    return core.printable(line)
+    return line_text(op.file, op.line, None, op.user_file, op.user_line) or "an unknown line"
 
 
 def _compiled_from(ops: Sequence[FusedOp]) -> list[str | None]:

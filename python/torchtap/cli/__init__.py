@@ -20,6 +20,7 @@ _COMMANDS = (
     "why",
     "nan",
     "diff",
+    "memory",
     "replay",
     "repro",
     "report",

@@ -10,6 +10,7 @@ from torchtap.cli import common
 RULES = (
     "inplace-modification",
     "bad-index",
+    "out-of-memory",
     "raised",
     "collective-mismatch",
     "nan",
@@ -27,6 +28,7 @@ RULES = (
     "wrong-mode",
     "repeated-random",
     "nondeterministic",
+    "memory-growth",
 )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torchtap._errors import Error
+from torchtap._output.arrow import TABLES, import_pyarrow, write_parquet
 from torchtap._reading.listing import open_export
 from torchtap.cli import common, filters
 
@@ -37,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _is_table(path: Path) -> bool:
-    return (path.match("calls*.parquet") or path.match("tensors*.parquet")) and path.is_file()
+    return any(path.match(f"{table}*.parquet") for table in TABLES) and path.is_file()
 
 
 def _check_free(path: Path, name: str, *, folder: bool, force: bool) -> None:
@@ -90,8 +91,6 @@ def _staged(name: str, *, folder: bool, force: bool) -> Iterator[Path]:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from torchtap._output.arrow import import_pyarrow, write_parquet
-
     chosen = filters.chosen(arguments)
     source = open_export(arguments.traces, arguments.level, chosen)
     write_file = source.dot if arguments.format == "dot" else source.perfetto

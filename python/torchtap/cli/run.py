@@ -89,6 +89,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also store the weights and data that enter the run, for replay and "
         "`diff --match values`; implies --values",
     )
+    parser.add_argument(
+        "--memory", action="store_true", help="also store allocations and frees, for memory"
+    )
     parser.add_argument("--stacks", action="store_true", help="also store whole Python stacks")
     parser.add_argument("--inner", action="store_true", help="also store calls made by kernels")
     parser.add_argument(
@@ -217,6 +220,7 @@ def execute(arguments: argparse.Namespace) -> int:
         capture_size=arguments.capture_size,
         steps=tuple(arguments.steps),
         replayable=arguments.replayable,
+        memory=arguments.memory,
     )
     here = os.getcwd()
     watcher_pid = watcher.start_watcher(here, trace, mark)

@@ -208,6 +208,7 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     {"python.saved_attribute", "_raw_saved_*"},
     {"python.saved_by_function", "_raw_saved_tensors"},
     {"python.function_class", "_forward_cls"},
+    {"python.storage_address", "_cdata"},
     {"python.optimizer_file", "optim/*"},
     {"python.optimizer_function", "step"},
     {"python.step_range", "Optimizer.step#*"},

@@ -25,7 +25,8 @@ Recorder::Recorder(const std::string& path, RecorderOptions options)
   chosen.directory = std::filesystem::absolute(path);
   chosen.vocabulary = vocabulary(TORCH_VERSION);
   chosen.recorded = (options.values ? kRecordedValues : 0) | (options.inner ? kRecordedInner : 0) |
-                    (options.replayable ? kRecordedReplay : 0);
+                    (options.replayable ? kRecordedReplay : 0) |
+                    (options.memory ? kRecordedMemory : 0);
   chosen.max_bytes = options.max_bytes;
   id_ = start_recording(std::move(chosen));
 }

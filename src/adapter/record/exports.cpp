@@ -46,6 +46,7 @@ struct TorchtapOptions {
   bool stop_on_nan;
   bool follow_forks;
   bool replayable;
+  bool memory;
 };
 
 extern "C" [[gnu::visibility("default")]] const char* torchtap_start(const TorchtapOptions* given,
@@ -61,6 +62,7 @@ extern "C" [[gnu::visibility("default")]] const char* torchtap_start(const Torch
     options.recorded = (given->values ? kRecordedValues : 0) |
                        (given->stacks ? kRecordedStacks : 0) | (given->inner ? kRecordedInner : 0);
     if (given->replayable) options.recorded |= kRecordedReplay;
+    if (given->memory) options.recorded |= kRecordedMemory;
     if (Program::instance != nullptr) options.recorded |= kRecordedProgram;
     options.steps = {{given->steps, given->steps + given->step_count}, given->steps_text};
     options.max_bytes = given->max_bytes;

@@ -106,7 +106,7 @@ void ThreadRecorder::begin_kernel(const KernelOperator& op,
 }
 
 void ThreadRecorder::end_kernel(const KernelOperator& op, bool raised) {
-  const uint64_t time_ns = monotonic_ns();
+  uint64_t time_ns = monotonic_ns();
   guarded([&] {
     if (!kernel_.recorded) return;
     if (raised) Program::instance->await_exception();
@@ -122,7 +122,8 @@ void ThreadRecorder::end_kernel(const KernelOperator& op, bool raised) {
     findings.values = values_.values();
     findings.settings = values_.settings();
     const std::array<Word, 1> results{kResultIsOp | (raised ? kResultRaised : 0)};
-    const std::scoped_lock lock(lock_);
+    std::unique_lock lock(lock_);
+    if ((wants() & kRecordedMemory) != 0) findings.memory = take_memory_events(lock, time_ns);
     raised_ = !raised                     ? Raised::kNo
               : origins_.open_nodes() > 0 ? Raised::kInBackward
                                           : Raised::kYes;

@@ -10,6 +10,7 @@
 
 #include "adapter/compat/torch_internals.h"
 #include "adapter/identity/name_table.h"
+#include "adapter/record/memory_log.h"
 #include "adapter/record/thread_recorder.h"
 
 namespace torchtap::adapter {
@@ -39,6 +40,7 @@ class Observer {
 
   uint64_t start(RecordingOptions options) {
     const std::scoped_lock control(control_);
+    if ((options.recorded & kRecordedMemory) != 0) hook_cpu_allocator();
     const auto recording = std::make_shared<Recording>(++last_id_, std::move(options));
     if (recordings_.empty()) {
       TensorIds::forget_storageless();
@@ -55,6 +57,7 @@ class Observer {
 
   void stop(uint64_t id, CloseReason reason, std::string_view exception) {
     collect_all_summaries(true);
+    if (ThreadRecorder* thread = this_thread) thread->write_memory_marker(false);
     DroppedStorages dropped;
     {
       const std::scoped_lock control(control_);
@@ -115,6 +118,7 @@ class Observer {
     const bool records = std::ranges::any_of(recordings_, &Recording::in_window);
     // Storages may have changed while nothing was recorded.
     forget_summaries();
+    MemoryLog::set_on(records_memory());
     recording_period = records ? ++last_period_ : 0;
     set_callback(calls_callback_, records,
                  at::RecordFunctionCallback(&on_begin, &on_end)
@@ -124,6 +128,12 @@ class Observer {
     set_callback(scopes_callback_, !recordings_.empty(),
                  at::RecordFunctionCallback(&on_scope_begin, &on_scope_end)
                      .scopes({at::RecordScope::USER_SCOPE}));
+  }
+
+  bool records_memory() const {
+    return std::ranges::any_of(recordings_, [](const auto& recording) {
+      return recording->in_window() && (recording->options().recorded & kRecordedMemory) != 0;
+    });
   }
 
   static Observer*& instance() {
@@ -166,6 +176,7 @@ class Observer {
     forget_shared_names();
     TensorIds::after_fork();
     ReplayMemory::after_fork();
+    MemoryLog::after_fork(child->records_memory());
     this_thread = nullptr;
     instance() = child;
   }

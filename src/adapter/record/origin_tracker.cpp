@@ -2,11 +2,13 @@
 
 #include <ATen/SequenceNumber.h>
 #include <c10/core/GradMode.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include <algorithm>
 #include <atomic>
 
 #include "adapter/compat/torch_internals.h"
+#include "adapter/record/memory_log.h"
 #include "base/words.h"
 #include "format/format.h"
 
@@ -142,6 +144,7 @@ bool OriginTracker::begin_node(const at::RecordFunction& event, std::string_view
                                size_t depth) {
   RunningNode node{&event, depth, Locator::top_frame(), Text::of(name)};
   node.accumulates = is_torch_name("autograd.accumulate_node", name);
+  node.retains_graph = MemoryLog::is_on() && torch::autograd::get_current_graph_task_keep_graph();
   if (!node.accumulates) node.key = running_node();
   if (node.key != 0) node.forward = RecordedNodes::find(node.key);
   nodes_.push_back(node);
@@ -169,6 +172,7 @@ Context OriginTracker::context(const TrackedCall& tracked) const {
       static_cast<uint64_t>(phase) | (compiled() ? kContextCompiled : 0) |
       (origin.compiling ? kContextCompiling : 0) | (tracked.recomputed ? kContextRecomputed : 0) |
       (c10::GradMode::is_enabled() ? kContextGradEnabled : 0) | (tracked.in_node ? 0 : origin.mode);
+  if (!nodes_.empty() && nodes_.back().retains_graph) context.flags |= kContextRetainsGraph;
   return context;
 }
 

@@ -101,6 +101,7 @@ class OriginTracker {
     uint64_t key = 0;
     ForwardCall forward{};  // Empty unless a recorded call built the node.
     bool accumulates = false;
+    bool retains_graph = false;
   };
 
   TrackedCall locate_in_node(const Text& op, const void* frame, bool stacks);

@@ -4,6 +4,7 @@
 
 #include "adapter/compat/autograd_internals.h"
 #include "adapter/compat/torch_names.h"
+#include "adapter/record/memory_log.h"
 #include "adapter/record/observer.h"
 #include "adapter/record/thread_recorder.h"
 #include "format/values.h"
@@ -60,6 +61,12 @@ bool record_event(EventKind kind, std::string_view name, int64_t number,
 void graph_replayed() {
   forget_summaries();
   if (recording_period != 0) recorder_of_this_thread().mark_graph_replay();
+}
+
+bool records_memory() { return MemoryLog::is_on(); }
+
+void storage_resized(void* storage) {
+  recorder_of_this_thread().storage_resized(*static_cast<c10::StorageImpl*>(storage));
 }
 
 bool is_in_setup() { return Recording::any_in_setup(); }

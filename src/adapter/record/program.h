@@ -84,6 +84,10 @@ void forget_summaries();
 void graph_replayed();
 void expect_outside_write(const at::Tensor& tensor);
 
+// The program has resized the StorageImpl at this address without a call, as FSDP does.
+bool records_memory();
+void storage_resized(void* storage);
+
 // Within its scope, attributes of tensors can be read without calling __torch_function__.
 class NoTorchFunction {
  public:

@@ -12,6 +12,7 @@
 #include <ctime>
 #include <utility>
 
+#include "adapter/record/memory_log.h"
 #include "base/file_descriptor.h"
 #include "base/process_id.h"
 #include "format/file_names.h"
@@ -298,7 +299,13 @@ void Attachment::end(Event results, Findings findings) {
     findings.random_state = 0;
   }
   if (!recording_->capturer()) findings.capture = {};
+  if (!wants(kRecordedMemory)) findings.memory = {};
   attempt([&] { writer_->end(results, findings); });
+  // The earlier segments may be dropped.
+  if (wants(kRecordedMemory) && recording_->options().max_bytes != 0 &&
+      std::exchange(segments_, writer_->segments()) != writer_->segments()) {
+    MemoryLog::begin_epoch();
+  }
 }
 
 void Attachment::add_note(NoteType type, Words words) {

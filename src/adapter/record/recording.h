@@ -156,6 +156,7 @@ class Attachment {
   void prepare();
 
   void flush();
+  bool has_thread() const { return thread_recorded_; }
   void change_thread() { thread_recorded_ = false; }
   void close(CloseReason reason);
 
@@ -168,6 +169,7 @@ class Attachment {
   std::unique_ptr<StreamWriter> writer_;
   uint64_t recorded_;
   uint64_t skipped_calls_ = 0;  // Open calls that began outside the windows.
+  uint64_t segments_ = 0;       // As of the last call. Kept only for memory under a budget.
   bool thread_recorded_ = false;
 };
 

@@ -1,4 +1,5 @@
 // The records of a ThreadRecorder that are not calls of operators: markers, events and errors.
+#include "adapter/record/memory_log.h"
 #include "adapter/record/thread_recorder.h"
 #include "format/values.h"
 
@@ -9,6 +10,7 @@ namespace {
 constexpr Word kFirstMarkerNumber = Word{1} << 40;
 constexpr Word kStoredMarkerNumber = kFirstMarkerNumber + 2;
 constexpr Word kFirstEventNumber = kFirstMarkerNumber + 3;
+constexpr Word kMemoryMarkerNumber = kFirstEventNumber + kEventNames.size();
 
 std::vector<Word> made_up_operator(Word number, std::string_view name, uint64_t flags,
                                    std::initializer_list<std::string_view> parameters) {
@@ -77,6 +79,27 @@ void ThreadRecorder::write_stored_marker(Attachment& attachment, const TrackedCa
   attachment.end({std::array<Word, 1>{}, {}, time_ns}, {});
 }
 
+// It may be called within a kernel, so it finds no origin, which could wait for the GIL.
+[[gnu::noinline]] void ThreadRecorder::write_memory_marker(bool opens) {
+  static const auto* const definition = new std::vector<Word>(
+      made_up_operator(kMemoryMarkerNumber, kMemoryMarkerName, kOperatorEvent, {}));
+  static const auto* const nowhere = new CallOrigin();
+  if (!MemoryLog::is_on() || !MemoryLog::get().has_events()) return;
+  const std::array signature{kMemoryMarkerNumber, static_cast<Word>(Role::kMarker)};
+  const std::scoped_lock lock(lock_);
+  uint64_t time_ns = monotonic_ns();
+  Findings findings;
+  for (Attachment& attachment : attachments_) {
+    if (!attachment.wants(kRecordedMemory) || !(opens || attachment.has_thread())) continue;
+    Context context;
+    attachment.begin(*definition, {signature, {}, time_ns}, *nowhere, context);
+    if (attachment.in_call() && findings.memory.events.empty()) {
+      findings.memory = MemoryLog::get().take(memory_events_, time_ns);
+    }
+    attachment.end({std::array<Word, 1>{}, {}, time_ns}, findings);
+  }
+}
+
 // Inductor can replay one part of a region, and launch the kernels of another.
 void ThreadRecorder::mark_graph_replay() {
   if (skipped_depth_ > 0 || !origins_.compiled()) return;
@@ -137,6 +160,9 @@ void ThreadRecorder::write_event(EventKind kind, std::string_view name, int64_t 
   raised_ = Raised::kNo;
   for (Attachment& attachment : attachments_) {
     attachment.begin(op.definition, event, *tracked.origin, context);
+  }
+  if ((wants() & kRecordedMemory) != 0) findings.memory = take_memory_events(lock, event.time_ns);
+  for (Attachment& attachment : attachments_) {
     attachment.end({std::array<Word, 1>{}, {}, event.time_ns}, findings);
   }
 }

@@ -203,6 +203,7 @@ void ThreadRecorder::identify_arguments() {
     references_.push_back(ids_.argument(tensor, entry));
     if (const NameId name = find_name(tensor, entry)) names_.push_back({index, name});
   }
+  if ((wants() & kRecordedMemory) != 0) show_storages();
 }
 
 // `frame` is the innermost call that has been written, and `event` is that call or one that it
@@ -345,11 +346,16 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
     if (references_.back().storage >= frame.first_id && !is_gradient) continue;
     if (const NameId name = find_name(tensor)) names_.push_back({index, name});
   }
+  if ((wants() & kRecordedMemory) != 0) show_storages(frame.first_id);
 
   if (frame.has_values || frame.has_draft) {
     lock.unlock();
     end_values(frame, raised, findings);
     lock.lock();
+  }
+  if ((wants() & kRecordedMemory) != 0 && frame.role != Role::kInner &&
+      !leaves_memory_to_parent()) {
+    findings.memory = take_memory_events(lock, time_ns);
   }
   const Event results{encoder_.words().words(), references_, time_ns, key, names_};
   raised_.store(!raised                     ? Raised::kNo

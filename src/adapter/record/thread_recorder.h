@@ -9,8 +9,8 @@
 //   5. appends a record to each active recording (recording.h).
 //
 // The end of the call does the same for the results, and finds what autograd has saved
-// (saved_tensors.h). thread_names.cpp, thread_markers.cpp and thread_replay.cpp hold the parts that
-// are not about calls, and kernel_call.cpp the calls that bypass the dispatcher.
+// (saved_tensors.h). The other thread_*.cpp hold the parts that are not about calls,
+// and kernel_call.cpp the calls that bypass the dispatcher.
 #pragma once
 
 #include <ATen/record_function.h>
@@ -19,6 +19,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <vector>
@@ -27,6 +28,7 @@
 #include "adapter/record/capturer.h"
 #include "adapter/record/collective.h"
 #include "adapter/record/kernel_call.h"
+#include "adapter/record/memory_watch.h"
 #include "adapter/record/operator_table.h"
 #include "adapter/record/origin_tracker.h"
 #include "adapter/record/recording.h"
@@ -70,8 +72,13 @@ class ThreadRecorder {
                     std::span<const at::Tensor* const> tensors);
   void mark_graph_replay();
   void address_taken(const at::Tensor& tensor);
+  void storage_resized(c10::StorageImpl& storage);
   void end_setup(bool by_model);
   bool awaits_error() const { return raised_ != Raised::kNo; }
+  // Whether the recorder's own code is running, whose allocations are not the program's.
+  bool is_busy() const { return busy_; }
+  // Writes the waiting memory events now. Only with `opens` does it start a stream for them.
+  void write_memory_marker(bool opens);
   // kernel_call.h describes these.
   bool records_kernels() const;
   bool launches_declared_kernel() const { return kernel_.declared; }
@@ -144,11 +151,13 @@ class ThreadRecorder {
   template <typename Action>
   void guarded(const Action& action) {
     skipped_depth_ = 1;
+    busy_ = true;
     try {
       action();
     } catch (const std::exception& error) {
       fail(error);
     }
+    busy_ = false;
     skipped_depth_ = 0;
   }
   uint64_t wants() const { return wants_.load(std::memory_order_relaxed); }
@@ -175,6 +184,9 @@ class ThreadRecorder {
                   c10::function_ref<void(Attachment&, const Blob&)> write);
   void begin_replay(const OperatorTraits& op, const TrackedCall& tracked, bool can_rerun);
   void end_replay(const OperatorTraits& op, bool can_rerun);
+  void show_storages(uint64_t first_id = UINT64_MAX);
+  MemoryBatch take_memory_events(std::unique_lock<SpinLock>& lock, uint64_t& time_ns);
+  bool leaves_memory_to_parent() const;
   SeenTensor see(const at::Tensor& tensor);
   void begin_accumulation(const void* python_frame);
   void name_gradient();
@@ -186,6 +198,7 @@ class ThreadRecorder {
 
   // Only the owning thread uses these.
   size_t skipped_depth_ = 0;  // Open calls that are not recorded, mostly inner ones.
+  bool busy_ = false;
   std::vector<Frame> frames_;
   std::vector<KnownTensor> arguments_;  // The tensor arguments of all frames.
   OperatorTable operators_;
@@ -203,6 +216,8 @@ class ThreadRecorder {
   std::vector<const at::RecordFunction*> regions_;
   ValueRecorder values_;
   ReplayRecorder replay_;
+  MemoryWatch memory_;
+  std::vector<MemoryEvent> memory_events_;
   std::vector<Draft> drafts_;
   std::vector<Word> capture_note_;
   RunningKernel kernel_;

@@ -8,6 +8,21 @@
 namespace torchtap::base {
 namespace {
 
+// Each of `units` is a thousand times the one before.
+std::string with_unit(uint64_t amount, std::initializer_list<std::string_view> units) {
+  auto value = static_cast<double>(amount);
+  size_t unit = 0;
+  for (; value >= 999.5 && unit + 1 < units.size(); ++unit) value /= 1000;
+  const int decimals = unit == 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
+  std::array<char, 32> text{};
+  char* end =
+      std::to_chars(text.begin(), text.end(), value, std::chars_format::fixed, decimals).ptr;
+  return std::string(text.data(), end).append(units.begin()[unit]);
+}
+
+}  // namespace
+namespace {
+
 // The shortest digits that read back as `value`, with an exponent where Python uses one.
 void append_shortest(std::string& out, double value) {
   if (std::isnan(value)) {
@@ -48,15 +63,11 @@ std::string rounded(double value, int significant_digits) {
 }
 
 std::string format_duration(uint64_t duration_ns) {
-  constexpr std::array<std::string_view, 4> kUnits{"ns", "us", "ms", "s"};
-  auto value = static_cast<double>(duration_ns);
-  size_t unit = 0;
-  for (; value >= 999.5 && unit + 1 < kUnits.size(); ++unit) value /= 1000;
-  const int decimals = unit == 0 || value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2;
-  std::array<char, 32> text{};
-  char* end =
-      std::to_chars(text.begin(), text.end(), value, std::chars_format::fixed, decimals).ptr;
-  return std::string(text.data(), end).append(kUnits[unit]);
+  return with_unit(duration_ns, {"ns", "us", "ms", "s"});
+}
+
+std::string format_bytes(uint64_t bytes) {
+  return with_unit(bytes, {" B", " kB", " MB", " GB", " TB", " PB"});
 }
 
 std::string format_hash(uint64_t hash) {

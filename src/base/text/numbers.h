@@ -25,6 +25,9 @@ std::string rounded(double value, int significant_digits = 3);
 // Three significant digits and a unit: "850ns", "12.3us", "1.20s".
 std::string format_duration(uint64_t duration_ns);
 
+// The same for sizes, in powers of 1,000: "512 B", "12.3 kB", "1.20 GB".
+std::string format_bytes(uint64_t bytes);
+
 // Sixteen hexadecimal digits.
 std::string format_hash(uint64_t hash);
 

@@ -116,6 +116,10 @@ const Entry* Listing::next(size_t& budget) {
 
 const Call* Listing::read() {
   const Call* call = reader_.next();
+  for (; call != nullptr && memory_watcher_; call = reader_.next()) {
+    memory_watcher_(*call);
+    if (!call->is_event() || (selection_.events && call->event())) break;
+  }
   if (call == nullptr) return nullptr;
   if (watcher_) watcher_(*call);
   if (names_) names_->see(*call);

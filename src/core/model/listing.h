@@ -86,6 +86,15 @@ class Listing {
   // Calls `see` with each call of any level as it ends, before its entry is listed.
   void watch(std::function<void(const Call&)> see) { watcher_ = std::move(see); }
 
+  // Calls `see` with all that a MemoryLedger takes. read_rest() goes on after the listing is done.
+  void watch_memory(std::function<void(const Call&)> see) {
+    memory_watcher_ = std::move(see);
+    if (memory_watcher_) reader_.include_memory();
+  }
+  void read_rest(Progress& progress) {
+    while (read() != nullptr) progress.tick(reader_);
+  }
+
   // Calls `see` with each entry that the filters reject.
   void watch_rejected(std::function<void(const Entry&)> see) { on_rejected_ = std::move(see); }
 
@@ -110,6 +119,7 @@ class Listing {
   std::optional<NamedMemory> names_;
   std::optional<NamedMemory> selected_tensors_;
   std::function<void(const Call&)> watcher_;
+  std::function<void(const Call&)> memory_watcher_;
   std::function<void(const Entry&)> on_rejected_;
   bool done_ = false;
   const std::set<CallKey>* added_ = nullptr;

@@ -10,6 +10,7 @@
 #include "core/reader/origin.h"
 #include "core/reader/segment.h"
 #include "format/format.h"
+#include "format/memory_events.h"
 #include "format/stored_data.h"
 #include "format/tensor_values.h"
 #include "format/value_reader.h"
@@ -70,6 +71,9 @@ struct Call {
   // In a replayable trace: what memory holds once the call has ended, and how to repeat the call.
   std::vector<StoredPiece> stored;
   ReplayNote replay;
+  // With --memory: what has happened to the memory of its process since the last such batch.
+  uint64_t memory_batch = 0;
+  std::vector<MemoryEvent> memory;
 
   bool setup = false;  // It began before its process first called a model.
   // By the index of the tensor. They may be shorter than `inputs` and `outputs`, and hold nulls.

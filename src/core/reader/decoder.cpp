@@ -124,6 +124,7 @@ Call& Decoder::push() {
   call.capture.reset();
   call.stored.clear();
   call.replay = {};
+  call.memory.clear();
   call.input_names.clear();
   call.output_names.clear();
   call.saved.clear();
@@ -285,6 +286,7 @@ void Decoder::read_event(size_t tensor_count, ByteReader& records,
 
 // Later versions may add words to the end of segment, close, thread and operator notes.
 void Decoder::read_note(uint64_t type, ByteReader& records) {
+  if (type == static_cast<uint64_t>(NoteType::kMemory)) return read_memory(records);
   std::vector<Word> words = read_words(records);
   if (type > static_cast<uint64_t>(NoteType::kReplay)) return;
   ValueReader reader(words);
@@ -337,8 +339,30 @@ void Decoder::read_note(uint64_t type, ByteReader& records) {
     case NoteType::kCollective:
       innermost().collective = Collective::parse(words);
       return;
+    case NoteType::kMemory:
+      break;
   }
   throw Damage("a note has an unknown type");
+}
+
+// Most calls have such a note, so its words are decoded in place.
+void Decoder::read_memory(ByteReader& records) {
+  uint64_t words = records.varint();
+  const auto word = [&] {
+    if (words-- == 0) throw Damage("a note of memory events is cut");
+    return unzigzag(records.varint());
+  };
+  Call& call = innermost();
+  call.memory_batch = memory_.batch += word();
+  while (words > 0) {
+    MemoryEvent event = MemoryEvent::of_head(word());
+    if (!event.is_known()) throw Damage("a memory event has an unknown kind");
+    if (call.memory.size() == kMaxSignatureWords) throw Damage("a call has too many memory events");
+    if (event.has_address()) event.address = memory_.address += word();
+    for (size_t index = 0; index < event.word_count(); ++index) event.words[index] = word();
+    if (event.is_storage()) event.words[1] = memory_.storage += event.words[1];
+    call.memory.push_back(event);
+  }
 }
 
 void Decoder::open_segment(SegmentHeader header) {
@@ -360,6 +384,7 @@ void Decoder::open_segment(SegmentHeader header) {
   weighted_sums_.clear();
   context_ = {};
   values_.reset();
+  memory_ = {};
   next_key_.stream = header.stream_key();
   if (rank_ >= 0) header.process.rank = rank_;
   closed_.reset();

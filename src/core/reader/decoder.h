@@ -71,6 +71,7 @@ class Decoder {
   void read_name(uint64_t number, std::vector<const TensorName*>& names);
   uint64_t read_node(uint64_t number);
   void read_note(uint64_t type, ByteReader& records);
+  void read_memory(ByteReader& records);
   void open_segment(SegmentHeader header);
   void read_event(size_t tensor_count, ByteReader& records, std::vector<TensorRef>& tensors);
   Segment& segment() const;
@@ -97,6 +98,7 @@ class Decoder {
   std::vector<Word> deferred_sums_;
   std::vector<Word> deferred_filled_;
   ValuesCodec values_;
+  MemoryCursor memory_;
   // The first `depth_` are open. One without arguments began in a segment that is lost.
   std::vector<Call> stack_;
   size_t depth_ = 0;

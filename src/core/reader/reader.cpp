@@ -53,7 +53,7 @@ ProcessSummary summary_of(const std::string& path, const SegmentHeader& header) 
 Reader::Reader(const std::string& path, const StreamChoice& choice)
     : Reader(std::vector{path}, choice) {}
 
-Reader::Reader(const std::vector<std::string>& paths, const StreamChoice& choice) {
+Reader::Reader(const std::vector<std::string>& paths, const StreamChoice& choice) : paths_(paths) {
   std::map<std::pair<int64_t, uint64_t>, const std::string*> holders;
   for (const std::string& path : paths) {
     const size_t known_processes = processes_.size();
@@ -270,9 +270,14 @@ void Reader::wait(Host& host, Cursor cursor) {
   std::ranges::push_heap(host.waiting, std::greater(), &Cursor::end_ns);
 }
 
+bool Reader::includes_event(const Call& call) const {
+  if (call.event()) return events_;
+  return call.op().name == kMemoryMarkerName ? memory_ : stored_data_;
+}
+
 bool Reader::advance(Cursor& cursor) {
   Call* read = cursor.reader->next();
-  while (read != nullptr && read->is_event() && !(read->event() ? events_ : stored_data_)) {
+  while (read != nullptr && read->is_event() && !includes_event(*read)) {
     read = cursor.reader->next();
   }
   cursor.call = read;

@@ -54,7 +54,10 @@ class Reader {
   void include_events() { events_ = true; }
   // The same for the markers that carry the stored data of a replayable trace.
   void include_stored_data() { stored_data_ = true; }
+  // Makes it return all that can carry memory events: calls, events and markers.
+  void include_memory() { events_ = memory_ = true; }
 
+  const std::vector<std::string>& paths() const { return paths_; }
   // By host, and then in the order in which they began.
   const std::vector<ProcessSummary>& processes() const { return processes_; }
   bool has_several_hosts() const { return hosts_.size() > 1; }
@@ -105,9 +108,11 @@ class Reader {
   uint64_t begin_ns(const StreamFiles& stream) const;
   const Call* next_of(Host& host);
   void move_on(Host& host);
+  bool includes_event(const Call& call) const;
   bool advance(Cursor& cursor);
   static void wait(Host& host, Cursor cursor);
 
+  std::vector<std::string> paths_;
   Warnings warnings_;
   std::vector<ProcessSummary> processes_;
   std::vector<StreamFiles> streams_;
@@ -115,6 +120,7 @@ class Reader {
   uint64_t next_id_ = 0;
   bool events_ = false;
   bool stored_data_ = false;
+  bool memory_ = false;
   bool trimmed_ = false;
   std::unordered_map<uint64_t, std::shared_ptr<const SetupNames>> setup_names_;  // By process key.
 

@@ -38,7 +38,8 @@ class PreloadedRecording {
       options.vocabulary = vocabulary(TORCH_VERSION);
       options.recorded = (take_setting("VALUES") == "1" ? kRecordedValues : 0) |
                          (take_setting("INNER") == "1" ? kRecordedInner : 0) |
-                         (take_setting("REPLAYABLE") == "1" ? kRecordedReplay : 0);
+                         (take_setting("REPLAYABLE") == "1" ? kRecordedReplay : 0) |
+                         (take_setting("MEMORY") == "1" ? kRecordedMemory : 0);
       options.max_bytes = std::stoull(take_setting("MAX_BYTES"));
       options.capture = CaptureOptions::parse(take_setting("CAPTURE"),
                                               std::stoull(take_setting("CAPTURE_BYTES")));

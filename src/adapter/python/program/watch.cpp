@@ -1,5 +1,6 @@
 // Starts watching what the program does outside the dispatcher. It stays on for the life of the
 // process, and only passes calls on while nothing is being recorded.
+#include "adapter/compat/torch_names.h"
 #include "adapter/origin/locator.h"
 #include "adapter/python/program/autograd_nodes.h"
 #include "adapter/python/program/exceptions.h"
@@ -50,6 +51,15 @@ void after_backward(PyObject* /*engine*/, PyObject* result) {
 
 void after_graph_replay(PyObject* /*graph*/, PyObject* /*result*/) { graph_replayed(); }
 
+void after_storage_resize(PyObject* storage, PyObject* result) {
+  if (result == nullptr || !records_memory()) return;
+  static PyObject* const key =
+      PyUnicode_InternFromString(torch_name_c_str("python.storage_address"));
+  const QuietGil gil;
+  const OwnedObject address = plain_attribute(storage, key);
+  if (void* resized = address ? PyLong_AsVoidPtr(address.get()) : nullptr) storage_resized(resized);
+}
+
 // nn.Module's constructor calls it.
 void after_usage_log(PyObject* /*event*/, PyObject* result) {
   if (result != nullptr) hook_class_being_constructed();
@@ -68,6 +78,7 @@ void watch_program(PyObject* settings) {
        {Watch{"numpy", WatchedMethod<after_numpy>::watch},
         Watch{"untyped_storage", WatchedMethod<after_untyped_storage>::watch},
         Watch{"data_ptr", WatchedMethod<after_data_ptr>::watch},
+        Watch{"resize_", WatchedMethod<after_storage_resize>::watch},
         Watch{"apply", WatchedMethod<after_function_apply>::watch},
         Watch{"run_backward", WatchedMethod<after_backward>::watch},
         Watch{"to_dlpack", WatchedFunction<after_to_dlpack>::watch},

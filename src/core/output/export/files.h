@@ -18,19 +18,22 @@ using PieceSink = std::function<void(std::string_view)>;
 uint64_t export_perfetto(Listing& listing, const PieceSink& sink, Progress& progress);
 uint64_t export_dot(Listing& listing, const PieceSink& sink, Progress& progress);
 
+inline void pass_on_if_full(std::string& out, const PieceSink& sink) {
+  constexpr size_t kPieceBytes = size_t{1} << 20;
+  if (out.size() < kPieceBytes) return;
+  sink(out);
+  out.clear();
+}
+
 // Passes each entry to `writer`, which appends to `out`, and empties `out` into `sink` as it fills.
 template <typename Writer>
 uint64_t write_pieces(Listing& listing, Writer& writer, std::string& out, const PieceSink& sink,
                       Progress& progress) {
-  constexpr size_t kPieceBytes = size_t{1} << 20;
   uint64_t count = 0;
   listing.visit(progress, [&](const Entry& entry) {
     writer.add(entry);
     count += entry.call->is_event() ? 0 : 1;
-    if (out.size() >= kPieceBytes) {
-      sink(out);
-      out.clear();
-    }
+    pass_on_if_full(out, sink);
     return true;
   });
   writer.finish();

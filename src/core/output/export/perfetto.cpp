@@ -16,6 +16,7 @@
 #include "core/model/cost.h"
 #include "core/output/export/files.h"
 #include "core/output/export/groups.h"
+#include "core/output/export/memory_counters.h"
 #include "core/output/export/protobuf.h"
 #include "core/output/fact_text.h"
 #include "core/output/source_text.h"
@@ -32,8 +33,9 @@ constexpr uint32_t kTimestamp = 8, kSequence = 10, kEvent = 11, kInterned = 12, 
 constexpr uint64_t kClearsState = 1, kNeedsState = 2;
 }  // namespace packet
 namespace event {
-constexpr uint32_t kCategory = 3, kAnnotation = 4, kType = 9, kName = 10, kTrack = 11, kFlow = 47;
-constexpr uint64_t kBegin = 1, kEnd = 2, kInstant = 3;
+constexpr uint32_t kCategory = 3, kAnnotation = 4, kType = 9, kName = 10, kTrack = 11, kValue = 30,
+                   kFlow = 47;
+constexpr uint64_t kBegin = 1, kEnd = 2, kInstant = 3, kCounter = 4;
 }  // namespace event
 namespace annotation {
 constexpr uint32_t kName = 1, kBool = 2, kUnsigned = 3, kText = 6, kInternedText = 17;
@@ -43,7 +45,9 @@ constexpr uint32_t kCategory = 1, kEventName = 2, kAnnotationName = 3, kText = 2
 constexpr uint32_t kId = 1, kValue = 2;
 }  // namespace interned
 namespace track {
-constexpr uint32_t kUuid = 1, kName = 2, kProcess = 3, kThread = 4, kParent = 5;
+constexpr uint32_t kUuid = 1, kName = 2, kProcess = 3, kThread = 4, kParent = 5, kCounter = 8;
+constexpr uint32_t kUnit = 3;
+constexpr uint64_t kBytes = 3;
 constexpr uint32_t kPid = 1, kTid = 2, kThreadName = 5, kProcessName = 6;
 }  // namespace track
 }  // namespace pb
@@ -101,6 +105,7 @@ class PerfettoWriter {
     Thread& thread = thread_of(call);
     const uint64_t end_ns = call.start_ns + call.duration_ns;
     Process& process = processes_[call.process_key()];
+    process.start_ns = std::min(process.start_ns, call.start_ns);
     process.end_ns = std::max(process.end_ns, end_ns);
     if (call.is_event()) return add_event(thread, entry);
     const bool outermost = level_ == Level::kOp ? !call.within_op : call.depth == 0;
@@ -137,6 +142,20 @@ class PerfettoWriter {
     }
   }
 
+  // After the calls. A counter covers the time of those that the filters have let through.
+  void add_counter(uint64_t process_key, const std::string& name, uint64_t time_ns,
+                   uint64_t bytes) {
+    const auto found = processes_.find(process_key);
+    if (found == processes_.end()) return;
+    Process& process = found->second;
+    if (time_ns < process.start_ns || time_ns > process.end_ns) return;
+    uint64_t& track = process.counter_tracks[name];
+    if (track == 0) track = describe_child_track(process, name, true);
+    packet([&] {
+      event(track, time_ns, pb::event::kCounter, [&] { proto_.number(pb::event::kValue, bytes); });
+    });
+  }
+
  private:
   struct Thread {
     uint64_t track = 0;
@@ -147,7 +166,9 @@ class PerfettoWriter {
   struct Process {
     uint64_t pid = 0;
     uint64_t track = 0;
-    uint64_t end_ns = 0;  // Of its last call.
+    uint64_t start_ns = UINT64_MAX;  // Of its first call.
+    uint64_t end_ns = 0;             // Of its last call.
+    std::map<std::string, uint64_t> counter_tracks;
     // For each process group, its tracks by the time at which each is free again.
     std::map<std::string, std::multimap<uint64_t, uint64_t>> group_tracks;
   };
@@ -220,12 +241,16 @@ class PerfettoWriter {
     return tracks_;
   }
 
-  uint64_t describe_child_track(const Process& process, std::string_view name) {
+  uint64_t describe_child_track(const Process& process, std::string_view name,
+                                bool counts_bytes = false) {
     packet([&] {
       proto_.message(pb::packet::kTrack, [&] {
         proto_.number(pb::track::kUuid, ++tracks_);
         proto_.text(pb::track::kName, name);
         proto_.number(pb::track::kParent, process.track);
+        if (!counts_bytes) return;
+        proto_.message(pb::track::kCounter,
+                       [&] { proto_.number(pb::track::kUnit, pb::track::kBytes); });
       });
     });
     return tracks_;
@@ -449,7 +474,18 @@ uint64_t export_perfetto(Listing& listing, const PieceSink& sink, Progress& prog
   listing.measure_costs();
   PerfettoWriter writer(out, listing);
   if (listing.level() == Level::kCall) listing.watch([&](const Call& call) { writer.see(call); });
-  return write_pieces(listing, writer, out, sink, progress);
+  const uint64_t count = write_pieces(listing, writer, out, sink, progress);
+  if (!listing.reader().any_recorded(kRecordedMemory)) return count;
+  out.clear();
+  const auto add = [&](uint64_t process, const std::string& name, uint64_t time_ns,
+                       uint64_t bytes) {
+    writer.add_counter(process, name, time_ns, bytes);
+    pass_on_if_full(out, sink);
+  };
+  progress.begin_pass(1, 1);
+  read_memory_counters(listing.reader().paths(), add, progress);
+  sink(out);
+  return count;
 }
 
 }  // namespace torchtap::output

@@ -8,7 +8,9 @@
 #include "base/text/numbers.h"
 #include "core/model/call_tensors.h"
 #include "core/model/cost.h"
+#include "core/model/memory/survey.h"
 #include "core/output/export/groups.h"
+#include "core/output/export/lifetimes.h"
 #include "core/output/fact_text.h"
 #include "core/output/source_text.h"
 #include "core/output/text.h"
@@ -18,17 +20,6 @@ namespace torchtap::output {
 namespace {
 
 using enum Column::Type;
-
-constexpr size_t kBatchRows = size_t{1} << 16;
-constexpr size_t kBatchBytes = size_t{32} << 20;
-constexpr size_t kRowsPerSizeCheck = 16;
-
-template <typename Row>
-struct Field {
-  std::string_view name;
-  Column::Type type;
-  void (*fill)(Column&, const Row&);
-};
 
 struct CallRow {
   const Entry& entry;
@@ -353,42 +344,6 @@ constexpr auto kTensorFields = std::to_array<Field<TensorRow>>({
      }},
 });
 
-template <typename Row>
-class Table {
- public:
-  Table(std::span<const Field<Row>> fields, const BatchSink& sink) : fields_(fields), sink_(sink) {
-    for (const Field<Row>& field : fields) {
-      batch_.names.push_back(field.name);
-      batch_.columns.emplace_back(field.type);
-    }
-  }
-
-  void add(const Row& row) {
-    if (is_full()) flush();
-    for (size_t index = 0; index < fields_.size(); ++index) {
-      fields_[index].fill(batch_.columns[index], row);
-    }
-  }
-
-  void flush() {
-    if (sink_) sink_(batch_);
-    for (Column& column : batch_.columns) column.clear();
-  }
-
- private:
-  bool is_full() const {
-    const size_t rows = batch_.columns[0].rows();
-    if (rows % kRowsPerSizeCheck != 0) return false;
-    size_t bytes = 0;
-    for (const Column& column : batch_.columns) bytes += column.bytes();
-    return rows >= kBatchRows || bytes >= kBatchBytes;
-  }
-
-  std::span<const Field<Row>> fields_;
-  const BatchSink& sink_;
-  Batch batch_;
-};
-
 void add_tensors(Table<TensorRow>& table, const CallRow& row, NamedMemory& names) {
   const auto add = [&](std::string_view role, size_t at, const CallTensor& tensor,
                        const TensorValues* values) {
@@ -417,9 +372,20 @@ void add_tensors(Table<TensorRow>& table, const CallRow& row, NamedMemory& names
 }  // namespace
 
 uint64_t export_tables(Listing& listing, const BatchSink& calls, const BatchSink& tensors,
-                       Progress& progress) {
+                       const BatchSink& lifetimes, Progress& progress) {
   Table<ListedRow> call_table(kCallFields, calls);
   Table<TensorRow> tensor_table(kTensorFields, tensors);
+  // A call's id depends on which markers are read, so all tables of a trace read the same ones.
+  std::optional<LifetimeTable> lifetime_table;
+  if (lifetimes) {
+    require_memory(listing.reader());
+    lifetime_table.emplace(lifetimes);
+  }
+  if (listing.reader().any_recorded(kRecordedMemory)) {
+    listing.watch_memory([&](const Call& call) {
+      if (lifetime_table) lifetime_table->see(call);
+    });
+  }
   SignatureCache<std::string> processes;
   listing.measure_costs();
   NamedMemory& names = listing.follow_names();
@@ -437,6 +403,11 @@ uint64_t export_tables(Listing& listing, const BatchSink& calls, const BatchSink
   });
   call_table.flush();
   tensor_table.flush();
+  if (lifetime_table) {
+    listing.read_rest(progress);
+    lifetime_table->finish();
+  }
+  listing.watch_memory({});
   return count;
 }
 

@@ -11,13 +11,27 @@ namespace {
 
 // A rule comes before those whose findings its bug can cause.
 constexpr std::array kRules{
-    &kInplaceModification, &kBadIndex,          &kRaisedRule,
-    &kCollectiveMismatch,  &kNanRule,           &kSavedTensorOverwritten,
-    &kRecomputeMismatch,   &kGraphCut,          &kParameterNotUpdated,
-    &kStaleGradient,       &kClipBeforeUnscale, &kDoubleActivation,
-    &kLossBroadcast,       &kReplicaDrift,      &kUpdateLost,
-    &kLossyCast,           &kWrongMode,         &kRepeatedRandom,
+    &kInplaceModification,
+    &kBadIndex,
+    &kOutOfMemory,
+    &kRaisedRule,
+    &kCollectiveMismatch,
+    &kNanRule,
+    &kSavedTensorOverwritten,
+    &kRecomputeMismatch,
+    &kGraphCut,
+    &kParameterNotUpdated,
+    &kStaleGradient,
+    &kClipBeforeUnscale,
+    &kDoubleActivation,
+    &kLossBroadcast,
+    &kReplicaDrift,
+    &kUpdateLost,
+    &kLossyCast,
+    &kWrongMode,
+    &kRepeatedRandom,
     &kNondeterministic,
+    &kMemoryGrowth,
 };
 
 std::vector<const RuleInfo*> chosen_rules(const RuleChoice& choice) {
@@ -50,6 +64,7 @@ std::optional<Doubt> missing_facts(const RuleInfo& rule, const Reader& reader) {
     return Doubt{lacks_program_facts("facts about the program")};
   }
   if (lacks(kRecordedValues)) return Doubt{"the trace holds no values", "--values"};
+  if (lacks(kRecordedMemory)) return Doubt{"the trace holds no allocations", "--memory"};
   return std::nullopt;
 }
 
@@ -85,6 +100,8 @@ class Checker {
 
  private:
   void show(const Call& call) {
+    run_.show_memory(call);
+    if (call.is_event() && !call.event()) return;
     for (const auto& [info, rule] : rules_) rule->see_any(call);
     if (call.compiling()) return;
     compiled_ |= call.compiled();

@@ -11,6 +11,17 @@ CheckedRun::CheckedRun(const std::string& from) : path(from), reader(from) {
   }
 }
 
+void CheckedRun::follow_memory() {
+  reader.include_memory();
+  memory_pass_.emplace(memory_);
+}
+
+memory::MemoryFindings& CheckedRun::memory_findings() {
+  if (memory_pass_) memory_pass_->finish(reader);
+  memory_pass_.reset();
+  return memory_;
+}
+
 const FailedProcess* CheckedRun::failure_of(uint64_t process) const {
   const auto found = std::ranges::find(failed, process, &FailedProcess::key);
   return found != failed.end() ? &*found : nullptr;

@@ -12,6 +12,7 @@
 #include "core/questions/check/saved_tensors.h"
 #include "core/questions/check/training.h"
 #include "core/questions/check/verdict.h"
+#include "core/questions/memory/memory.h"
 #include "core/reader/reader.h"
 
 namespace torchtap::questions::check {
@@ -36,6 +37,13 @@ struct CheckedRun {
   // Whether steps are missing from the trace, in which anything may have happened.
   bool has_gaps() const { return reader.trimmed() || !reader.windows().empty(); }
 
+  // A rule that wants the findings of `torchtap memory` says so before the pass, and asks after it.
+  void follow_memory();
+  void show_memory(const Call& call) {
+    if (memory_pass_) memory_pass_->see(call);
+  }
+  memory::MemoryFindings& memory_findings();
+
   std::string path;
   Reader reader;
   std::vector<FailedProcess> failed;
@@ -43,6 +51,10 @@ struct CheckedRun {
   Training training;
   Lineage lineage;
   SavedTensors saved;
+
+ private:
+  memory::MemoryFindings memory_;
+  std::optional<memory::FirstPass> memory_pass_;
 };
 
 // A rule sees each call once, in the order in which the calls ended.
@@ -94,6 +106,6 @@ std::unique_ptr<Rule> make_rule(CheckedRun& run) {
 extern const RuleInfo kInplaceModification, kBadIndex, kRaisedRule, kCollectiveMismatch, kNanRule,
     kSavedTensorOverwritten, kRecomputeMismatch, kGraphCut, kParameterNotUpdated, kStaleGradient,
     kClipBeforeUnscale, kDoubleActivation, kLossBroadcast, kReplicaDrift, kUpdateLost, kLossyCast,
-    kWrongMode, kRepeatedRandom, kNondeterministic;
+    kWrongMode, kRepeatedRandom, kNondeterministic, kOutOfMemory, kMemoryGrowth;
 
 }  // namespace torchtap::questions::check

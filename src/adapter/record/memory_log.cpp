@@ -1,0 +1,34 @@
+#include "adapter/record/memory_log.h"
+
+#include <new>
+
+namespace torchtap::adapter {
+
+void MemoryLog::set_on(bool wanted) {
+  if (wanted && instance == nullptr) instance = new MemoryLog();
+  if (wanted && !is_on()) {
+    const std::scoped_lock lock(instance->lock_);
+    instance->events_.clear();
+    ++instance->batches_;  // The gap tells a reader that memory has changed unseen.
+  }
+  begin_epoch();
+  on = wanted;
+}
+
+void MemoryLog::after_fork(bool wanted) {
+  if (instance != nullptr) instance = new MemoryLog();
+  begin_epoch();
+  on = wanted;
+}
+
+[[gnu::noinline]] bool MemoryLog::grow() noexcept {
+  try {
+    events_.reserve(2 * events_.size() + 64);
+    return true;
+  } catch (const std::bad_alloc&) {
+    ++batches_;
+    return false;
+  }
+}
+
+}  // namespace torchtap::adapter

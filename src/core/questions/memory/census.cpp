@@ -1,0 +1,75 @@
+#include "core/questions/memory/census.h"
+
+#include <numeric>
+
+#include "base/text/numbers.h"
+#include "base/text/strings.h"
+
+namespace torchtap::questions::memory {
+namespace {
+
+void keep_largest(std::vector<LiveBlock>& kept, const Block& block, MemoryKind kind,
+                  std::optional<Holding> holding) {
+  constexpr size_t kListedBlocks = 20;
+  const auto order = [](const Block& one) { return std::pair(UINT64_MAX - one.bytes, one.born); };
+  const auto place = std::ranges::upper_bound(
+      kept, order(block), {}, [&](const LiveBlock& live) { return order(live.block); });
+  if (place - kept.begin() == kListedBlocks) return;
+  kept.insert(place, {block, kind, holding});
+  if (kept.size() > kListedBlocks) kept.pop_back();
+}
+
+}  // namespace
+
+void Census::add(const Block& block) {
+  if (block.pool->index != pool || !block.is_alive_at(moment.tick)) return;
+  const CallFacts& end = *block.pool->process->last_call;
+  const MemoryKind kind = block.kind_at(moment.call->position, end);
+  const std::optional<Holding> holding = block.holding_at(*moment.call, end);
+  by_kind[static_cast<size_t>(kind)].add(block.bytes);
+  by_module[std::optional<std::string>(block.module())].add(block.bytes);
+  by_line[block.seen_late ? nullptr : block.made->place->line].add(block.bytes);
+  by_source[static_cast<size_t>(block.source)].add(block.bytes);
+  keep_largest(largest, block, kind, holding);
+  if (!holding) return;
+  by_holding[static_cast<size_t>(*holding)].add(block.bytes);
+  if (holding != Holding::kSaved) keep_largest(idle, block, kind, holding);
+}
+
+void Census::finish() {
+  uint64_t in_blocks = 0;
+  for (const Share& share : by_kind) in_blocks += share.bytes;
+  const auto [kernel, unseen] = moment.beyond(in_blocks);
+  unseen_bytes = unseen;
+  by_source[static_cast<size_t>(MemorySource::kAllocated)].bytes += kernel + unseen;
+  if (kernel != 0) {
+    const CallPlace& place = *moment.call->place;
+    by_kind[static_cast<size_t>(MemoryKind::kTemporary)].bytes += kernel;
+    by_module[std::optional<std::string>(place.module)].bytes += kernel;
+    by_line[place.line].bytes += kernel;
+  }
+  if (unseen != 0) {
+    by_kind[static_cast<size_t>(MemoryKind::kOther)].bytes += unseen;
+    by_module[std::nullopt].bytes += unseen;
+    by_line[nullptr].bytes += unseen;
+  }
+}
+
+std::string kinds_text(const Census& census) {
+  constexpr auto kWords = std::to_array<std::string_view>(
+      {"parameters", "buffers", "gradients", "optimizer state", "activations saved for backward",
+       "inputs", "temporaries", "other tensors"});
+  std::array<size_t, kWords.size()> kinds{};
+  std::iota(kinds.begin(), kinds.end(), 0);
+  std::ranges::stable_sort(kinds, std::greater(),
+                           [&](size_t kind) { return census.by_kind[kind].bytes; });
+  Strings parts;
+  for (const size_t kind : kinds) {
+    const uint64_t bytes = census.by_kind[kind].bytes;
+    if (bytes > census.moment.bytes / 100)
+      parts.push_back(concat({format_bytes(bytes), " of ", kWords[kind]}));
+  }
+  return join(parts, ", ");
+}
+
+}  // namespace torchtap::questions::memory

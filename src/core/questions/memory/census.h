@@ -1,0 +1,48 @@
+// What is alive in one pool at one moment.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/model/memory/ledger.h"
+
+namespace torchtap::questions::memory {
+
+struct Share {
+  uint64_t bytes = 0;
+  uint64_t count = 0;
+
+  void add(uint64_t more) { *this = {bytes + more, count + 1}; }
+};
+
+struct LiveBlock {
+  Block block;
+  MemoryKind kind;
+  std::optional<Holding> holding;
+};
+
+struct Census {
+  size_t pool = 0;
+  PoolMoment moment;
+
+  // Each of these adds up to the moment's bytes, once finish() has been called.
+  std::array<Share, kMemoryKindNames.size()> by_kind{};
+  std::map<std::optional<std::string>, Share> by_module;
+  std::map<const SourceLine*, Share> by_line;  // Null if no recorded line has made it.
+  std::array<Share, kMemorySourceNames.size()> by_source{};
+
+  std::array<Share, kHoldingNames.size()> by_holding{};
+  uint64_t unseen_bytes = 0;  // In a device's statistics, and in no tensor of any call.
+  std::vector<LiveBlock> largest;
+  std::vector<LiveBlock> idle;  // The largest that a small view pins, or that are no longer used.
+
+  // For each block as it ends.
+  void add(const Block& block);
+  void finish();
+};
+
+// "1.2 GB of parameters, 300 MB of ...", the largest first.
+std::string kinds_text(const Census& census);
+
+}  // namespace torchtap::questions::memory
