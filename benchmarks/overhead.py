@@ -30,7 +30,7 @@ TARGETS = (
     ("DebugMode hashes", "torchtap values", ("gpt2",), 10),
 )
 # These get more samples: their differences are small next to the noise, and a sample is quick.
-CHEAP = ("bare", "floor", "torchtap", "torchtap values")
+CHEAP = ("bare", "floor", "torchtap", "torchtap values", "torchtap memory")
 CHEAP_SAMPLES = 10
 
 
@@ -137,7 +137,8 @@ def main():
 
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    peers = list(CHEAP if arguments.floor_only else PEERS)
+    # memory.py compares the peers that record memory.
+    peers = [peer for peer in (CHEAP if arguments.floor_only else PEERS) if "memory" not in peer]
     with tempfile.TemporaryDirectory() as scratch:
         results = {
             workload: measure(workload, peers, arguments, Path(scratch))

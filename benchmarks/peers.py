@@ -50,6 +50,11 @@ def profiler(_):
     return torch.profiler.profile(activities=activities, record_shapes=True, with_stack=True)
 
 
+def profiler_with_memory(_):
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    return torch.profiler.profile(activities=activities, profile_memory=True, with_stack=True)
+
+
 @contextlib.contextmanager
 def execution_trace(scratch):
     observer = torch.profiler.ExecutionTraceObserver()
@@ -75,8 +80,12 @@ PEERS = {
     "torchtap values": lambda scratch: torchtap.record(
         scratch / "benchmark.ttap", values=True, force=True
     ),
+    "torchtap memory": lambda scratch: torchtap.record(
+        scratch / "benchmark.ttap", memory=True, force=True
+    ),
     "idle mode": lambda _: _IdleMode(),
     "profiler": profiler,
+    "profiler memory": profiler_with_memory,
     "execution trace": execution_trace,
     "logging mode": lambda _: TextMode(),
     "DebugMode hashes": debug_mode_hashes,

@@ -24,7 +24,7 @@ def record_program(tmp_path_factory):
     def record(name, *arguments, options=()):
         folder, script = tmp_path_factory.mktemp("program"), Path(__file__).with_name(name)
         done = cli(
-            *("run", "--values", *options, "-o", "out.ttap", script, *arguments),
+            *("run", "--values", "--memory", *options, "-o", "out.ttap", script, *arguments),
             cwd=folder,
             env=WITH_SUPPORT,
         )

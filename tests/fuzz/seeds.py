@@ -78,6 +78,16 @@ def recordings(scale):
             (loss + torch.nn.functional.cross_entropy(x, torch.tensor([0, 1]))).backward()
             optimizer.step()
 
+    def leaks():
+        model = torch.nn.Sequential(torch.nn.Linear(1, 300), torch.nn.ReLU(), torch.nn.Tanh())
+        kept = [torch.frombuffer(bytearray(8), dtype=torch.uint8).to("sim")]
+        for step in range(4):
+            kept.append(model(torch.ones(scale, 1))[0, :1])
+            if step == 0:
+                kept[-1].backward()
+            torchtap.step()
+        torch.empty(2**60, dtype=torch.uint8, device="sim" if scale == 1 else "cpu")
+
     def collectives():
         torch.distributed.all_reduce(torch.ones(scale), async_op=True).wait()
         torch.distributed.all_gather([torch.empty(scale)], torch.ones(scale))
@@ -85,6 +95,7 @@ def recordings(scale):
     if not torch.distributed.is_initialized():
         store = torch.distributed.HashStore()
         torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    with_memory = (leaks, events_and_errors, training_step)
     for program in (
         nan_in_backward,
         fused_kernels,
@@ -92,12 +103,13 @@ def recordings(scale):
         training_step,
         events_and_errors,
         silent_bugs,
+        leaks,
         collectives,
     ):
         with tempfile.TemporaryDirectory() as folder:
             with (
                 contextlib.suppress(RuntimeError, IndexError),
-                torchtap.record(folder, values=True, stacks=True),
+                torchtap.record(folder, values=True, stacks=True, memory=program in with_memory),
             ):
                 program()
             yield bare(Path(folder))

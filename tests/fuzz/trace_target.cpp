@@ -10,6 +10,7 @@
 #include "core/questions/check/check.h"
 #include "core/questions/coverage/render_coverage.h"
 #include "core/questions/diff/diff.h"
+#include "core/questions/memory/memory.h"
 #include "core/questions/nan/nan.h"
 #include "core/questions/stats/norms.h"
 #include "core/questions/stats/stats.h"
@@ -51,6 +52,16 @@ void explain_by_name(Asked& asked) {
   why_answer(explain_tensor(asked.path, query, 2, asked.progress));
 }
 
+void explain_by_number_or_count_memory(Asked& asked) {
+  if (asked.variant % 4 == 0 || !Reader(asked.path).any_recorded(kRecordedMemory)) {
+    why_answer(explain_tensor(asked.path, asked.variant, UINT64_MAX, 3, asked.progress));
+    return;
+  }
+  memory::MemoryRequest request{.samples = size_t{asked.variant} / 2};
+  if (asked.variant % 4 == 3) request.at = asked.variant;
+  memory::memory_answer(asked.path, request, asked.odd() ? "line" : "module", asked.progress);
+}
+
 void filter_by_name(Asked& asked) {
   Selection selection = asked.selection();
   selection.tensors = {asked.odd() ? "*.grad" : "0.weight"};
@@ -66,9 +77,7 @@ constexpr std::array<void (*)(Asked&), 16> kQuestions{
       asked.variant % 4 < 2 ? check::check_answer(asked.path, {}, asked.progress)
                             : nan_answer(asked.path, asked.odd(), asked.progress);
     },
-    [](Asked& asked) {
-      why_answer(explain_tensor(asked.path, asked.variant, UINT64_MAX, 3, asked.progress));
-    },
+    explain_by_number_or_count_memory,
     [](Asked& asked) {
       Listing listing(asked.path, asked.selection());
       list_with(asked, listing, append_json);
@@ -111,7 +120,8 @@ constexpr std::array<void (*)(Asked&), 16> kQuestions{
     [](Asked& asked) {
       Listing listing(asked.path, asked.selection());
       const BatchSink drop = [](const Batch&) {};
-      export_tables(listing, drop, drop, asked.progress);
+      const bool has_memory = listing.reader().any_recorded(kRecordedMemory);
+      export_tables(listing, drop, drop, has_memory ? drop : BatchSink(), asked.progress);
     },
     [](Asked& asked) {
       // Small limits make it fold, and try again with fewer calls.

@@ -7,7 +7,13 @@ import shutil
 from commands import ROOT, TORCHTAP, run
 
 # These commands exit 1 when they find something.
-MAY_FIND = ("torchtap check", "torchtap nan", "torchtap diff", "torchtap coverage")
+MAY_FIND = (
+    "torchtap check",
+    "torchtap nan",
+    "torchtap diff",
+    "torchtap memory",
+    "torchtap coverage",
+)
 
 
 def code_blocks(page, language):

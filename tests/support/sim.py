@@ -6,7 +6,8 @@ and it must do so before its first backward pass, when autograd starts its devic
 
 Two environment variables make the device worse:
   SIM_LACKS  Operators that raise NotImplementedError, with commas: `aten::arange.start_out`.
-             `float64` among them makes every allocation of that dtype raise.
+             `float64` among them makes every allocation of that dtype raise, and
+             `statistics` takes those from its allocator.
   SIM_WRONG  An operator whose first result is off by one in its first element.
 Either also takes `torchtap::launch_summaries`, the fused kernel for summaries.
 """

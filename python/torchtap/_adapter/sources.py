@@ -52,7 +52,7 @@ RECORDER = Adapter(
         ("adapter/python/frames", "adapter/python/program", "base"),
     ),
     needs_python=True,
-    canaries=("native", "operators", "recording", "facts"),
+    canaries=("native", "operators", "recording", "facts", "allocations"),
 )
 INTERCEPTOR = Adapter(
     "interceptor",

@@ -67,7 +67,7 @@ class MemoryReport:
 
 def _device(fields: DeviceJson) -> DeviceMemory:
     alive = fields["alive"]
-    savings = reversed(fields["checkpointing"] or ())  # Of two classes, the larger stays.
+    savings = reversed(fields["checkpointing"])  # Of two classes, the larger stays.
     return DeviceMemory(
         fields["device"],
         fields["rank"],

@@ -54,6 +54,7 @@ class SaverJson(LineJson):
 
 class BlockJson(LineJson, ShapeJson):
     bytes: int
+    count: int
     kind: MemoryKind
     source: Literal["allocated", "existing", "external"]
     name: str | None
@@ -114,7 +115,8 @@ class DeviceJson(PoolJson):
     peak_bytes: int
     alive: AliveJson
     failure: FailureJson | None
-    checkpointing: list[SavingJson] | None
+    checkpointing: list[SavingJson]
+    checkpointing_doubt: str | None
 
 
 class GrowthJson(LineJson, PoolJson, ShapeJson):
@@ -126,6 +128,7 @@ class GrowthJson(LineJson, PoolJson, ShapeJson):
     message: str
     fix: str | None
     call: CallJson | None
+    view_call: CallJson | None
 
 
 class MemoryAnswer(Answer):

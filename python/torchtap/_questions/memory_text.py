@@ -30,7 +30,7 @@ KIND_NAMES = {
     "temporary": "temporaries",
     "other": "other",
 }
-_ROWS = 6
+_ROWS = 5
 _ROWS_OF_ONE_GROUPING = 50
 _MAX_DETAILED_DEVICES = 4
 _MAX_LISTED_DEVICES = 32
@@ -93,20 +93,28 @@ def _what(block: BlockJson) -> str:
     return f"{what} {_op(block['op'])}{within}, call {block['made_at']} at {_line(block) or '?'}"
 
 
-def _why(block: BlockJson) -> str:
+def _why(block: BlockJson) -> str | None:
     if saver := block["saved_for"]:
         node = core.printable(saver["node"] or f"the backward of {_op(saver['op'])}")
-        where = _module(saver["module"]) if saver["module"] else _line(saver)
-        return f"saved for {node}" + (f" of {where}" if where else "")
+        if saver["module"]:
+            return f"saved for {node} in {_module(saver['module'])}"
+        return f"saved for {node} at {_line(saver) or 'an unknown line'}"
     if block["why"] == "view":
         return f"pinned by a view of {_size(block['view_bytes'] or 0)}"
     if block["why"] == "unused":
         return f"not used since call {block['last_used_at']}"
-    return KIND_NAMES[block["kind"]]
+    return None
 
 
 def block_rows(blocks: Iterable[BlockJson]) -> list[Row]:
-    return [(_size(block["bytes"]), _what(block), _why(block)) for block in blocks]
+    return [
+        (
+            f"{block['count']:,} x " * (block["count"] > 1) + _size(block["bytes"]),
+            _what(block),
+            _why(block) or block["kind"].replace("_", " "),
+        )
+        for block in blocks
+    ]
 
 
 def _totals(alive: AliveJson, by: str, merge: bool) -> collections.Counter[str]:
@@ -160,6 +168,12 @@ def source_notes(alive: AliveJson, device: DeviceJson) -> Iterator[str]:
         yield "This device's allocator has no statistics, so kernels' temporaries are not counted."
 
 
+def peak_sentence(device: DeviceJson, name: str) -> str:
+    return (
+        f"The peak on {name} is {_size(device['peak_bytes'])}, in step {device['alive']['step']}."
+    )
+
+
 def failure_sentence(failure: FailureJson, name: str) -> str:
     alive, request = _size(failure["alive"]["bytes"]), failure["request_bytes"]
     if failure["cause"] == "killed":
@@ -185,7 +199,7 @@ def _alive_lines(alive: AliveJson, device: DeviceJson, by: str | None) -> Iterat
     if by is not None:
         return
     yield from _table("The largest", block_rows(alive["largest"][:_ROWS]), 1)
-    idle = [block for block in alive["idle"] if block["bytes"] > alive["bytes"] / 100]
+    idle = [one for one in alive["idle"] if one["count"] * one["bytes"] > alive["bytes"] / 100]
     total = _size(alive["view_bytes"] + alive["unused_bytes"])
     yield from _table(f"Alive but idle: {total}", block_rows(idle[:_ROWS]), 1)
 
@@ -204,9 +218,11 @@ def saving_rows(savings: Iterable[SavingJson], peak: int) -> list[Row]:
 
 def checkpointing_note(device: DeviceJson) -> str | None:
     """Why no saving is listed, unless that goes without saying."""
-    if device["checkpointing"] is None:
-        return "Cannot tell what checkpointing would save: the peak's step has too many calls."
-    if not device["checkpointing"] and device["alive"]["saved_bytes"]:
+    if not device["alive"]["saved_bytes"]:
+        return None
+    if doubt := device["checkpointing_doubt"]:
+        return f"Cannot tell all that checkpointing would save, because {doubt}."
+    if not device["checkpointing"]:
         return "No repeated block was found whose checkpointing would lower this peak."
     return None
 
@@ -226,9 +242,9 @@ def _device_lines(device: DeviceJson, answer: MemoryAnswer, by: str | None) -> I
         yield from ("", f"The peak was {peak}{index} in step {alive['step']}.")
     else:
         yield from [*_call_lines(failure["alive"]), ""] if failure else ()
-        yield f"The peak on {name} is {peak}, in step {alive['step']}."
+        yield peak_sentence(device, name)
         yield from _alive_lines(alive, device, by)
-    savings = saving_rows((device["checkpointing"] or [])[:_ROWS], device["peak_bytes"])
+    savings = saving_rows(device["checkpointing"][:_ROWS], device["peak_bytes"])
     yield from _table("What checkpointing would take off the peak", savings, 2)
     if note := checkpointing_note(device):
         yield from ("", note)
@@ -241,7 +257,10 @@ def growth_rows(growth: Iterable[GrowthJson], answer: MemoryAnswer) -> list[Row]
         where = f"{_line(line) or 'an unknown line'}  {_type(line)}"
         if len(answer["devices"]) > 1:
             where += f" on {pool_name(line, answer)}"
-        rows.append((rate, where, line["message"]))
+        message = line["message"]
+        if line["view_call"] and (made := wording.line_of(make_call(line["view_call"]))):
+            message += f" The view is made at {made}."
+        rows.append((rate, where, message))
     return rows
 
 
@@ -281,13 +300,15 @@ def scope_note(answer: MemoryAnswer) -> str | None:
 def _detailed(answer: MemoryAnswer) -> list[DeviceJson]:
     """Leaves out helpers such as a DataLoader's workers, and hosts that hold next to nothing."""
     first, *others = answer["devices"]
-    return [first] + [
+    large = first["peak_bytes"] / 100
+    others = [
         device
         for device in others
         if device["failure"]
         or answer["at"] is not None
-        or (device["runs_model"] and device["peak_bytes"] > first["peak_bytes"] / 100)
-    ][: _MAX_DETAILED_DEVICES - 1]
+        or (device["runs_model"] and device["peak_bytes"] > large)
+    ]
+    return [first, *others][:_MAX_DETAILED_DEVICES]
 
 
 def lines(answer: MemoryAnswer, by: str | None) -> Iterator[str]:

@@ -15,6 +15,7 @@ from torchtap._questions.check_answer import CheckAnswer
 from torchtap._questions.diff import Comparison, compare
 from torchtap._questions.diff_answer import DiffAnswer
 from torchtap._questions.match_answer import MatchAnswer
+from torchtap._questions.memory_answer import MemoryAnswer
 from torchtap._questions.nan_answer import NanAnswer
 from torchtap._questions.replay import replay_call
 from torchtap._questions.replay_answer import CallData, DeviceAnswer, ReplayAnswer, TensorAnswer
@@ -96,6 +97,18 @@ def test_the_answers_of_a_replay_have_exactly_the_keys_and_types_that_python_dec
     for hint, answer in answers:
         assert fits(answer, hint, seen), answer
     assert seen >= {"Origin", "Extreme", "StoredResult", "ElementErrors", "UnmatchedInput"}
+
+
+def test_the_answer_of_memory_has_exactly_the_keys_and_types_that_python_declares():
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(64, 64), nn.GELU()) for _ in range(4)))
+    with torchtap.record(memory=True) as trace:
+        kept = [model(torch.ones(64, 64)).sum() for _ in range(5)]
+        with pytest.raises(RuntimeError):
+            torch.empty(2**60, dtype=torch.uint8)
+    seen = set()
+    for answer in (trace.memory().json, trace.memory(by="line", at=len(kept)).json):
+        assert fits(answer, MemoryAnswer, seen), answer
+    assert seen >= {"GrowthJson", "FailureJson", "SaverJson", "BlockJson", "ModuleSavingJson"}
 
 
 def peak_megabytes(*arguments):

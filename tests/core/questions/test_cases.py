@@ -14,7 +14,7 @@ from commands import cli, python
 def test_a_program_prints_the_same_when_recorded_with_all_options(program, folder):
     bare = python(program)
     assert bare.returncode == 0, bare.stderr
-    options = ("--replayable", "--stacks", "--capture", "nan", "--stop-on-nan")
+    options = ("--replayable", "--memory", "--stacks", "--capture", "nan", "--stop-on-nan")
     watched = cli("run", "-o", "out.ttap", *options, program)
     # With torch 2.9 each rank's gloo first prints a line, and the ranks' words run into each other.
     seen, expected = (

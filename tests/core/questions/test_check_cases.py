@@ -46,7 +46,9 @@ def _record_both(program, values):
     # torch can hang when it frees DistributedDataParallel after its process group.
     torch.distributed.destroy_process_group = lambda: None
     for side in "ab":
-        status = jobs.record_job(f"{side}.ttap", jobs.run_script, program, side, values=values)
+        status = jobs.record_job(
+            f"{side}.ttap", jobs.run_script, program, side, values=values, memory=values
+        )
         assert status == 0 or (side == "b" and expected_of(program))
 
 

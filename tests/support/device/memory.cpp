@@ -1,5 +1,6 @@
 #include "memory.h"
 
+#include <c10/core/CachingDeviceAllocator.h>
 #include <pthread.h>
 #include <sys/mman.h>
 
@@ -11,6 +12,7 @@
 #include <set>
 #include <vector>
 
+#include "registry.h"
 #include "sim.h"
 
 namespace sim {
@@ -42,7 +44,9 @@ class BlockPool {
 
   void* take(size_t bytes, StreamId stream) {
     if (bytes == 0) return nullptr;
-    TORCH_CHECK_WITH(OutOfMemoryError, bytes <= kArenaBytes, "sim cannot allocate ", bytes, " B");
+    TORCH_CHECK_WITH(OutOfMemoryError, bytes <= kArenaBytes,
+                     "sim is out of memory. Tried to allocate ",
+                     c10::CachingAllocator::format_size(bytes), ".");
     const size_t size = std::bit_ceil(std::max(bytes, kSmallestBlock));
     const std::lock_guard lock(mutex_);
     auto& cached = cached_[{stream, size}];
@@ -52,6 +56,7 @@ class BlockPool {
     char* const start = idle == cached.rend() ? extend(size) : *idle;
     if (idle != cached.rend()) cached.erase(std::next(idle).base());
     blocks_[start] = {size, stream};
+    allocated_.increase(size);
     return start;
   }
 
@@ -60,6 +65,20 @@ class BlockPool {
     Block& block = block_at(start);
     for (const StreamId user : block.other_streams) block.busy_until.push_back(end_of(user));
     cached_[{block.stream, block.size}].push_back(static_cast<char*>(start));
+    allocated_.decrease(block.size);
+  }
+
+  c10::CachingDeviceAllocator::DeviceStats statistics() const {
+    const std::lock_guard lock(mutex_);
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    stats.allocated_bytes[0] = allocated_;
+    stats.reserved_bytes[0].increase(used_);
+    return stats;
+  }
+
+  void reset_peak() {
+    const std::lock_guard lock(mutex_);
+    allocated_.reset_peak();
   }
 
   void add_stream(const void* pointer, StreamId stream) {
@@ -107,6 +126,7 @@ class BlockPool {
   char* arena_;
   size_t used_ = 0;
   size_t committed_ = 0;
+  c10::CachingAllocator::Stat allocated_;
   std::map<const char*, Block> blocks_;
   std::map<std::pair<StreamId, size_t>, std::vector<char*>> cached_;
 };
@@ -125,7 +145,19 @@ Pools& pools() {
   return *leaked;
 }
 
-struct DeviceAllocator : c10::Allocator {
+struct DeviceAllocator : c10::DeviceAllocator {
+  bool initialized() override { return true; }
+  void emptyCache(c10::MempoolId_t /*pool*/) override {}
+  void recordStream(const c10::DataPtr& data, c10::Stream stream) override {
+    record_stream(data.get(), stream.id());
+  }
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex /*device*/) override {
+    TORCH_CHECK_NOT_IMPLEMENTED(!lacks("statistics"), "sim lacks statistics, as SIM_LACKS asks");
+    return pools().device.statistics();
+  }
+  void resetAccumulatedStats(c10::DeviceIndex /*device*/) override {}
+  void resetPeakStats(c10::DeviceIndex /*device*/) override { pools().device.reset_peak(); }
+
   c10::DataPtr allocate(size_t bytes) override {
     void* const start = pools().device.take(bytes, current_stream());
     return {start, start, raw_deleter(), the_device()};

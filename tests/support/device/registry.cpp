@@ -54,7 +54,7 @@ void implement(const std::string& name, torch::CppFunction kernel) {
 void register_lacking_operators() {
   if (!is_wrong("")) check_is_operator("SIM_WRONG", wrong_name());
   for (const std::string& name : lacking_names()) {
-    if (name == "float64" || name == kSummaryOperator) continue;
+    if (name == "float64" || name == "statistics" || name == kSummaryOperator) continue;
     check_is_operator("SIM_LACKS", name);
     implement(name, torch::CppFunction::makeFromBoxedFunction<&refuse>());
   }

@@ -8,6 +8,7 @@ a suite of canaries:
     operators     the operators that the recorder knows by name
     recording     the origins, levels and values of recorded programs
     facts         their names, saved tensors, events and exceptions, and what collectives use
+    allocations   what --memory sees of the allocator, storages and views
     interception  handlers and overrides
 
 All of this runs in a separate process: see self_test.py.
@@ -26,7 +27,7 @@ from torchtap._adapter import cache
 from torchtap._adapter.canaries.suite import Subject, Suite, announce
 from torchtap._adapter.names import TorchNames, read_names
 
-SUITES = ("native", "operators", "recording", "facts", "interception")
+SUITES = ("native", "operators", "recording", "facts", "allocations", "interception")
 
 
 def load_suite(name: str) -> Suite:

@@ -63,12 +63,6 @@ suite.shown(
     lambda _: vars(type("Function", (loaded_torch().autograd.Function,), {})._backward_cls),  # type: ignore[attr-defined]
 )
 
-suite.shown(
-    "python.storage_address",
-    "the attribute that has a storage's address",
-    lambda _: vars(loaded_torch()._C.StorageBase),
-)
-
 
 @suite.answer("the tensors that autograd has saved")
 def _(subject: Subject) -> Answer:

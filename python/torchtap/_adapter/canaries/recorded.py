@@ -39,10 +39,18 @@ def program_file(subject: Subject) -> str:
     return os.fspath(subject.scratch / "self_test_programs.py")
 
 
-def _read_back(subject: Subject, trace: Path) -> list[Call]:
+def new_trace(subject: Subject, name: str) -> Path:
+    trace = subject.scratch / f"{name}.ttap"
+    trace.mkdir()
+    (trace / "manifest").write_text("torchtap trace 1\n")
+    return trace
+
+
+def ask_reader(subject: Subject, code: str, trace: Path) -> bytes:
+    """What `code` prints in a Python that has the core, with the trace as its argument."""
     package_parent = Path(__file__).parents[3]
     done = subprocess.run(
-        [subject.reader, "-c", _PRINT_CALLS, trace],
+        [subject.reader, "-c", code, trace],
         capture_output=True,
         cwd=package_parent,
         check=False,
@@ -50,15 +58,13 @@ def _read_back(subject: Subject, trace: Path) -> list[Call]:
     if done.returncode != 0 or not done.stdout:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise NoVerdict(f"{subject.reader} cannot read the test's trace: {cause}")
-    return [json.loads(line) for line in done.stdout.splitlines()]
+    return done.stdout
 
 
 @functools.cache
 def _record(subject: Subject) -> dict[str, list[Call] | str]:
     """The calls of each program by its name, or else what went wrong."""
-    trace = subject.scratch / "self-test.ttap"
-    trace.mkdir()
-    (trace / "manifest").write_text("torchtap trace 1\n")
+    trace = new_trace(subject, "self-test")
     try:
         recorder = load_recorder()
     except Exception as error:
@@ -82,7 +88,7 @@ def _record(subject: Subject) -> dict[str, list[Call] | str]:
     recorder.stop(recording)
 
     found: dict[str, list[Call]] = {program.__name__: [] for program in programs.PROGRAMS}
-    for call in _read_back(subject, trace):
+    for call in map(json.loads, ask_reader(subject, _PRINT_CALLS, trace).splitlines()):
         found.get(next(iter(call["scopes"]), ""), []).append(call)
     return {**found, **failures}
 

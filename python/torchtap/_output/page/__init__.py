@@ -22,6 +22,7 @@ from torchtap._output.page.findings import (
     named_calls,
     nan_finding,
 )
+from torchtap._output.page.memory import memory_view
 from torchtap._output.page.overview import filter_options, norms_view, overview
 from torchtap._output.page.sources import source_lines
 from torchtap._questions.check import check
@@ -49,6 +50,7 @@ _SCRIPTS = (
     "findings",
     "parameters",
     "waste",
+    "memory",
     "main",
 )
 
@@ -108,6 +110,7 @@ def _read_run(
     parts = {
         **overview(path, options.filters, options.setup, next(stages)),
         "norms": norms_view(path, options.filters, _MAX_NORM_BYTES // runs, next(stages)),
+        "memory": memory_view(path, next(stages)),
         "filters": filter_options(options.filters),
     }
     room = _MAX_DATA_BYTES // runs - len(json.dumps(parts, separators=(",", ":")))
@@ -177,7 +180,7 @@ def _compare(
 def make_page(paths: Sequence[str], options: Options, progress: OnProgress, warn: Warn) -> Page:
     """The page of one trace, or of two."""
     compared = len(paths) == 2 or options.comparison.ranks is not None
-    passes = 5 * len(paths) + compared
+    passes = 6 * len(paths) + compared
     stages = (_stage(progress, number, passes) for number in range(passes))
     pinned: list[set[int]] = [set() for _ in paths]
     diff = _compare(paths, options, next(stages), warn) if compared else None

@@ -12,6 +12,8 @@ const VIEWS = [
   { name: "parameters", title: "Parameters", make: (run) => new ParametersView(run) },
   { name: "waste", title: "Waste", make: (run) => new WasteView(run) },
   { name: "findings", title: "Findings", make: (run) => new FindingsView(run) },
+  runs.some(({ data }) => data.memory) &&
+    { name: "memory", title: "Memory", make: (run) => new MemoryView(run) },
 ].filter(Boolean);
 const madeViews = new Map();
 let shown = null;
@@ -33,6 +35,7 @@ function alarmsOf({ data }) {
     diff: report.diff && !report.diff.identical,
     nan: data.nan?.found,
     findings: data.check.findings.length > 0,
+    memory: data.memory?.grows || data.memory?.devices.some(({ failure }) => failure),
   };
 }
 

@@ -40,6 +40,11 @@ std::optional<Holding> Block::holding_at(const CallFacts& now, const CallFacts& 
   return std::nullopt;
 }
 
+OptionalText Block::op() const {
+  if (seen_late) return std::nullopt;
+  return made->compiled && !is_result ? kCompiledRegionName : made->place->op;
+}
+
 OptionalText Block::module() const {
   if (!name) return seen_late ? OptionalText() : made->place->module;
   const std::string_view owner = name->owner();

@@ -93,6 +93,7 @@ struct Block {
   bool from_model = false;  // It is computed by a module, or from something that is.
   bool feeds_model = false;
   bool casts_parameter = false;
+  bool is_result = false;  // Of `made`.
 
   // The call whose node holds it longest, that node's name once it has run, and the position from
   // which it has outlived the node.
@@ -104,6 +105,7 @@ struct Block {
   uint32_t graphs = 0;
   uint32_t small_views = 0;
   uint64_t view_bytes = 0;  // Of the latest small view.
+  KnownCall viewed;         // The call that made it.
   uint64_t views_since = 0;
   uint64_t views_until = 0;  // A position.
   uint64_t last_whole_use = 0;
@@ -128,6 +130,8 @@ struct Block {
 
   // For a named tensor, the module that it belongs to. Otherwise the one that made it.
   OptionalText module() const;
+  // The operator that made it. Without --values, the kernels of a compiled region are no calls.
+  OptionalText op() const;
 };
 
 }  // namespace torchtap::model

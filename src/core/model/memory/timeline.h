@@ -16,10 +16,10 @@ class MemoryTimeline final : public MemoryObserver {
     uint32_t first = 0;
     uint32_t last = 0;
     MemoryKind kind = MemoryKind::kOther;
-    const CallPlace* place = nullptr;  // Null for memory that is older than the recording.
+    const SourceLine* line = nullptr;  // Null for memory that is older than the recording.
     const TensorShape* shape = nullptr;
     OptionalText module;
-    std::string_view name;
+    std::string_view name;  // Or else its operator.
 
     auto operator<=>(const Band&) const = default;
   };

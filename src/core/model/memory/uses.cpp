@@ -32,7 +32,6 @@ void follow_data(const Call& call, const CallBlocks& found) {
   if (!in_model) return;
   for (const BlockUse& input : found.inputs) {
     input.block->feeds_model |= call.phase() == Phase::kForward && !call.setup;
-    input.block->from_model |= input.requires_grad && call.phase() == Phase::kOptimizer;
   }
   for (const BlockUse& output : found.outputs) output.block->from_model |= output.is_new;
 }
@@ -79,6 +78,8 @@ void BlockUses::find_blocks(Sites& sites, BlockTable& blocks, const Call& call,
     const bool is_new = first && (results || is(call, Trait::kWrapsData));
     if (first) block->shape = &sites.shape_of(call, type);
     if (!block->made || (is_new && block->made->period == known->period)) block->made = known;
+    block->is_result |= block->made == known && (results || call.op().has(kOperatorKernel));
+    block->from_model |= block->made->compiled && !block->seen_late;
     if (is_new && block->source == MemorySource::kExternal) block->seen_late = false;
     found.push_back(
         {block, &ref, (type.tensor().flags & TensorType::kRequiresGrad) != 0, is_new && results});
@@ -95,14 +96,13 @@ void BlockUses::find_blocks(Sites& sites, BlockTable& blocks, const Call& call,
       }
       block->saved_until = kNever;
     }
+    const uint64_t bytes = saturating_product(std::array{
+        saturating_product(type.sizes()), call.header().element_bytes(type.tensor().dtype)});
+    if (results && !touches && bytes == block->view_bytes) block->viewed = known;
     if (!touches && !is_new) return;
     block->last_use = known;
     if (call.phase() == Phase::kForward) block->last_forward_position = known->position;
-    const uint64_t elements = saturating_product(type.sizes());
-    if (saturating_product(std::array{elements, call.header().element_bytes(type.tensor().dtype)}) >
-        block->bytes / 4) {
-      block->last_whole_use = known->position;
-    }
+    if (bytes > block->bytes / 4) block->last_whole_use = known->position;
   });
 }
 

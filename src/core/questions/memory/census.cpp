@@ -1,6 +1,7 @@
 #include "core/questions/memory/census.h"
 
 #include <numeric>
+#include <utility>
 
 #include "base/text/numbers.h"
 #include "base/text/strings.h"
@@ -8,14 +9,15 @@
 namespace torchtap::questions::memory {
 namespace {
 
-void keep_largest(std::vector<LiveBlock>& kept, const Block& block, MemoryKind kind,
-                  std::optional<Holding> holding) {
+template <typename Size>
+void keep_largest(std::vector<LiveBlock>& kept, const LiveBlock& live, const Size& size_of) {
   constexpr size_t kListedBlocks = 20;
-  const auto order = [](const Block& one) { return std::pair(UINT64_MAX - one.bytes, one.born); };
-  const auto place = std::ranges::upper_bound(
-      kept, order(block), {}, [&](const LiveBlock& live) { return order(live.block); });
+  const auto order = [&](const LiveBlock& one) {
+    return std::pair(UINT64_MAX - size_of(one), one.block.born);
+  };
+  const auto place = std::ranges::upper_bound(kept, order(live), {}, order);
   if (place - kept.begin() == kListedBlocks) return;
-  kept.insert(place, {block, kind, holding});
+  kept.insert(place, live);
   if (kept.size() > kListedBlocks) kept.pop_back();
 }
 
@@ -30,13 +32,18 @@ void Census::add(const Block& block) {
   by_module[std::optional<std::string>(block.module())].add(block.bytes);
   by_line[block.seen_late ? nullptr : block.made->place->line].add(block.bytes);
   by_source[static_cast<size_t>(block.source)].add(block.bytes);
-  keep_largest(largest, block, kind, holding);
-  if (!holding) return;
-  by_holding[static_cast<size_t>(*holding)].add(block.bytes);
-  if (holding != Holding::kSaved) keep_largest(idle, block, kind, holding);
+  if (holding) by_holding[static_cast<size_t>(*holding)].add(block.bytes);
+  LiveBlock& live = alike[{block.made->place, block.shape, block.bytes, kind, holding,
+                           block.name ? block.born : 0}];
+  if (++live.count == 1 || block.born < live.block.born) live = {block, kind, holding, live.count};
 }
 
 void Census::finish() {
+  for (const auto& [key, live] : std::exchange(alike, {})) {
+    keep_largest(largest, live, [](const LiveBlock& one) { return one.block.bytes; });
+    if (!live.holding || live.holding == Holding::kSaved) continue;
+    keep_largest(idle, live, [](const LiveBlock& one) { return one.count * one.block.bytes; });
+  }
   uint64_t in_blocks = 0;
   for (const Share& share : by_kind) in_blocks += share.bytes;
   const auto [kernel, unseen] = moment.beyond(in_blocks);

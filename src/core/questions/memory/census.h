@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "core/model/memory/ledger.h"
@@ -16,10 +17,12 @@ struct Share {
   void add(uint64_t more) { *this = {bytes + more, count + 1}; }
 };
 
+// The oldest of some blocks that are alike: of one size, from one place, and held for one reason.
 struct LiveBlock {
   Block block;
   MemoryKind kind;
   std::optional<Holding> holding;
+  uint64_t count = 0;
 };
 
 struct Census {
@@ -36,6 +39,11 @@ struct Census {
   uint64_t unseen_bytes = 0;  // In a device's statistics, and in no tensor of any call.
   std::vector<LiveBlock> largest;
   std::vector<LiveBlock> idle;  // The largest that a small view pins, or that are no longer used.
+  // Only until finish(). The last number tells named blocks apart.
+  std::map<std::tuple<const CallPlace*, const TensorShape*, uint64_t, MemoryKind,
+                      std::optional<Holding>, uint64_t>,
+           LiveBlock>
+      alike{};
 
   // For each block as it ends.
   void add(const Block& block);

@@ -38,6 +38,7 @@ void CheckpointPlanner::add(const PoolMoment& moment, const Call& call) {
   const bool backward = call.phase() == Phase::kBackward;
   if (backward && !in_backward_) backward_starts_.push_back(index);
   in_backward_ = backward;
+  compiled_ |= call.compiled();
   if (call.phase() == Phase::kForward && !call.setup) return add_forward(*moment.call->place, call);
 
   open_runs_.clear();
@@ -139,8 +140,9 @@ uint64_t CheckpointPlanner::saving_of(const std::vector<Change>& changes) const 
   return peak_.bytes - std::min(peak_.bytes, highest);
 }
 
-std::optional<std::vector<Saving>> CheckpointPlanner::savings() const {
-  if (too_long_) return std::nullopt;
+CheckpointPlan CheckpointPlanner::plan() const {
+  constexpr std::string_view kTooLong = "the peak's step has too many calls";
+  if (too_long_) return {{}, kTooLong};
   auto by_last_use = map_to_vector<const Held*>(held_, [](const Held& held) { return &held; });
   std::ranges::sort(by_last_use, {}, &Held::last_forward_position);
 
@@ -168,7 +170,7 @@ std::optional<std::vector<Saving>> CheckpointPlanner::savings() const {
       all.insert(all.end(), changes.begin(), changes.end());
     if (group.runs < 2 || all.empty()) continue;
     if ((played += levels_.size() * (group.modules.size() + 1)) > kMaxPlayedCalls)
-      return std::nullopt;
+      return {{}, kTooLong};
     Saving saving{key.first, key.second, saving_of(all)};
     if (saving.bytes <= peak_.bytes / 100) continue;
     for (const std::string_view module : group.modules) {
@@ -177,7 +179,10 @@ std::optional<std::vector<Saving>> CheckpointPlanner::savings() const {
     savings.push_back(std::move(saving));
   }
   std::ranges::stable_sort(savings, std::greater(), &Saving::bytes);
-  return savings;
+  if (!compiled_) return {savings};
+  return {
+      savings,
+      "torch.compile decides what compiled code saves; record a step with TORCH_COMPILE_DISABLE=1"};
 }
 
 }  // namespace torchtap::questions::memory

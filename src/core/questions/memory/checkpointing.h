@@ -27,6 +27,11 @@ struct Saving {
   std::vector<std::pair<std::string_view, uint64_t>> each;
 };
 
+struct CheckpointPlan {
+  std::vector<Saving> savings;  // The largest first.
+  OptionalText doubt;           // Why there may be others. It follows "because".
+};
+
 class CheckpointPlanner {
  public:
   CheckpointPlanner(size_t pool, PoolMoment peak) : pool_(pool), peak_(std::move(peak)) {}
@@ -34,8 +39,7 @@ class CheckpointPlanner {
   void add(const PoolMoment& moment, const Call& call);
   void add(const Block& block);
 
-  // The largest first. None if the step has too many calls to hold.
-  std::optional<std::vector<Saving>> savings() const;
+  CheckpointPlan plan() const;
 
  private:
   // Indices count the step's calls.
@@ -75,6 +79,7 @@ class CheckpointPlanner {
   size_t pool_;
   PoolMoment peak_;
   bool too_long_ = false;
+  bool compiled_ = false;
   uint64_t floor_ = 0;  // The most that setup, or an optimizer in another step, has needed.
   std::vector<Height> levels_;
   std::vector<size_t> backward_starts_;

@@ -34,9 +34,10 @@ GrowthCause cause_of(const Block& block, uint64_t position) {
 bool GrowthFinder::Records::note(uint64_t value, uint64_t step, uint64_t bytes) {
   if (value <= highest) return false;
   highest = value;
-  if (count++ == 0) {
-    first_step = step;
-    first_bytes = bytes;
+  if (++count == 1) first_step = step;
+  if (count == 2) {
+    second_step = step;
+    second_bytes = bytes;
   }
   last_step = step;
   last_bytes = bytes;
@@ -45,7 +46,7 @@ bool GrowthFinder::Records::note(uint64_t value, uint64_t step, uint64_t bytes) 
 
 // A line may add to its memory only every few steps.
 bool GrowthFinder::Records::continue_at(uint64_t step) const {
-  return count >= kMinRises && last_bytes > first_bytes &&
+  return count >= kMinRises && last_bytes > second_bytes &&
          step - last_step + 1 < 2 * ((last_step - first_step + count - 2) / (count - 1));
 }
 
@@ -61,7 +62,15 @@ void GrowthFinder::on_step(BlockTable& process, uint64_t /*ended_step*/) {
 void GrowthFinder::on_call(BlockTable& process, const Call& call, const CallBlocks& blocks) {
   Process& state = processes_[&process];
   if (call.event() == EventKind::kOptimizerStep) state.has_stepped = true;
-  if (is_return_of_model(call)) return advance(process, state, 1);
+  if (is_return_of_model(call)) {
+    // An encoder and a decoder that take turns make one round.
+    const uint64_t module = mix(hash_text(call.event_name()), call.event_number());
+    if (state.returned.empty() || state.returned.contains(module)) {
+      state.returned.clear();
+      advance(process, state, 1);
+    }
+    state.returned.insert(module);
+  }
   if (call.event() == EventKind::kExported) {
     for (const BlockUse& use : blocks.inputs)
       state.clocks[1].lines[line_key_of(*use.block)].read = true;
@@ -151,14 +160,18 @@ void GrowthFinder::advance(BlockTable& blocks, Process& process, size_t clock) {
     line.old_blocks += young ? 0 : 1;
     const bool copied = block->descent.copies >= kMinRises;
     line.copied |= copied;
-    if ((young && !copied) || (line.sampled_at == time.now && line.sample.bytes >= block->bytes))
+    if (young && !copied) continue;
+    // A line is described by the loss that keeps its graph, or else by its largest block.
+    const GrowthCause cause = cause_of(*block, blocks.last_call->position);
+    const bool again = std::exchange(line.sampled_at, time.now) == time.now;
+    line.has_graph = (again && line.has_graph) || block->graphs > 0;
+    if (again && std::pair(line.sample.cause == GrowthCause::kGraph, line.sample.bytes) >=
+                     std::pair(cause == GrowthCause::kGraph, block->bytes)) {
       continue;
-    line.sampled_at = time.now;
-    line.has_graph = block->graphs > 0;
-    line.sample = {block->pool->index, cause_of(*block, blocks.last_call->position),
-                   clock == 1,         block->made,
-                   block->shape,       0,
-                   block->bytes};
+    }
+    line.sample = {block->pool->index, cause, clock == 1,  block->made,
+                   block->shape,       0,     block->bytes};
+    if (cause == GrowthCause::kSmallView) line.sample.view = block->viewed;
   }
   for (Line* line : changed) {
     for (Records* records : {&line->of_blocks, &line->of_bytes}) {
@@ -197,7 +210,8 @@ std::optional<Growth> GrowthFinder::judge(const Line& line, const Clock& clock,
   }
   Growth growth = line.sample;
   growth.steps = records.last_step - records.first_step + 1;
-  growth.bytes_per_step = (records.last_bytes - records.first_bytes) / (growth.steps - 1);
+  growth.bytes_per_step =
+      (records.last_bytes - records.second_bytes) / (records.last_step - records.second_step);
   growth.bytes = std::max(records.last_bytes, line.of_bytes.last_bytes);
   if (!piles_up && !growth.is_from_graph()) growth.cause = GrowthCause::kCopied;
   if (growth.is_from_graph()) return growth;
@@ -239,10 +253,13 @@ void GrowthFinder::on_span_end(BlockTable& process) {
 
 std::vector<Growth> GrowthFinder::found() const {
   auto all = map_to_vector<Growth>(found_, [](const auto& entry) { return entry.second; });
-  std::ranges::sort(all, {}, [](const Growth& growth) {
-    const GrowthCause rank =
-        growth.is_finding() ? std::min(growth.cause, GrowthCause::kSaved) : growth.cause;
-    return std::tuple(rank, UINT64_MAX - growth.bytes_per_step, growth.pool, growth.call->position);
+  uint64_t by_graphs = 0;
+  for (const Growth& growth : all) by_graphs += growth.is_from_graph() ? growth.bytes_per_step : 0;
+  std::ranges::sort(all, {}, [&](const Growth& growth) {
+    return std::tuple(!growth.is_finding(),
+                      UINT64_MAX - (growth.is_from_graph() ? by_graphs : growth.bytes_per_step),
+                      growth.cause, UINT64_MAX - growth.bytes_per_step, growth.pool,
+                      growth.call->position);
   });
   return all;
 }

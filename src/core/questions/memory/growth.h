@@ -14,6 +14,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <vector>
 
 #include "core/model/memory/ledger.h"
@@ -23,7 +24,7 @@ namespace torchtap::questions::memory {
 // The first step is warm-up, and three more must each add something.
 inline constexpr uint64_t kMinSteps = 4;
 
-// In the order in which they are listed. The last two are no findings.
+// The first three come from graphs. The last two are no findings.
 enum class GrowthCause : uint8_t {
   kGraphChain,
   kGraph,
@@ -46,6 +47,7 @@ struct Growth {
   uint64_t bytes_per_step = 0;
   uint64_t bytes = 0;
   uint64_t steps = 0;  // Over which it has grown.
+  KnownCall view{};    // The call that made the small view, if one is the cause.
 
   bool is_finding() const { return cause < GrowthCause::kInUse; }
   bool is_from_graph() const { return cause <= GrowthCause::kSaved; }
@@ -62,7 +64,7 @@ class GrowthFinder final : public MemoryObserver {
   void on_block(const Block& block) override;
   void on_span_end(BlockTable& process) override;
 
-  // The causes come before the memory that they hold, and large amounts before small.
+  // The fastest first. Kept graphs count as one, and come before the tensors that they hold.
   std::vector<Growth> found() const;
   // The most that any process has had in a row.
   uint64_t steps() const { return longest_[0]; }
@@ -73,7 +75,9 @@ class GrowthFinder final : public MemoryObserver {
     uint64_t highest = 0;
     uint64_t count = 0;
     uint64_t first_step = 0;
-    uint64_t first_bytes = 0;
+    // The first rise may include warm-up, so the rate is taken from the second.
+    uint64_t second_step = 0;
+    uint64_t second_bytes = 0;
     uint64_t last_step = 0;
     uint64_t last_bytes = 0;
 
@@ -107,7 +111,8 @@ class GrowthFinder final : public MemoryObserver {
   struct Process {
     std::array<Clock, 2> clocks;  // Of steps, and of the calls of models.
     std::map<LineKey, Growth> chains;
-    bool has_stepped = false;  // An optimizer has begun the current step's update.
+    std::set<uint64_t> returned;  // The outermost modules that have, since the second clock moved.
+    bool has_stepped = false;     // An optimizer has begun the current step's update.
   };
 
   void advance(BlockTable& blocks, Process& process, size_t clock);

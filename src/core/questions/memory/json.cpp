@@ -11,6 +11,10 @@ namespace {
 constexpr size_t kMaxGroups = 1000;
 constexpr size_t kMaxGrowingLines = 200;
 
+std::optional<CallKey> key_of(const KnownCall& call) {
+  return call ? std::optional(call->key) : std::nullopt;
+}
+
 struct LiveGroup {
   Share share;
   OptionalText kind{};
@@ -72,8 +76,8 @@ class MemoryWriter {
     census(found.alive);
     json_.key("failure");
     survey.failure&& found.at_failure ? failure(*survey.failure, *found.at_failure) : json_.null();
-    json_.key("checkpointing");
-    found.savings ? savings(*found.savings) : json_.null();
+    savings(found.plan.savings);
+    json_.key("checkpointing_doubt").string_if(found.plan.doubt);
   }
 
   void growth(const Growth& growth, const PoolSurvey& survey) {
@@ -89,6 +93,7 @@ class MemoryWriter {
     shape(growth.shape);
     process(survey);
     calls_.write(json_.key("call"), growth.call->key, true);
+    calls_.write(json_.key("view_call"), key_of(growth.view), true);
   }
 
  private:
@@ -105,7 +110,7 @@ class MemoryWriter {
   }
 
   void index(const KnownCall& call) {
-    const KeptEntry* kept = call ? calls_.find(call->key) : nullptr;
+    const KeptEntry* kept = calls_.find(key_of(call));
     kept != nullptr ? json_.integer(kept->entry.index) : json_.null();
   }
 
@@ -117,6 +122,7 @@ class MemoryWriter {
   void block(const LiveBlock& live) {
     const Block& block = live.block;
     json_.key("bytes").integer(block.bytes);
+    json_.key("count").integer(live.count);
     json_.key("kind").string(name_in(kMemoryKindNames, live.kind));
     json_.key("source").string(name_in(kMemorySourceNames, block.source));
     json_.key("name").string_if(block.name ? OptionalText(block.name->name) : std::nullopt);
@@ -125,7 +131,7 @@ class MemoryWriter {
     json_.key("has_other_names").boolean(block.has_other_names);
     shape(block.shape);
     json_.key("module").string_if(block.module());
-    json_.key("op").string_if(block.seen_late ? std::nullopt : OptionalText(block.made->place->op));
+    json_.key("op").string_if(block.op());
     write_line(json_, block.seen_late ? nullptr : block.made->place->line);
     json_.key("made_at");
     index(block.seen_late ? nullptr : block.made);
@@ -178,7 +184,7 @@ class MemoryWriter {
   }
 
   void savings(const std::vector<Saving>& savings) {
-    json_.objects(savings, [&](const Saving& saving) {
+    json_.key("checkpointing").objects(savings, [&](const Saving& saving) {
       json_.key("modules").string(saving.modules);
       json_.key("module_class").string_if(saving.module_class);
       json_.key("saving_bytes").integer(saving.bytes);
@@ -198,7 +204,7 @@ void want_calls_of(const Census& census, CitedCalls& calls) {
   for (const auto* blocks : {&census.largest, &census.idle}) {
     for (const LiveBlock& live : *blocks) {
       calls.want(live.block.made->key);
-      if (live.block.last_use) calls.want(live.block.last_use->key);
+      calls.want(key_of(live.block.last_use));
     }
   }
 }
@@ -222,7 +228,10 @@ std::string memory_answer(const std::string& path, const MemoryRequest& request,
     want_calls_of_timelines(pool, calls);
   }
   for (const std::vector<Growth>& listed : growth) {
-    for (const Growth& line : listed) calls.want(line.call->key);
+    for (const Growth& line : listed) {
+      calls.want(line.call->key);
+      calls.want(key_of(line.view));
+    }
   }
   calls.fetch(path, progress);
 

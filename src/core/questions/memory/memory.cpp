@@ -77,7 +77,7 @@ class SecondPass final : public MemoryObserver {
     for (auto& [index, counted] : counted_) {
       if (counted.found.alive.moment.call) counted.found.alive.finish();
       if (counted.found.at_failure) counted.found.at_failure->finish();
-      if (!at_) counted.found.savings = counted.planner.savings();
+      if (!at_) counted.found.plan = counted.planner.plan();
     }
   }
 

@@ -29,7 +29,7 @@ struct PoolFindings {
   const PoolSurvey* survey = nullptr;
   Census alive;  // At the peak, or at the call that was asked for.
   std::optional<Census> at_failure;
-  std::optional<std::vector<Saving>> savings;
+  CheckpointPlan plan;
   const MemoryTimeline::Track* whole_run = nullptr;
   const MemoryTimeline::Track* peak_step = nullptr;
 };

@@ -37,8 +37,7 @@ std::string line_text(const SourceLine& line) {
 }
 
 std::string band_text(const Band& band) {
-  std::string text = band.name.empty() ? std::string(band.place != nullptr ? band.place->op : "")
-                                       : shown_path(band.name);
+  std::string text = shown_path(band.name);
   if (band.shape == nullptr) return text;
   const Strings sizes =
       map_to_vector(band.shape->sizes, [](int64_t size) { return std::to_string(size); });
@@ -69,7 +68,7 @@ void write_track(JsonWriter& json, const MemoryTimeline::Track& track, size_t ro
     json.integers(std::array<uint64_t, 8>{
         band.first, band.last, amount.bytes, amount.count, static_cast<uint64_t>(band.kind),
         texts.add(band_text(band)), texts.add(band.module && module.empty() ? "the root" : module),
-        texts.add(band.place != nullptr ? line_text(*band.place->line) : "")});
+        texts.add(band.line != nullptr ? line_text(*band.line) : "")});
   });
   json.close('}');
 }

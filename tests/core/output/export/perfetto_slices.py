@@ -3,7 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TracePacket, TrackEvent
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import (
+    CounterDescriptor,
+    Trace,
+    TracePacket,
+    TrackEvent,
+)
 
 
 @dataclass
@@ -43,6 +48,8 @@ def read(path):
                 assert entry.iid not in names[kind.name]
                 names[kind.name][entry.iid] = getattr(entry, "name", None) or entry.str.decode()
         event, begun = packet.track_event, None
+        if event.type == TrackEvent.TYPE_COUNTER:
+            continue
         if event.type != TrackEvent.TYPE_SLICE_END:
             args = {}
             for item in event.debug_annotations:
@@ -67,6 +74,18 @@ def read(path):
             stacks[track] += [begun] * (begun.end_ns is None)
             slices.append(begun)
     return slices, threads
+
+
+def read_counters(path):
+    """The (time, value) pairs of each counter of bytes, by its name."""
+    names, counters = {}, defaultdict(list)
+    for packet in Trace.FromString(path.read_bytes()).packet:
+        track, event = packet.track_descriptor, packet.track_event
+        if track.counter.unit == CounterDescriptor.UNIT_SIZE_BYTES:
+            names[track.uuid] = track.name
+        if event.type == TrackEvent.TYPE_COUNTER:
+            counters[names[event.track_uuid]].append((packet.timestamp, event.counter_value))
+    return counters
 
 
 def calls_of(slices):

@@ -1,0 +1,56 @@
+"""What torch itself says of a program's memory."""
+
+import contextlib
+import gc
+import inspect
+
+import torch
+
+import torchtap
+
+
+def profiled_peak(program):
+    """The most that `program` has allocated at once, by torch.profiler."""
+    gc.collect()
+    activities = [torch.profiler.ProfilerActivity.CPU]
+    with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
+        program()
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    total = peak = 0
+    for event in sorted(events, key=lambda event: event.start_ns()):
+        total += event.nbytes()
+        peak = max(peak, total)
+    return peak
+
+
+def recorded(program, **options):
+    gc.collect()
+    with torchtap.record(memory=True, **options) as trace:
+        program()
+    return trace
+
+
+def storage_bytes(tensors):
+    return sum(
+        {t.untyped_storage().data_ptr(): t.untyped_storage().nbytes() for t in tensors}.values()
+    )
+
+
+@contextlib.contextmanager
+def counting_saved():
+    """Yields the bytes of each storage that autograd saves, by its address."""
+    saved = {}
+
+    def pack(tensor):
+        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        yield saved
+
+
+def line_of(function, text):
+    """The number of the line of `function` that holds `text`."""
+    lines, first = inspect.getsourcelines(function)
+    (offset,) = (offset for offset, line in enumerate(lines) if text in line)
+    return first + offset
