@@ -66,7 +66,8 @@ def time_per_call(report, trace, steps):
         *TORCHTAP, "run", "--values", "--force", "-o", trace, "-c", LONG_RUN, str(steps), status=1
     )
     usage, answer = ask("check", trace)
-    if [finding["rule"] for finding in answer["findings"]] != ["raised"] or answer["skipped"]:
+    skipped = [rule for rule in answer["skipped"] if rule["flag"] != "--memory"]
+    if [finding["rule"] for finding in answer["findings"]] != ["raised"] or skipped:
         sys.exit(f"a wrong answer: {json.dumps(answer)}")
     title = f"`check`, {answer['calls']:,} calls, {usage.seconds:.1f} s"
     report.under(title, usage.peak_mb, MAX_MB, "MB")

@@ -9,7 +9,7 @@
 
 namespace torchtap::base {
 
-// A map of bounded size. A trace does not say when a tensor dies, so state that is kept for each
+// A map of bounded size. A trace need not say when a tensor dies, so state that is kept for each
 // tensor has to be forgotten some time after its last use.
 //
 // Entries live in two generations, and using one moves it to the newer. When the newer generation

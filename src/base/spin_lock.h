@@ -20,8 +20,13 @@ class SpinLock {
   void unlock() { held_.store(false, std::memory_order_release); }
 
  private:
+  // Most holders are done within a microsecond, and the shortest sleep takes fifty.
   [[gnu::noinline]] void wait() {
+    constexpr int kSpins = 2000;
     while (held_.exchange(true, std::memory_order_acquire)) {
+      int spins = 0;
+      while (spins < kSpins && held_.load(std::memory_order_relaxed)) ++spins;
+      if (spins < kSpins) continue;
       std::this_thread::sleep_for(std::chrono::microseconds(1));
     }
   }

@@ -64,6 +64,7 @@ struct MemoryBatch {
   std::span<const MemoryEvent> events;
 };
 
+inline constexpr size_t kMaxEventsInBatch = size_t{1} << 22;
 // A writer splits a batch into notes of at most this many events.
 inline constexpr size_t kMaxEventsInNote = size_t{1} << 16;
 

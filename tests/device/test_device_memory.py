@@ -8,7 +8,8 @@ import torchtap
 from checking import rules_of
 from commands import only
 from forks import DEVICE, forked, sim_only, start_device
-from memory_truth import recorded, storage_bytes
+from memory_accuracy import recorded
+from memory_truth import storage_bytes
 
 accelerator = torch.accelerator
 

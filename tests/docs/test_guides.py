@@ -46,6 +46,16 @@ def test_where_do_two_runs_diverge(folder):
     assert_documented(follow("diff.md", folder), "docs/diff.md")
 
 
+def test_where_does_the_memory_go(folder):
+    output = follow("memory.md", folder)
+    # The peak itself depends on the kernels' temporaries.
+    starts = ("Memory grows", "Keep ", "  8.19 MB a step", "      4 B a step", " " * 20 + "A small")
+    lines = [line for line in output.splitlines() if line.startswith(starts)]
+    assert len(lines) == 6
+    assert set(lines) <= set((ROOT / "docs/memory.md").read_text().splitlines())
+    assert (folder / "memory_leak.html").exists()
+
+
 def test_replaying(folder):
     output = follow("replay.md", folder)
     # The numbers of calls and tensors depend on torch's version.

@@ -50,3 +50,14 @@ def test_stored_data_still_replays(version):
     trace = torchtap.load(GOLDEN / f"v{version}-replayable.ttap")
     assert trace.replay().reproduced
     assert trace.tensor(only(trace, "mul").outputs[0].id).tolist() == [14, -14, -26, -38]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_memory_events_still_read(version):
+    report = torchtap.load(GOLDEN / f"v{version}-memory.ttap").memory()
+    rates = [(line.cause, line.bytes_per_step) for line in report.growth]
+    assert rates == [("view", 32 * 16 * 4), ("graph", 4)]
+    failure = report.devices[0].json["failure"]
+    alive = 2 * 17 * 16 * 4 + 4 * (32 * 16 * 4 + 4) + 64
+    assert (failure["request_bytes"], failure["alive"]["bytes"]) == (2**60, alive)
+    assert failure["alive"]["external_bytes"] == 64

@@ -197,5 +197,5 @@ if __name__ == "__main__":
     for run in sys.argv[1:]:
         framework, bug = run.split(".")
         train = train_with_trainer if framework == "trainer" else train_with_lightning
-        if record_job(f"{run}.ttap", train, bug) != 0:
+        if record_job(f"{run}.ttap", train, bug, memory=True) != 0:
             sys.exit(f"{run} failed")

@@ -4,65 +4,37 @@ import functools
 
 import pytest
 import torch
-from torch.utils.checkpoint import checkpoint
 
-from memory_truth import counting_saved, profiled_peak, recorded, storage_bytes
+from memory_accuracy import BLOCKS, generate, gpt2_case, profiled_peak, recorded, resnet_case, train
+from memory_truth import counting_saved, storage_bytes
 
-transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.usefixtures("own_torch_state")
 
 
-def gpt2(**options):
-    config = transformers.GPT2Config(n_layer=4, n_embd=64, n_head=4, vocab_size=500, **options)
-    return transformers.GPT2LMHeadModel(config)
-
-
-def gpt2_case():
-    model, tokens = gpt2(use_cache=False), torch.randint(500, (4, 64))
-    return model, model.transformer.h, {"input_ids": tokens, "labels": tokens}
-
-
-def resnet_case():
-    config = transformers.ResNetConfig(depths=[3, 3], hidden_sizes=[64, 128], embedding_size=8)
-    model = transformers.ResNetForImageClassification(config)
-    blocks = [block for stage in model.resnet.encoder.stages for block in stage.layers]
-    return (
-        model,
-        blocks,
-        {"pixel_values": torch.randn(8, 3, 64, 64), "labels": torch.randint(2, (8,))},
-    )
-
-
-BLOCKS = {gpt2_case: "transformer.h.*", resnet_case: "resnet.encoder.stages.*.layers.*"}
+SIZES = {
+    gpt2_case: {"batch": (4, 64), "n_layer": 4, "n_embd": 64, "n_head": 4, "vocab_size": 500},
+    resnet_case: {
+        "batch": (8, 3, 64, 64),
+        "depths": [3, 3],
+        "hidden_sizes": [64, 128],
+        "embedding_size": 8,
+    },
+}
 cases = pytest.mark.parametrize("case", BLOCKS)
 with_autocast = pytest.mark.parametrize("autocast", [False, True], ids=["float32", "autocast"])
 
 
-def train(case, autocast, checkpointed=slice(0), steps=2):
-    torch.set_num_threads(1)  # The profiler does not see what a kernel's other threads allocate.
-    model, blocks, batch = case()
-    for block in blocks[checkpointed]:
-        block.forward = functools.partial(_checkpoint, block.forward)
-    optimizer = torch.optim.AdamW(model.train().parameters())
-    for _ in range(steps):
-        with torch.autocast("cpu", enabled=autocast):
-            loss = model(**batch).loss
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-
-
-def _checkpoint(forward, x, *arguments, **keywords):
-    return checkpoint(lambda x: forward(x, *arguments, **keywords), x, use_reentrant=False)
+def small(case):
+    return functools.partial(case, **SIZES[case])
 
 
 @cases
 @with_autocast
 def test_peaks_are_the_profilers_and_checkpointing_saves_what_was_predicted(case, autocast):
-    train(case, autocast, slice(None), steps=1)  # What is made once is made now.
+    train(small(case), autocast, slice(None), steps=1)  # What is made once is made now.
     peaks = []
     for checkpointed in (slice(0), slice(None), slice(1, 2)):
-        program = functools.partial(train, case, autocast, checkpointed)
+        program = functools.partial(train, small(case), autocast, checkpointed)
         peaks.append(profiled_peak(program))
         report = recorded(program).memory()
         assert report.peak_bytes == pytest.approx(peaks[-1], rel=0.01)
@@ -76,17 +48,9 @@ def test_peaks_are_the_profilers_and_checkpointing_saves_what_was_predicted(case
 
 
 def test_generation_has_the_profilers_peak_and_its_cache_is_no_leak():
-    def generate():
-        torch.set_num_threads(1)
-        gpt2().eval().generate(
-            torch.ones(8, 30, dtype=torch.long),
-            max_new_tokens=12,
-            min_new_tokens=12,
-            pad_token_id=0,
-        )
-
-    report = recorded(generate).memory()
-    assert report.peak_bytes == pytest.approx(profiled_peak(generate), rel=0.01)
+    program = functools.partial(generate, **SIZES[gpt2_case])
+    report = recorded(program).memory()
+    assert report.peak_bytes == pytest.approx(profiled_peak(program), rel=0.01)
     assert report.growth == ()
     cached = [line for line in report.json["harmless_growth"] if "cache_utils" in line["file"]]
     # Keys and values of 4 layers, for 8 sequences of 64 floats.
@@ -98,7 +62,7 @@ def test_generation_has_the_profilers_peak_and_its_cache_is_no_leak():
 @pytest.mark.parametrize("older", [False, True], ids=["made in the recording", "older"])
 def test_kinds_equal_the_sums_over_the_model_the_optimizer_and_the_hooks(case, autocast, older):
     def build():
-        model, _, batch = case()
+        model, _, batch = small(case)()
         made.extend([model.train(), torch.optim.AdamW(model.parameters()), batch])
         step()
 

@@ -26,6 +26,15 @@ TEST(FuzzTargets, EachQuestionIsAnsweredOnTheGoldenTrace) {
   EXPECT_TRUE(fuzz_trace(kAsksNan + segment));
 }
 
+TEST(FuzzTargets, MemoryIsAnsweredAndExportedOnTheGoldenTraceThatHasIt) {
+  const std::string segment =
+      read_file(TORCHTAP_TESTS_FOLDER "/golden/v1-memory.ttap/32229-bafbb91c.0.0.seg");
+  // `check`, `memory` at the peak and at a call, Perfetto and the tables.
+  for (const int question : {1, 5 * 16 + 2, 7 * 16 + 2, 10, 12}) {
+    EXPECT_TRUE(fuzz_trace(static_cast<char>(question) + segment)) << question;
+  }
+}
+
 TEST(FuzzTargets, EachReplayIsAnsweredOnTheGoldenReplayableTrace) {
   const std::string prefix = TORCHTAP_TESTS_FOLDER "/golden/v1-replayable.ttap/4611-9c0f6fde";
   const std::string segment = read_file(prefix + ".0.0.seg");

@@ -22,12 +22,12 @@ def _recorded(trace, options, function, arguments):
     function(*arguments)
 
 
-def start_job(trace, function, *arguments, values=True, replayable=False):
+def start_job(trace, function, *arguments, values=True, **options):
     """Returns the job's first process, which leads a process group."""
     core.create_trace(os.fsencode(trace), False, "--force")
     process = multiprocessing.get_context("fork").Process(
         target=_recorded,
-        args=(trace, Options(values=values, replayable=replayable), function, arguments),
+        args=(trace, Options(values=values, **options), function, arguments),
     )
     process.start()
     return process

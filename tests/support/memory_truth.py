@@ -1,33 +1,9 @@
 """What torch itself says of a program's memory."""
 
 import contextlib
-import gc
 import inspect
 
 import torch
-
-import torchtap
-
-
-def profiled_peak(program):
-    """The most that `program` has allocated at once, by torch.profiler."""
-    gc.collect()
-    activities = [torch.profiler.ProfilerActivity.CPU]
-    with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
-        program()
-    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
-    total = peak = 0
-    for event in sorted(events, key=lambda event: event.start_ns()):
-        total += event.nbytes()
-        peak = max(peak, total)
-    return peak
-
-
-def recorded(program, **options):
-    gc.collect()
-    with torchtap.record(memory=True, **options) as trace:
-        program()
-    return trace
 
 
 def storage_bytes(tensors):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torchtap._errors import Error, InterceptWarning
-from torchtap._intercept.compiled import count_scope, warn_of_traced_graphs
+from torchtap._intercept.compiled import count_scope, forget_traced_kernels, warn_of_traced_graphs
 
 if TYPE_CHECKING:
     from torchtap._intercept.library import Interceptor
@@ -79,6 +79,7 @@ class _TracedOverride(Scope):
 
     def __exit__(self, *_: object) -> None:
         super().__exit__()
+        forget_traced_kernels()
         warn_of_traced_graphs(self._op)
 
 

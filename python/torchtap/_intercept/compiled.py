@@ -65,6 +65,13 @@ def warn_of_traced_graphs(op: str) -> None:
         )
 
 
+def forget_traced_kernels() -> None:
+    """While it traces, torch notes which kernel each operator and key resolve to. After the
+    override of a composite has ended, such a note would cut gradients in code compiled later."""
+    for op in tuple(sys.modules["torch._ops"].get_cached_ops()):
+        op._dispatch_cache.clear()
+
+
 def count_scope(change: int) -> None:
     """Call with +1 when a scope opens, and with -1 when it closes."""
     global _open_scopes

@@ -124,7 +124,17 @@ class GrowthJson(LineJson, PoolJson, ShapeJson):
     per: Literal["step", "model_call"]
     bytes: int
     steps: int
-    cause: Literal["graph_chain", "graph", "saved", "view", "copied", "kept", "in_use", "scalars"]
+    cause: Literal[
+        "graph_chain",
+        "graph",
+        "saved",
+        "view",
+        "copied",
+        "kept",
+        "in_use",
+        "awaits_backward",
+        "scalars",
+    ]
     message: str
     fix: str | None
     call: CallJson | None

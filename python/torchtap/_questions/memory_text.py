@@ -178,7 +178,7 @@ def failure_sentence(failure: FailureJson, name: str) -> str:
     alive, request = _size(failure["alive"]["bytes"]), failure["request_bytes"]
     if failure["cause"] == "killed":
         return (
-            f"The process ended abruptly, as under the OOM killer, with {alive} alive on {name}"
+            f"The trace stops abruptly, as under the OOM killer, with {alive} alive on {name}"
             + (f", of which this call had just asked for {_size(request)}." if request else ".")
         )
     what = f"a request for {_size(request)}" if request else "an allocation"

@@ -1,5 +1,6 @@
 #include "adapter/record/memory_log.h"
 
+#include <algorithm>
 #include <new>
 
 namespace torchtap::adapter {
@@ -21,9 +22,15 @@ void MemoryLog::after_fork(bool wanted) {
   on = wanted;
 }
 
+// Events that find no room are lost, and leave a gap in the numbers of batches.
 [[gnu::noinline]] bool MemoryLog::grow() noexcept {
+  if (events_.size() >= kMaxEventsInBatch) {
+    events_.clear();
+    ++batches_;
+    return true;
+  }
   try {
-    events_.reserve(2 * events_.size() + 64);
+    events_.reserve(std::clamp<size_t>(2 * events_.size(), 64, kMaxEventsInBatch));
     return true;
   } catch (const std::bad_alloc&) {
     ++batches_;

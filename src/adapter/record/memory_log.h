@@ -6,6 +6,7 @@
 // address is never reused before it is free.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <mutex>

@@ -25,10 +25,12 @@ MemoryBatch ThreadRecorder::take_memory_events(std::unique_lock<SpinLock>& lock,
     memory_.read_levels();
     lock.lock();
   }
-  const auto would_write = [](const Attachment& attachment) {
-    return attachment.wants(kRecordedMemory) && attachment.in_call();
+  // A recording that has failed takes the events too, so that they do not pile up.
+  const auto takes_them = [](const Attachment& attachment) {
+    return attachment.wants(kRecordedMemory) &&
+           (attachment.in_call() || attachment.recording().failed());
   };
-  if (!MemoryLog::get().has_events() || std::ranges::none_of(attachments_, would_write)) return {};
+  if (!MemoryLog::get().has_events() || std::ranges::none_of(attachments_, takes_them)) return {};
   return MemoryLog::get().take(memory_events_, time_ns);
 }
 

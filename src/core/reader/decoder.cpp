@@ -357,7 +357,7 @@ void Decoder::read_memory(ByteReader& records) {
   while (words > 0) {
     MemoryEvent event = MemoryEvent::of_head(word());
     if (!event.is_known()) throw Damage("a memory event has an unknown kind");
-    if (call.memory.size() == kMaxSignatureWords) throw Damage("a call has too many memory events");
+    if (call.memory.size() == kMaxEventsInBatch) throw Damage("a call has too many memory events");
     if (event.has_address()) event.address = memory_.address += word();
     for (size_t index = 0; index < event.word_count(); ++index) event.words[index] = word();
     if (event.is_storage()) event.words[1] = memory_.storage += event.words[1];

@@ -111,6 +111,9 @@ def test_compiled_code_runs_a_kernels_override_warns_of_a_composites_and_keeps_n
     ):
         assert compiled(x).item() == 8
     assert compiled(x).item() == -2
+    later = torch.compile(lambda x: F.linear(x, x).sum(), backend="aot_eager")
+    later(x.requires_grad_()).backward()
+    assert x.grad.tolist() == [[2, 2]]
 
 
 def test_an_exception_passes_through_an_override_unchanged():

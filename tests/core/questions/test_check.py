@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torchtap
-from checking import checked, rules_of, train
+from checking import checked, rules_of, train, undecided_rules_of
 from commands import ROOT, assert_error, cli, here
 from torchtap import _core
 from torchtap.cli.check import RULES
@@ -55,7 +55,7 @@ def test_the_command_prints_the_report_and_chooses_rules():
 
 def test_a_rule_without_its_facts_is_skipped_with_the_flag_that_supplies_them():
     report = checked(two_bugs, values=False)
-    assert {skipped.flag for skipped in report.skipped} == {"--values"}
+    assert {skipped.flag for skipped in report.skipped} == {"--values", "--memory"}
     assert {*report.json["checked"], *(skipped.rule for skipped in report.skipped)} == set(RULES)
     assert rules_of(report) == ["stale-gradient", "double-activation"]
     done = cli("check", "out.ttap", "--only", "lossy-cast")
@@ -222,9 +222,8 @@ def test_loaded_weights_that_no_optimizer_holds_may_be_frozen_on_purpose():
 
     assert rules_of(checked(lambda: program(False))) == ["parameter-not-updated"]
     report = checked(lambda: program(True))
-    (doubt,) = report.skipped
-    assert (report.findings, doubt.rule, doubt.partly) == ((), "parameter-not-updated", True)
-    assert "0.weight" in doubt.reason
+    assert (report.findings, undecided_rules_of(report)) == ((), ["parameter-not-updated"])
+    assert "0.weight" in report.skipped[-1].reason
 
 
 # The fused SGD of torch 2.13 leaves bfloat16 weights on the CPU as they are, at any rate.
@@ -339,4 +338,4 @@ def test_nondeterministic_is_for_rounding_and_not_for_an_operator_with_state():
 def test_a_rule_says_when_it_has_more_findings_than_it_lists():
     lines = "torch.arange(999).half().bfloat16()\n" * 30
     report = checked(lambda: exec(lines))
-    assert (len(report.findings), [one.rule for one in report.skipped]) == (20, ["lossy-cast"])
+    assert (len(report.findings), undecided_rules_of(report)) == (20, ["lossy-cast"])

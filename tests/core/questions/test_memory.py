@@ -14,7 +14,8 @@ from torch import nn
 import torchtap
 from commands import WITH_SUPPORT, assert_error, cli, only, write
 from forks import forked
-from memory_truth import line_of, profiled_peak, recorded
+from memory_accuracy import profiled_peak, recorded
+from memory_truth import line_of
 from warm import warm_run
 
 MB = 1_000_000
@@ -364,3 +365,19 @@ def test_the_command_prints_text_and_json_and_explains_bad_choices():
     assert_error(cli("memory", "plain.ttap"), "run --memory")
     skipped = {rule.rule for rule in plain.check().skipped if rule.flag == "--memory"}
     assert skipped == {"memory-growth", "out-of-memory"}
+
+
+def test_memory_events_that_damage_has_taken_leave_no_phantom_tensors(tmp_path):
+    def in_a_thread(work):
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+
+    with torchtap.record(tmp_path / "out.ttap", memory=True) as trace:
+        held = [block(1000), used := block(300)]
+        in_a_thread(lambda: (held.clear(), block(1)))
+        block(500).neg_()
+    next(trace.path.glob("*.1.0.seg")).unlink()
+    with pytest.warns(torchtap.TraceWarning) as caught:
+        assert (alive(trace, "neg_")["bytes"], used.nbytes) == (500, 300)
+    assert any("allocations and frees are missing" in str(each.message) for each in caught)

@@ -9,7 +9,8 @@ from torch import nn
 
 import torchtap
 from checking import rules_of
-from memory_truth import line_of, recorded
+from memory_accuracy import recorded
+from memory_truth import line_of
 
 pytestmark = pytest.mark.usefixtures("own_torch_state")
 STEPS = 12
@@ -272,6 +273,19 @@ def unrolled(model, kept, step):
 )
 def test_what_inference_gathers_for_later_is_no_finding(program):
     assert not (report := recorded(program).memory()).found, str(report)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_graph_that_an_error_cuts_short_is_a_leak_only_in_eval_mode(training):
+    def program():
+        cell, hidden = nn.GRUCell(32, 32).train(training), None
+        for _ in range(STEPS):
+            hidden = cell(batch(), hidden)
+        hidden.view(7)
+
+    with pytest.raises(RuntimeError), torchtap.record(memory=True) as trace:
+        program()
+    assert trace.memory().found != training
 
 
 def test_a_detached_result_is_not_blamed_on_the_graph_that_once_saved_it():

@@ -9,7 +9,7 @@ import torch
 import torchtap
 from checking import rules_of
 from commands import cli, write
-from memory_truth import recorded
+from memory_accuracy import recorded
 from warm import warm_run
 
 pytestmark = [

@@ -68,7 +68,8 @@ function showHeader(current, run) {
   const [warnings, exceptions] = ["warnings", "exceptions"].map((kind) =>
     (current.name === "diff" ? runs : [run]).flatMap(({ data, number }) =>
       data[kind].map((text) => (runs.length > 1 ? `Run ${"AB"[number]}: ${text}` : text))));
-  const { filters, notes } = run.data;
+  // Memory counts every call, setup included.
+  const { filters, notes } = current.name === "memory" ? { filters: [], notes: [] } : run.data;
   const unlisted = [
     run.folded && `${grouped(run.folded)} are folded as repeats`,
     run.leftOut && `${grouped(run.leftOut)} are left out for lack of room`,

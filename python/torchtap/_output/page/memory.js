@@ -28,7 +28,7 @@ class MemoryTrack {
     this.totals = moments.map((moment) => sumOf(moment.kinds));
     this.highest = this.totals.indexOf(Math.max(...this.totals));
     this.bands = bands.map(([first, last, bytes, count, kind, what, module, line]) => (
-      { first, last, bytes, count, kind, what: texts[what], module: texts[module], line: texts[line] }));
+      { first, last, bytes, count, kind, what: texts[what].replace("::", "."), module: texts[module], line: texts[line] }));
     const byKind = kinds.map((name, kind) =>
       ({ name, colour: LAYER_COLOURS[kind], bytes: moments.map((moment) => moment.kinds[kind]) }));
     this.layers = [byKind, this.moduleLayers()]
@@ -51,7 +51,13 @@ class MemoryTrack {
   }
 
   aliveAt(at) {
-    return this.bands.filter(({ first, last }) => first <= at && at <= last);
+    const alike = new Map();
+    for (const band of this.bands.filter(({ first, last }) => first <= at && at <= last)) {
+      const key = JSON.stringify([band.kind, band.what, band.module, band.line]);
+      const { bytes = 0, count = 0 } = alike.get(key) ?? {};
+      alike.set(key, { ...band, bytes: bytes + band.bytes, count: count + band.count });
+    }
+    return [...alike.values()].sort((a, b) => b.bytes - a.bytes);
   }
 }
 
@@ -164,7 +170,7 @@ class MemoryView {
     const { index, step, phase, op, line } = this.track.moments[at];
     const listed = this.track.aliveAt(at).slice(0, MAX_LISTED_BANDS);
     const rest = this.track.totals[at] - sumOf(listed.map(({ bytes }) => bytes));
-    const call = `#${index} ${texts[op]}`;
+    const call = `#${index} ${texts[op].replace("::", ".")}`;
     const row = (bytes, ...parts) => html("tr", html("td.number", sizeText(bytes)), html("td", parts));
     replace(this.detail,
       html("div.title", html("h2", `${sizeText(this.track.totals[at])} alive`), html("span.gap"),

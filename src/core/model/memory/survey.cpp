@@ -177,6 +177,7 @@ void MemorySurvey::conclude(const Reader& reader) {
 
 void MemorySurvey::conclude_end(size_t index, const ProcessSummary& process, bool running) {
   PoolSurvey& pool = pools_[index];
+  pool.cut_short = process.exception || !process.closed;
   if (const std::optional<ProcessException>& exception = process.exception) {
     const bool on_device = is_out_of_memory(exception->type);
     if (pool.is_cpu ? !has_part(exception->message, "allocate") || on_device : !on_device) return;

@@ -33,8 +33,9 @@ struct PoolSurvey {
   bool is_cpu = false;
   bool has_statistics = false;
   bool runs_model = false;
-  bool killed = false;  // Its process is gone, and has not closed its recording.
-  PoolMoment peak;      // Without a call if no call has followed any of its events.
+  bool cut_short = false;  // Its process has raised, is gone, or is still running.
+  bool killed = false;     // Its process is gone, and has not closed its recording.
+  PoolMoment peak;         // Without a call if no call has followed any of its events.
   PoolMoment last;
   std::optional<FailedAllocation> failure;
   MomentSampler whole_run;

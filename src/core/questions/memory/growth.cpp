@@ -76,6 +76,11 @@ void GrowthFinder::on_call(BlockTable& process, const Call& call, const CallBloc
       state.clocks[1].lines[line_key_of(*use.block)].read = true;
   }
   if (call.event()) return;
+  state.training = call.training().value_or(state.training);
+  if (Clock& calls = state.clocks[1];
+      call.phase() == Phase::kBackward && calls.backward_at[0] != calls.now) {
+    calls.backward_at = {calls.now, calls.backward_at[0]};
+  }
   follow_graph(state, process, call, blocks);
   follow_copies(state, process, call, blocks);
 }
@@ -214,7 +219,14 @@ std::optional<Growth> GrowthFinder::judge(const Line& line, const Clock& clock,
       (records.last_bytes - records.second_bytes) / (records.last_step - records.second_step);
   growth.bytes = std::max(records.last_bytes, line.of_bytes.last_bytes);
   if (!piles_up && !growth.is_from_graph()) growth.cause = GrowthCause::kCopied;
-  if (growth.is_from_graph()) return growth;
+  if (growth.is_from_graph()) {
+    const bool had_none = clock.backward_at[1] < records.first_step;
+    if (by_model_call && had_none && clock.backward_at[0] >= records.last_step) {
+      growth.cause = GrowthCause::kAwaitsBackward;
+    }
+    growth.may_await_backward = by_model_call && clock.backward_at[0] < records.first_step;
+    return growth;
+  }
   if (line.read && (by_model_call || growth.call->phase == Phase::kOptimizer)) {
     growth.cause = GrowthCause::kInUse;
   } else if ((piles_up ? line.sample.bytes : growth.bytes_per_step) <= kMaxScalarBytes) {
@@ -246,6 +258,7 @@ void GrowthFinder::on_span_end(BlockTable& process) {
   for (auto& [key, growth] : found) {
     // `softmax(x).detach()` was saved by a node that is gone.
     if (growth.cause == GrowthCause::kSaved && !has_graph) growth.cause = GrowthCause::kKept;
+    growth.may_await_backward &= state.training && growth.is_from_graph();
     found_[key] = growth;
   }
   processes_.erase(&process);
@@ -287,6 +300,8 @@ std::string explain(const Growth& growth) {
       return concat({"The result of ", each, " is kept."});
     case GrowthCause::kInUse:
       return "These tensors are read again later, as a cache's are.";
+    case GrowthCause::kAwaitsBackward:
+      return "These tensors are saved for a backward pass that had yet to free them.";
     case GrowthCause::kScalars:
       break;
   }

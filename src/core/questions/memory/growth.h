@@ -24,7 +24,7 @@ namespace torchtap::questions::memory {
 // The first step is warm-up, and three more must each add something.
 inline constexpr uint64_t kMinSteps = 4;
 
-// The first three come from graphs. The last two are no findings.
+// The first three come from graphs. The last three are no findings.
 enum class GrowthCause : uint8_t {
   kGraphChain,
   kGraph,
@@ -33,10 +33,12 @@ enum class GrowthCause : uint8_t {
   kCopied,
   kKept,
   kInUse,
+  kAwaitsBackward,
   kScalars
 };
-inline constexpr auto kGrowthCauseNames = std::to_array<std::string_view>(
-    {"graph_chain", "graph", "saved", "view", "copied", "kept", "in_use", "scalars"});
+inline constexpr auto kGrowthCauseNames =
+    std::to_array<std::string_view>({"graph_chain", "graph", "saved", "view", "copied", "kept",
+                                     "in_use", "awaits_backward", "scalars"});
 
 struct Growth {
   size_t pool = 0;
@@ -46,8 +48,9 @@ struct Growth {
   const TensorShape* shape = nullptr;
   uint64_t bytes_per_step = 0;
   uint64_t bytes = 0;
-  uint64_t steps = 0;  // Over which it has grown.
-  KnownCall view{};    // The call that made the small view, if one is the cause.
+  uint64_t steps = 0;               // Over which it has grown.
+  KnownCall view{};                 // The call that made the small view, if one is the cause.
+  bool may_await_backward = false;  // A model in training mode has built graphs for no pass so far.
 
   bool is_finding() const { return cause < GrowthCause::kInUse; }
   bool is_from_graph() const { return cause <= GrowthCause::kSaved; }
@@ -104,6 +107,8 @@ class GrowthFinder final : public MemoryObserver {
   struct Clock {
     uint64_t now = 0;
     uint64_t restarted_at = 0;
+    std::array<uint64_t, 2>
+        backward_at{};                // The last two times with a backward pass, the later first.
     std::array<uint64_t, 2> ticks{};  // Of the last two ends of steps, the later first.
     std::map<LineKey, Line> lines;
   };
@@ -112,7 +117,8 @@ class GrowthFinder final : public MemoryObserver {
     std::array<Clock, 2> clocks;  // Of steps, and of the calls of models.
     std::map<LineKey, Growth> chains;
     std::set<uint64_t> returned;  // The outermost modules that have, since the second clock moved.
-    bool has_stepped = false;     // An optimizer has begun the current step's update.
+    bool training = false;
+    bool has_stepped = false;  // An optimizer has begun the current step's update.
   };
 
   void advance(BlockTable& blocks, Process& process, size_t clock);

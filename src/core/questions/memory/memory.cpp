@@ -98,16 +98,27 @@ void FirstPass::finish(const Reader& reader) {
   found_.survey.conclude(reader);
   found_.growth = growth_.found();
   for (Growth& growth : found_.growth) {
-    // A cache that is in use is no fault, unless it has filled the memory.
-    const std::optional<FailedAllocation>& failure = found_.survey.pools()[growth.pool].failure;
-    if (growth.cause == GrowthCause::kInUse && failure && failure->fatal)
-      growth.cause = GrowthCause::kKept;
+    // Growth that has a purpose is no fault, unless it has filled the memory.
+    const PoolSurvey& pool = found_.survey.pools()[growth.pool];
+    if (pool.failure && pool.failure->fatal) {
+      if (growth.cause == GrowthCause::kInUse) growth.cause = GrowthCause::kKept;
+      if (growth.cause == GrowthCause::kAwaitsBackward) growth.cause = GrowthCause::kSaved;
+    } else if (growth.may_await_backward && pool.cut_short) {
+      growth.cause = GrowthCause::kAwaitsBackward;
+    }
   }
   found_.steps = growth_.steps();
   found_.model_calls = growth_.model_calls();
   found_.windows = reader.windows();
   found_.trimmed = reader.trimmed();
   found_.warnings = reader.warnings();
+  const auto has_gap = [](const std::vector<uint64_t>& spans) { return spans.size() > 1; };
+  if (found_.windows.empty() && !found_.trimmed &&
+      std::ranges::any_of(found_.survey.openings(), has_gap)) {
+    found_.warnings.emplace_back(
+        "some allocations and frees are missing; after them, older memory counts only if a call "
+        "uses it");
+  }
 }
 
 void second_pass(const std::string& path, const MemoryRequest& request, MemoryFindings& found,

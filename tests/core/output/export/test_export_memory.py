@@ -7,7 +7,7 @@ from exporting import export
 from perfetto_slices import calls_of, read, read_counters
 
 import torchtap
-from memory_truth import recorded
+from memory_accuracy import recorded
 
 
 @pytest.fixture(scope="module")

@@ -127,7 +127,7 @@ def test_to_arrow_gives_the_same_tables_and_takes_filters(trace, tables):
         assert (empty.num_rows, empty.schema) == (0, table.schema)
     chosen = polars.from_arrow(trace.to_arrow("call", op="linear", step=1))
     assert chosen["module"].to_list() == ["block.0", HOSTILE]
-    with pytest.raises(ValueError, match="'calls' or 'tensors'"):
+    with pytest.raises(ValueError, match="'tensors' or 'lifetimes'"):
         trace.to_arrow(table="modules")
 
 

@@ -14,8 +14,8 @@ std::string failure_sentence(const PoolSurvey& pool, const FailedAllocation& fai
   const std::string request = failure.request ? format_bytes(*failure.request) : "";
   if (failure.killed) {
     return concat(
-        {"The process ended abruptly, as it does under the system's OOM killer, while its tensors "
-         "had climbed to ",
+        {"The trace stops abruptly, as it does when the system's OOM killer ends a process. Its "
+         "tensors had climbed to ",
          alive, request.empty() ? "" : ", with this call's ", request});
   }
   return concat({request.empty() ? "An allocation" : "A request for ", request, " on ",
@@ -33,7 +33,8 @@ class OutOfMemory final : public Rule {
                              [](const PoolSurvey& pool) { return pool.failure.has_value(); })) {
       if (std::ranges::any_of(pools, &PoolSurvey::killed)) {
         verdict().doubt(
-            {"a process ended abruptly, but the memory of its tensors was not climbing"});
+            {"the trace of a process stops abruptly, but the memory of its tensors was not "
+             "climbing"});
       }
       return;
     }
@@ -58,7 +59,7 @@ class OutOfMemory final : public Rule {
             {" The allocator had reserved ", format_bytes(*failure.moment.reserved_bytes), "."});
       }
       if (failure.killed)
-        made.message += " The trace cannot tell what ended it: `dmesg` or the job's log can.";
+        made.message += " The trace cannot tell why it stops: `dmesg` or the job's log can.";
       if (!failure.fatal) made.message += " The program caught the error.";
       made.certain = !failure.killed;
       made.urgency = failure.fatal ? Urgency::kFailure : Urgency::kSilent;
