@@ -1,5 +1,5 @@
 """The peak that `memory` gives against torch.profiler's, and the saving that it predicts for
-checkpointing against the one that is measured. The models are full-sized, with random weights.
+checkpointing against the one that is measured. The models have random weights.
 
 Exits 1 if a peak is off by 1%, or a saving by 10%.
 """
@@ -54,6 +54,15 @@ def resnet_case(batch=(8, 3, 224, 224), **sizes):
 
 
 BLOCKS = {gpt2_case: "transformer.h.*", resnet_case: "resnet.encoder.stages.*.layers.*"}
+# Most processors multiply bfloat16 slowly, so autocast gets narrower models.
+NARROW = {
+    gpt2_case: {"batch": (4, 128), "n_embd": 96, "vocab_size": 2000},
+    resnet_case: {
+        "batch": (8, 3, 128, 128),
+        "hidden_sizes": [32, 64, 128, 256],
+        "embedding_size": 8,
+    },
+}
 
 
 def _checkpoint(forward, x, *arguments, **keywords):
@@ -95,7 +104,8 @@ def main():
     for case, blocks in BLOCKS.items():
         for autocast in (False, True):
             title = case.__name__ + ", autocast" * autocast
-            program = functools.partial(train, case, autocast)
+            sized = functools.partial(case, **NARROW[case]) if autocast else case
+            program = functools.partial(train, sized, autocast)
             before, device, agrees = compare_peak(title, program)
             after, _, also = compare_peak(
                 f"{title}, checkpointed", lambda run=program: run(slice(None))

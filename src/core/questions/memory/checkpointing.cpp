@@ -169,8 +169,8 @@ CheckpointPlan CheckpointPlanner::plan() const {
     for (const auto& [module, changes] : group.changes)
       all.insert(all.end(), changes.begin(), changes.end());
     if (group.runs < 2 || all.empty()) continue;
-    if ((played += levels_.size() * (group.modules.size() + 1)) > kMaxPlayedCalls)
-      return {{}, kTooLong};
+    played += levels_.size() * (group.modules.size() + 1);
+    if (played > kMaxPlayedCalls) return {{}, kTooLong};
     Saving saving{key.first, key.second, saving_of(all)};
     if (saving.bytes <= peak_.bytes / 100) continue;
     for (const std::string_view module : group.modules) {

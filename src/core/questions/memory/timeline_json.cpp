@@ -30,7 +30,7 @@ class TextList {
 std::string line_text(const SourceLine& line) {
   const auto base_name = [](std::string_view file) { return file.substr(file.rfind('/') + 1); };
   if (!line.file) return "";
-  const std::string inner =
+  std::string inner =
       concat({line.package_file.value_or(base_name(*line.file)), ":", std::to_string(line.line)});
   if (!line.user_file || line.user_file == line.file) return inner;
   return concat({base_name(*line.user_file), ":", std::to_string(line.user_line), " > ", inner});

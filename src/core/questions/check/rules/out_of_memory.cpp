@@ -41,8 +41,9 @@ class OutOfMemory final : public Rule {
     Progress unreported;
     memory::second_pass(run().path, {}, found, unreported);
     for (const memory::PoolFindings& pool : found.pools) {
-      if (pool.survey->failure && pool.at_failure)
-        report(*pool.survey, *pool.survey->failure, *pool.at_failure);
+      const std::optional<FailedAllocation>& failure = pool.survey->failure;
+      const std::optional<memory::Census>& alive = pool.at_failure;
+      if (failure && alive) report(*pool.survey, *failure, *alive);
     }
   }
 
