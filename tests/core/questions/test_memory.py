@@ -144,6 +144,16 @@ def test_mapped_and_numpy_memory_is_shown_apart_and_counted_once(tmp_path):
     ]
 
 
+def test_a_weight_that_is_loaded_as_bytes_has_its_own_type():
+    def program():
+        layer.weight = nn.Parameter(block(4000).view(torch.float32).view(10, 100))
+        layer(torch.ones(100))
+
+    layer = nn.Linear(100, 10, bias=False)
+    largest = alive(recorded(program))["largest"][0]
+    assert (largest["name"], largest["dtype"], largest["shape"]) == ("weight", "float32", [10, 100])
+
+
 def test_meta_and_fake_tensors_have_no_memory():
     from torch._subclasses.fake_tensor import FakeTensorMode
 

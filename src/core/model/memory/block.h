@@ -84,7 +84,7 @@ struct Block {
   KnownCall last_use;
   KnownCall freed;  // The call before whose end it was freed. Null if it never was.
   uint64_t last_forward_position = 0;
-  const TensorShape* shape = nullptr;  // Of its first tensor.
+  const TensorShape* shape = nullptr;  // Of its first tensor, or its first named one.
 
   std::optional<MemoryKind> role;  // One of the first four kinds.
   std::shared_ptr<const TensorName> name;

@@ -20,7 +20,7 @@ void MemoryLedger::see(const Call& call) {
   BlockTable& blocks = process.blocks;
   if (call.context.step > process.step) {
     if (blocks.last_call) {
-      for (MemoryObserver* observer : observers_) observer->on_step(blocks, process.step);
+      for (MemoryObserver* observer : observers_) observer->on_step(blocks);
     }
     process.step = call.context.step;
     ++process.period;
@@ -116,8 +116,9 @@ void MemoryLedger::claim(Process& process, const KnownCall& known, const Call& c
   BlockTable& blocks = process.blocks;
   const bool after_compiled = blocks.last_call && blocks.last_call->compiled && !call.compiled();
   const KnownCall& maker = after_compiled ? blocks.last_call : known;
-  for (auto block = blocks.alive.rbegin(); block != blocks.alive.rend() && !block->made; ++block) {
-    block->made = maker;
+  for (auto block = blocks.alive.rbegin();
+       block != blocks.alive.rend() && block->born > process.claimed_tick; ++block) {
+    if (!block->made) block->made = maker;
   }
   for (Block& block : blocks.ended) {
     if (!block.made) block.made = maker;

@@ -24,7 +24,7 @@ inline constexpr uint64_t kUnknownOpening = uint64_t{1} << 62;
 class MemoryObserver {
  public:
   // Before the first events of a new step.
-  virtual void on_step(BlockTable& /*process*/, uint64_t /*ended_step*/) {}
+  virtual void on_step(BlockTable& /*process*/) {}
   // For each call, and each pool of its process: the most that it held during the call.
   virtual void on_moment(const MemoryPool& /*pool*/, const PoolMoment& /*moment*/,
                          const Call& /*call*/) {}
@@ -51,7 +51,7 @@ class MemoryLedger {
   void see(const Call& call);
   void finish();
 
-  // Both for a whole trace.
+  // see() and finish(), for a whole trace.
   void read(Reader& reader, Progress& progress);
 
  private:

@@ -85,6 +85,8 @@ void BlockUses::find_blocks(Sites& sites, BlockTable& blocks, const Call& call,
         {block, &ref, (type.tensor().flags & TensorType::kRequiresGrad) != 0, is_new && results});
 
     if (const TensorName* name = results ? call.output_name(index) : call.input_name(index)) {
+      // Weights from safetensors are first seen as bytes.
+      if (!block->name) block->shape = &sites.shape_of(call, type);
       name_block(*block, *name, ref.offset);
     }
     if (event == EventKind::kOptimizerStep) give_role(*block, MemoryKind::kParameter);

@@ -50,7 +50,7 @@ bool GrowthFinder::Records::continue_at(uint64_t step) const {
          step - last_step + 1 < 2 * ((last_step - first_step + count - 2) / (count - 1));
 }
 
-void GrowthFinder::on_step(BlockTable& process, uint64_t /*ended_step*/) {
+void GrowthFinder::on_step(BlockTable& process) {
   Process& state = processes_[&process];
   advance(process, state, 0);
   state.has_stepped = false;
@@ -209,10 +209,8 @@ std::optional<Growth> GrowthFinder::judge(const Line& line, const Clock& clock,
   const Records& records = piles_up ? line.of_blocks : line.of_bytes;
   if (!piles_up && !(line.copied && records.continue_at(clock.now))) return std::nullopt;
   // A cell that is unrolled over a sequence holds its activations for one backward pass.
-  if (!line.sample.call || records.last_step <= clock.restarted_at ||
-      (by_model_call && line.freed_by_backward)) {
-    return std::nullopt;
-  }
+  if (by_model_call && line.freed_by_backward) return std::nullopt;
+  if (!line.sample.call || records.last_step <= clock.restarted_at) return std::nullopt;
   Growth growth = line.sample;
   growth.steps = records.last_step - records.first_step + 1;
   growth.bytes_per_step =
@@ -237,7 +235,7 @@ std::optional<Growth> GrowthFinder::judge(const Line& line, const Clock& clock,
 
 void GrowthFinder::on_span_end(BlockTable& process) {
   Process& state = processes_[&process];
-  if (state.has_stepped && process.last_call) on_step(process, 0);
+  if (state.has_stepped && process.last_call) on_step(process);
   std::map<LineKey, Growth> found;
   bool has_graph = !state.chains.empty();
   for (size_t clock = 0; clock < state.clocks.size(); ++clock) {

@@ -62,7 +62,7 @@ std::string_view remedy(GrowthCause cause);
 
 class GrowthFinder final : public MemoryObserver {
  public:
-  void on_step(BlockTable& process, uint64_t ended_step) override;
+  void on_step(BlockTable& process) override;
   void on_call(BlockTable& process, const Call& call, const CallBlocks& blocks) override;
   void on_block(const Block& block) override;
   void on_span_end(BlockTable& process) override;

@@ -31,7 +31,7 @@ bool is_chosen(const PoolSurvey& pool, const MemoryRequest& request) {
                              join(ranks, ", ")}));
   }
   throw TraceError(
-      concat({"the trace has no memory on ", quoted(request.device),
+      concat({"the trace has no memory on ", base::quoted(request.device),
               request.rank ? " for that rank" : "", "; its devices are ", join(devices, ", ")}));
 }
 
