@@ -59,14 +59,12 @@ def test_the_peak_is_the_allocators_and_older_state_has_its_kind():
 @forked
 def test_a_kernels_temporary_counts_and_the_programs_peak_is_not_reset():
     start_device()
-
-    @torch.library.custom_op("test::with_workspace", mutates_args=())
-    def with_workspace(x: torch.Tensor) -> torch.Tensor:
-        return x + block(2**20)[0]
+    torch.library.define("test::with_workspace", "(Tensor x) -> Tensor")
+    torch.library.impl("test::with_workspace", "default", lambda x: x + block(2**20)[0])
 
     def program():
         x = block(2**12)
-        return with_workspace(x), idle
+        return torch.ops.test.with_workspace(x), idle
 
     idle = block(2**16)
     alive = recorded(program).memory().json["devices"][0]["alive"]

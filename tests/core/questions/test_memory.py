@@ -315,7 +315,8 @@ def test_each_rank_and_worker_has_its_own_peak(folder):
         import torch
         from ranks import run_on_ranks
         from test_memory import _on_rank
-        for batch in torch.utils.data.DataLoader(torch.ones(40, 100), 4, num_workers=1):
+        workers = {"num_workers": 1, "multiprocessing_context": "fork"}
+        for batch in torch.utils.data.DataLoader(torch.ones(40, 100), 4, **workers):
             batch.sum()
         run_on_ranks(_on_rank)
     """

@@ -20,9 +20,9 @@ pytestmark = [
 TRAINING = """
 import os, resource, signal, torch
 
-@torch.library.custom_op("test::fill", mutates_args=())
-def fill(x: torch.Tensor) -> torch.Tensor:
-    torch.empty(50_000_000, dtype=torch.uint8), os.kill(os.getpid(), signal.SIGKILL)
+torch.library.define("test::fill", "(Tensor x) -> Tensor")
+die = lambda x: (torch.empty(50_000_000, dtype=torch.uint8), os.kill(os.getpid(), signal.SIGKILL))
+torch.library.impl("test::fill", "cpu", die)
 
 torch.set_num_threads(1)
 model, kept = torch.nn.Linear(100, 100), []
@@ -84,7 +84,7 @@ def test_a_failure_that_the_program_catches_is_told_as_such():
 
 
 def test_a_process_that_is_killed_inside_a_kernel_has_that_kernels_request():
-    trace = killed("step == 5 and fill(output.detach())")
+    trace = killed("step == 5 and torch.ops.test.fill(output.detach())")
     failure = trace.memory().json["devices"][0]["failure"]
     assert (failure["cause"], failure["request_bytes"]) == ("killed", 50_000_000)
     assert failure["alive"]["call"]["op"] == "test::fill"

@@ -85,7 +85,16 @@ void MemorySurvey::on_moment(const MemoryPool& pool, const PoolMoment& moment, c
   Span& span = span_of(pool);
   PoolSurvey& found = span.found;
   if (samples_ != 0 && call.at(Level::kOp)) sample(span, moment);
-  if (!found.peak.call || moment.bytes > found.peak.bytes) found.peak = moment;
+  if (!found.peak.call) {
+    span.partial_step = call.header().sequence != 0 ? call.context.step : kNever;
+    found.peak = moment;
+  }
+  // Of two equal peaks, the one in a whole step tells more.
+  const uint64_t step = found.peak.call->step;
+  if (moment.bytes > found.peak.bytes ||
+      (moment.bytes == found.peak.bytes && step == span.partial_step && call.context.step > step)) {
+    found.peak = moment;
+  }
   // The calls that never ended come innermost first.
   if ((!found.last.call || found.last.call->finished) && (pool.highest || call.at(Level::kOp))) {
     found.last = moment;

@@ -63,6 +63,7 @@ class MemorySurvey final : public MemoryObserver {
   struct Span {
     PoolSurvey found;
     MomentSampler step;
+    uint64_t partial_step = kNever;  // The first, if --max-size may have dropped its start.
     uint64_t last_request = 0;
     bool waits = false;  // Its last call is a collective that has not ended.
     uint64_t failed_until_ns = 0;
