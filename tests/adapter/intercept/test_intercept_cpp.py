@@ -87,6 +87,10 @@ def test_run_records_an_unmodified_libtorch_program_with_what_doctor_has_built(f
     assert calls[2].outputs[0].summary.max == 8
     assert [call.phase for call in calls if call.op == "aten::mm"] == ["forward"] + 2 * ["backward"]
 
+    assert cli("run", "--memory", "-o", "memory.ttap", "--", "./app").returncode == 3
+    (device,) = torchtap.load("memory.ttap").memory(at=1).devices
+    assert (device.call.op, device.bytes) == ("aten::mm", 2 * 16)
+
 
 def test_the_guides_commands_find_the_package(folder):
     variables = {"CMAKE_PREFIX_PATH": str(find_torch().root), "CMAKE_GENERATOR": "Ninja"}
