@@ -75,6 +75,20 @@ def test_a_kernels_temporary_counts_and_the_programs_peak_is_not_reset():
     assert accelerator.max_memory_allocated() == alive["bytes"]
 
 
+@forked
+def test_memory_that_the_allocator_has_counted_is_not_counted_again_at_its_first_use():
+    start_device()
+
+    def program():
+        tensor = block(0)
+        block(512).neg_()
+        storage = torch.UntypedStorage(2**20, device=DEVICE)
+        kept = block(512)
+        kept.abs_(), tensor.set_(storage).neg_()
+
+    assert recorded(program).memory().peak_bytes == accelerator.max_memory_allocated() > 2**20
+
+
 @pytest.mark.parametrize("lacks", ["", pytest.param("statistics", marks=sim_only)])
 @forked
 def test_frees_and_resizes_are_seen_without_a_wait_or_a_launch(lacks):

@@ -190,10 +190,10 @@ void read_level(c10::Device device) {
   const bool continues = before.epoch == now.epoch;
   // If the program has reset the peak, the new one too was reached since the last reading.
   const bool has_new_peak = continues && now.peak != before.peak;
-  if (now.unavailable || (continues && !has_new_peak && now.allocated == before.allocated &&
-                          now.reserved == before.reserved)) {
-    return;
-  }
+  const bool same = continues && !has_new_peak && now.allocated == before.allocated &&
+                    now.reserved == before.reserved;
+  // A level that stays the same still says that a storage which is new to the trace was counted.
+  if (now.unavailable || (same && !log.has_events())) return;
   log.add(
       {MemoryEvent::Kind::kLevel,
        code_of(device),

@@ -27,8 +27,10 @@ class MemoryTrack {
     this.moments = moments;
     this.totals = moments.map((moment) => sumOf(moment.kinds));
     this.highest = this.totals.indexOf(Math.max(...this.totals));
-    this.bands = bands.map(([first, last, bytes, count, kind, what, module, line]) => (
-      { first, last, bytes, count, kind, what: texts[what].replace("::", "."), module: texts[module], line: texts[line] }));
+    this.bands = bands.map(([first, last, bytes, count, kind, what, module, line]) => ({
+      first, last, bytes, count, kind,
+      what: texts[what].replace("::", "."), module: texts[module], line: texts[line],
+    }));
     const byKind = kinds.map((name, kind) =>
       ({ name, colour: LAYER_COLOURS[kind], bytes: moments.map((moment) => moment.kinds[kind]) }));
     this.layers = [byKind, this.moduleLayers()]
@@ -46,7 +48,8 @@ class MemoryTrack {
     const layers = [...families].map(([name, bytes]) => ({ name, bytes, most: Math.max(...bytes) }))
       .sort((a, b) => b.most - a.most).slice(0, LAYER_COLOURS.length - 1)
       .map((layer, index) => ({ ...layer, colour: LAYER_COLOURS[index] }));
-    const rest = this.totals.map((total, at) => total - sumOf(layers.map(({ bytes }) => bytes[at])));
+    const rest = this.totals.map((total, at) =>
+      total - sumOf(layers.map(({ bytes }) => bytes[at])));
     return [...layers, { name: "the rest", colour: LAYER_COLOURS.at(-1), bytes: rest }];
   }
 
@@ -71,10 +74,11 @@ class MemoryView {
       return;
     }
     this.choice = { device: 0, span: 0, by: 0 };
-    const control = (label, names, key) => names.length > 1 && switcher(label, names, 0, (index) => {
-      this.choice[key] = index;
-      key === "by" ? this.draw() : this.load();
-    });
+    const control = (label, names, key) => names.length > 1 &&
+      switcher(label, names, 0, (index) => {
+        this.choice[key] = index;
+        key === "by" ? this.draw() : this.load();
+      });
     this.plot = html("div.plot", { tabindex: 0, onkeydown: (event) => this.press(event) },
       { "aria-label": "Memory over time. The left and right arrows choose a moment" });
     this.summary = html("div");
@@ -147,7 +151,8 @@ class MemoryView {
       const box = event.currentTarget.getBoundingClientRect();
       this.choose(Math.floor((((event.clientX - box.left) / box.width) * width - left) / pitch));
     };
-    const end = ({ index, step }) => `step ${grouped(step)}${index === null ? "" : `, call ${grouped(index)}`}`;
+    const end = ({ index, step }) =>
+      `step ${grouped(step)}${index === null ? "" : `, call ${grouped(index)}`}`;
     replace(this.plot,
       svg("svg.timeline", { viewBox: `0 0 ${width} ${height}`, role: "img", onclick },
         { "aria-label": "Memory over time" },
@@ -171,7 +176,8 @@ class MemoryView {
     const listed = this.track.aliveAt(at).slice(0, MAX_LISTED_BANDS);
     const rest = this.track.totals[at] - sumOf(listed.map(({ bytes }) => bytes));
     const call = `#${index} ${texts[op].replace("::", ".")}`;
-    const row = (bytes, ...parts) => html("tr", html("td.number", sizeText(bytes)), html("td", parts));
+    const row = (bytes, ...parts) =>
+      html("tr", html("td.number", sizeText(bytes)), html("td", parts));
     replace(this.detail,
       html("div.title", html("h2", `${sizeText(this.track.totals[at])} alive`), html("span.gap"),
         html("span.dim", `step ${grouped(step)}, ${phase}`)),
@@ -181,7 +187,8 @@ class MemoryView {
       html("table.alive",
         listed.map((band) => row(band.bytes,
           html("bdi.code", band.count > 1 && `${grouped(band.count)} × `, band.what),
-          html("div.dim", html("bdi", [kinds[band.kind], band.module, band.line].filter(Boolean).join(" · "))))),
+          html("div.dim", html("bdi",
+            [kinds[band.kind], band.module, band.line].filter(Boolean).join(" · "))))),
         rest > 0 && row(rest, html("span.dim", "smaller tensors, and memory outside tensors"))));
   }
 }

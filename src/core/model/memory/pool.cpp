@@ -22,7 +22,7 @@ void BlockTable::apply(MemoryPool& pool, const MemoryEvent& event, bool compiled
   ++tick;
   switch (event.kind) {
     case kAllocated:
-      pool.request = event.bytes();
+      if (!pool.failure) pool.request = event.bytes();
       add(pool, event, MemorySource::kAllocated).reports_free = true;
       return;
     case kFreed:
