@@ -62,6 +62,7 @@ def test_a_kernels_temporary_counts_and_the_programs_peak_is_not_reset():
     torch.library.define("test::with_workspace", "(Tensor x) -> Tensor")
     torch.library.impl("test::with_workspace", "default", lambda x: x + block(2**20)[0])
 
+    @torch.inference_mode()  # torch 2.9 has no autograd fallback for such a device.
     def program():
         x = block(2**12)
         return torch.ops.test.with_workspace(x), idle
