@@ -64,6 +64,14 @@ struct CallFacts {
 };
 using KnownCall = std::shared_ptr<const CallFacts>;
 
+// The total of some blocks.
+struct Share {
+  uint64_t bytes = 0;
+  uint64_t count = 0;
+
+  void add(uint64_t more) { *this = {bytes + more, count + 1}; }
+};
+
 struct MemoryPool;
 
 // What a block is for may show only later in its life, so ask it once it has ended.
@@ -132,6 +140,8 @@ struct Block {
   OptionalText module() const;
   // The operator that made it. Without --values, the kernels of a compiled region are no calls.
   OptionalText op() const;
+  // The line that made it. Null if no recorded line has.
+  const SourceLine* line() const { return seen_late ? nullptr : made->place->line; }
 };
 
 }  // namespace torchtap::model

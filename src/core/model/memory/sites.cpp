@@ -8,11 +8,7 @@ const CallPlace& Sites::place_of(const Call& call) {
     const uint64_t line_key = mix(origin.line_hash(), origin.user.line_hash());
     const auto [line, new_line] = lines_.try_emplace(line_key);
     if (new_line) {
-      const OptionalText file = keep_if(origin.file);
-      const bool packaged =
-          file && origin.package_start != 0 && origin.package_start < file->size();
-      line->second = {file, origin.line,
-                      packaged ? file->substr(origin.package_start) : OptionalText(),
+      line->second = {keep_if(origin.file), origin.line, origin.package_start,
                       keep_if(origin.user.file), origin.user.line};
     }
     const auto hash_of = [](const OptionalText& text) { return text ? hash_text(*text) : 0; };

@@ -18,9 +18,17 @@ namespace torchtap::model {
 struct SourceLine {
   OptionalText file;
   uint32_t line = 0;
-  OptionalText package_file;
+  size_t package_start = 0;
   OptionalText user_file;
   uint32_t user_line = 0;
+
+  // For the functions that show an origin's lines.
+  Origin origin() const {
+    Origin lines{{file, line}};
+    lines.user = {user_file, user_line};
+    lines.package_start = package_start;
+    return lines;
+  }
 };
 
 struct CallPlace {

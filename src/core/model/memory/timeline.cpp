@@ -18,14 +18,12 @@ void MemoryTimeline::on_block(const Block& block) {
     };
     const uint32_t after = index_of(block.died);
     for (uint32_t first = index_of(block.counted); first < after;) {
-      Band band{first, after - 1, kind_at(first),
-                block.seen_late ? nullptr : block.made->place->line, block.shape};
+      Band band{first, after - 1, kind_at(first), block.line(), block.shape};
       // Only the end of being saved changes a kind.
       while (kind_at(band.last) != band.kind) --band.last;
       if (const OptionalText module = block.module()) band.module = sites_.keep(*module);
       band.name = block.name ? sites_.keep(block.name->name) : block.op().value_or("");
-      Amount& amount = track.bands[band];
-      amount = {amount.bytes + block.bytes, amount.count + 1};
+      track.bands[band].add(block.bytes);
       first = band.last + 1;
     }
   }

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <map>
-#include <span>
-#include <tuple>
 
 #include "core/model/memory/ledger.h"
 
@@ -23,13 +21,9 @@ class MemoryTimeline final : public MemoryObserver {
 
     auto operator<=>(const Band&) const = default;
   };
-  struct Amount {
-    uint64_t bytes = 0;
-    uint64_t count = 0;
-  };
   struct Track {
     std::vector<PoolMoment> moments;  // In order.
-    std::map<Band, Amount> bands;
+    std::map<Band, Share> bands;
 
     // For each moment, the bytes of each kind. They add up to the moment's.
     std::vector<std::array<uint64_t, kMemoryKindNames.size()>> by_kind() const;

@@ -30,7 +30,7 @@ void Census::add(const Block& block) {
   const std::optional<Holding> holding = block.holding_at(*moment.call, end);
   by_kind[static_cast<size_t>(kind)].add(block.bytes);
   by_module[std::optional<std::string>(block.module())].add(block.bytes);
-  by_line[block.seen_late ? nullptr : block.made->place->line].add(block.bytes);
+  by_line[block.line()].add(block.bytes);
   by_source[static_cast<size_t>(block.source)].add(block.bytes);
   if (holding) by_holding[static_cast<size_t>(*holding)].add(block.bytes);
   LiveBlock& live = alike[{block.made->place, block.shape, block.bytes, kind, holding,

@@ -10,13 +10,6 @@
 
 namespace torchtap::questions::memory {
 
-struct Share {
-  uint64_t bytes = 0;
-  uint64_t count = 0;
-
-  void add(uint64_t more) { *this = {bytes + more, count + 1}; }
-};
-
 // The oldest of some blocks that are alike: of one size, from one place, and held for one reason.
 struct LiveBlock {
   Block block;

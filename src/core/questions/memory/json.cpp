@@ -132,7 +132,7 @@ class MemoryWriter {
     shape(block.shape);
     json_.key("module").string_if(block.module());
     json_.key("op").string_if(block.op());
-    write_line(json_, block.seen_late ? nullptr : block.made->place->line);
+    write_line(json_, block.line());
     json_.key("made_at");
     index(block.seen_late ? nullptr : block.made);
     json_.key("last_used_at");

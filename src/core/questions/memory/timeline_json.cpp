@@ -2,6 +2,7 @@
 
 #include "base/text/strings.h"
 #include "core/model/module_path.h"
+#include "core/output/source_text.h"
 #include "core/reader/tensor_text.h"
 
 namespace torchtap::questions::memory {
@@ -11,7 +12,7 @@ namespace {
 constexpr size_t kMaxBands = 24'000;
 
 using Band = MemoryTimeline::Band;
-using Bands = std::vector<std::pair<Band, MemoryTimeline::Amount>>;
+using Bands = std::vector<std::pair<Band, Share>>;
 
 class TextList {
  public:
@@ -26,15 +27,6 @@ class TextList {
   std::map<std::string, size_t> numbers_;
   Strings texts_;
 };
-
-std::string line_text(const SourceLine& line) {
-  const auto base_name = [](std::string_view file) { return file.substr(file.rfind('/') + 1); };
-  if (!line.file) return "";
-  std::string inner =
-      concat({line.package_file.value_or(base_name(*line.file)), ":", std::to_string(line.line)});
-  if (!line.user_file || line.user_file == line.file) return inner;
-  return concat({base_name(*line.user_file), ":", std::to_string(line.user_line), " > ", inner});
-}
 
 std::string band_text(const Band& band) {
   std::string text = shown_path(band.name);
@@ -55,7 +47,7 @@ void write_track(JsonWriter& json, const MemoryTimeline::Track& track, size_t ro
     json.key("step").integer(moment.call->step);
     json.key("phase").string(phase_name(moment.call->phase));
     json.key("op").integer(texts.add(std::string(moment.call->place->op)));
-    json.key("line").integer(texts.add(line_text(*moment.call->place->line)));
+    json.key("line").integer(texts.add(source_text(moment.call->place->line->origin())));
     json.key("kinds").integers(kinds[&moment - track.moments.data()]);
   });
   Bands bands(track.bands.begin(), track.bands.end());
@@ -68,7 +60,7 @@ void write_track(JsonWriter& json, const MemoryTimeline::Track& track, size_t ro
     json.integers(std::array<uint64_t, 8>{
         band.first, band.last, amount.bytes, amount.count, static_cast<uint64_t>(band.kind),
         texts.add(band_text(band)), texts.add(band.module && module.empty() ? "the root" : module),
-        texts.add(band.line != nullptr ? line_text(*band.line) : "")});
+        texts.add(band.line != nullptr ? source_text(band.line->origin()) : "")});
   });
   json.close('}');
 }
@@ -79,7 +71,7 @@ void write_line(JsonWriter& json, const SourceLine* line) {
   const SourceLine known = line != nullptr ? *line : SourceLine();
   json.key("file").string_if(known.file);
   json.key("line").integer_if(known.file.has_value(), known.line);
-  json.key("package_file").string_if(known.package_file);
+  json.key("package_file").string_if(package_file(known.origin()));
   json.key("user_file").string_if(known.user_file);
   json.key("user_line").integer_if(known.user_file.has_value(), known.user_line);
 }
