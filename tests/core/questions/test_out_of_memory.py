@@ -61,10 +61,12 @@ def test_a_leak_that_reaches_the_limit_is_listed_before_the_failure_that_it_caus
     answer = cli("memory", "out.ttap", "--json")
     failure = json.loads(answer.stdout)["devices"][0]["failure"]
     assert (answer.returncode, failure["fatal"], failure["request_bytes"]) == (1, True, 4_000_000)
+    # The address space's layout decides which request fails. By then the line has made the outputs
+    # of all earlier steps, and perhaps this step's input and output.
+    failed = report.findings[1].call
+    made = 2 if failed.phase == "backward" else {"aten::ones": 0, "aten::addmm": 1}[failed.op]
     kept = failure["alive"]["by_line"][0]
-    assert (kept["line"], kept["bytes"] // 4_000_000) in [
-        (13, failure["alive"]["step"] + n) for n in (1, 2)
-    ]
+    assert (kept["line"], kept["bytes"] // 4_000_000) == (13, failure["alive"]["step"] + made)
 
 
 def test_a_failure_that_the_program_catches_is_told_as_such():
