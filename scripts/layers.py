@@ -39,6 +39,7 @@ BUILDS_ON = {
     "core/questions/check/rules": ["core/questions/check"],
     "adapter/compat": ["base", "torch"],
     "adapter/catalog": ["adapter/compat"],
+    "adapter/stand_in": ["adapter/compat"],
     "adapter/origin": ["adapter/compat", "format"],
     "adapter/nvrtc": ["scan"],
     "adapter/device": ["adapter/compat", "adapter/nvrtc"],

@@ -23,6 +23,10 @@ torchtap_layer(questions FOLDERS core/questions core/questions/* core/questions/
                USES torchtap_output torchtap_replay)
 # Apart from the other questions, so that only the catalog's Python module links the catalog.
 torchtap_layer(coverage FOLDERS core/questions/coverage USES torchtap_catalog torchtap_output)
+# These spend their time in the other libraries, and -O3 would only make `pip install` slower.
+set(light_optimisation $<$<CONFIG:Release>:-O1>)
+target_compile_options(torchtap_catalog PRIVATE ${light_optimisation})
+target_compile_options(torchtap_coverage PRIVATE ${light_optimisation})
 
 if(NOT TORCHTAP_PYTHON)
   return()

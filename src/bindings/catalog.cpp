@@ -4,14 +4,16 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.h"
 #include "core/catalog/api_list.h"
 #include "core/catalog/diff.h"
 #include "core/catalog/error.h"
+#include "core/catalog/list_reader.h"
 #include "core/catalog/render_ops.h"
-#include "core/questions/coverage/coverage.h"
+#include "core/questions/coverage/decompositions.h"
 #include "core/questions/coverage/render_coverage.h"
 
 namespace nb = nanobind;
@@ -23,7 +25,6 @@ namespace {
 
 // Control returns to Python after this many calls of a trace, so that Ctrl-C works.
 constexpr size_t kCallsPerRead = 100'000;
-constexpr size_t kSignaturesToTry = 8;
 
 using Conditions = std::vector<std::pair<std::string, Strings>>;
 
@@ -94,55 +95,67 @@ void bind_backend(nb::module_& module) {
   nb::class_<Backend>(module, "Backend")
       .def_static("named", &Backend::named, keeps_catalog)
       .def_static("built_into", &Backend::built_into, keeps_catalog)
+      .def_static("declared", &Backend::declared, keeps_catalog)
       .def_static(
           "from_text",
           [](const Catalog& catalog, const std::string& source, std::string_view text,
              bool composites) {
-            OpList list(catalog, source, read_list_items(catalog, text), false);
+            OpList list(catalog, source, read_list(catalog, source, text), false);
             return Backend::listed(catalog, std::move(list), composites);
           },
           keeps_catalog)
       .def_static(
           "from_names",
-          [](const Catalog& catalog, const std::string& source,
-             const std::vector<std::pair<size_t, std::string>>& names, bool exact,
-             bool composites) {
-            std::vector<ListItem> items;
-            items.reserve(names.size());
-            for (const auto& [line, name] : names) items.push_back({line, name, {}});
-            return Backend::listed(catalog, OpList(catalog, source, items, exact), composites);
+          [](const Catalog& catalog, const std::string& source, const std::vector<NamedItem>& names,
+             bool exact, bool composites) {
+            OpList list(catalog, source, read_named_items(source, names), exact);
+            return Backend::listed(catalog, std::move(list), composites);
           },
           keeps_catalog)
-      .def("lacks", [](const Backend& self, std::string_view name,
-                       std::string_view overload) { return self.judge(name, overload).lacks(); })
-      .def("warnings", [](const Backend& self) {
-        const OpList* list = self.list();
-        return list != nullptr ? describe_unknown(self.catalog(), list->source(), list->unknown())
-                               : Strings();
-      });
+      .def("lacks",
+           [](const Backend& self, std::string_view name, std::string_view overload,
+              const TensorDtypes& tensors) {
+             if (self.list() != nullptr && is_bookkeeping(name)) return false;
+             return self.judge_dtypes(self.judge(name, overload), name, overload, tensors).lacks();
+           })
+      .def("has_own_paths", &Backend::has_own_paths)
+      .def("stand_in", &describe_stand_in)
+      .def("warnings", [](const Backend& self) { return self.warnings(); });
+}
+
+std::vector<Path> read_stand_in(const Backend& backend, const std::vector<nb::bytes>& traces,
+                                const Strings& failures) {
+  return read_paths(backend,
+                    map_to_vector<std::string>(traces, [](auto& path) { return to_string(path); }),
+                    failures);
 }
 
 void bind_coverage(nb::module_& module) {
+  nb::class_<Paths>(module, "Paths")
+      .def(nb::init<bool>())
+      .def("collected", &Paths::collected)
+      .def("give_up", &Paths::give_up)
+      .def("finish",
+           [](Paths& self, const Backend& backend, const std::vector<nb::bytes>& traces,
+              const Strings& failures) { self.finish(read_stand_in(backend, traces, failures)); });
+
   nb::class_<Coverage>(module, "Coverage")
       .def(
           "__init__",
-          [](Coverage* self, const Backend& backend, const nb::bytes& path, bool all_signatures) {
-            new (self) Coverage(to_string(path), backend, all_signatures);
+          [](Coverage* self, const Backend& backend, Paths& paths, const nb::bytes& path,
+             bool all_signatures) {
+            new (self) Coverage(to_string(path), backend, paths, all_signatures);
           },
-          nb::keep_alive<1, 2>())
+          nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
       .def("read", [](Coverage& self) { return self.read(kCallsPerRead); })
-      // `attempt` takes the JSON call objects of one operator. It returns the operators in the
-      // decomposition that the backend lacks, or None if it cannot tell.
-      .def("try_decompositions",
-           [](Coverage& self, const nb::callable& attempt) {
-             for (RequiredOp* required : self.required_ops()) {
-               if (!required->verdict.lacks() || !required->has_decomposition()) continue;
-               Strings calls;
-               for (const CallSignature* signature : required->sorted_signatures()) {
-                 if (calls.size() < kSignaturesToTry) calls.push_back(signature->first_call);
-               }
-               required->decomposition_lacks = nb::cast<std::optional<Strings>>(attempt(calls));
-             }
+      .def("calls_to_decompose", &calls_to_decompose)
+      .def("set_decompositions",
+           [](Coverage& self, const std::vector<std::optional<Strings>>& lacking) {
+             set_decompositions(self, lacking);
+           })
+      .def("read_decompositions",
+           [](Coverage& self, const std::vector<nb::bytes>& traces, const Strings& failures) {
+             set_decompositions(self, read_stand_in(self.backend(), traces, failures));
            })
       .def("has_gaps",
            [](Coverage& self) {

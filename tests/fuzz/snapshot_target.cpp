@@ -3,6 +3,7 @@
 #include "core/catalog/api_list.h"
 #include "core/catalog/diff.h"
 #include "core/catalog/error.h"
+#include "core/catalog/list_reader.h"
 #include "core/catalog/render_ops.h"
 #include "support/trace_builder.h"
 #include "targets.h"
@@ -46,9 +47,9 @@ constexpr std::array<void (*)(const Catalog&), 10> kQueries{
         judge_all(found, Backend::named(found, name));
     },
     [](const Catalog& found) {
-      const auto items = read_list_items(found, "add.Tensor\naten.mm\nnosuch\n");
+      const auto items = read_list(found, "list", "add.Tensor\naten.mm f32\nnosuch\n");
       const Backend listed = Backend::listed(found, {found, "list", items, false}, true);
-      describe_unknown(found, "list", listed.list()->unknown());
+      listed.warnings();
       judge_all(found, listed);
     },
     [](const Catalog& found) {

@@ -106,7 +106,11 @@ constexpr std::array<void (*)(Asked&), 16> kQuestions{
     },
     [](Asked& asked) {
       const auto backend = catalog::Backend::named(golden_catalog(), asked.odd() ? "mps" : "vmap");
-      coverage::Coverage coverage(asked.path, backend, true);
+      coverage::Paths paths(true);
+      coverage::Coverage(asked.path, backend, paths, true).read(SIZE_MAX);
+      // The trace itself stands in for that of the stand-in device.
+      paths.finish(coverage::read_paths(backend, {asked.path}, Strings(paths.collected().size())));
+      coverage::Coverage coverage(asked.path, backend, paths, true);
       coverage.read(SIZE_MAX);
       coverage::coverage_text(coverage, false);
       coverage::coverage_json(coverage, true);

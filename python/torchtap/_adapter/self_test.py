@@ -10,12 +10,10 @@ import json
 import os
 import signal
 import subprocess
-import sys
-import sysconfig
 import tempfile
 from pathlib import Path
 
-from torchtap._adapter import compiler
+from torchtap._adapter import child, compiler
 from torchtap._adapter.sources import Adapter
 from torchtap._adapter.torch_install import TorchInstall
 from torchtap._errors import AdapterError
@@ -47,31 +45,11 @@ def source() -> bytes:
     return b"".join(path.read_bytes() for path in sorted(_CANARIES.glob("*.py")))
 
 
-def _this_python() -> str:
-    """In a program that embeds Python, sys.executable is that program."""
-    standard = Path(sys.exec_prefix, "bin", f"python{sysconfig.get_python_version()}")
-    embedded = not Path(sys.executable or "").name.startswith("python")
-    return os.fspath(standard) if embedded and standard.is_file() else sys.executable
-
-
-def _environment(scratch: str) -> dict[str, str]:
-    """Drops the user's job settings, which could switch a torch feature off or take a GPU."""
-    dropped = ("TORCH", "PYTORCH", "OMPI_", "PMI", "SLURM_", "RANK", "PYTHONWARN", "PYTHONINSPECT")
-    return {
-        **{name: value for name, value in os.environ.items() if not name.startswith(dropped)},
-        "CUDA_VISIBLE_DEVICES": "",
-        "OMP_NUM_THREADS": "1",
-        "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
-        "TORCHINDUCTOR_CACHE_DIR": scratch,
-    }
-
-
 def _request(adapter: Adapter, torch: TorchInstall, library: Path) -> dict[str, object]:
-    python = _this_python()
+    python = child.this_python()
     has_core = importlib.util.find_spec("torchtap._core") is not None
     return {
-        # The standard library first, because a module beside the user's script could shadow it.
-        "path": [sysconfig.get_path("stdlib"), *map(os.path.abspath, sys.path)],
+        "path": child.import_path(),
         "package": os.fspath(_CANARIES.parents[1] / "__init__.py"),
         "adapter": adapter.name,
         "canaries": adapter.canaries,
@@ -87,13 +65,13 @@ def run(adapter: Adapter, torch: TorchInstall, library: Path) -> str:
     try:
         with tempfile.TemporaryDirectory(prefix="torchtap-", ignore_cleanup_errors=True) as scratch:
             done = subprocess.run(
-                [_this_python(), "-c", _START],
+                [child.this_python(), "-c", _START],
                 input=json.dumps(_request(adapter, torch, library)),
                 capture_output=True,
                 text=True,
                 errors="replace",
                 cwd=scratch,
-                env=_environment(scratch),
+                env=child.environment(scratch),
                 timeout=_TIMEOUT_SECONDS,
                 check=False,
             )
@@ -110,6 +88,6 @@ def run(adapter: Adapter, torch: TorchInstall, library: Path) -> str:
             return f"it crashed with {signal.Signals(-done.returncode).name} while {stage}"
         cause = done.stderr.strip().rpartition("\n")[2] or f"it ended with status {done.returncode}"
     raise AdapterError(
-        f"cannot run the {adapter.name}'s self-test ({cause}); check that {_this_python()} can "
-        "import torch and that the temporary directory can be written"
+        f"cannot run the {adapter.name}'s self-test ({cause}); check that {child.this_python()} "
+        "can import torch and that the temporary directory can be written"
     )

@@ -70,7 +70,9 @@ INTERCEPTOR = Adapter(
     needs_torch_python=True,
     canaries=("native", "interception"),
 )
-CATALOG = Adapter("catalog", (("adapter/catalog", "adapter/compat"),), canaries=("native",))
+CATALOG = Adapter(
+    "catalog", (("adapter/catalog", "adapter/compat"), ("adapter/stand_in",)), canaries=("native",)
+)
 PRELOAD = Adapter(
     "preload",
     (

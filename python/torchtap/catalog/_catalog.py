@@ -8,21 +8,26 @@ from typing import Any, cast
 from torchtap._errors import TraceWarning
 from torchtap._reading.listing import StrPath
 from torchtap._trace import Trace
-from torchtap.catalog import _native, _sources
+from torchtap.catalog import _lists, _native, _sources
+from torchtap.catalog._coverage import run_coverage
 from torchtap.catalog._errors import CatalogWarning
 from torchtap.catalog._files import valid_utf8
-from torchtap.catalog._types import Change, Coverage, Diff, Gap, Kernel, Operator, from_json
+from torchtap.catalog._types import (
+    Change,
+    Coverage,
+    Diff,
+    Gap,
+    Kernel,
+    Operator,
+    from_json,
+    name_of,
+)
 
 Condition = str | bool | None | Iterable[str]
 
 
 def _warn(message: str) -> None:
     warnings.warn(message, CatalogWarning, stacklevel=3)
-
-
-def _name(op: object) -> str:
-    """Accepts an `Operator`, an overload such as `torch.ops.aten.add.Tensor`, or a string."""
-    return op.name if isinstance(op, Operator) else valid_utf8(str(op))
 
 
 def _as_list(values: Any) -> list[Any]:
@@ -76,11 +81,11 @@ class Catalog:
 
     def kernel(self, op: object, key: str) -> Kernel:
         """The kind of kernel that runs an overload for a dispatch key."""
-        return cast(Kernel, self._native.kernel(_name(op), valid_utf8(key)))
+        return cast(Kernel, self._native.kernel(name_of(op), valid_utf8(key)))
 
     def describe(self, op: object) -> str:
         """The detail page of an overload."""
-        return self._rows([self._native.resolve(_name(op))], {}).render("detail", False)
+        return self._rows([self._native.resolve(name_of(op))], {}).render("detail", False)
 
     def diff(self, new: Catalog, *patterns: str) -> Diff:
         """What changes from this catalog to `new`."""
@@ -95,10 +100,10 @@ class Catalog:
 
     def __getitem__(self, op: object) -> Operator:
         """An overload by any form of its name. Raises `CatalogError` with the nearest name."""
-        return from_json(Operator, json.loads(self._rows([], {}).json_of(_name(op))))
+        return from_json(Operator, json.loads(self._rows([], {}).json_of(name_of(op))))
 
     def __contains__(self, op: object) -> bool:
-        return self._native.has(_name(op))
+        return self._native.has(name_of(op))
 
     def __iter__(self) -> Iterator[Operator]:
         return iter(self.select())
@@ -125,7 +130,7 @@ class Catalog:
         return _native.Rows(
             self._native,
             *_sources.open_labels_and_backend(self._source, labels, missing, _warn),
-            [_name(pattern) for pattern in patterns],
+            [name_of(pattern) for pattern in patterns],
             conditions,
             [valid_utf8(key) for key in _as_list(keys)],
             unique,
@@ -148,9 +153,10 @@ def coverage(
 ) -> Coverage:
     """The operators that a recorded program needs and `backend` lacks.
 
-    `backend` is a dispatch key, `"vmap"`, the path of a snapshot or a list, or the supported
-    operators themselves. With `composites`, a list also supports the operators that PyTorch's
-    composite kernels run.
+    `backend` is a dispatch key, `"vmap"`, the path of a snapshot, a native_functions.yaml or a
+    list, or the supported operators themselves, which a mapping can limit to dtypes. With
+    `composites`, a list is taken as the kernels of a PyTorch device, so that what PyTorch's
+    composite kernels call on that device is judged.
     """
 
     def get_source() -> _sources.Source:
@@ -160,10 +166,9 @@ def coverage(
         target, source = _sources.open_backend(backend, get_source, composites)
     else:
         source = get_source()
-        names = list(enumerate(map(_name, backend), 1))
-        target = _native.Backend.from_names(source.catalog, "backend", names, False, composites)
+        target = _lists.from_objects(source.catalog, backend, composites)
     path = trace.path if isinstance(trace, Trace) else trace
-    result = _sources.run_coverage(path, target, source, signatures)
+    result = run_coverage(path, target, source, signatures)
     for message in result.warnings():
         _warn(message)
     for message in result.trace_warnings():

@@ -1,4 +1,4 @@
-"""Tries an operator's decomposition by running it on meta tensors shaped like a recorded call's."""
+"""Tries decompositions as a model converter applies them: one after another, on meta tensors."""
 
 import json
 import warnings
@@ -8,39 +8,16 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
-Lacks = Callable[[str, str], bool]
+from torchtap.catalog._arguments import arguments_of, operator_of, torch_constant
 
-
-def _rebuild(value: Any, tensors: dict[int, Any]) -> Any:
-    """Rebuilds an argument from its form in a JSON call object."""
-    if isinstance(value, list):
-        return [_rebuild(item, tensors) for item in value]
-    if not isinstance(value, dict):
-        return value
-    ((kind, content),) = value.items()
-    if kind == "tensor":
-        return tensors[content]
-    if kind == "device":
-        return torch.device("meta")
-    if kind == "float":
-        return float(content)
-    if kind == "complex":
-        return complex(*_rebuild(content, tensors))
-    if kind == "opaque":
-        return None
-    return _torch_constant(content)
-
-
-def _torch_constant(name: str) -> Any:
-    constant = vars(torch)[name]
-    if not isinstance(constant, torch.dtype | torch.layout | torch.memory_format):
-        raise TypeError(f"torch.{name} is not a dtype, layout or memory format")
-    return constant
+# It takes a name, an overload, and the parameter and the dtype of each tensor.
+Lacks = Callable[[str, str, list[tuple[str, str]]], bool]
 
 
 def _meta_tensor(info: dict[str, Any]) -> Any:
-    dtype = _torch_constant(info["dtype"])
+    dtype = torch_constant(info["dtype"])
     return torch.empty_strided(info["shape"], info["strides"], dtype=dtype, device="meta")
 
 
@@ -71,7 +48,14 @@ class _Expansion(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if op.namespace == "prims" or self._lacks(op._schema.name, op._overloadname):
+        names = (parameter.name for parameter in op._schema.arguments)
+        dtypes = [
+            (name, str(leaf.dtype).removeprefix("torch."))
+            for name, value in (dict(zip(names, args, strict=False)) | kwargs).items()
+            for leaf in tree_leaves(value)
+            if isinstance(leaf, torch.Tensor)
+        ]
+        if op.namespace == "prims" or self._lacks(op._schema.name, op._overloadname, dtypes):
             return self.expand(op, args, kwargs)
         return op(*args, **kwargs)
 
@@ -86,11 +70,9 @@ def missing_in_decomposition(calls: list[str], lacks: Lacks) -> list[str] | None
         try:
             with warnings.catch_warnings(), torch.no_grad():
                 warnings.simplefilter("ignore")
-                namespace, name = call["op"].split("::")
-                op = getattr(getattr(getattr(torch.ops, namespace), name), call["overload"])
                 tensors = {info["id"]: _meta_tensor(info) for info in call["inputs"]}
-                kwargs = {key: _rebuild(value, tensors) for key, value in call["kwargs"].items()}
-                expansion.expand(op, _rebuild(call["args"], tensors), kwargs)
+                args, kwargs = arguments_of(call, tensors, lambda _: torch.device("meta"))
+                expansion.expand(operator_of(call), args, kwargs)
         except Exception:
             # A decomposition that reads values raises on meta tensors. The operators found before
             # that are still missing.

@@ -7,16 +7,13 @@ from typing import NamedTuple
 
 from torchtap._errors import AdapterError
 from torchtap._reading.listing import StrPath
-from torchtap.catalog import _files, _native
+from torchtap.catalog import _files, _lists, _native
 from torchtap.catalog._errors import CatalogError
 
 Warn = Callable[[str], None]
 
 # Stands in for a file name in messages about the installed torch's catalog.
 _INSTALLED = "<installed torch>"
-# The sections of a backend's YAML file that list the operators it implements.
-_BACKEND_SECTIONS = ("supported", "autograd", "full_codegen")
-_BACKEND_YAML = re.compile(r"""^[ \t{]*["']?(supported|backend)["']?[ \t]*:(?!:)""", re.M | re.I)
 
 
 class Source(NamedTuple):
@@ -69,24 +66,6 @@ def save(source: Source, path: StrPath, warn: Warn) -> None:
     _files.write_text(path, _native.frame_snapshot(source.records + function_records((), warn)))
 
 
-def _listed_backend(
-    catalog: _native.Catalog, data: bytes, path: StrPath, composites: bool
-) -> _native.Backend:
-    text = _files.decode(data, path)
-    if not _BACKEND_YAML.search(text):
-        return _native.Backend.from_text(catalog, _files.display_path(path), text, composites)
-    from torchtap.catalog import _yaml
-
-    members = _yaml.members(_yaml.parse(text, path))
-    sections = [node for key, node in members if key.lower() in _BACKEND_SECTIONS]
-    if not sections:
-        raise CatalogError(
-            f"{_files.display_path(path)} has no `supported:` at top level; add it above the names"
-        )
-    names = [name for node in sections for name in _yaml.names(node, path)]
-    return _native.Backend.from_names(catalog, _files.display_path(path), names, True, composites)
-
-
 def open_backend(
     backend: StrPath, get_source: Callable[[], Source], composites: bool = False
 ) -> tuple[_native.Backend, Source]:
@@ -94,6 +73,9 @@ def open_backend(
 
     A snapshot is its own catalog. In that case `get_source`, which may import torch, is not called.
     """
+    device = ""
+    if (chosen := re.fullmatch(r"(.+\.ya?ml):(\w+)", os.fspath(backend))) is not None:
+        backend, device = chosen.groups()
     is_file = os.path.exists(backend) and not os.path.isdir(backend)
     data = _files.read_bytes(backend) if is_file else b""
     if _native.looks_like_snapshot(data):
@@ -108,7 +90,7 @@ def open_backend(
     name = re.sub(r":\d+$", "", name)
     if not is_file or (isinstance(backend, str) and source.catalog.is_backend(name)):
         return _native.Backend.named(source.catalog, name), source
-    return _listed_backend(source.catalog, data, backend, composites), source
+    return _lists.from_file(source.catalog, data, backend, device, composites), source
 
 
 def open_labels_and_backend(
@@ -128,23 +110,6 @@ def open_labels_and_backend(
     return found, backend
 
 
-def run_coverage(
-    trace: StrPath, backend: _native.Backend, source: Source, signatures: bool
-) -> _native.Coverage:
-    coverage = _native.Coverage(backend, os.fsencode(trace), signatures)
-    while coverage.read():
-        pass
-
-    def attempt(calls: list[str]) -> list[str] | None:
-        from torchtap.catalog._decompose import missing_in_decomposition
-
-        return missing_in_decomposition(calls, backend.lacks)
-
-    if source.records is not None:
-        coverage.try_decompositions(attempt)
-    return coverage
-
-
 def read_api_list(path: StrPath) -> tuple[_native.ApiList, list[str]]:
     """Reads the functions in a snapshot or in the output of `torchtap api`, with its namespaces."""
     from torchtap.catalog import _yaml
@@ -161,7 +126,7 @@ def read_api_list(path: StrPath) -> tuple[_native.ApiList, list[str]]:
         )
     functions = _native.ApiList()
     for namespace, node in members:
-        for _, name in _yaml.names(node, path):
+        for name in _yaml.names(node, path):
             functions.add(_files.valid_utf8(namespace), name)
     return functions, [namespace for namespace, _ in members]
 

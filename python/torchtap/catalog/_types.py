@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
+from torchtap.catalog._files import valid_utf8
+
 Kernel = Literal["own", "composite", "fallback", "none", "unknown"]
 
 _T = TypeVar("_T")
@@ -48,6 +50,11 @@ class Operator:
     kernels: dict[str, Kernel]
     """For the main devices, and the backends that it has its own kernel for."""
     label: str | None = None
+
+
+def name_of(op: object) -> str:
+    """Accepts an `Operator`, an overload such as `torch.ops.aten.add.Tensor`, or a string."""
+    return op.name if isinstance(op, Operator) else valid_utf8(str(op))
 
 
 @dataclass(frozen=True)
@@ -97,6 +104,10 @@ class Gap:
     user_lines: dict[str, int] = field(default_factory=dict)
     names: dict[str, int] = field(default_factory=dict)
     """Of the parameters and other named tensors among the arguments."""
+    called_by: dict[str, int] = field(default_factory=dict)
+    """The program's operators that come to this one on the backend."""
+    setup_calls: int = 0
+    """The calls before the program first called a model."""
 
 
 @dataclass(frozen=True)
@@ -112,3 +123,5 @@ class Coverage:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     signatures: tuple[dict[str, Any], ...] = ()
+    plan: tuple[dict[str, Any], ...] = ()
+    """The fewest kernels that would close all gaps, in the order that unblocks the most calls."""

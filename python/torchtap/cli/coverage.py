@@ -15,12 +15,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backend",
         help="cpu, cuda, mps, xpu, meta or another dispatch key; vmap; a snapshot; "
-        "or a file that lists the supported operators",
+        "a native_functions.yaml; or a file that lists the supported operators",
     )
     parser.add_argument(
         "--composites",
         action="store_true",
-        help="for a list of operators: also count those that PyTorch's composite kernels run",
+        help="for a list of operators: they are the kernels of a PyTorch device, so judge what "
+        "PyTorch's composite kernels call on it",
     )
     ops.add_source_arguments(parser)
     parser.add_argument(
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     from torchtap.catalog import _files, _sources
+    from torchtap.catalog._coverage import run_coverage
 
     shapes = arguments.shapes
     if arguments.backend is None and shapes is None:
@@ -58,7 +60,7 @@ def execute(arguments: argparse.Namespace) -> int:
             "a snapshot given as --backend is the catalog too; drop --snapshot and --import, "
             "or write --snapshot FILE --backend NAME"
         )
-    coverage = _sources.run_coverage(arguments.trace, backend, source, shapes is not None)
+    coverage = run_coverage(arguments.trace, backend, source, shapes is not None)
     if shapes not in (None, _STDOUT):
         _files.write_text(shapes, coverage.signatures())
 

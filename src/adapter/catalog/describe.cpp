@@ -1,5 +1,7 @@
-// Writes the live dispatcher's tables as the `key` and `op` records of a snapshot, whose format
-// core/catalog/snapshot.h defines. The dispatcher is only read, never changed.
+// Writes the live dispatcher's tables as the `key` and `op` records and one `trait` of a snapshot,
+// whose format core/catalog/snapshot.h defines. The dispatcher is only read, never changed.
+#include <ATen/native/transformers/attention.h>
+
 #include <algorithm>
 #include <cctype>
 #include <cstddef>
@@ -16,6 +18,8 @@ namespace torchtap::adapter {
 namespace exposed {
 
 TORCHTAP_EXPOSE(RegisteredKernel, &c10::impl::OperatorEntry::getKernelForDispatchKey);
+// The public is_device_supported() links only with the CPU flags that torch was built with.
+TORCHTAP_EXPOSE(AttentionChoices, &decltype(at::native::_fused_sdp_choice_stub)::impl);
 
 }  // namespace exposed
 
@@ -127,6 +131,11 @@ std::string describe(std::span<const char* const> tag_names) {
     if (const auto handle = dispatcher.findSchema(name)) {
       write_operator(out, entry_of(*handle), table_keys, all_keys, tag_names);
     }
+  }
+  // A plugin's fused attention is used only if it also registers the function that chooses it.
+  const auto& choices = at::native::_fused_sdp_choice_stub.*member(exposed::AttentionChoices{});
+  if (choices.privateuse1_dispatch_ptr == nullptr) {
+    out << "trait\taten::_fused_sdp_choice\tno_plugin_choice\n";
   }
   return out.str();
 }

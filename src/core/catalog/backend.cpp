@@ -1,5 +1,6 @@
 #include "core/catalog/backend.h"
 
+#include <map>
 #include <utility>
 
 #include "core/catalog/error.h"
@@ -17,22 +18,36 @@ bool only_fills_out(const Op& op) {
          op.name != "aten::bernoulli";  // This one calls the in-place variant instead.
 }
 
-// The operator to which the composite kernel of `op` forwards all its work, or null if none is
-// known. `in_tree` is for backends that torch's convolution dispatches to without `*_overrideable`.
-const Op* forwarded_to(const Catalog& catalog, const Op& op, bool in_tree) {
-  if (op.delegate != nullptr) return op.delegate;
-  if (op.generated_from != nullptr) return op.generated_from;
-  if (only_fills_out(op)) return op.out;
-  if (in_tree) return nullptr;
-  if (one_of(op.full_name, {"aten::convolution", "aten::_convolution"})) {
-    return catalog.find("aten::convolution_overrideable");
-  }
-  if (op.full_name != "aten::convolution_backward") return nullptr;
-  return catalog.find("aten::convolution_backward_overrideable");
+// "XPU" for SparseXPU. A key that this torch lacks is taken to be a plugin's name for PrivateUse1.
+// Empty for the keys that every backend shares.
+std::string device_of_key(const Catalog& catalog, const std::string& name) {
+  if (name.starts_with("Composite") || name.ends_with("Meta")) return {};
+  const Key* key = catalog.find_key(name);
+  return key != nullptr ? key->device : name;
 }
 
-// The composite kernel of such an operator only raises an error: a backend is meant to override it.
-bool is_placeholder(const Op& op) { return op.name.ends_with("_overrideable"); }
+std::string main_device(const Catalog& catalog, const std::string& source,
+                        const std::vector<Backend::Declaration>& kernels) {
+  std::map<std::string, size_t> counts;
+  size_t total = 0;
+  for (const auto& [line, name, key] : kernels) {
+    const std::string device = device_of_key(catalog, key);
+    if (device.empty()) continue;
+    ++counts[device];
+    ++total;
+  }
+  Strings devices;
+  for (const auto& [device, count] : counts) {
+    // A file that was copied from torch's keeps a few of the other devices' kernels.
+    if (count * 4 > total * 3) return device;
+    devices.push_back(printable(device));
+  }
+  if (devices.empty()) {
+    throw CatalogError(source + " declares no backend's kernel; name one under `dispatch:`");
+  }
+  throw CatalogError(concat({source, " declares kernels for ", join(devices, ", "),
+                             "; choose one, as in ", source, ":", devices[0]}));
+}
 
 Verdict explain(Kernel kernel, const Key& key) {
   switch (kernel) {
@@ -63,6 +78,10 @@ Verdict judge_meta(const Catalog& catalog, const Op& op) {
 }
 
 }  // namespace
+
+bool is_placeholder(const Op& op) {
+  return op.name.ends_with("_overrideable") || op.name.ends_with("_overrideable_backward");
+}
 
 bool Backend::is_name(const Catalog& catalog, std::string_view name) {
   return lower(name) == "vmap" || catalog.match_key(name) != nullptr;
@@ -105,7 +124,68 @@ Backend Backend::listed(const Catalog& catalog, OpList list, bool composites) {
   return backend;
 }
 
+Backend Backend::declared(const Catalog& catalog, const std::string& source, std::string device,
+                          const std::vector<Declaration>& kernels) {
+  if (device.empty()) device = main_device(catalog, source, kernels);
+  const Key* known = catalog.match_key(device);
+  const Key& key = known != nullptr && known->is_device() ? *known : catalog.key("PrivateUse1");
+  Backend backend(catalog, key.name, &key);
+  backend.declared_in_ = source;
+  for (const auto& [line, name, key_name] : kernels) {
+    if (lower(device_of_key(catalog, key_name)) != lower(device)) continue;
+    const Key* declared = catalog.find_key(key_name);
+    if (const Op* op = catalog.find("aten::" + name)) {
+      backend.declared_.emplace(op, declared != nullptr ? declared : &key);
+    } else if (backend.undefined_.empty() || backend.undefined_.back().line != line) {
+      backend.undefined_.push_back({line, name});
+    }
+  }
+  if (backend.declared_.empty()) {
+    throw CatalogError(concat({source, " declares no kernel of torch ", catalog.torch_version(),
+                               " for ", quoted(device), "; check the name and the file"}));
+  }
+  return backend;
+}
+
+bool Backend::has_own_paths() const {
+  if (list_) return composites_;
+  return key_ != nullptr && key_->is_device() && !one_of(key_->name, {"CPU", "MkldnnCPU", "Meta"});
+}
+
+bool Backend::is_in_tree() const {
+  return key_ != nullptr && one_of(key_->device, {"CPU", "CUDA", "MPS", "XPU", "Meta"});
+}
+
+bool Backend::has_device_code(const Op& op) const {
+  return is_in_tree() &&
+         one_of(op.full_name, {"aten::copy_", "aten::convolution", "aten::_convolution",
+                               "aten::convolution_backward", "aten::scaled_dot_product_attention"});
+}
+
+bool Backend::has_own_autograd(const Op& op) const {
+  if (!op.is_implicit_composite()) return false;
+  if (list_) {
+    const ListItem* item = list_->find(op.name, op.schema.overload);
+    return item != nullptr && item->has_autograd;
+  }
+  return key_ != nullptr && !is_in_tree() && op.registration("Autograd" + key_->name) != nullptr;
+}
+
+Strings Backend::warnings(const std::set<std::string>& defined) const {
+  std::vector<ListItem> unknown = list_ ? list_->unknown() : undefined_;
+  std::erase_if(unknown, [&](const ListItem& item) {
+    const std::string name = parse_name(*catalog_, item.input).name;
+    return defined.contains(name) && catalog_->overloads(name).empty();
+  });
+  Strings warnings = describe_unknown(*catalog_, list_ ? name_ : declared_in_, unknown);
+  if (list_) warnings.insert(warnings.end(), list_->warnings().begin(), list_->warnings().end());
+  return warnings;
+}
+
 std::string Backend::describe() const {
+  if (!declared_.empty()) {
+    return concat({name_, " in torch ", catalog_->torch_version(), ", with ", declared_in_});
+  }
   if (list_) return concat({"the list ", name_, composites_ ? " with composite kernels" : ""});
   const Source source = key_ != nullptr ? key_->source : Source::kLive;
   return concat({name_, " in torch ", catalog_->torch_version(),
@@ -118,8 +198,8 @@ Verdict Backend::judge(std::string_view name, std::string_view overload,
                        std::string_view layout) const {
   if (const Op* op = catalog_->find(name, overload)) return judge(*op, layout);
   if (list_) {
-    return list_->has(name, overload) ? Verdict{Kernel::kOwn, {}}
-                                      : Verdict{Kernel::kNone, "not in the list"};
+    return list_->find(name, overload) != nullptr ? Verdict{Kernel::kOwn, {}}
+                                                  : Verdict{Kernel::kNone, "not in the list"};
   }
   if (name.starts_with("aten::")) {
     return {Kernel::kNone, concat({"torch ", catalog_->torch_version(), " has no such operator"})};
@@ -130,21 +210,74 @@ Verdict Backend::judge(std::string_view name, std::string_view overload,
 Verdict Backend::judge(const Op& op, std::string_view layout) const {
   if (list_) return judge_listed(op, composites_);
   if (key_ == nullptr) return judge_vmap(op);
+  const Key& key = key_for(layout);
+  return key.name == "Meta" ? judge_meta(*catalog_, op) : judge_key(op, key);
+}
+
+Verdict Backend::judge_directly(const Op& op, std::string_view layout) const {
+  if (is_placeholder(op)) return judge(op, layout);
+  if (key_ != nullptr)
+    return explain(kernel_on(op, key_for(layout), direct_kernel), key_for(layout));
+  const Verdict listed = judge_listed(op, false);
+  const bool is_composite = op.is_implicit_composite() || op.is_explicit_composite();
+  return listed.lacks() && is_composite ? Verdict{Kernel::kComposite, {}} : listed;
+}
+
+Verdict Backend::judge_dtypes(Verdict verdict, std::string_view name, std::string_view overload,
+                              const TensorDtypes& tensors) const {
+  if (!list_ || !verdict.runs()) return verdict;
+  const ListItem* item = list_->find(name, overload);
+  const Op* op = catalog_->find(name, overload);
+  if (const Op* target = item == nullptr && op != nullptr ? forwarded_to(*op) : nullptr) {
+    item = list_->find(target->name, target->schema.overload);
+  }
+  if (item == nullptr || item->dtypes.empty()) return verdict;
+  for (const std::string& dtype : computed_dtypes(tensors)) {
+    if (!contains(item->dtypes, dtype)) {
+      return {Kernel::kNone, "the list has it only for " + join(item->dtypes, ", ")};
+    }
+  }
+  return verdict;
+}
+
+const Op* Backend::forwarded_to(const Op& op) const {
+  if (op.delegate != nullptr) return op.delegate;
+  if (op.generated_from != nullptr) return op.generated_from;
+  if (only_fills_out(op)) return op.out;
+  if (is_in_tree()) return nullptr;
+  if (one_of(op.full_name, {"aten::convolution", "aten::_convolution"})) {
+    return catalog_->find("aten::convolution_overrideable");
+  }
+  if (op.full_name != "aten::convolution_backward") return nullptr;
+  return catalog_->find("aten::convolution_backward_overrideable");
+}
+
+const Key& Backend::key_for(std::string_view layout) const {
   const Key* key = key_->is_device() ? catalog_->find_key(concat({layout, name_})) : nullptr;
-  if (key == nullptr) key = key_;
-  return key->name == "Meta" ? judge_meta(*catalog_, op) : judge_key(op, *key);
+  return key != nullptr ? *key : *key_;
+}
+
+Kernel Backend::kernel_on(const Op& op, const Key& key,
+                          Kernel (*find)(const Op&, const Key&)) const {
+  if (has_own_autograd(op) || declared_.contains({&op, &key}) ||
+      (key.is_device() && declared_.contains({op.delegate, &key}))) {
+    return Kernel::kOwn;
+  }
+  const Kernel found = find(op, key);
+  const bool all_declared = !declared_.empty() && op.schema.space == "aten";
+  return found == Kernel::kUnknown && all_declared ? Kernel::kNone : found;
 }
 
 Verdict Backend::judge_listed(const Op& op, bool composites) const {
   const auto has = [this](const Op& candidate) {
-    return list_ && list_->has(candidate.name, candidate.schema.overload);
+    return list_ && list_->find(candidate.name, candidate.schema.overload) != nullptr;
   };
   if (has(op)) return {Kernel::kOwn, {}};
   if (!composites || is_placeholder(op) ||
       !(op.is_implicit_composite() || op.is_explicit_composite())) {
     return {Kernel::kNone, "not in the list"};
   }
-  const Op* target = forwarded_to(*catalog_, op, false);
+  const Op* target = forwarded_to(op);
   if (target == nullptr || has(*target) ||
       (target->delegate != nullptr && has(*target->delegate)) ||
       (target->is_explicit_composite() && target->delegate == nullptr &&
@@ -155,13 +288,14 @@ Verdict Backend::judge_listed(const Op& op, bool composites) const {
 }
 
 Verdict Backend::judge_key(const Op& op, const Key& key) const {
-  Kernel kernel = kernel_of(op, key);
+  Kernel kernel = kernel_on(op, key, kernel_of);
   const Op* target = op.delegate;
   if (kernel == Kernel::kComposite) {
-    target = forwarded_to(*catalog_, op, one_of(key.device, {"CPU", "CUDA", "MPS", "Meta"}));
-    if (target != nullptr) kernel = kernel_of(*target, key);
+    target = forwarded_to(op);
+    if (target != nullptr) kernel = kernel_on(*target, key, kernel_of);
     if (kernel == Kernel::kComposite && is_placeholder(target != nullptr ? *target : op)) {
-      kernel = key.source == Source::kPartial ? Kernel::kUnknown : Kernel::kNone;
+      kernel =
+          key.source == Source::kPartial && declared_.empty() ? Kernel::kUnknown : Kernel::kNone;
     }
     if (kernel == Kernel::kOwn) kernel = Kernel::kComposite;
   }

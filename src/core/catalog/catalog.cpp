@@ -28,7 +28,8 @@ Kernel table_kernel(const Op& op, const Key& key) {
   }
 }
 
-// Like kernel_of, but does not follow a structured operator to its out variant.
+}  // namespace
+
 Kernel direct_kernel(const Op& op, const Key& key) {
   const Kernel found = table_kernel(op, key);
   if (key.source == Source::kLive) return found;
@@ -37,8 +38,6 @@ Kernel direct_kernel(const Op& op, const Key& key) {
   const bool in_yaml = op.entry.has_value() || op.generated_from != nullptr;
   return key.source == Source::kDeclared && in_yaml ? Kernel::kNone : Kernel::kUnknown;
 }
-
-}  // namespace
 
 std::string_view name_of(Kernel kernel) {
   constexpr std::array kNames{"own", "composite", "fallback", "none", "unknown"};

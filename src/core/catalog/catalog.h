@@ -77,6 +77,9 @@ bool declares(const Op& op, const Key& key);
 // variant does.
 Kernel kernel_of(const Op& op, const Key& key);
 
+// Like kernel_of, but does not follow a structured operator to its out variant.
+Kernel direct_kernel(const Op& op, const Key& key);
+
 class Catalog {
  public:
   // Throws CatalogError if an operator is defined twice.

@@ -10,7 +10,7 @@
 
 #include "core/catalog/backend.h"
 #include "core/catalog/catalog.h"
-#include "core/catalog/lists.h"
+#include "core/catalog/labels.h"
 
 namespace torchtap::catalog {
 

@@ -5,6 +5,7 @@
 
 #include "core/catalog/diff.h"
 #include "core/catalog/error.h"
+#include "core/catalog/list_reader.h"
 #include "core/catalog/output.h"
 #include "core/catalog/render_ops.h"
 #include "core/questions/coverage/coverage.h"
@@ -129,9 +130,62 @@ TEST(CatalogOutput, CsvCellsStayText) {
             "'=1+1,' @x,\"a;=b\",\"say \"\"x\"\"\",plain\n");
 }
 
+TEST(CatalogLists, AnyChangedByteIsReadOrRefused) {
+  constexpr std::string_view kBytes = "\n,|#[]():~\"x \xff";
+  size_t read = 0;
+  size_t refused = 0;
+  for (const std::string_view list :
+       {"## TODO\n- [x] [neg](a) f32 # no\nmode neg_, at::kHalf\nMissing: lstm,\n~~linear~~\n",
+        "op,f16,dtypes,note,done\nneg,x,\"f32, i8\",no #1,x\n| op | NPU |\n| mode | 1 |\n"}) {
+    for (size_t change = 0; change < list.size() * kBytes.size(); ++change) {
+      std::string text(list);
+      text[change / kBytes.size()] = kBytes[change % kBytes.size()];
+      try {
+        const OpList parsed(small(), "list", read_list(small(), "list", text), false);
+        read += parsed.find("aten::neg", "default") != nullptr ? 1 : 0;
+      } catch (const CatalogError&) {
+        ++refused;
+      }
+    }
+  }
+  EXPECT_GT(read, 0U);
+  EXPECT_GT(refused, 0U);
+}
+
+Strings steps_of(const BlockedCalls& blocked, const Decompositions& decompositions = {}) {
+  return map_to_vector<std::string>(
+      plan_kernels(blocked, decompositions), [](const PlanStep& step) {
+        return concat(
+            {step.name, step.by_decomposition ? " decomposed " : " ", with_commas(step.unblocks)});
+      });
+}
+
+TEST(KernelPlan, ACompositeReplacesItsPartsOnlyIfThatSavesKernels) {
+  const std::vector<Need> norm{{"mean", "norm"}, {"var", "norm"}};
+  EXPECT_EQ(steps_of({{norm, 3}}), (Strings{"norm 3"}));
+  EXPECT_EQ(steps_of({{norm, 3}, {{Need{"mean"}}, 1}}), (Strings{"mean 1", "var 3"}));
+}
+
+TEST(KernelPlan, TheCommonestChoiceIsNotTakenIfASmallerSetExists) {
+  // `c` meets the most needs, but `a` and `b` meet all.
+  const std::vector<Need> needs{{"c", "a"},      {"c", "a", "p"}, {"c", "b"},
+                                {"c", "b", "q"}, {"r", "a"},      {"s", "b"}};
+  EXPECT_EQ(steps_of({{needs, 1}}), (Strings{"a 0", "b 1"}));
+}
+
+TEST(KernelPlan, ADecompositionFollowsItsPartsAndNeverNeedsItself) {
+  const BlockedCalls blocked{
+      {{Need{"silu"}}, 9}, {{Need{"mul"}}, 2}, {{Need{"div"}}, 5}, {{Need{"exp"}}, 1}};
+  const Decompositions all{{"silu", {"mul"}}, {"div", {"mul"}}, {"mul", {"div"}}, {"exp", {"pow"}}};
+  EXPECT_EQ(steps_of(blocked, all),
+            (Strings{"mul 2", "silu decomposed 9", "div decomposed 5", "exp 1"}));
+}
+
 // Each overload that reaches the backend, with its verdict and calls.
 Strings verdicts(const test::TemporaryTrace& trace, const Backend& backend) {
-  Coverage coverage(trace.path(), backend, true);
+  Paths paths(true);
+  paths.give_up("there is no torch");
+  Coverage coverage(trace.path(), backend, paths, true);
   while (coverage.read(2)) {
   }
   EXPECT_TRUE(coverage_json(coverage, true).starts_with("{\"missing\": ["));
@@ -160,8 +214,8 @@ TEST(CatalogCoverage, EachBackendStopsAtItsOwnDepth) {
   stream.close();
 
   EXPECT_EQ(verdicts(trace, Backend::named(small(), "mps")),
-            (Strings{"aten::linear own 1", "aten::lstm composite 1"}));
-  const OpList list(small(), "list", read_list_items(small(), "neg\n"), false);
+            (Strings{"aten::linear own 1", "aten::lstm unknown 1"}));
+  const OpList list(small(), "list", read_list(small(), "list", "neg\n"), false);
   EXPECT_EQ(verdicts(trace, Backend::listed(small(), list, false)),
             (Strings{"aten::lstm none 1", "aten::mode none 1"}));
 }

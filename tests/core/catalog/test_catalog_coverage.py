@@ -70,6 +70,8 @@ def test_a_gap_has_its_calls_shapes_modules_and_lines(folder):
             "lines": {line: 3},
             "user_lines": {line: 3},
             "names": {},
+            "called_by": {},
+            "setup_calls": 0,
         }
     ]
     # MPS has a kernel for all of `linear`, so it is never asked for `t` and `addmm`.
@@ -144,8 +146,9 @@ def test_composites_count_for_a_list_only_on_request(live):
     strict = catalog.coverage(trace, ["neg.out"], catalog=live)
     assert {gap.op for gap in strict.missing} == {"aten::convolution", "aten::neg", "aten::clone"}
     assert "run 2 of the missing" in strict.notes[0]
-    (gap,) = catalog.coverage(trace, ["neg.out"], catalog=live, composites=True).missing
-    assert gap.reason == "neither it nor aten::convolution_overrideable is in the list"
+    basics = ["neg.out", "empty", "empty_strided", "_copy_from", "as_strided", "view"]
+    (gap,) = catalog.coverage(trace, basics, catalog=live, composites=True).missing
+    assert (gap.op, gap.called_by) == ("aten::convolution_overrideable", {"aten::conv1d": 1})
 
 
 def test_what_torch_picks_for_the_cpu_is_judged_by_the_call_above(live):
@@ -204,13 +207,20 @@ def test_what_ran_on_the_cpu_is_never_missing_there(live):
     assert {"aten::_to_dense", "aten::sin"} <= {row["op"] for row in found.supported}
 
 
-def test_inner_calls_show_what_a_composite_kernel_needs(live):
+def test_inner_calls_show_what_the_composite_kernel_of_a_custom_operator_needs():
+    library = torch.library.Library("coverage_inner", "FRAGMENT")
+    library.define("twice(Tensor x) -> Tensor")
+    library.impl("twice", lambda x: x + x, "CompositeExplicitAutograd")
     x = torch.ones(2)
-    supported = ["empty_strided", "empty.memory_format"]
-    outer = catalog.coverage(record(x.double), supported, catalog=live, composites=True)
-    assert "--inner" in outer.notes[0]
-    inner = catalog.coverage(record(x.double, inner=True), ["neg"], catalog=live, composites=True)
-    assert [gap.op for gap in inner.missing] == ["aten::empty_strided"]
+    trace = record(lambda: torch.ops.coverage_inner.twice(x), inner=True)
+    found = catalog.coverage(trace, ["empty.memory_format"], composites=True)
+    assert (list(gaps(found.missing)), found.unknown) == (["aten::add.out"], ())
+
+
+def test_bookkeeping_is_no_gap(live):
+    trace = record(lambda: torch.tensor([1.0]).detach().neg())
+    assert "aten::lift_fresh" in {call.op for call in trace}
+    assert catalog.coverage(trace, ["neg", "to", "empty"], catalog=live).missing == ()
 
 
 def test_a_decomposition_covers_only_if_the_backend_has_its_parts(live):
@@ -226,6 +236,12 @@ def test_a_decomposition_covers_only_if_the_backend_has_its_parts(live):
         "aten::geqrf": ("none", ()),
     }
     assert verdicts(["sigmoid"])["aten::silu"] == ("insufficient", ("aten::mul.Tensor",))
+    (gap,) = catalog.coverage(
+        trace, {"sigmoid": "f16", "mul": True, "geqrf": True, "unsqueeze": True}, catalog=live
+    ).missing
+    assert gap.decomposition == "insufficient"
+    (gap,) = catalog.coverage(record(lambda: x / x), ["mul"], catalog=live).missing
+    assert (gap.decomposition, gap.decomposition_lacks) == ("none", ())
 
 
 def test_vmap_gaps_are_the_warnings_of_really_running_it(live, capfd):

@@ -2,6 +2,8 @@
 // depends on the call's arguments.
 #pragma once
 
+#include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "core/catalog/backend.h"
@@ -17,19 +19,38 @@ using catalog::Key;
 using catalog::Op;
 using catalog::Verdict;
 
-// The prefix of the dispatch key that the arguments select: "Sparse", "Quantized", or empty.
-std::string_view layout_of(const Call& call);
+struct RequiredOp;
 
-Verdict judge_call(const Backend& backend, const Call& call);
+// What depends only on a call's operator and arguments, and is kept for each signature.
+struct CallFacts {
+  const Op* op = nullptr;  // Null if the catalog lacks it.
+  // The prefix of the dispatch key that the arguments select: "Sparse", "Quantized", or empty.
+  std::string_view layout;
+  Verdict verdict;
+  bool cpu_only =
+      false;  // PyTorch chooses it only for CPU tensors, so the backend would not get it.
+  bool by_subclass = false;  // The CPU has no kernel, so a tensor subclass has implemented it.
+  bool has_wrapper = false;  // An argument is a tensor subclass, or wrapped by a transform.
+  bool has_float64 = false;
+  bool reads_values = false;  // As `item` does, so what its caller does next can depend on them.
 
-// Whether PyTorch chooses this operator only for CPU tensors, so `backend` would not get it.
-bool is_cpu_only(const Backend& backend, std::string_view name);
+  // These are set when the first such call is counted.
+  RequiredOp* required = nullptr;
+  std::string shapes;
+  Strings dtypes;
+};
 
-// Whether a tensor subclass must have implemented the call in Python, since the CPU has no kernel.
-bool is_run_by_subclass(const Catalog& catalog, const Call& call);
+CallFacts facts_of(const Backend& backend, const Call& call);
 
-// Whether an argument is a float64 tensor or the dtype float64. Tensors with no dimensions do not
-// count, because PyTorch wraps Python floats in such tensors.
-bool has_float64(const Call& call);
+catalog::TensorDtypes dtypes_of(const Call& call);
+
+// It returns its argument as it is, and only tells autograd or a tracer something.
+bool is_bookkeeping(std::string_view name);
+
+// Equal for calls of one operator that differ only in which tensors they take.
+std::string signature_key(const Call& call);
+
+// As JSON, with the tensors numbered from 0.
+std::string call_object(const Call& call, uint64_t index);
 
 }  // namespace torchtap::questions::coverage

@@ -1,21 +1,15 @@
 #include "core/questions/coverage/coverage.h"
 
 #include <algorithm>
-#include <functional>
+#include <span>
 #include <utility>
-
-#include "core/output/json.h"
-#include "core/output/source_text.h"
-#include "core/reader/tensor_text.h"
 
 namespace torchtap::questions::coverage {
 namespace {
 
-// Limits on memory. Dynamic shapes, or a scalar that changes each step, keep adding signatures.
-constexpr size_t kMaxTallyEntries = 1'000;
-constexpr size_t kMaxSignaturesPerOp = 10'000;
-constexpr size_t kMaxSignatureBytes = size_t{128} << 20;
+// Limits on memory.
 constexpr size_t kMaxTreeCalls = 200'000;
+constexpr size_t kMaxPendingNodes = 200'000;
 
 std::string full_name(const Call& call) {
   return printable(catalog::full_name_of(call.op().name, call.op().overload));
@@ -39,82 +33,24 @@ bool involves_device(const Call& call) {
   return found;
 }
 
-void tally_tensors(const Call& call, RequiredOp& required) {
-  Strings shapes;
-  Strings dtypes;
-  const auto add_dtype = [&](const Value& tensor) {
-    dtypes.push_back(printable(call.header().dtypes[tensor.tensor().dtype]));
-  };
-  for_each_tensor(call.arguments->values, [&](const Value& tensor) {
-    append_tensor_type(shapes.emplace_back(), tensor, call.header());
-    add_dtype(tensor);
-  });
-  if (shapes.empty() && call.finished()) for_each_tensor(call.results->values, add_dtype);
-  if (!shapes.empty()) required.shapes.add(join(shapes, ", "));
-  sort_unique(dtypes);
-  for (const std::string& dtype : dtypes) required.dtypes.add(dtype);
-  Strings names;
-  for (const TensorName* name : call.input_names) {
-    if (name != nullptr) names.push_back(printable(name->name));
-  }
-  sort_unique(names);
-  for (const std::string& name : names) required.names.add(name);
+template <typename Node>
+void mark_outwards(Node* node, bool Node::* flag) {
+  for (; node != nullptr && !(node->*flag); node = node->parent) node->*flag = true;
 }
 
-std::string line_text(std::string_view file, uint32_t line) {
-  return concat({printable(file), ":", std::to_string(line)});
-}
-
-void tally_origin(const Call& call, RequiredOp& required) {
-  const Origin& origin = call.origin();
-  if (origin.api) required.apis.add(printable(*origin.api));
-  if (origin.module) required.modules.add(printable(*origin.module));
-  if (!origin.file) return;
-  required.lines.add(line_text(*origin.file, origin.line));
-  std::string source = line_text(package_file(origin).value_or(*origin.file), origin.line);
-  if (const StackFrame& user = origin.user; user.file) {
-    required.user_lines.add(line_text(*user.file, user.line));
-    if (user.file != origin.file)
-      source = concat({line_text(*user.file, user.line), " > ", source});
-  }
-  required.sources.add(source);
+bool has_same_line(const Call& a, const Call& b) {
+  return a.origin().line == b.origin().line && a.origin().file == b.origin().file;
 }
 
 }  // namespace
 
-void Tally::add(const std::string& text) {
-  if (const auto known = calls_.find(text); known != calls_.end()) {
-    ++known->second;
-  } else {
-    ++(calls_.size() < kMaxTallyEntries ? calls_[text] : others_);
-  }
-}
-
-std::vector<std::pair<std::string, uint64_t>> Tally::sorted() const {
-  std::vector<std::pair<std::string, uint64_t>> all(calls_.begin(), calls_.end());
-  std::ranges::stable_sort(all, std::greater(), [](const auto& entry) { return entry.second; });
-  return all;
-}
-
-bool RequiredOp::has_decomposition() const {
-  return op != nullptr && (op->has_trait("decomposition") || op->is_implicit_composite());
-}
-
-std::vector<const CallSignature*> RequiredOp::sorted_signatures() const {
-  std::vector<const CallSignature*> all;
-  all.reserve(signatures.size());
-  for (const auto& entry : signatures) all.push_back(&entry.second);
-  std::sort(all.begin(), all.end(), [](const CallSignature* a, const CallSignature* b) {
-    return a->calls != b->calls ? a->calls > b->calls : a->first_index < b->first_index;
-  });
-  return all;
-}
-
-Coverage::Coverage(const std::string& path, const Backend& backend, bool all_signatures)
+Coverage::Coverage(const std::string& path, const Backend& backend, Paths& paths,
+                   bool all_signatures)
     : listing_(path, {.level = Level::kAll}),
       backend_(backend),
+      paths_(paths),
       cpu_(backend.catalog().find_key("CPU")),
-      all_signatures_(all_signatures) {}
+      required_(all_signatures) {}
 
 bool Coverage::read(size_t budget) {
   while (const Entry* entry = listing_.next(budget)) {
@@ -127,23 +63,16 @@ bool Coverage::read(size_t budget) {
     Node& node = tree_.emplace_back();
     node.call = call;
     node.index = entry->index;
+    node.forward_id = entry->forward_id;
   }
   if (listing_.done()) walk_tree();
   return !listing_.done();
 }
 
-Coverage::CallFacts& Coverage::judge(const Call& call) {
-  return facts_.get(*call.arguments, [&] {
-    const Operator& op = call.op();
-    names_seen_.emplace(op.name);
-    CallFacts facts;
-    facts.op = backend_.catalog().find(op.name, op.overload);
-    facts.layout = layout_of(call);
-    facts.verdict = judge_call(backend_, call);
-    facts.cpu_only = is_cpu_only(backend_, op.name) && facts.verdict.kernel != Kernel::kOwn;
-    facts.by_subclass = is_run_by_subclass(backend_.catalog(), call);
-    facts.has_float64 = has_float64(call);
-    return facts;
+Coverage::Signature& Coverage::signature_of(const Call& call) {
+  return signatures_.get(*call.arguments, [&] {
+    names_seen_.emplace(call.op().name);
+    return Signature{facts_of(backend_, call)};
   });
 }
 
@@ -155,18 +84,22 @@ void Coverage::walk_tree() {
 
 void Coverage::link(Node& node) {
   const Call& call = node.call;
-  saw_inner_ = saw_inner_ || call.inner();
   if (const std::optional<uint64_t> id = call.parent) {
     Node* found = std::partition_point(tree_.data(), &node,
                                        [&](const Node& other) { return other.call.id < *id; });
     if (found != &node && found->call.id == *id) node.parent = found;
   }
+  if (node.parent != nullptr && !call.inner()) {
+    node.parent->has_outer_child = true;
+    if (signature_of(call).facts.reads_values) mark_outwards(node.parent, &Node::reads_values);
+  }
   if (node.parent != nullptr && node.parent->call.op().dotted_name == call.op().dotted_name) {
     node.parent->reentered = node.parent->reentered || !call.inner();
+    if (!call.inner()) mark_outwards(node.parent, &Node::has_reentry);
     node.replaced = node.parent->replaced;
     return;
   }
-  if (!judge(call).cpu_only) return;
+  if (!signature_of(call).facts.cpu_only) return;
 
   std::string judged_by;
   if (node.parent != nullptr) {
@@ -187,7 +120,9 @@ void Coverage::link(Node& node) {
 Coverage::Visible Coverage::visit(const Node& node) {
   const Call& call = node.call;
   const Visible visible = node.parent != nullptr ? node.parent->visible_children : Visible::kOuter;
-  if (visible == Visible::kNone || (visible == Visible::kOuter && call.inner()) || node.replaced) {
+  if (visible == Visible::kPython && has_same_line(call, node.parent->call)) return visible;
+  if (visible == Visible::kNone || (visible != Visible::kAll && call.inner()) ||
+      replace_backward(node) || node.replaced) {
     return Visible::kNone;
   }
   if (call.marker()) {
@@ -205,84 +140,181 @@ Coverage::Visible Coverage::visit(const Node& node) {
     return Visible::kNone;
   }
 
-  CallFacts& facts = judge(call);
+  Signature& signature = signature_of(call);
+  const CallFacts& facts = signature.facts;
   if (facts.by_subclass) return Visible::kOuter;
+  if (takes_own_path(node, facts) && follow_path(node, signature)) {
+    return Visible::kPython;
+  }
+
   const Kernel kernel = facts.verdict.kernel;
   const bool implicit = facts.op != nullptr && facts.op->is_implicit_composite();
-  const bool composite_on_cpu =
-      facts.op != nullptr && cpu_ != nullptr && kernel_of(*facts.op, *cpu_) == Kernel::kComposite;
+  const bool composite_on_cpu = facts.op != nullptr && is_composite_on_cpu(*facts.op);
   const bool decomposed = call.inner() ? implicit && composite_on_cpu : !call.at(Level::kOp);
   const bool stops_here = kernel == Kernel::kOwn || node.has_cpu_only_child ||
                           (backend_.is_vmap() && facts.verdict.lacks());
   if (decomposed && !stops_here) return call.inner() ? Visible::kAll : Visible::kOuter;
 
-  if (involves_device(call)) count(node, facts);
+  if (involves_device(call)) count(node, signature, doubt_about(node, facts));
   if (kernel == Kernel::kComposite && composite_on_cpu) return Visible::kAll;
   // Autograd and the conjugate fallback make calls around the kernel, which any backend would see.
   return decomposed || backend_.is_vmap() ? Visible::kNone : Visible::kOuter;
 }
 
-void Coverage::count(const Node& node, CallFacts& facts) {
+bool Coverage::takes_own_path(const Node& node, const CallFacts& facts) {
+  // The stand-in has only torch's own operators, and dense tensors.
+  if (!backend_.has_own_paths() || facts.op == nullptr || facts.op->schema.space != "aten" ||
+      !facts.layout.empty() || is_bookkeeping(facts.op->name) || !involves_device(node.call)) {
+    return false;
+  }
+  const Kernel kernel = backend_.judge_directly(*facts.op).kernel;
+  const bool implicit = facts.op->is_implicit_composite();
+  if (!implicit && kernel != Kernel::kComposite) return false;
+
+  // It has no autocast, mode, transform or subclass either. What those did is in the trace, which
+  // serves better unless it shows a kernel that only the CPU has.
+  const bool is_handled = node.has_reentry || (facts.has_wrapper && node.has_outer_child);
+  if (!is_handled || node.has_cpu_only_child) return true;
+  if (implicit && kernel == Kernel::kComposite) judged_on_cpu_.insert(full_name(node.call));
+  return false;
+}
+
+bool Coverage::follow_path(const Node& node, Signature& signature) {
   const Call& call = node.call;
-  if (facts.required == nullptr) {
-    Verdict verdict = facts.verdict;
-    const std::string forward(forward_name(call.op().name));
-    if (facts.cpu_only && verdict.lacks() && !forward.empty() && !names_seen_.contains(forward)) {
-      verdict = {Kernel::kUnknown,
-                 "PyTorch chooses this operator only on the CPU; record the forward pass too"};
+  std::optional<FoundPath>& found = signature.paths[call.grad_enabled() == false ? 1 : 0];
+  if (!found) found = paths_.find(call);
+  // `cumprod_backward` looks for zeros first. The recorded children took the branch for real
+  // values.
+  const bool branch_is_recorded =
+      node.reads_values && !node.has_cpu_only_child && !call.at(Level::kOp);
+  if (found->path == nullptr) return paths_.is_collecting() && !branch_is_recorded;
+
+  Path& path = *found->path;
+  if (path.reads_values && branch_is_recorded) return false;
+  if (path.reads_values) value_readers_.insert(full_name(call));
+  calls_sharing_paths_ += found->is_shared ? 1 : 0;
+  count_parts({call, node.index, found->is_shared}, path.forward);
+  if (!path.failure.empty()) {
+    count(node, signature,
+          "its path cannot be followed to the end on a stand-in device: " + path.failure);
+    return true;
+  }
+
+  const Node* end = std::find_if(&node + 1, &std::as_const(tree_).back() + 1,
+                                 [&](const Node& next) { return next.call.depth <= call.depth; });
+  const std::span<const Node> subtree(&node, end);
+  uint64_t graph = 0;
+  for (const Node& nested : subtree) graph = add_to_graph(graph, nested.call);
+  if (graph == path.graph) return true;
+  const auto pending = std::make_shared<PendingBackward>(PendingBackward{*found, call});
+  for (const Node& nested : subtree) {
+    if (nested.call.nodes > 0) pending_[nested.call.id] = pending;
+  }
+  while (pending_.size() > kMaxPendingNodes) pending_.erase(pending_.begin());
+  return true;
+}
+
+bool Coverage::replace_backward(const Node& node) {
+  const Call& call = node.call;
+  const bool is_outermost =
+      call.depth == 0 && call.phase() == Phase::kBackward && !call.recomputed();
+  const auto found =
+      is_outermost && node.forward_id ? pending_.find(*node.forward_id) : pending_.end();
+  if (found == pending_.end()) return false;
+  if (PendingBackward& pending = *found->second; !std::exchange(pending.counted, true)) {
+    pending.forward.context = call.context;
+    count_parts({pending.forward, node.index, pending.found.is_shared},
+                pending.found.path->backward);
+  }
+  // The engine sums a tensor's gradients inside the node that gives the last of them.
+  return !one_of(call.op().name, {"aten::add", "aten::add_"});
+}
+
+// Why a call that no path was found for cannot be judged. Empty if it can.
+std::string Coverage::doubt_about(const Node& node, const CallFacts& facts) const {
+  const std::string forward(forward_name(node.call.op().name));
+  if (facts.cpu_only && facts.verdict.lacks() && !forward.empty() &&
+      !names_seen_.contains(forward)) {
+    return "PyTorch chooses this operator only on the CPU; record the forward pass too";
+  }
+  if (!backend_.has_own_paths() || facts.op == nullptr ||
+      facts.verdict.kernel != Kernel::kComposite) {
+    return {};
+  }
+  const Op& op = *facts.op;
+  const bool is_seen =
+      node.call.header().has(kRecordedInner) && !node.has_cpu_only_child && is_composite_on_cpu(op);
+  const bool is_view =
+      op.category == "view" && backend_.judge("aten::as_strided", "default").runs();
+  if (is_seen || is_view || is_bookkeeping(op.name) || backend_.has_device_code(op) ||
+      backend_.forwarded_to(op) != nullptr ||
+      (facts.has_wrapper && node.has_outer_child && !node.has_cpu_only_child)) {
+    return {};
+  }
+  constexpr std::string_view kDoubt = "what its composite kernel calls is not known, because ";
+  if (op.schema.space != "aten" || !facts.layout.empty()) {
+    return concat({kDoubt,
+                   facts.layout.empty() ? "only torch's own operators" : "only dense tensors",
+                   " are run again; record with `torchtap run --inner`"});
+  }
+  if (node.has_reentry && !node.has_cpu_only_child) {
+    return concat({kDoubt, "it ran under autocast or a mode; record without them"});
+  }
+  return concat({kDoubt, paths_.obstacle().empty()
+                             ? "the trace has too many distinct calls; record a shorter run"
+                             : std::string_view(paths_.obstacle())});
+}
+
+bool Coverage::is_composite_on_cpu(const Op& op) const {
+  return cpu_ != nullptr && kernel_of(op, *cpu_) == Kernel::kComposite;
+}
+
+void Coverage::count_parts(const RequiredOps::Caller& caller, Parts& parts) {
+  ++parts.calls;
+  for (Part& part : parts.parts) required_.count(caller, part.call, part.facts, part.count);
+}
+
+void Coverage::count(const Node& node, Signature& signature, std::string doubt) {
+  CallFacts& facts = doubt.empty() ? signature.facts : signature.unknown;
+  if (!doubt.empty() && facts.required == nullptr) {
+    facts = {signature.facts.op, signature.facts.layout, {Kernel::kUnknown, std::move(doubt)}};
+  }
+  required_.count({node.call, node.index}, node.call, facts, 1);
+  if (facts.verdict.lacks()) ++blocked_directly_[facts.required];
+}
+
+std::vector<PlanStep> Coverage::plan() {
+  BlockedCalls blocked;
+  for (const auto& [required, calls] : blocked_directly_) {
+    blocked[{Need{required->kernel_name()}}] += calls;
+  }
+  for (const Path& path : paths_.all()) {
+    for (const Parts* parts : {&path.forward, &path.backward}) {
+      std::set<Need> needs;
+      for (const Part& part : parts->parts) {
+        if (part.facts.required == nullptr || !part.facts.verdict.lacks()) continue;
+        Need need{part.facts.required->kernel_name()};
+        need.insert(need.end(), part.composites.begin(), part.composites.end());
+        needs.insert(std::move(need));
+      }
+      if (!needs.empty()) blocked[{needs.begin(), needs.end()}] += parts->calls;
     }
-    RequiredOp& required = required_ops_[{call.op().dotted_name, facts.layout, verdict.kernel}];
-    required.name = printable(call.op().name);
-    required.overload = printable(call.op().overload);
-    required.op = facts.op;
-    required.verdict = std::move(verdict);
-    facts.required = &required;
   }
-  RequiredOp& required = *facts.required;
-  ++required.calls;
-  float64_calls_ += facts.has_float64 ? 1 : 0;
-  if (!required.verdict.runs()) {
-    tally_tensors(call, required);
-    tally_origin(call, required);
+  Decompositions decompositions;
+  for (const RequiredOp* required : required_ops()) {
+    if (required->decomposition_lacks) {
+      decompositions[required->kernel_name()] = *required->decomposition_lacks;
+    }
   }
-  if (all_signatures_ || required.verdict.lacks()) count_signature(node, required);
+  return plan_kernels(blocked, decompositions);
 }
 
-void Coverage::count_signature(const Node& node, RequiredOp& required) {
-  const Words words = node.call.arguments->values;
-  std::string key(reinterpret_cast<const char*>(words.data()), words.size_bytes());
-  if (const auto known = required.signatures.find(key); known != required.signatures.end()) {
-    ++known->second.calls;
-    return;
-  }
-  if (required.signatures.size() == kMaxSignaturesPerOp || signature_bytes_ > kMaxSignatureBytes) {
-    ++unlisted_calls_;
-    return;
-  }
-  Numbering numbering;
-  Entry entry = numbering.enter(node.call);
-  entry.index = node.index;
-  CallSignature signature{1, node.index, {}};
-  append_json(signature.first_call, entry);
-  signature.first_call.pop_back();  // The newline.
-  signature_bytes_ += key.size() + signature.first_call.size();
-  required.signatures.emplace(std::move(key), std::move(signature));
-}
-
-std::vector<RequiredOp*> Coverage::required_ops() {
-  std::vector<RequiredOp*> all;
-  all.reserve(required_ops_.size());
-  for (auto& entry : required_ops_) all.push_back(&entry.second);
-  std::ranges::stable_sort(all, std::greater(), &RequiredOp::calls);
-  return all;
-}
-
-Strings Coverage::notes() const {
+Strings Coverage::notes() {
   Strings notes;
   const Key* key = backend_.key();
-  if (key != nullptr && key->device == "MPS" && float64_calls_ > 0) {
-    notes.push_back(concat(
-        {"MPS does not support float64, which is used in ", counted(float64_calls_, "call")}));
+  if (key != nullptr && key->device == "MPS" && required_.float64_calls() > 0) {
+    notes.push_back(concat({"MPS does not support float64, which is used in ",
+                            counted(required_.float64_calls(), "call")}));
   }
   if (compiled_regions_ > 0) {
     notes.push_back(
@@ -295,14 +327,37 @@ Strings Coverage::notes() const {
   }
   uint64_t unchecked = 0;
   uint64_t composites = 0;
-  for (const auto& [name, required] : required_ops_) {
-    if (required.op == nullptr) continue;
-    if (required.verdict.kernel == Kernel::kComposite && required.op->category != "view") {
-      ++unchecked;
+  for (const RequiredOp* required : required_ops()) {
+    const Op* op = required->op;
+    if (op == nullptr) continue;
+    if (required->verdict.kernel == Kernel::kComposite && op->category != "view") ++unchecked;
+    if (required->verdict.lacks() && !backend_.has_own_paths() &&
+        backend_.runs_with_composites(*op) &&
+        backend_.judge(op->name, op->schema.overload).lacks()) {
+      ++composites;
     }
-    if (required.verdict.lacks() && backend_.runs_with_composites(*required.op)) ++composites;
   }
-  if (unchecked > 0 && !saw_inner_ && !backend_.is_vmap() && (key == nullptr || key != cpu_)) {
+  if (backend_.has_own_paths() && !paths_.obstacle().empty()) {
+    notes.push_back("the CPU's path was judged, and the backend's may differ, because " +
+                    paths_.obstacle());
+  }
+  if (!judged_on_cpu_.empty()) {
+    notes.push_back(
+        "these ran under autocast, a mode, a transform or a subclass, so the CPU's path was "
+        "judged: " +
+        join({judged_on_cpu_.begin(), judged_on_cpu_.end()}, ", "));
+  }
+  if (!value_readers_.empty()) {
+    notes.push_back(
+        "these read their tensors' values, and may call other operators for the real ones: " +
+        join({value_readers_.begin(), value_readers_.end()}, ", "));
+  }
+  if (calls_sharing_paths_ > 0) {
+    notes.push_back(
+        concat({counted(calls_sharing_paths_, "call"), " took the path of another call ",
+                "that differs only in sizes and numbers; --shapes runs more of them"}));
+  }
+  if (unchecked > 0 && backend_.is_meta() && !reader().any_recorded(kRecordedInner)) {
     notes.push_back(concat({"composite kernels run ", counted(unchecked, "operator"),
                             "; to check what they call, record with `torchtap run --inner`"}));
   }
@@ -316,15 +371,7 @@ Strings Coverage::notes() const {
 
 Strings Coverage::warnings() const {
   const Catalog& catalog = backend_.catalog();
-  Strings warnings;
-  if (const catalog::OpList* list = backend_.list()) {
-    std::vector<catalog::ListItem> unknown = list->unknown();
-    std::erase_if(unknown, [&](const auto& item) {
-      const std::string name = parse_name(catalog, item.input).name;
-      return names_seen_.contains(name) && catalog.overloads(name).empty();
-    });
-    warnings = describe_unknown(catalog, list->source(), unknown);
-  }
+  Strings warnings = backend_.warnings(names_seen_);
   const auto release = [](std::string_view version) {
     return version.substr(0, version.find('+'));
   };
@@ -336,9 +383,10 @@ Strings Coverage::warnings() const {
                                ", which may make different calls for the same program"}));
     break;
   }
-  if (all_signatures_ && unlisted_calls_ > 0) {
-    warnings.push_back(concat({"the limit on signatures was reached, so the output omits ",
-                               counted(unlisted_calls_, "call"), "; record a shorter run"}));
+  if (required_.unlisted_calls() > 0) {
+    warnings.push_back(
+        concat({"the limit on signatures was reached, so the output omits ",
+                counted(required_.unlisted_calls(), "call"), "; record a shorter run"}));
   }
   return warnings;
 }

@@ -8,66 +8,27 @@
 //      tensors were on the CPU, such as mkldnn's. These say nothing about another backend, so their
 //      parent, which made the choice, is judged instead.
 //   2. visit() counts the calls that reach the backend. Where the backend has its own kernel, the
-//      calls that the CPU decomposed the operator into are skipped. Otherwise a composite is
-//      followed into its children.
+//      calls that the CPU decomposed the operator into are skipped. A composite is replaced by the
+//      path that it takes on the backend: see paths.h. Where that cannot be found, it is followed
+//      into its recorded children, and is unknown if it has none.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "core/model/listing.h"
-#include "core/questions/coverage/call_verdict.h"
+#include "core/questions/coverage/kernel_plan.h"
+#include "core/questions/coverage/paths.h"
+#include "core/questions/coverage/required_ops.h"
 
 namespace torchtap::questions::coverage {
-
-// Counts calls by a string such as their shapes or module, in bounded memory.
-class Tally {
- public:
-  void add(const std::string& text);
-
-  // In descending order of calls.
-  std::vector<std::pair<std::string, uint64_t>> sorted() const;
-  uint64_t others() const { return others_; }  // Calls whose string did not fit the limit.
-
- private:
-  std::map<std::string, uint64_t> calls_;
-  uint64_t others_ = 0;
-};
-
-// The calls of one overload whose arguments are the same, apart from which tensors they are.
-struct CallSignature {
-  uint64_t calls = 0;
-  uint64_t first_index = 0;
-  std::string first_call;  // As a JSON call object, with the tensors numbered from 0.
-};
-
-// An overload that reaches the backend.
-struct RequiredOp {
-  std::string name;
-  std::string overload;
-  const Op* op = nullptr;  // Null if the catalog lacks it.
-  Verdict verdict;
-  uint64_t calls = 0;
-
-  // The tallies are filled only if the backend is not known to run the overload.
-  Tally dtypes, shapes, names, apis, modules, lines, user_lines;
-  Tally sources;  // For text: the user's line, and then any library's.
-  std::map<std::string, CallSignature> signatures;
-
-  // The operators in the decomposition that the backend also lacks. Unset until it has been tried.
-  std::optional<Strings> decomposition_lacks;
-
-  bool has_decomposition() const;
-
-  // In descending order of calls.
-  std::vector<const CallSignature*> sorted_signatures() const;
-};
 
 // An operator that PyTorch chooses only on the CPU, and the operator that was judged instead.
 struct CpuOnlyOp {
@@ -77,9 +38,9 @@ struct CpuOnlyOp {
 
 class Coverage {
  public:
-  // `backend` must outlive this. Signatures are kept for the operators that the backend lacks,
-  // or with `all_signatures` for every operator.
-  Coverage(const std::string& path, const Backend& backend, bool all_signatures);
+  // `backend` and `paths` must outlive this. While `paths` is collecting, the answer is complete
+  // only if it has collected nothing. `all_signatures` is as for RequiredOps.
+  Coverage(const std::string& path, const Backend& backend, Paths& paths, bool all_signatures);
 
   // Reads at most `budget` calls. Returns false at the end of the trace.
   bool read(size_t budget);
@@ -87,63 +48,80 @@ class Coverage {
   const Backend& backend() const { return backend_; }
 
   // In descending order of calls.
-  std::vector<RequiredOp*> required_ops();
+  std::vector<RequiredOp*> required_ops() { return required_.sorted(); }
   const std::map<std::string, CpuOnlyOp>& cpu_only_ops() const { return cpu_only_ops_; }
 
+  // It uses the decompositions that have been tried so far.
+  std::vector<PlanStep> plan();
+
   // Notes state the limits of the answer. Warnings report problems with the trace or the list.
-  Strings notes() const;
+  Strings notes();
   Strings warnings() const;
 
   const Reader& reader() const { return listing_.reader(); }
 
  private:
-  // Which children of a call the backend would see: none, all but the inner calls, or all. Inner
-  // calls are those that a kernel makes.
-  enum class Visible : uint8_t { kNone, kOuter, kAll };
+  // Which children of a call the backend would see: none; only those of Python code that ran
+  // inside it, such as a hook for saved tensors; all but the inner calls, which are those that a
+  // kernel makes; or all.
+  enum class Visible : uint8_t { kNone, kPython, kOuter, kAll };
 
-  // What depends only on a call's operator and arguments, and is cached for each signature.
-  struct CallFacts {
-    const Op* op = nullptr;
-    Verdict verdict;
-    std::string_view layout;
-    bool cpu_only = false;
-    bool by_subclass = false;
-    bool has_float64 = false;
-    RequiredOp* required = nullptr;
+  struct Signature {
+    CallFacts facts;
+    CallFacts unknown;                              // For its calls that cannot be judged.
+    std::array<std::optional<FoundPath>, 2> paths;  // By whether grad mode is off.
   };
 
   struct Node {
     Call call;
     uint64_t index = 0;
+    std::optional<uint64_t> forward_id;
     Node* parent = nullptr;
-    bool reentered = false;  // Autocast or a mode called the same operator again as a child.
+    bool reentered = false;     // Autocast or a mode called the same operator again as a child.
+    bool has_reentry = false;   // That happened to a call somewhere inside it.
+    bool reads_values = false;  // A call somewhere inside it did.
+    bool has_outer_child = false;
     bool has_cpu_only_child = false;
     bool replaced = false;  // A CPU-only call, for which another call is judged.
     Visible visible_children = Visible::kNone;
   };
 
-  CallFacts& judge(const Call& call);
+  // The backward pass of one forward call's path.
+  struct PendingBackward {
+    FoundPath found;
+    Call forward;
+    bool counted = false;
+  };
+
+  Signature& signature_of(const Call& call);
+  void walk_tree();
   void link(Node& node);
   Visible visit(const Node& node);
-  void walk_tree();
-  void count(const Node& node, CallFacts& facts);
-  void count_signature(const Node& node, RequiredOp& required);
+  bool takes_own_path(const Node& node, const CallFacts& facts);
+  bool follow_path(const Node& node, Signature& signature);
+  bool replace_backward(const Node& node);
+  std::string doubt_about(const Node& node, const CallFacts& facts) const;
+  bool is_composite_on_cpu(const Op& op) const;
+  void count_parts(const RequiredOps::Caller& caller, Parts& parts);
+  void count(const Node& node, Signature& signature, std::string doubt);
 
   Listing listing_;
   const Backend& backend_;
+  Paths& paths_;
   const Key* cpu_;
-  bool all_signatures_;
-  SignatureCache<CallFacts> facts_;
+  SignatureCache<Signature> signatures_;
   std::vector<Node> tree_;
+  // By the ids of the calls that built the recorded autograd nodes.
+  std::map<uint64_t, std::shared_ptr<PendingBackward>> pending_;
 
-  std::map<std::tuple<std::string, std::string_view, Kernel>, RequiredOp> required_ops_;
+  RequiredOps required_;
+  std::map<const RequiredOp*, uint64_t> blocked_directly_;
   std::map<std::string, CpuOnlyOp> cpu_only_ops_;
   std::set<std::string> names_seen_;
-  size_t signature_bytes_ = 0;
-  uint64_t unlisted_calls_ = 0;
-  uint64_t float64_calls_ = 0;
+  std::set<std::string> judged_on_cpu_;
+  std::set<std::string> value_readers_;  // Composites whose path was found for made-up values.
+  uint64_t calls_sharing_paths_ = 0;
   uint64_t compiled_regions_ = 0;
-  bool saw_inner_ = false;
   bool just_lifted_ = false;
 };
 

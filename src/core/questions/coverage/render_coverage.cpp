@@ -2,6 +2,7 @@
 
 #include "core/catalog/output.h"
 #include "core/model/module_path.h"
+#include "core/questions/coverage/decompositions.h"
 
 namespace torchtap::questions::coverage {
 namespace {
@@ -16,10 +17,10 @@ std::string_view status_of(const RequiredOp& required) {
   return required.verdict.kernel == Kernel::kNone ? "missing" : name_of(required.verdict.kernel);
 }
 
-std::string_view decomposition_of(const RequiredOp& required) {
-  if (!required.has_decomposition()) return "none";
-  if (!required.decomposition_lacks) return "untried";
-  return required.decomposition_lacks->empty() ? "covers" : "insufficient";
+Strings lacks_of(const RequiredOp& required) {
+  return decomposition_of(required) == "insufficient"
+             ? required.decomposition_lacks.value_or(Strings())
+             : Strings();
 }
 
 std::string tally_lines(std::string_view name, const Tally& tally) {
@@ -41,14 +42,14 @@ std::string tally_lines(std::string_view name, const Tally& tally) {
 }
 
 std::string gap_text(const RequiredOp& required, bool colour) {
-  std::string out = concat(
-      {catalog::paint_heading(catalog::full_name_of(required.name, required.overload), colour),
-       ": ", catalog::paint_verdict(status_of(required), colour), ", ",
-       counted(required.calls, "call"), "\n"});
+  std::string out = concat({catalog::paint_heading(required.full_name(), colour), ": ",
+                            catalog::paint_verdict(status_of(required), colour), ", ",
+                            counted(required.calls, "call"),
+                            required.setup_calls == required.calls ? ", only in setup" : "", "\n"});
   out += field_line("reason", required.verdict.reason);
   if (required.verdict.lacks()) {
     const std::string_view word = decomposition_of(required);
-    const std::string lacks = join(required.decomposition_lacks.value_or(Strings()), ", ");
+    const std::string lacks = join(lacks_of(required), ", ");
     out += field_line("decomposition", word == "none"      ? "none"
                                        : word == "covers"  ? "would cover it"
                                        : word == "untried" ? "exists, but was not tried"
@@ -57,10 +58,26 @@ std::string gap_text(const RequiredOp& required, bool colour) {
   Strings dtypes;
   for (const auto& entry : required.dtypes.sorted()) dtypes.push_back(entry.first);
   if (!dtypes.empty()) out += field_line("dtypes", join(dtypes, ", "));
-  return concat({out, tally_lines("shapes", required.shapes),
-                 tally_lines("tensors", required.names), tally_lines("api", required.apis),
-                 tally_lines("modules", required.modules), tally_lines("lines", required.sources),
-                 "\n"});
+  return concat({out, tally_lines("called by", required.callers),
+                 tally_lines("shapes", required.shapes), tally_lines("tensors", required.names),
+                 tally_lines("api", required.apis), tally_lines("modules", required.modules),
+                 tally_lines("lines", required.sources), "\n"});
+}
+
+std::string plan_text(const std::vector<PlanStep>& steps, bool colour) {
+  if (steps.empty()) return {};
+  std::vector<Strings> rows{{"step", "unblocks", "operator", "how"}};
+  size_t kernels = 0;
+  for (const PlanStep& step : steps) {
+    kernels += step.by_decomposition ? 0 : 1;
+    rows.push_back(
+        {with_commas(rows.size()), with_commas(step.unblocks), step.name,
+         concat({step.by_decomposition ? "register torch's decomposition" : "write a kernel",
+                 step.replaces.empty() ? "" : ", in place of ", join(step.replaces, ", ")})});
+  }
+  return concat({catalog::paint_heading(counted(kernels, "kernel") + " to write", colour),
+                 ", in the order that unblocks the most calls\n",
+                 catalog::render_table(rows, colour), "\n"});
 }
 
 void write_tally(JsonWriter& json, const Tally& tally) {
@@ -81,7 +98,7 @@ void write_required_op(JsonWriter& json, const RequiredOp& required) {
     json.key("status").string(status_of(required));
     json.key("reason").string(required.verdict.reason);
     json.key("decomposition").string(decomposition_of(required));
-    json.key("decomposition_lacks").strings(required.decomposition_lacks.value_or(Strings()));
+    json.key("decomposition_lacks").strings(lacks_of(required));
     write_tally(json.key("dtypes"), required.dtypes);
     write_tally(json.key("shapes"), required.shapes);
     write_tally(json.key("apis"), required.apis);
@@ -89,6 +106,8 @@ void write_required_op(JsonWriter& json, const RequiredOp& required) {
     write_tally(json.key("lines"), required.lines);
     write_tally(json.key("user_lines"), required.user_lines);
     write_tally(json.key("names"), required.names);
+    write_tally(json.key("called_by"), required.callers);
+    json.key("setup_calls").integer(required.setup_calls);
   }
   json.close('}');
 }
@@ -131,6 +150,7 @@ std::string coverage_text(Coverage& coverage, bool colour) {
     }
     totals.push_back(concat({status, " ", with_commas(count)}));
   }
+  out += plan_text(coverage.plan(), colour);
   for (const auto& [name, cpu_only] : coverage.cpu_only_ops()) {
     out += concat({"note: ", name, " is chosen only on the CPU, so ", cpu_only.judged_by,
                    " was checked instead\n"});
@@ -153,6 +173,12 @@ std::string coverage_json(Coverage& coverage, bool with_signatures) {
         if (section_of(*required) == section) write_required_op(json, *required);
       });
     }
+    json.key("plan").objects(coverage.plan(), [&](const PlanStep& step) {
+      json.key("name").string(step.name);
+      json.key("by").string(step.by_decomposition ? "decomposition" : "kernel");
+      json.key("unblocks").integer(step.unblocks);
+      json.key("replaces").strings(step.replaces);
+    });
     json.key("cpu_only").objects(coverage.cpu_only_ops(), [&](const auto& entry) {
       json.key("name").string(entry.first);
       json.key("calls").integer(entry.second.calls);
