@@ -81,10 +81,10 @@ def test_where_did_it_die(folder):
 
 def test_will_it_run_on_my_backend(folder):
     output = follow("backends.md", folder).replace(f"{folder}/", "")
-    assert "aten::threshold_backward: missing" in output
+    assert "aten::threshold_backward.grad_input: missing" in output
     assert "aten::relu: missing" not in output
     if torch.__version__ == "2.13.0+cpu":
-        shown = (ROOT / "docs/backends.md").read_text().split("```")[3]
+        shown = "".join((ROOT / "docs/backends.md").read_text().split("```")[3::4])
         assert set(shown.splitlines()) - {"..."} <= set(output.splitlines())
 
 

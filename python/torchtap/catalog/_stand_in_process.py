@@ -4,6 +4,7 @@ Call number N runs in the scope "forward N", and its backward pass in "backward 
 """
 
 import ctypes
+import functools
 import json
 import resource
 import signal
@@ -30,12 +31,19 @@ _SECONDS_PER_CALL = 60
 _MAX_MESSAGE = 160
 
 
+@functools.cache
+def _adapter() -> ctypes.PyDLL:
+    adapter = loading.load_adapter(CATALOG, loading.import_torch())
+    adapter.torchtap_may_run.restype = ctypes.c_bool
+    return adapter
+
+
 def _start_device(request: Json) -> Any:
     module = types.ModuleType(_PLUGIN)
     vars(module).update(is_available=lambda: True, current_device=lambda: 0)
     torch.utils.rename_privateuse1_backend(_PLUGIN)
     torch._register_device_module(_PLUGIN, module)
-    start = loading.load_adapter(CATALOG, loading.import_torch()).torchtap_start_stand_in
+    start = _adapter().torchtap_start_stand_in
     start.argtypes = (*[ctypes.c_char_p] * 3, ctypes.c_bool)
     start.restype = ctypes.c_char_p
     kernels = (" ".join(request[kind]).encode() for kind in ("kernels", "autograd_kernels"))
@@ -90,6 +98,9 @@ def _run_backward(outputs: list[Any], leaves: list[Any], scope: str, device: Any
 
 
 def _run(call: Json, number: int, device: Any, decompose: bool) -> None:
+    overload = call["overload"].removesuffix("default")
+    if not _adapter().torchtap_may_run(call["op"].encode(), overload.encode()):
+        raise PermissionError("only torch's own operators on tensors are run, and none on files")
     op = operator_of(call)
     args, kwargs, leaves = made_up_arguments(op, call, device)
     has_backward = call["grad_enabled"] is not False and not decompose

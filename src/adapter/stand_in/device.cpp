@@ -15,6 +15,7 @@
 #include <sstream>
 #include <string>
 
+#include "adapter/compat/torch_internals.h"
 #include "adapter/stand_in/kernels.h"
 
 namespace torchtap::adapter::stand_in {
@@ -127,4 +128,11 @@ extern "C" [[gnu::visibility("default")]] const char* torchtap_start_stand_in(
     message = error.what();
     return message.c_str();
   }
+}
+
+// A trace is untrusted, so the stand-in runs only the operators that a replay would.
+extern "C" [[gnu::visibility("default")]] bool torchtap_may_run(const char* name,
+                                                                const char* overload) {
+  const auto op = c10::Dispatcher::singleton().findSchema({name, overload});
+  return op && torchtap::adapter::computes_on_tensors(*op);
 }

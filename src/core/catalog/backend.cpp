@@ -264,7 +264,7 @@ Kernel Backend::kernel_on(const Op& op, const Key& key,
     return Kernel::kOwn;
   }
   const Kernel found = find(op, key);
-  const bool all_declared = !declared_.empty() && op.schema.space == "aten";
+  const bool all_declared = !declared_.empty() && (op.entry || op.generated_from != nullptr);
   return found == Kernel::kUnknown && all_declared ? Kernel::kNone : found;
 }
 

@@ -11,8 +11,6 @@
 namespace torchtap::catalog {
 namespace {
 
-constexpr std::string_view kLabelHeadings = "label labels category class group annotation type";
-
 struct LabelItem : ListItem {
   std::string label;
 };

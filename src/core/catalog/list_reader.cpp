@@ -70,6 +70,14 @@ class ListReader {
           return is_numeral(cell) && !read_remark(cell).supported;
         });
       });
+      const auto has_bullet = [](std::string_view bullet) {
+        return [=](const Row& row) { return row.cells[0].starts_with(bullet); };
+      };
+      const auto minus = std::ranges::find_if(table.rows, has_bullet("- "));
+      if (minus != table.rows.end() && std::ranges::any_of(table.rows, has_bullet("+ "))) {
+        fail(minus->line,
+             concat({"beside lines that start with +, a - could be a bullet or a no", kHowToMark}));
+      }
       for (const Row& row : table.rows) add_free_row(catalog, row);
     }
     if (cross_line_ != 0 && tick_line_ != 0) {
@@ -219,8 +227,19 @@ class ListReader {
     }
     // A line of only marks or dtypes is reported as a name that torch lacks.
     if (entries.empty()) entries.push_back({{row.line, join(std::exchange(before, {}), " ")}});
+    // A mark at the start of a line is for all of it. In `tanh, cos (TODO)` it could be for either.
+    std::string_view start = strip_bullet(row.cells[0]);
+    const bool starts_marked = take_symbol(start).has_value() || start.starts_with("~~");
+    const std::optional<bool> shared = starts_marked ? entries[0].mark : std::nullopt;
+    const bool has_no =
+        std::ranges::any_of(entries, [](auto& entry) { return entry.mark == false; });
     for (MarkedItem& entry : entries) {
       for (const std::string& cell : before) apply_remark(entry, cell, true);
+      if (!entry.mark) entry.mark = shared;
+      if (!entry.mark && has_no && is_known(catalog, entry.input)) {
+        fail(row.line, concat({"cannot tell whether the no on this line is for ",
+                               quoted(entry.input), " too; give each operator a line of its own"}));
+      }
       // Below "op  missing", a yes means that the operator is missing.
       if (entry.mark == true && row.under.line != 0 && !has_part(row.cells[0], "[")) {
         fail(row.line, concat({quoted(entry.input), " is marked yes, but stands below ",
@@ -255,7 +274,7 @@ class ListReader {
     return column;
   }
 
-  std::vector<ColumnRole> classify(const Table& table) const {
+  std::vector<ColumnRole> classify(const Table& table) {
     using enum ColumnRole::Kind;
     const Strings& headings = table.header.cells;
     std::vector<ColumnRole> columns = map_to_vector<ColumnRole>(headings, by_heading);
@@ -274,17 +293,22 @@ class ListReader {
       return columns;
     }
     for (size_t index = 0; index < columns.size(); ++index) {
-      if (columns[index].kind == kNote && !has_any(words_of(headings[index]), kNoteHeadings)) {
-        refuse_unnamed_marks(table, index);
+      const Strings words = words_of(headings[index]);
+      if (columns[index].kind != kNote) continue;
+      if (!has_any(words, kNoteHeadings)) check_unnamed_column(table, index);
+      // "Supported since" is all that says whether an operator is.
+      if (has_any(words, kSupportHeadings) && has_any(words, "since version date")) {
+        columns[index].kind = kSupport;
       }
     }
     return columns;
   }
 
   // A column of yes and no could be about support, as in `op, NPU`, or not, as in `op, in place`.
-  void refuse_unnamed_marks(const Table& table, size_t column) const {
+  void check_unnamed_column(const Table& table, size_t column) {
     size_t marks = 0;
     size_t others = 0;
+    Strings values;
     const Row* first_no = nullptr;
     for (const Row& row : table.rows) {
       const std::string cell = row.cell(column);
@@ -292,11 +316,20 @@ class ListReader {
       if (!mark && is_numeral(cell)) return;
       if (!cell.empty()) ++(mark ? marks : others);
       if (mark != true && first_no == nullptr) first_no = &row;
+      values.push_back(cell);
+    }
+    sort_unique(values);
+    const std::string& heading = table.header.cells[column];
+    if (marks == 0 && values.size() == 2 && !has_any(words_of(heading), kLabelHeadings)) {
+      list_.warnings.push_back(
+          at(table.header.line,
+             concat({"the column ", quoted(heading), " is not read; if it says what is ",
+                     "supported, head it `supported` and write yes or no"})));
     }
     if (marks == 0 || marks < others || first_no == nullptr) return;
     fail(first_no->line,
          concat({"cannot tell whether ", quoted(first_no->cell(column)), " in the column ",
-                 quoted(table.header.cells[column]), " means that ", quoted(table.name(*first_no)),
+                 quoted(heading), " means that ", quoted(table.name(*first_no)),
                  " is unsupported; head the column that says so `supported`, or this one `note`"}));
   }
 

@@ -21,7 +21,7 @@ constexpr std::string_view kDenials =
     "no_support missing todo to_do";
 constexpr std::string_view kNoPhrases =
     "no false planned pending wip in_progress not_started fail fails failed failing broken "
-    "fallback cpu_fallback";
+    "fallback cpu_fallback fallback_to_cpu blocked disabled skipped excluded unavailable";
 constexpr std::string_view kTerseYes = "x y 1 1.0 +";
 constexpr std::string_view kTerseNo = "n 0 0.0 - -- – — none n/a";
 constexpr std::string_view kLimitWords =

@@ -231,6 +231,7 @@ std::vector<Table> read_tables(const Catalog& catalog, std::string_view text) {
 }
 
 std::string_view strip_bullet(std::string_view cell) {
+  if (cell.starts_with("-[")) return cell.substr(1);
   const size_t digits = std::min(cell.find_first_not_of("0123456789"), cell.size());
   for (const std::string_view bullet : {"- ", "* ", "+ ", "• ", ". ", ") "}) {
     const bool follows_number = one_of(bullet, {". ", ") "});

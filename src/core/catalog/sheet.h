@@ -14,6 +14,8 @@ namespace torchtap::catalog {
 inline constexpr std::string_view kSupportHeadings =
     "supported support supports implemented done available works working ready ported";
 inline constexpr std::string_view kStatusHeadings = "status state";
+inline constexpr std::string_view kLabelHeadings =
+    "label labels category class group annotation type";
 
 // A heading such as "Not supported", with which a part of the file begins.
 struct Denial {

@@ -230,6 +230,15 @@ def test_what_cannot_be_run_again_is_unknown_and_the_rest_is_still_judged(live):
     assert {"neg.out", "linalg_inv_ex.inverse"} <= names(answer.missing)
 
 
+def test_the_stand_in_touches_no_file_that_a_trace_names(live, folder):
+    path, out = folder / "mapped", torch.empty(4)
+    trace = record(lambda: torch.ops.aten.from_file.out(str(path), True, 4, out=out))
+    path.unlink()
+    (gap,) = catalog.coverage(trace, BASICS, catalog=live, composites=True).unknown
+    assert "none on files" in gap.reason
+    assert not path.exists()
+
+
 def test_a_crash_of_the_stand_in_costs_only_the_call_that_it_was_running(live, monkeypatch):
     from torchtap.catalog import _stand_in
 
