@@ -47,7 +47,12 @@ struct HostAllocator : c10::Allocator {
   }
 };
 
-struct OneDevice : c10::impl::NoOpDeviceGuardImpl<kType> {
+struct OneDevice : c10::impl::DeviceGuardImplInterface {
+  c10::DeviceIndex deviceCount() const noexcept override { return 1; }
+  void uncheckedSetDevice(c10::Device /*device*/) const noexcept override {}
+  void setDevice(c10::Device /*device*/) const override {}
+  c10::DeviceType type() const override { return kType; }
+  c10::Device exchangeDevice(c10::Device device) const override { return device; }
   c10::Device getDevice() const override { return {kType, 0}; }
   c10::Stream getStream(c10::Device /*device*/) const noexcept override {
     return c10::Stream(c10::Stream::DEFAULT, getDevice());

@@ -54,7 +54,7 @@ def _start_device(request: Json) -> Any:
 
 
 def _add_meta_kernels() -> Any:
-    """The GRU cell that devices use has neither a CPU nor a meta kernel to give its shapes.
+    """Some operators that only devices use have no CPU or meta kernel to give their shapes.
 
     The kernels last as long as the library that this returns.
     """
@@ -67,9 +67,18 @@ def _add_meta_kernels() -> Any:
         bias = gates.sum(0) if has_bias else None
         return gates, gates, gradient, bias, bias
 
+    def attention_backward(
+        gradient: Any, query: Any, key: Any, value: Any, *_: Any, **__: Any
+    ) -> Any:
+        return *map(torch.empty_like, (query, key, value)), None
+
     library = torch.library.Library("aten", "IMPL", "Meta")
-    for name, kernel in (("", cell), ("_backward", cell_backward)):
-        op = getattr(torch.ops.aten, f"_thnn_fused_gru_cell{name}").default
+    for name, kernel in {
+        "_thnn_fused_gru_cell": cell,
+        "_thnn_fused_gru_cell_backward": cell_backward,
+        "_scaled_dot_product_fused_attention_overrideable_backward": attention_backward,
+    }.items():
+        op = getattr(torch.ops.aten, name).default
         if not op.has_kernel_for_dispatch_key("Meta"):
             library.impl(op, kernel)
     return library

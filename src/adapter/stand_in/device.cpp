@@ -50,9 +50,12 @@ struct Allocator : c10::Allocator {
 };
 
 // One device with one stream, on which all work is done at once.
-struct Guard : c10::impl::NoOpDeviceGuardImpl<c10::DeviceType::PrivateUse1> {
+struct Guard : c10::impl::DeviceGuardImplInterface {
   c10::DeviceType type() const override { return device().type(); }
   c10::Device getDevice() const override { return device(); }
+  c10::DeviceIndex deviceCount() const noexcept override { return 1; }
+  void setDevice(c10::Device /*next*/) const override {}
+  void uncheckedSetDevice(c10::Device /*next*/) const noexcept override {}
   c10::Device exchangeDevice(c10::Device /*next*/) const override { return device(); }
   c10::Stream getStream(c10::Device /*of*/) const noexcept override {
     return c10::Stream(c10::Stream::DEFAULT, device());

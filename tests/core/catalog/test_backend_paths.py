@@ -100,6 +100,8 @@ def test_device_and_value_dependent_composites_take_the_backends_path():
     few_kernels = importlib.import_module("few_kernels")
     few_kernels.add_fallback()
     few_kernels.add_kernel("aten::bmm")
+    # Without a function that chooses it, torch never calls this one.
+    few_kernels.add_kernel("aten::_scaled_dot_product_fused_attention_overrideable")
     answer = catalog.coverage(record(many_paths("cpu")), "few")
     run = many_paths("few")
     few_kernels.take_reached()

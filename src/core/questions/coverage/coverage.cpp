@@ -193,12 +193,8 @@ bool Coverage::follow_path(const Node& node, Signature& signature) {
   if (path.reads_values && branch_is_recorded) return false;
   if (path.reads_values) value_readers_.insert(full_name(call));
   calls_sharing_paths_ += found->is_shared ? 1 : 0;
-  count_parts({call, node.index, found->is_shared}, path.forward);
-  if (!path.failure.empty()) {
-    count(node, signature,
-          "its path cannot be followed to the end on a stand-in device: " + path.failure);
-    return true;
-  }
+  count_parts(node, found->is_shared, path.forward);
+  if (!path.forward.failure.empty()) return true;
 
   const Node* end = std::find_if(&node + 1, &std::as_const(tree_).back() + 1,
                                  [&](const Node& next) { return next.call.depth <= call.depth; });
@@ -223,7 +219,7 @@ bool Coverage::replace_backward(const Node& node) {
   if (found == pending_.end()) return false;
   if (PendingBackward& pending = *found->second; !std::exchange(pending.counted, true)) {
     pending.forward.context = call.context;
-    count_parts({pending.forward, node.index, pending.found.is_shared},
+    count_parts({pending.forward, node.index}, pending.found.is_shared,
                 pending.found.path->backward);
   }
   // The engine sums a tensor's gradients inside the node that gives the last of them.
@@ -269,9 +265,14 @@ bool Coverage::is_composite_on_cpu(const Op& op) const {
   return cpu_ != nullptr && kernel_of(op, *cpu_) == Kernel::kComposite;
 }
 
-void Coverage::count_parts(const RequiredOps::Caller& caller, Parts& parts) {
+void Coverage::count_parts(const Node& node, bool is_shared, Parts& parts) {
   ++parts.calls;
-  for (Part& part : parts.parts) required_.count(caller, part.call, part.facts, part.count);
+  for (Part& part : parts.parts) {
+    required_.count({node.call, node.index, is_shared}, part.call, part.facts, part.count);
+  }
+  if (parts.failure.empty()) return;
+  count(node, signature_of(node.call),
+        "its path cannot be followed to the end on a stand-in device: " + parts.failure);
 }
 
 void Coverage::count(const Node& node, Signature& signature, std::string doubt) {

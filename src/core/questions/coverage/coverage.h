@@ -102,7 +102,7 @@ class Coverage {
   bool replace_backward(const Node& node);
   std::string doubt_about(const Node& node, const CallFacts& facts) const;
   bool is_composite_on_cpu(const Op& op) const;
-  void count_parts(const RequiredOps::Caller& caller, Parts& parts);
+  void count_parts(const Node& node, bool is_shared, Parts& parts);
   void count(const Node& node, Signature& signature, std::string doubt);
 
   Listing listing_;

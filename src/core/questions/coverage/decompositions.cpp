@@ -45,7 +45,7 @@ void set_decompositions(Coverage& coverage, const std::vector<Path>& paths) {
     bool is_complete = true;
     for (size_t left = signatures_tried(*required); left > 0; --left) {
       const Path& path = paths.at(next++);
-      is_complete = is_complete && path.failure.empty();
+      is_complete = is_complete && path.forward.failure.empty();
       for (const Part& part : path.forward.parts) {
         if (part.facts.verdict.lacks()) lacking.push_back(part.facts.op->full_name);
         is_complete = is_complete && part.facts.verdict.kernel != Kernel::kUnknown;

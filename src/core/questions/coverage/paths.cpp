@@ -64,6 +64,9 @@ class PathReader {
     if (number < paths_.size()) {
       path_ = &paths_[number];
       parts = scope.starts_with("forward") ? &path_->forward.parts : &path_->backward.parts;
+      // The forward call has ended, so any failure was in the backward pass.
+      if (parts == &path_->backward.parts)
+        path_->backward.failure += std::exchange(path_->forward.failure, {});
     }
     parts_ = parts;
     if (parts != nullptr && std::exchange(known_for_, parts) != parts) known_.clear();
@@ -132,8 +135,9 @@ uint64_t add_to_graph(uint64_t graph, const Call& call) {
 std::vector<Path> read_paths(const Backend& backend, const Strings& traces,
                              const Strings& failures) {
   std::vector<Path> paths(failures.size());
-  for (size_t index = 0; index < paths.size(); ++index)
-    paths[index].failure = printable(failures[index]);
+  for (size_t index = 0; index < paths.size(); ++index) {
+    paths[index].forward.failure = printable(failures[index]);
+  }
   for (const std::string& trace : traces) {
     PathReader reader(backend, paths);
     Listing listing(trace, {.level = Level::kAll});
@@ -181,7 +185,7 @@ Paths::Paths(bool all_signatures)
 void Paths::finish(std::vector<Path> paths) {
   is_collecting_ = false;
   paths_ = std::move(paths);
-  paths_.resize(calls_.size(), {.failure = "it was not run"});
+  paths_.resize(calls_.size(), {.forward = {.failure = "it was not run"}});
 }
 
 void Paths::give_up(std::string reason) {

@@ -32,7 +32,8 @@ struct Part {
 
 struct Parts {
   std::vector<Part> parts;
-  uint64_t calls = 0;  // The program's calls that have come to these parts.
+  std::string failure;  // Why they are not known to the end. Empty if they are.
+  uint64_t calls = 0;   // The program's calls that have come to these parts.
 };
 
 struct Path {
@@ -40,7 +41,6 @@ struct Path {
   Parts backward;
   uint64_t graph = 0;         // See add_to_graph().
   bool reads_values = false;  // The stand-in's tensors hold made-up ones.
-  std::string failure;        // Why the path is not known to its end. Empty if it is.
 };
 
 struct FoundPath {
