@@ -10,6 +10,7 @@
 #include <torch/library.h>
 
 #include <cstring>
+#include <deque>
 #include <exception>
 #include <memory>
 #include <sstream>
@@ -82,7 +83,8 @@ torch::CppFunction kernel() { return torch::CppFunction::makeFromBoxedFunction<&
 
 // Registrations last as long as their library, so these are never freed.
 torch::Library& new_library(const char* space, c10::DispatchKey key) {
-  return *new torch::Library(torch::Library::IMPL, space, key, __FILE__, __LINE__);
+  static auto* const libraries = new std::deque<torch::Library>;
+  return libraries->emplace_back(torch::Library::IMPL, space, key, __FILE__, __LINE__);
 }
 
 void implement(const char* names, c10::DispatchKey key) {
