@@ -68,14 +68,32 @@ class Line {
     for (const auto& [keyword, value] : shown_arguments(*call_.arguments)) {
       out_ += separator;
       separator = ", ";
-      if (!keyword.empty()) {
-        append_escaped(out_, keyword);
-        out_ += '=';
+      if (keyword.empty()) {
+        ValueReader reader(value);
+        write_value(reader);
+      } else {
+        write_keyword(keyword, value);
       }
-      ValueReader reader(value);
-      write_value(reader);
     }
     out_ += ')';
+  }
+
+  // As Python's f"{keyword}={value}". That uses str(), which differs from repr() only for a device
+  // and a string, and not for the items of a list.
+  void write_keyword(std::string_view keyword, Words words) {
+    append_escaped(out_, keyword);
+    out_ += '=';
+    const Value value = ValueReader(words).value();
+    if (value.tag == Tag::kString) {
+      append_escaped(out_, value.text());
+    } else if (value.tag == Tag::kDevice) {
+      const DeviceCode device = DeviceCode::unpack(value.operand);
+      append_escaped(out_, call_.header().device_types[device.type]);
+      if (device.index >= 0) out_.append(":").append(std::to_string(device.index));
+    } else {
+      ValueReader reader(words);
+      write_value(reader);
+    }
   }
 
   void write_items(ValueReader& reader, uint64_t count, Tag tag) {

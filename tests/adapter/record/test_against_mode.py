@@ -63,6 +63,18 @@ def test_autocast_example_is_line_for_line_what_a_mode_prints():
         assert recorded == logged
 
 
+def test_keyword_arguments_are_written_as_an_f_string_writes_them():
+    def program():
+        x = torch.ones(2, device=torch.device("cpu", 0))
+        torch.div(x, 2, rounding_mode="floor").to("meta", torch.half)
+        torch.ops.aten._assert_async.msg(x[0], "positional")
+
+    logged, recorded = run_both(lambda: program)
+    assert recorded == logged
+    for text in ("device=cpu:0,", "rounding_mode=floor)", "device=meta", ", 'positional')"):
+        assert text in "".join(recorded)
+
+
 def test_the_comparison_notices_a_wrong_flow_argument_or_call():
     logged, recorded = run_both(lambda: autocast_example)
     text = "\n".join(recorded)
