@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import warnings
 from collections import OrderedDict, defaultdict, deque, namedtuple
 
 import pytest
@@ -158,6 +159,22 @@ def test_a_spec_with_every_kind_of_context_survives_serialisation():
         assert ours.pytree_to_str(spec) == text
     with pytest.warns(FutureWarning):
         assert ours.str_to_pytree(text) == spec
+
+
+def test_deprecated_functions_warn_exactly_as_torchs_do():
+    def warnings_of(module):
+        class Old:
+            pass
+
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            module.str_to_pytree(module.pytree_to_str(module.tree_structure([0])))
+            module._register_pytree_node(Old, lambda _: ([], None), lambda *_: Old(), to_str_fn=str)
+        module._deregister_pytree_node(Old)
+        assert caught[0].filename == caught[2].filename == __file__
+        return [(warning.category, str(warning.message)) for warning in caught]
+
+    assert warnings_of(ours) == warnings_of(theirs)
 
 
 @pytest.mark.parametrize(

@@ -68,13 +68,18 @@ def treespec_pprint(treespec: TreeSpec) -> str:
     return repr(_native.tree_unflatten([_Star("*")] * treespec.num_leaves, treespec))
 
 
+def warn_deprecated(old: str, new: str) -> None:
+    """Warn the caller's caller in torch's words, which existing warning filters match."""
+    warnings.warn(f"{old} is deprecated. Please use {new} instead.", FutureWarning, 3)
+
+
 def pytree_to_str(treespec: TreeSpec) -> str:
     """The deprecated name of `treespec_dumps`."""
-    warnings.warn("`pytree_to_str` is deprecated; use `treespec_dumps`", FutureWarning, 2)
+    warn_deprecated("`pytree_to_str`", "`treespec_dumps`")
     return _native.treespec_dumps(treespec)
 
 
 def str_to_pytree(json: str) -> TreeSpec:
     """The deprecated name of `treespec_loads`."""
-    warnings.warn("`str_to_pytree` is deprecated; use `treespec_loads`", FutureWarning, 2)
+    warn_deprecated("`str_to_pytree`", "`treespec_loads`")
     return _native.treespec_loads(json)

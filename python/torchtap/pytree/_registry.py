@@ -8,6 +8,7 @@ import warnings
 from typing import Any
 
 from . import _keys, _native, _standalone
+from ._helpers import warn_deprecated
 from ._types import (
     FlattenFn,
     FlattenWithKeysFn,
@@ -122,14 +123,14 @@ def _register_pytree_node(
     **options: Any,
 ) -> None:
     """The deprecated form of `register_pytree_node`. The two string functions are ignored."""
-    message = "`_register_pytree_node` is deprecated; use `register_pytree_node`"
-    warnings.warn(message, FutureWarning, 2)
+    warn_deprecated(
+        "`torch.utils._pytree._register_pytree_node`", "`torch.utils._pytree.register_pytree_node`"
+    )
     if to_str_fn is not None or maybe_from_str_fn is not None:
-        message = (
-            "`to_str_fn` and `maybe_from_str_fn` are ignored; "
-            "use `to_dumpable_context` and `from_dumpable_context`"
+        warn_deprecated(
+            "`to_str_fn` and `maybe_from_str_fn`",
+            "`to_dumpable_context` and `from_dumpable_context`",
         )
-        warnings.warn(message, FutureWarning, 2)
     _private_register_pytree_node(cls, flatten_fn, unflatten_fn, **options)
 
 
