@@ -63,10 +63,13 @@ class Hooks {
       lock.lock();
     }
     if (!installed_) install();
-    const bool lingered = lingering.exchange(false);
+    lingering = false;
+    const bool aten_lingered = std::exchange(aten_lingers_, false);
     if (selection != nullptr) {
       requested_.push_back(selection);
-      lingered ? update_all() : update_after_change(*selection);
+      if (aten_lingered) return update_all();
+      for (HookedOperator* op : *selection->members_) update(*op);
+      for (HookedOperator* op : non_aten_) update(*op);
     } else if (requests_for_all_++ == 0) {
       for (HookedOperator& op : operators_) set_attached(op, true);
       current_period = ++periods_;
@@ -83,12 +86,12 @@ class Hooks {
     }
     if (requests_for_all_ > 0) return;
     const std::unique_lock registrations(registration_mutex(), std::try_to_lock);
-    if (!registrations) {
-      lingering = true;
+    if (!registrations || (selection == nullptr && requested_.empty())) {
+      lingering = aten_lingers_ = true;
     } else if (selection != nullptr) {
-      update_after_change(*selection);
+      for (HookedOperator* op : *selection->members_) update(*op);
+      if (requested_.empty()) lingering = true;
     } else {
-      lingering = requested_.empty();
       update_all();
     }
   }
@@ -220,14 +223,7 @@ class Hooks {
   }
 
   void update_all() {
-    for (HookedOperator& op : operators_) {
-      if (!lingering || !op.aten || op.replaces_own_kernel) update(op);
-    }
-  }
-
-  void update_after_change(const OperatorSet& selection) {
-    for (HookedOperator* op : *selection.members_) update(*op);
-    for (HookedOperator* op : non_aten_) update(*op);
+    for (HookedOperator& op : operators_) update(op);
   }
 
   // Under any selection, operators outside ATen are hooked too: see Note [Inner calls].
@@ -237,9 +233,19 @@ class Hooks {
                          std::ranges::any_of(requested_, has));
   }
 
-  // See Note [Changing slots while other threads dispatch].
   void set_attached(HookedOperator& op, bool attached) {
-    if (!op.defined || op.attached == attached) return;
+    if (!op.defined) return;
+    // A BackendSelect kernel may have been registered over the hook. Reading the slots of all of
+    // ATen to find out would evict much of the program's data from the caches.
+    if (op.attached && attached && (!op.aten || op.replaces_own_kernel) &&
+        !is_hook(slot_of(*op.entry, kHookKey))) {
+      change_attachment(op, false);
+    }
+    if (op.attached != attached) change_attachment(op, attached);
+  }
+
+  // See Note [Changing slots while other threads dispatch].
+  void change_attachment(HookedOperator& op, bool attached) {
     op.attached = attached;
     c10::KernelFunction& slot = slot_of(*op.entry, kHookKey);
     if (attached && !is_hook(slot) && op.entry->hasKernelForDispatchKey(kHookKey)) {
@@ -275,6 +281,7 @@ class Hooks {
 
   std::mutex mutex_;
   bool installed_ = false;
+  bool aten_lingers_ = false;
   size_t requests_for_all_ = 0;
   uint64_t periods_ = 0;
   std::deque<c10::KernelFunction> own_kernels_;

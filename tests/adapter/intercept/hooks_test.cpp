@@ -89,6 +89,23 @@ TEST(Hooks, InnerCallsStayHiddenWhenAnotherThreadHooksAllOperatorsDuringTheKerne
   EXPECT_EQ(listener.seen, Names{});
 }
 
+TEST(Hooks, AKernelThatIsRegisteredBetweenTwoScopesDoesNotHideItsOperator) {
+  torch::Library library(torch::Library::FRAGMENT, "slots", std::nullopt, __FILE__, __LINE__);
+  library.def("late(int x) -> int");
+  Listener listener;
+  {
+    const ModeScope first(listener);
+  }
+  library.impl("late",
+               torch::dispatch(c10::DispatchKey::BackendSelect, [](int64_t x) { return x + 1; }));
+  {
+    const ModeScope second(listener);
+    EXPECT_EQ(call_operator("slots::late", {1})[0].toInt(), 2);
+  }
+  EXPECT_EQ(call_operator("slots::late", {2})[0].toInt(), 3);
+  EXPECT_EQ(listener.seen, Names{"slots::late"});
+}
+
 TEST(Hooks, AKernelsDestructorMayEndAScope) {
   Listener listener({.ops = {"aten::sin"}});
   {
