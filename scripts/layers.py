@@ -59,7 +59,7 @@ BUILDS_ON = {
     "adapter/libtorch/preload": ["adapter/libtorch"],
     "adapter/python/frames": ["adapter/origin", "python"],
     "adapter/python/program": ["adapter/python/frames", "adapter/record"],
-    "adapter/python/handlers": ["adapter/precision", "base/text", "python"],
+    "adapter/python/handlers": ["adapter/precision", "adapter/python/frames", "base/text"],
     "bindings": [
         "core/output/*",
         "core/questions/*",

@@ -37,10 +37,19 @@ class TORCHTAP_API Wrapper {
   virtual c10::IntArrayRef strides() const;
   virtual c10::Device device() const;
   virtual c10::Layout layout() const;
-  // By default these three are computed from sizes() and strides().
+  // By default these three are computed from the sizes and strides.
   virtual int64_t dim() const;
   virtual int64_t numel() const;
   virtual bool is_contiguous(c10::MemoryFormat format) const;
+
+  // The forms that may be symbolic, from which the tensor also takes its plain sizes and strides.
+  // By default these two are the first inner tensor's if it is symbolic, else sizes() and
+  // strides().
+  virtual c10::SymIntArrayRef sym_sizes() const;
+  virtual c10::SymIntArrayRef sym_strides() const;
+  // By default these two are numel() and is_contiguous(), unless a size or stride is symbolic.
+  virtual c10::SymInt sym_numel() const;
+  virtual c10::SymBool sym_is_contiguous(c10::MemoryFormat format) const;
 
  private:
   std::vector<at::Tensor> inner_;

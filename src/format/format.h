@@ -179,6 +179,11 @@ constexpr uint64_t node_key(uint64_t thread, uint64_t sequence) {
 }
 
 enum class Phase : uint8_t { kForward, kBackward, kOptimizer };
+inline std::string_view phase_name(Phase phase) {
+  return phase == Phase::kForward    ? "forward"
+         : phase == Phase::kBackward ? "backward"
+                                     : "optimizer";
+}
 inline constexpr uint64_t kContextPhaseMask = 3;
 inline constexpr uint64_t kContextCompiled = 4;     // In a region of torch.compile.
 inline constexpr uint64_t kContextCompiling = 8;    // Made by the compiler.

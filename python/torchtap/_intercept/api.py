@@ -26,15 +26,25 @@ def _interceptor() -> "Interceptor":
     return _loaded
 
 
-class Origin(NamedTuple):
-    """Where an intercepted call comes from. A field is None if it is unknown or does not apply."""
-
+class _OriginTuple(NamedTuple):
     api: str | None
     module: str | None
     module_class: str | None
     file: str | None
     line: int | None
     function: str | None
+
+
+class Origin(_OriginTuple):
+    """Where an intercepted call comes from. A field is None if it is unknown or does not apply.
+
+    It unpacks into six values. `phase` is only an attribute, as the later fields of `os.stat` are.
+    """
+
+    phase: str | None = None
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, phase={self.phase!r})"
 
 
 class Scope(contextlib.ContextDecorator):
@@ -69,8 +79,8 @@ class _TracedOverride(Scope):
     """An override that compiled code bypasses. It checks for such code on entry and again on exit,
     since code may be compiled before the scope or inside it."""
 
-    def __init__(self, fn: Callable[..., Any], op: str, key: int) -> None:
-        super().__init__("enter_override", fn, op, key)
+    def __init__(self, op: str, entry_point: str, *arguments: object) -> None:
+        super().__init__(entry_point, *arguments)
         self._op = op
 
     def __enter__(self) -> Scope:
@@ -148,7 +158,9 @@ def intercept(handler: Callable[..., Any], ops: object = None) -> Scope:
 def override(op: object, fn: Callable[..., Any], key: object = "CPU") -> Scope:
     """Replaces one operator's kernel for `key`, in all threads, by `fn(original, *args, **kwargs)`.
 
-    Returning NotImplemented runs the original.
+    Returning NotImplemented runs the original. `original.redispatch(keys, *args, **kwargs)` runs
+    the kernel of other dispatch keys, such as some of `original.keys`. With
+    `torch.library.fallthrough_kernel` as `fn`, calls skip `key`.
     """
     _require_callable("override", fn, "fn(original, *args, **kwargs)")
     name = _name_of("override", op)
@@ -159,17 +171,23 @@ def override(op: object, fn: Callable[..., Any], key: object = "CPU") -> Scope:
         raise ValueError(
             f"override: {key!r} is not a dispatch key; try 'CPU', 'CUDA' or 'AutogradCPU'"
         )
+    import torch
+
+    skips = fn is torch.library.fallthrough_kernel
+    entry = ("enter_fallthrough", name, number) if skips else ("enter_override", fn, name, number)
     overload = name if "." in name else f"{name}.default"
     if key_name.startswith(_TRACED_KEYS) or _interceptor()("names_only_composites", overload):
-        return _TracedOverride(fn, name, number)
-    return Scope("enter_override", fn, name, number)
+        return _TracedOverride(name, *entry)
+    return Scope(*entry)
 
 
 def origin() -> Origin:
-    """The API function, module and line of the call that the current handler is handling."""
+    """The API function, module, line and phase of the call that the current handler is handling."""
     fields = None if _loaded is None else _loaded("origin")
     if fields is None:
         raise Error(
             "origin: no call is being handled; call it in a handler of intercept or override"
         )
-    return Origin(*fields)
+    found = Origin(*fields[:-1])
+    found.phase = fields[-1]
+    return found

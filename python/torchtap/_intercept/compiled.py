@@ -1,7 +1,8 @@
 """Warns when code from torch.compile bypasses a handler or an override.
 
 Inductor's fused kernels call no operator. While any scope is open, `CompiledFxGraph.__call__` is
-therefore replaced by a wrapper that warns. The original is restored when the last scope closes.
+therefore replaced by a wrapper that warns, and that tells overrides when to apply to the `out=`
+overloads that Inductor calls. The original is restored when the last scope closes.
 """
 
 import functools
@@ -21,16 +22,24 @@ _original_call: Callable[..., Any] | None = None
 
 
 def _with_warning(run: Callable[..., Any]) -> Callable[..., Any]:
+    from torchtap._intercept.library import load_interceptor
+
+    interceptor = load_interceptor()
+
     @functools.wraps(run)
     def warn_and_run(*args: object, **kwargs: object) -> Any:
         warnings.warn(
             "code compiled by Inductor ran, and torchtap's handlers, overrides and precision modes "
-            "did not apply to the operators that it fused; run it under "
+            "did not apply to the operators that it fused or replaced; run it under "
             "torch.compiler.set_stance('force_eager') to reach them",
             InterceptWarning,
             stacklevel=1,
         )
-        return run(*args, **kwargs)
+        interceptor("count_inductor_run", +1)
+        try:
+            return run(*args, **kwargs)
+        finally:
+            interceptor("count_inductor_run", -1)
 
     return warn_and_run
 

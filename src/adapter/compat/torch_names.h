@@ -235,6 +235,33 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     {"intercept.dynamo", "_dynamo"},
     {"intercept.eval_frame", "eval_frame"},
     {"intercept.eval_frame_setter", "set_eval_frame"},
+    // The frames within which an optimizer's step() and zero_grad() run.
+    {"intercept.optimizer_file", "optim/optimizer.py"},
+    {"intercept.optimizer_frame", "wrapper"},
+    {"intercept.optimizer_frame", "zero_grad"},
+    // The operators with which the constructor of torch.Tensor makes a tensor from sizes or data.
+    {"intercept.constructs", "aten::empty"},
+    {"intercept.constructs", "aten::empty_strided"},
+    {"intercept.constructs", "aten::lift_fresh"},
+    {"intercept.constructs", "aten::set_"},
+    {"intercept.constructs", "aten::to"},
+    {"intercept.constructs", "aten::_to_copy"},
+    {"intercept.constructs", "aten::copy_"},
+    // Fast paths, which do the work of other operators. See python/handlers/bypasses.cpp.
+    {"intercept.fused_encoder", "aten::_transformer_encoder_layer_fwd"},
+    {"intercept.gelu_argument", "use_gelu"},
+    {"intercept.fused_heads", "aten::_native_multi_head_attention"},
+    {"intercept.fused_attention", "aten::_scaled_dot_product_flash_attention*"},
+    {"intercept.fused_attention", "aten::_scaled_dot_product_efficient_attention*"},
+    {"intercept.fused_attention", "aten::_scaled_dot_product_cudnn_attention*"},
+    {"intercept.fused_attention", "aten::_scaled_dot_product_fused_attention*"},
+    {"intercept.fused_rnn", "aten::mkldnn_rnn_layer"},
+    {"intercept.fused_rnn", "aten::_cudnn_rnn"},
+    {"intercept.fused_rnn", "aten::miopen_rnn"},
+    {"intercept.fused_optimizer", "aten::_fused_adam*"},
+    {"intercept.fused_optimizer", "aten::_fused_adagrad*"},
+    {"intercept.fused_optimizer", "aten::_fused_sgd*"},
+    {"intercept.foreach", "aten::_foreach_*"},
 });
 
 // The names of one role. A role that is not in the table does not compile.

@@ -122,8 +122,33 @@ inline void replace_debug_info(c10::DebugInfoKind kind, std::shared_ptr<c10::Deb
   push_others(push_others, old.get());
 }
 
+// torch 2.10 changed how a tensor refers to its Python object.
+template <typename Impl>
+bool has_python_object(const Impl& tensor) {
+  if constexpr (requires { tensor.pyobj_slot()->load_pyobj(); }) {
+    return tensor.pyobj_slot()->load_pyobj() != nullptr;
+  } else {
+    return tensor.pyobj_slot()->check_pyobj().value_or(nullptr) != nullptr;
+  }
+}
+
 constexpr c10::DispatchKeySet keys_below(c10::DispatchKey key) {
   return {c10::DispatchKeySet::FULL_AFTER, key};
+}
+
+// Runs the kernel of the highest of `keys`. The dispatcher drops the keys that an operator falls
+// through only when it computes the keys itself, and asserts if it meets one later.
+inline void redispatch_at(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                          c10::Stack& stack) {
+  c10::DispatchKeySet stops = keys;
+  for (const c10::DispatchKey key : keys) {
+    const c10::BackendComponent backend = c10::toBackendComponent(key);
+    if ((backend == c10::BackendComponent::InvalidBit || backend == keys.highestBackendKey()) &&
+        slot_of(entry_of(op), key).isFallthrough()) {
+      stops = stops.remove(key);
+    }
+  }
+  op.redispatchBoxed(stops, &stack);
 }
 
 inline bool is_backend_key(c10::DispatchKey key) {

@@ -59,20 +59,41 @@ void Call::set_argument(std::string_view name, c10::IValue value) {
   mutable_arguments()[index_of(name)] = std::move(value);
 }
 
-void Call::proceed() {
+template <typename PassOn>
+void Call::answer_by(const PassOn& pass) {
   TORCH_CHECK(!arguments_consumed_, name(),
               ": the call has used up its arguments, so it cannot proceed again; ",
               "use run() for a call that may fail or be repeated");
   arguments_consumed_ = true;
   const size_t base = stack_->size() - schema().arguments().size();
   try {
-    pass_on(*stack_, changed_);
+    pass();
   } catch (...) {
     // Restore the stack's size, because a handler that catches this may still set results.
     stack_->resize(base + schema().arguments().size());
     throw;
   }
   answered_ = true;
+}
+
+void Call::proceed() {
+  answer_by([&] { pass_on(*stack_, changed_); });
+}
+
+void Call::redispatch(c10::DispatchKeySet keys) {
+  answer_by([&] { pass_on_at(keys, *stack_); });
+}
+
+// Modes and wrapper tensors run at BackendSelect, so a call that has yet to pass that key keeps it.
+void Call::pass_on_at(c10::DispatchKeySet keys, Values& stack) const {
+  constexpr c10::DispatchKey kHook = c10::DispatchKey::BackendSelect;
+  redispatch_at(op(), keys_.has(kHook) ? keys.add(kHook) : keys, stack);
+}
+
+Values Call::run(c10::DispatchKeySet keys, Values arguments) const {
+  complete_arguments(schema(), arguments);
+  pass_on_at(keys, arguments);
+  return arguments;
 }
 
 Values Call::run(Values arguments) const {

@@ -3,9 +3,12 @@
 // the calls that it decomposes into are. Modes are off while a kernel runs.
 #include <ATen/Parallel.h>
 
+#include <optional>
+
 #include "adapter/intercept/hooks.h"
 #include "adapter/intercept/mode_stack.h"
 #include "adapter/intercept/native_stack.h"
+#include "adapter/intercept/reentry.h"
 #include "torchtap/call.h"
 
 namespace torchtap::adapter {
@@ -27,6 +30,15 @@ struct HookedCall {
     }
   }
 
+  // What follows the last mode.
+  void finish(c10::Stack& stack) const {
+    const auto run = [&] {
+      if (!wrappers_exist() || !offer_to_wrappers(handle, keys, stack)) run_kernel(stack);
+    };
+    Reentry* reentry = Reentry::of(handle);
+    reentry != nullptr ? reentry->resume(run, stack) : run();
+  }
+
   ModeFrame* first_to_want(ModeFrame* frame) const {
     while (frame != nullptr && !frame->wants(op)) frame = frame->below.get();
     return frame;
@@ -38,16 +50,23 @@ struct HookedCall {
 class ModeCall final : public Call {
  public:
   ModeCall(const HookedCall& call, ModeFrame* below, c10::Stack& stack)
-      : Call(call.handle, stack), call_(&call), below_(below) {}
+      : Call(call.handle, stack, call.keys), call_(&call), below_(below) {}
 
  private:
   void pass_on(Values& stack, bool changed) const override {
     if (changed) {
       const MovedCursor moved({ModeCursor::current().head, below_});
+      std::optional<Reentry> reentry;
+      if (has_first_arguments()) reentry.emplace(*this);
       op().callBoxed(stack);
     } else {
       call_->offer(call_->first_to_want(below_), stack);
     }
+  }
+
+  void pass_on_at(c10::DispatchKeySet keys, Values& stack) const override {
+    const MovedCursor moved({ModeCursor::current().head, below_});
+    Call::pass_on_at(keys, stack);
   }
 
   const HookedCall* call_;
@@ -60,8 +79,8 @@ void HookedCall::offer(ModeFrame* frame, c10::Stack& stack) const {
     ModeCall call(*this, frame->below.get(), stack);
     frame->mode->handle(call);
     if (!call.answered()) call.proceed();
-  } else if (!wrappers_exist() || !offer_to_wrappers(handle, stack)) {
-    run_kernel(stack);
+  } else {
+    finish(stack);
   }
 }
 
@@ -92,7 +111,7 @@ void serve(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, ModeCurs
                         replaces_own_kernel ? op->own_kernel.load() : nullptr};
   if (cursor.first == nullptr && !wrappers_exist()) {
     release_if_lingering(handle);
-    call.run_kernel(*stack);
+    call.finish(*stack);
     return;
   }
 
@@ -125,7 +144,7 @@ void on_hooked_call(c10::OperatorKernel* /*functor*/, const c10::OperatorHandle&
 void on_fallback_call(c10::OperatorKernel* /*functor*/, const c10::OperatorHandle& handle,
                       c10::DispatchKeySet keys, c10::Stack* stack) {
   const ModeCursor cursor = ModeCursor::current();
-  if (cursor.first != nullptr || wrappers_exist()) {
+  if (cursor.first != nullptr || wrappers_exist() || Reentry::of(handle) != nullptr) {
     serve(handle, keys, cursor, /*replaces_own_kernel=*/false, stack);
   } else {
     release_if_lingering(handle);

@@ -119,9 +119,9 @@ uint64_t all_hooked_period();
 
 // Note [Lingering]
 // Detaching thousands of operators takes as long as a small training step, all in cache misses. So
-// when the last request ends, the ATen operators that use the fallback stay attached, and each
-// detaches itself at its next call. A request for a selection detaches them at once. Operators also
-// linger if torch's registration lock is busy when a request ends.
+// when the last request ends, only the operators that it selected are detached. The others stay
+// attached, and each detaches itself at its next call. A request for a selection detaches those of
+// ATen at once. Operators also linger if torch's registration lock is busy when a request ends.
 void release_if_lingering(const c10::OperatorHandle& handle);
 
 inline constexpr c10::DispatchKeySet kBelowHook = keys_below(c10::DispatchKey::BackendSelect);
@@ -136,7 +136,7 @@ void on_fallback_call(c10::OperatorKernel* functor, const c10::OperatorHandle& h
 // What the hook needs of wrapper tensors, defined in wrapper.cpp. The offer is false if no argument
 // is a wrapper tensor, and throws c10::NotImplementedError if all of them decline.
 bool wrappers_exist();
-bool offer_to_wrappers(const c10::OperatorHandle& op, c10::Stack& stack);
+bool offer_to_wrappers(const c10::OperatorHandle& op, c10::DispatchKeySet keys, c10::Stack& stack);
 
 // The kernels for an operator's slot, defined in typed_hooks.cpp.
 c10::KernelFunction hook_as_fallback(const HookedOperator& op);

@@ -1,7 +1,9 @@
 // Overrides, fallbacks and definitions. For each operator and key that has handlers, one kernel is
 // registered with torch in the ordinary way. That kernel looks up the current handlers (the
 // *layers*), offers the call to them, newest first, and then runs the kernel that it replaced. So
-// handlers can be added and removed in any order under one registration.
+// handlers can be added and removed in any order under one registration. While the newest layer is
+// a fallthrough, torch's own fallthrough is registered instead, so that calls skip the key for
+// free.
 #include "torchtap/kernels.h"
 
 #include <torch/csrc/jit/frontend/function_schema_parser.h>
@@ -25,7 +27,7 @@ using namespace adapter;
 namespace {
 
 using c10::DispatchKey;
-using Layer = std::shared_ptr<const Handler>;
+using Layer = std::shared_ptr<const Handler>;  // An empty handler is a fallthrough.
 
 // The handlers of one operator and key, or of a key's fallback. It is immutable once published.
 struct Layers {
@@ -33,6 +35,8 @@ struct Layers {
   c10::KernelFunction original;  // A fallthrough if the call goes on to the keys below.
   std::vector<Layer> handlers;   // The newest last.
   bool composite = false;
+
+  bool falls_through() const { return !handlers.empty() && *handlers.back() == nullptr; }
 };
 
 // The handlers that are running on this thread, innermost first. Each is off inside itself.
@@ -55,9 +59,10 @@ class LayerCall final : public Call {
   static void offer(const Layers& layers, size_t count, const c10::OperatorHandle& op,
                     c10::DispatchKeySet keys, Values& stack, bool changed) {
     while (count > 0 && is_running(layers.handlers[count - 1])) --count;
-    if (count == 0) {
-      run_original(layers, op, keys, stack, changed);
-      return;
+    if (count == 0) return run_original(layers.key, layers.original, op, keys, stack, changed);
+    if (*layers.handlers[count - 1] == nullptr) {
+      const auto fallthrough = c10::KernelFunction::makeFallthrough();
+      return run_original(layers.key, fallthrough, op, keys, stack, changed);
     }
     LayerCall call(layers, count - 1, op, keys, stack, changed);
     (*call.running_.handler)(call);
@@ -67,17 +72,16 @@ class LayerCall final : public Call {
  private:
   LayerCall(const Layers& layers, size_t index, const c10::OperatorHandle& op,
             c10::DispatchKeySet keys, Values& stack, bool changed)
-      : Call(op, stack),
+      : Call(op, stack, keys),
         layers_(&layers),
         index_(index),
-        keys_(keys),
         came_changed_(changed),
         running_{layers.handlers[index].get(), std::exchange(running_layer, &running_)} {}
   ~LayerCall() { running_layer = running_.outer; }
 
-  static void run_original(const Layers& layers, const c10::OperatorHandle& op,
-                           c10::DispatchKeySet keys, Values& stack, bool changed) {
-    const DispatchKey key = layers.key;
+  static void run_original(DispatchKey key, const c10::KernelFunction& original,
+                           const c10::OperatorHandle& op, c10::DispatchKeySet keys, Values& stack,
+                           bool changed) {
     if (changed) {
       const auto now = entry_of(op).dispatchKeyExtractor().getDispatchKeySetBoxed(&stack);
       const DispatchKey backend =
@@ -86,25 +90,25 @@ class LayerCall final : public Call {
         op.callBoxed(stack);  // The changed arguments belong to another backend.
         return;
       }
-      if (!is_backend_key(key) && layers.original.isFallthrough()) keys = now;
+      if (!is_backend_key(key) && original.isFallthrough()) keys = now;
     }
-    TORCH_CHECK_NOT_IMPLEMENTED(layers.original.isValid(), op.operator_name(),
-                                " has no other kernel for ", key,
-                                "; set its results in the handler");
-    if (layers.original.isFallthrough()) {
-      op.redispatchBoxed(keys & keys_below(key), &stack);
+    TORCH_CHECK_NOT_IMPLEMENTED(original.isValid(), op.operator_name(), " has no other kernel for ",
+                                key, "; set its results in the handler");
+    if (original.isFallthrough()) {
+      const auto below =
+          key == DispatchKey::Autograd ? c10::after_autograd_keyset : keys_below(key);
+      op.redispatchBoxed(keys & below, &stack);
     } else {
-      layers.original.callBoxed(op, keys, &stack);
+      original.callBoxed(op, keys, &stack);
     }
   }
 
   void pass_on(Values& stack, bool changed) const override {
-    offer(*layers_, index_, op(), keys_, stack, changed || came_changed_);
+    offer(*layers_, index_, op(), keys(), stack, changed || came_changed_);
   }
 
   const Layers* layers_;
   size_t index_;
-  c10::DispatchKeySet keys_;
   bool came_changed_;
   RunningLayer running_;
 };
@@ -129,14 +133,17 @@ class LayerTable {
     layers.composite =
         op && !c10::isAliasDispatchKey(key) && original_is_composite(*slot.first, key);
     layers.handlers.push_back(handler);
+    const bool falls_through = layers.falls_through();
     publish(slot, std::move(layers));
     try {
-      if (old == nullptr) registrations_.emplace(slot, register_kernel(op, key));
+      if (old == nullptr || old->falls_through() != falls_through) {
+        register_kernel(slot, op, falls_through);
+      }
     } catch (...) {
-      publish(slot, {});
+      publish(slot, old != nullptr ? *old : Layers{});
       throw;
     }
-    return {nullptr, [this, slot, handler](void*) { remove(slot, handler); }};
+    return {nullptr, [this, slot, op, handler](void*) { remove(slot, op, handler); }};
   }
 
   // Whether the slot would run a composite if it had no handlers.
@@ -146,11 +153,16 @@ class LayerTable {
   }
 
  private:
-  void remove(Slot slot, const Layer& handler) {
+  void remove(Slot slot, const std::optional<c10::OperatorHandle>& op, const Layer& handler) {
     const std::scoped_lock control(control_);
     Layers layers = *find(slot);
+    const bool fell_through = layers.falls_through();
     std::erase(layers.handlers, handler);
-    if (layers.handlers.empty()) registrations_.erase(slot);
+    if (layers.handlers.empty()) {
+      registrations_.erase(slot);
+    } else if (layers.falls_through() != fell_through) {
+      register_kernel(slot, op, !fell_through);
+    }
     publish(slot, std::move(layers));
   }
 
@@ -210,15 +222,22 @@ class LayerTable {
     return boxed_kernel((fallback ? kFallbacks : kOverrides)[static_cast<size_t>(key)]);
   }
 
-  static c10::RegistrationHandleRAII register_kernel(const std::optional<c10::OperatorHandle>& op,
-                                                     DispatchKey key) {
+  // Replaces the slot's registration, if it has one.
+  void register_kernel(Slot slot, const std::optional<c10::OperatorHandle>& op,
+                       bool falls_through) {
     constexpr size_t kKeyCount = static_cast<size_t>(DispatchKey::EndOfAliasKeys) + 1;
-    c10::KernelFunction kernel = kernel_of(key, !op, std::make_index_sequence<kKeyCount>());
+    const DispatchKey key = slot.second;
+    c10::KernelFunction kernel = falls_through
+                                     ? c10::KernelFunction::makeFallthrough()
+                                     : kernel_of(key, !op, std::make_index_sequence<kKeyCount>());
     c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-    if (!op) return dispatcher.registerFallback(key, std::move(kernel), "torchtap");
     const SilentWarnings silent;  // torch warns whenever a kernel is replaced.
-    return dispatcher.registerImpl(op->operator_name(), key, std::move(kernel), std::nullopt,
-                                   nullptr, "torchtap");
+    c10::RegistrationHandleRAII registration =
+        op ? dispatcher.registerImpl(op->operator_name(), key, std::move(kernel), std::nullopt,
+                                     nullptr, "torchtap")
+           : dispatcher.registerFallback(key, std::move(kernel), "torchtap");
+    registrations_.erase(slot);
+    registrations_.emplace(slot, std::move(registration));
   }
 
   std::recursive_mutex control_;  // Held across a change. torch's lock is taken under it.
@@ -242,6 +261,40 @@ Layer make_layer(const char* subject, Handler handler) {
   return std::make_shared<const Handler>(std::move(handler));
 }
 
+Layer make_fallthrough(const char* subject, DispatchKey key) {
+  TORCH_CHECK_VALUE(
+      c10::isAliasDispatchKey(key) ? key == DispatchKey::Autograd : !is_backend_key(key), subject,
+      ": no kernel lies below the key ", key,
+      ", so a call cannot fall through it; use a key such as AutocastCPU or Autograd");
+  return std::make_shared<const Handler>();
+}
+
+c10::OperatorHandle operator_to_override(std::string_view op, DispatchKey key) {
+  const c10::OperatorHandle handle = operator_named(op);
+  check_key("override", key);
+  TORCH_CHECK_VALUE(key != DispatchKey::BackendSelect,
+                    "override: BackendSelect is reserved for modes; use a mode for this operator");
+  return handle;
+}
+
+void check_fallback_key(DispatchKey key) {
+  check_key("fallback", key);
+  TORCH_CHECK_VALUE(!c10::isAliasDispatchKey(key), "fallback: ", key,
+                    " is an alias for several keys; choose one of them");
+  TORCH_CHECK_VALUE(!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(key),
+                    "fallback: the key ", key,
+                    " has one already; use a mode, or override single operators");
+}
+
+void check_alias_analysis(const c10::FunctionSchema& schema, c10::AliasAnalysisKind analysis) {
+  TORCH_CHECK_VALUE(analysis != c10::AliasAnalysisKind::INTERNAL_SPECIAL_CASE,
+                    "definition: INTERNAL_SPECIAL_CASE is for TorchScript's own operators; use "
+                    "FROM_SCHEMA, CONSERVATIVE or PURE_FUNCTION");
+  TORCH_CHECK_VALUE(analysis == c10::AliasAnalysisKind::FROM_SCHEMA || !schema.hasAnyAliasInfo(),
+                    "definition: the alias annotations of ", schema, " contradict ",
+                    c10::toString(analysis), "; remove them, or use FROM_SCHEMA");
+}
+
 Values call_with_defaults(const c10::OperatorHandle& op, Values arguments) {
   complete_arguments(op.schema(), arguments);
   op.callBoxed(arguments);
@@ -251,10 +304,7 @@ Values call_with_defaults(const c10::OperatorHandle& op, Values arguments) {
 }  // namespace
 
 Override::Override(std::string_view op, DispatchKey key, Handler handler) {
-  const c10::OperatorHandle handle = operator_named(op);
-  check_key("override", key);
-  TORCH_CHECK_VALUE(key != DispatchKey::BackendSelect,
-                    "override: BackendSelect is reserved for modes; use a mode for this operator");
+  const c10::OperatorHandle handle = operator_to_override(op, key);
   const Layer layer = make_layer("override", std::move(handler));
   auto registrations = std::make_shared<std::vector<std::shared_ptr<void>>>();
   LayerTable& table = LayerTable::get();
@@ -270,13 +320,18 @@ Override::Override(std::string_view op, DispatchKey key, Handler handler) {
   registration_ = std::move(registrations);
 }
 
+Override::Override(std::string_view op, DispatchKey key, Fallthrough /*unused*/) {
+  const c10::OperatorHandle handle = operator_to_override(op, key);
+  registration_ = LayerTable::get().add(handle, key, make_fallthrough("override", key));
+}
+
+Fallback::Fallback(DispatchKey key, Fallthrough /*unused*/) {
+  check_fallback_key(key);
+  registration_ = LayerTable::get().add(std::nullopt, key, make_fallthrough("fallback", key));
+}
+
 Fallback::Fallback(DispatchKey key, Handler handler) {
-  check_key("fallback", key);
-  TORCH_CHECK_VALUE(!c10::isAliasDispatchKey(key), "fallback: ", key,
-                    " is an alias for several keys; choose one of them");
-  TORCH_CHECK_VALUE(!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(key),
-                    "fallback: the key ", key,
-                    " has one already; use a mode, or override single operators");
+  check_fallback_key(key);
   registration_ =
       LayerTable::get().add(std::nullopt, key, make_layer("fallback", std::move(handler)));
 }
@@ -287,7 +342,10 @@ struct Definition::State {
   std::optional<Override> kernel;
 };
 
-Definition::Definition(std::string_view schema) {
+Definition::Definition(std::string_view schema)
+    : Definition(schema, c10::AliasAnalysisKind::FROM_SCHEMA) {}
+
+Definition::Definition(std::string_view schema, c10::AliasAnalysisKind analysis) {
   c10::FunctionSchema parsed = [&] {
     try {
       return torch::jit::parseSchema(std::string(schema));
@@ -302,7 +360,8 @@ Definition::Definition(std::string_view schema) {
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   TORCH_CHECK_VALUE(!dispatcher.findSchema(name), "definition: ", name,
                     " exists already; choose another name, or override it");
-  parsed.setAliasAnalysis(c10::AliasAnalysisKind::FROM_SCHEMA);
+  check_alias_analysis(parsed, analysis);
+  parsed.setAliasAnalysis(analysis);
   c10::RegistrationHandleRAII definition = dispatcher.registerDef(std::move(parsed), "torchtap");
   const c10::OperatorHandle op =
       dispatcher.findSchemaOrThrow(name.name.c_str(), name.overload_name.c_str());
@@ -310,7 +369,11 @@ Definition::Definition(std::string_view schema) {
 }
 
 Definition::Definition(std::string_view schema, Handler kernel, DispatchKey key)
-    : Definition(schema) {
+    : Definition(schema, c10::AliasAnalysisKind::FROM_SCHEMA, std::move(kernel), key) {}
+
+Definition::Definition(std::string_view schema, c10::AliasAnalysisKind analysis, Handler kernel,
+                       DispatchKey key)
+    : Definition(schema, analysis) {
   state_->kernel.emplace(c10::toString(op().operator_name()), key, std::move(kernel));
 }
 
@@ -322,6 +385,13 @@ Values Definition::operator()(Values arguments) const {
 
 Values call_operator(std::string_view op, Values arguments) {
   return call_with_defaults(operator_named(op), std::move(arguments));
+}
+
+Values call_operator(std::string_view op, c10::DispatchKeySet keys, Values arguments) {
+  const c10::OperatorHandle handle = operator_named(op);
+  complete_arguments(handle.schema(), arguments);
+  redispatch_at(handle, keys, arguments);
+  return arguments;
 }
 
 }  // namespace torchtap

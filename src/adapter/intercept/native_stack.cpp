@@ -133,6 +133,22 @@ bool is_called_by_kernel(const c10::OperatorHandle& op) {
   return found;
 }
 
+bool is_called_by(uintptr_t caller, uintptr_t limit) {
+  struct Search {
+    uintptr_t caller;
+    uintptr_t limit;
+    uintptr_t reached = 0;
+  } search{caller, limit};
+  _Unwind_Backtrace(
+      [](_Unwind_Context* context, void* state) {
+        auto& [wanted, last, reached] = *static_cast<Search*>(state);
+        reached = _Unwind_GetRegionStart(context);
+        return reached == wanted || reached == last ? _URC_END_OF_STACK : _URC_NO_REASON;
+      },
+      &search);
+  return search.reached == caller;
+}
+
 std::vector<c10::OperatorHandle> enclosing_operators(const void* local) {
   std::vector<c10::OperatorHandle> operators;
   walk_native_stack([&](const NativeFunction& function, uintptr_t frame) {

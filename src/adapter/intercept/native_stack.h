@@ -18,6 +18,10 @@ namespace torchtap::adapter {
 // Whether the call of `op` that the hook is handling was made by an ATen kernel.
 bool is_called_by_kernel(const c10::OperatorHandle& op);
 
+// Whether the function at `caller` is on this thread's stack, nearer than any call of the function
+// at `limit`.
+bool is_called_by(uintptr_t caller, uintptr_t limit);
+
 // The ATen operators whose calls enclose the stack frame of the object `local`, innermost first. An
 // operator that was called boxed leaves no frame, and is missing.
 std::vector<c10::OperatorHandle> enclosing_operators(const void* local);

@@ -13,7 +13,7 @@ bool fits(const c10::IValue& value, const c10::Type& type) {
     case c10::TypeKind::TensorType:
       return value.isTensor();
     case c10::TypeKind::NumberType:
-      return value.isScalar();
+      return value.isScalar() || value.isUnsigned();
     case c10::TypeKind::IntType:
     case c10::TypeKind::SymIntType:
       return value.isInt() || value.isSymInt();

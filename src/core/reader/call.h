@@ -19,12 +19,6 @@ namespace torchtap::reader {
 
 enum class Level : uint8_t { kCall, kOp, kAll };
 
-inline std::string_view phase_name(Phase phase) {
-  return phase == Phase::kForward    ? "forward"
-         : phase == Phase::kBackward ? "backward"
-                                     : "optimizer";
-}
-
 // Identifies a call, and stays the same from one pass over a trace to the next.
 struct CallKey {
   uint64_t stream = 0;  // A hash of its process and stream.

@@ -1,4 +1,5 @@
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/_efficientzerotensor.h>
 #include <ATen/ops/linear.h>
 
 #include <algorithm>
@@ -86,6 +87,39 @@ TEST(Override, IsAKernelToModes) {
   EXPECT_TRUE(listener.seen.empty());
 }
 
+TEST(Override, OfTheZeroTensorKeyGetsOnlyCallsOnZeroTensors) {
+  const at::Tensor x = ramp({2});
+  const at::Tensor zero = at::_efficientzerotensor({2});
+  {
+    const Override dense("aten::mul.Tensor", DispatchKey::ZeroTensor,
+                         [](Call& call) { call.set_results({at::ones({2})}); });
+    EXPECT_TRUE(x.mul(zero).equal(at::ones({2})));
+    EXPECT_TRUE(x.mul(x).equal(x));
+  }
+  EXPECT_TRUE(x.mul(zero)._is_zerotensor());
+}
+
+TEST(Override, AFallthroughSkipsItsKeyAndStacksWithHandlersInAnyOrder) {
+  const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::neg", "");
+  const std::string before = op.dumpState();
+  const at::Tensor x = at::ones({}).requires_grad_();
+  const auto outcome = [&] { return std::pair(x.neg().item<float>(), x.neg().requires_grad()); };
+  for (const DispatchKey key : {DispatchKey::AutogradCPU, DispatchKey::Autograd}) {
+    std::optional<Override> older(std::in_place, "aten::neg", key, then_add(10));
+    std::optional<Override> skip(std::in_place, "aten::neg", key, kFallthrough);
+    EXPECT_EQ(outcome(), std::pair(-1.0F, false));
+    std::optional<Override> newer(std::in_place, "aten::neg", key, then_add(100));
+    EXPECT_EQ(outcome(), std::pair(99.0F, false));
+    newer.reset();
+    EXPECT_NE(op.dumpState().find("fallthrough"), std::string::npos);
+    skip.reset();
+    EXPECT_EQ(outcome(), std::pair(9.0F, true));
+  }
+  EXPECT_EQ(op.dumpState(), before);
+  EXPECT_TRUE(fails_with([] { const Override made("aten::neg", DispatchKey::CPU, kFallthrough); },
+                         "no kernel lies below"));
+}
+
 TEST(Override, MistakesGetClearErrors) {
   const auto attempt = [](const char* op, DispatchKey key) {
     return [=] { const Override made(op, key, then_add(1)); };
@@ -111,6 +145,65 @@ TEST(Fallback, HandlesAWholeKeyAndRedispatches) {
   EXPECT_EQ(seen, (Names{"aten::sin", "aten::neg"}));
   EXPECT_TRUE(y.equal(x.sin().neg()));
   EXPECT_FALSE(c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(kKey));
+}
+
+constexpr DispatchKey kUpperKey = DispatchKey::TESTING_ONLY_GenericMode;
+constexpr DispatchKey kLowerKey = DispatchKey::TESTING_ONLY_GenericWrapper;
+
+TEST(Fallback, AFallthroughLeavesTheKeyToSingleOperators) {
+  const at::Tensor x = at::ones({});
+  {
+    const Fallback skip(kUpperKey, kFallthrough);
+    const Override plus("aten::neg", kUpperKey, then_add(10));
+    const c10::impl::IncludeDispatchKeyGuard on(kUpperKey);
+    EXPECT_EQ(x.neg().abs().item<float>(), 9);
+  }
+  EXPECT_FALSE(c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(kUpperKey));
+}
+
+TEST(Fallback, RedispatchesWithAKeySetAndModesBelowStillRun) {
+  const at::Tensor x = at::ones({});
+  Names seen;
+  c10::DispatchKeySet skipped(kUpperKey);
+  const Fallback upper(kUpperKey, [&](Call& call) {
+    seen.emplace_back(c10::toString(call.keys().highestPriorityTypeId()));
+    call.redispatch(call.keys() - skipped);
+  });
+  const Fallback lower(kLowerKey, [&](Call& /*call*/) { seen.emplace_back("lower"); });
+  // A mode that calls again must not go through the fallbacks again.
+  const ModeScope scope(make_mode([&](Call& call) {
+    seen.push_back(call.name());
+    call.set_results(call.run(call.arguments()));
+  }));
+  const auto calls_of_neg = [&] {
+    const c10::impl::IncludeDispatchKeyGuard on(c10::DispatchKeySet({kUpperKey, kLowerKey}));
+    seen.clear();
+    x.neg();
+    return seen;
+  };
+  EXPECT_EQ(calls_of_neg(), (Names{"TESTING_ONLY_GenericMode", "lower", "aten::neg"}));
+  skipped = skipped.add(kLowerKey).add(DispatchKey::BackendSelect);
+  EXPECT_EQ(calls_of_neg(), (Names{"TESTING_ONLY_GenericMode", "aten::neg"}));
+}
+
+TEST(Redispatch, SkipsTheKeysThatAnOperatorFallsThrough) {
+  const at::Tensor x = at::ones({}).requires_grad_();
+  // A tensor's own keys include ADInplaceOrView and AutocastCPU, where `neg` has no kernel.
+  EXPECT_TRUE(call_operator("aten::neg", x.key_set(), {x})[0].toTensor().requires_grad());
+  const c10::DispatchKeySet cpu(DispatchKey::CPU);
+  EXPECT_FALSE(call_operator("aten::neg", cpu, {x})[0].toTensor().requires_grad());
+}
+
+TEST(Redispatch, AModeRunsAnotherBackendsKernel) {
+  const auto gives = [](int64_t number) { return [=](Call& call) { call.set_results({number}); }; };
+  const Definition backend("fresh::backend(Tensor x) -> int", gives(1), DispatchKey::CPU);
+  const Override meta("fresh::backend", DispatchKey::Meta, gives(2));
+  const ModeScope scope(make_mode(
+      [](Call& call) {
+        call.set_results(call.run(c10::DispatchKeySet(DispatchKey::Meta), call.arguments()));
+      },
+      {.ops = {"fresh::backend"}}));
+  EXPECT_EQ(backend({at::ones({})})[0].toInt(), 2);
 }
 
 TEST(Fallback, OfABackendCanHandACallToAnother) {
@@ -142,6 +235,17 @@ TEST(Definition, LastsForItsScopeInANewOrAnOldNamespace) {
     }
     EXPECT_FALSE(is_defined(name.c_str()));
   }
+}
+
+TEST(Definition, HasTheAliasAnalysisThatWasChosen) {
+  using Kind = c10::AliasAnalysisKind;
+  EXPECT_EQ(Definition("fresh::f() -> ()").op().schema().aliasAnalysis(), Kind::FROM_SCHEMA);
+  for (const Kind kind : {Kind::CONSERVATIVE, Kind::PURE_FUNCTION}) {
+    EXPECT_EQ(Definition("fresh::f() -> ()", kind).op().schema().aliasAnalysis(), kind);
+    EXPECT_TRUE(fails_with([kind] { const Definition made("fresh::f(Tensor(a!) x) -> ()", kind); },
+                           "use FROM_SCHEMA"));
+  }
+  EXPECT_FALSE(is_defined("fresh::f"));
 }
 
 TEST(Definition, MayEndBeforeItsOverride) {

@@ -8,7 +8,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import torchtap
 
@@ -91,6 +94,62 @@ def test_a_custom_operator_and_a_factory_can_be_overridden():
             assert torch.ops.overridden.twice(torch.ones(2, dtype=torch.int8)).tolist() == [5, 5]
 
 
+def test_the_zero_tensor_key_can_be_overridden():
+    x, zero = torch.ones(2), torch._efficientzerotensor(2)
+    with torchtap.override("aten::mul.Tensor", lambda original, a, b: a.clone(), key="ZeroTensor"):
+        assert ((x * zero).tolist(), (x * 3).tolist()) == ([1, 1], [3, 3])
+    with torchtap.override(
+        "aten::mul.Tensor", lambda original, a, b: original(a, b), key="ZeroTensor"
+    ):
+        assert (x * zero)._is_zerotensor()
+    # `cos` has no kernel of its own there, so the original is the fallback that fills in the zeros.
+    with torchtap.override("cos", plus(1), key="ZeroTensor"):
+        assert (zero.cos().tolist(), x.mul(0).cos().tolist()) == ([2, 2], [1, 1])
+    assert (x * zero)._is_zerotensor()
+
+
+@pytest.mark.filterwarnings("ignore:this process has compiled code")
+def test_a_fallthrough_skips_a_key_for_one_operator():
+    x, before = torch.ones(2, 2), torch._C._dispatch_dump("aten::mm")
+    with torch.autocast("cpu"):
+        with torchtap.override("mm", torch.library.fallthrough_kernel, key="AutocastCPU"):
+            assert (x.mm(x).dtype, x.matmul(x).dtype) == (torch.float32, torch.bfloat16)
+        assert x.mm(x).dtype == torch.bfloat16
+    assert torch._C._dispatch_dump("aten::mm") == before
+
+
+@pytest.mark.filterwarnings("ignore:this process has compiled code")
+def test_an_override_redispatches_with_a_key_set_and_handlers_below_still_run():
+    def without_autograd(original, x):
+        assert original.keys.highestPriorityTypeId() == torch.DispatchKey.AutogradCPU
+        return original.redispatch(torch.DispatchKeySet(torch.DispatchKey.CPU), x.detach())
+
+    x = torch.zeros((), requires_grad=True)
+    with (
+        torchtap.override("cos", without_autograd, key="AutogradCPU"),
+        torchtap.intercept(lambda op, args, kwargs: op(*args) * 3, ops="cos"),
+    ):
+        y = x.cos()
+    assert (y.item(), y.requires_grad) == (3, False)
+
+
+def test_an_override_of_meta_gets_and_passes_on_symbolic_sizes():
+    seen = []
+
+    def repeat(original, x, times):
+        seen.append(times)
+        return original(x, times)
+
+    with torch.library._scoped_library("symbolic", "FRAGMENT") as library:
+        library.define("repeat(Tensor x, SymInt times) -> Tensor")
+        library.impl("repeat", lambda x, times: x.new_empty(2 * times), "Meta")
+        x = FakeTensorMode(shape_env=ShapeEnv()).from_tensor(torch.ones(5))
+        with torchtap.override("symbolic::repeat", repeat, key="Meta"):
+            (size,) = torch.ops.symbolic.repeat(x, x.shape[0]).shape
+    assert [type(value) for value in (*seen, size)] == [torch.SymInt] * 2
+    assert size.node.expr == 2 * x.shape[0].node.expr
+
+
 def test_the_order_is_python_mode_then_handler_then_override():
     x = torch.ones(())
     with (
@@ -138,6 +197,8 @@ def test_an_exception_passes_through_an_override_unchanged():
         ("aten::neg", lambda original, x: 1, "CPU", RuntimeError, "returned int, not Tensor"),
         ("aten::neg", lambda original, x: original(), "CPU", TypeError, "'self' must be Tensor"),
         ("aten::neg", lambda original, x: original(x, y=1), "CPU", TypeError, "does not take"),
+        ("aten::neg", lambda original, x: original.redispatch(x), "CPU", TypeError, "KeySet"),
+        ("aten::neg", torch.library.fallthrough_kernel, "CPU", ValueError, "no kernel lies below"),
     ],
 )
 def test_a_mistake_gets_a_clear_error_and_leaves_nothing_registered(op, fn, key, kind, phrase):
@@ -201,6 +262,25 @@ def test_nested_handlers_and_overrides_agree_with_the_recorder_forward_and_backw
     assert outer == inner
     assert kernels == [inner[1]]
     assert inner[1].module_class == "GELU"
+
+
+def test_the_phase_is_the_recorders_in_closures_recomputation_and_optimizers():
+    model, origins = nn.Linear(2, 2), []
+    optimizer = torch.optim.SGD(model.parameters(), momentum=0.5)
+    x = torch.ones(1, 2, requires_grad=True)
+
+    def closure():
+        checkpoint(model, x, use_reentrant=True).sum().backward()
+
+    with torchtap.record() as trace, torchtap.intercept(note_origins(origins)):
+        closure()
+        optimizer.zero_grad(set_to_none=False)
+        optimizer.step(closure)
+        x.neg()
+    assert [origin.phase for origin in origins] == [call.phase for call in trace]
+    assert {origin.phase for origin in origins} == {"forward", "backward", "optimizer"}
+    api, _, _, _, _, _ = origins[-1]
+    assert (api, repr(origins[-1]).endswith(", phase='forward')")) == ("torch.neg", True)
 
 
 def test_origin_outside_a_handler_is_an_error():

@@ -1,5 +1,6 @@
 #include <ATen/ops/add.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/conv2d.h>
 
 #include <algorithm>
 #include <array>
@@ -75,6 +76,46 @@ TEST_F(Wrapped, InPlaceAndOutOperatorsReturnTheirArgument) {
   EXPECT_TRUE(call_operator("aten::add.out", {x, x, 1, out})[0].toTensor().is_same(out));
   EXPECT_EQ(out.sizes(), x.sizes());
   EXPECT_TRUE(inside(out).equal(ramp({2, 3}).t().mul(-2)));
+}
+
+TEST_F(Wrapped, AConvolutionAliasesNeitherInputWithOrWithoutAutograd) {
+  const at::Tensor expected = at::conv2d(ramp({1, 2, 4, 4}), ramp({3, 2, 2, 2}));
+  for (const bool infers : {false, true}) {
+    const c10::InferenceMode mode(infers);
+    const at::Tensor image = logged(ramp({1, 2, 4, 4}));
+    const at::Tensor weight = logged(ramp({3, 2, 2, 2}));
+    // The defaults of `conv2d` are single numbers that stand for pairs.
+    for (const at::Tensor& result :
+         {at::conv2d(image, weight),
+          call_operator("aten::conv2d", {image, weight})[0].toTensor()}) {
+      EXPECT_TRUE(inside(result).equal(expected));
+      EXPECT_FALSE(result.is_alias_of(image) || result.is_alias_of(weight));
+    }
+  }
+  EXPECT_EQ(*log, Names(4, "aten::convolution"));
+}
+
+TEST_F(Wrapped, ACustomOperatorAliasesAsItsSchemaSays) {
+  const Definition mixed(
+      "wrapped::mixed(Tensor(a) base, Tensor(b!) total) -> (Tensor, Tensor(b!), Tensor(a))",
+      [](Call& call) {
+        const at::Tensor base = call.argument("base").toTensor();
+        const at::Tensor total = call.argument("total").toTensor();
+        call.set_results({base.clone(), total.add_(base), base.select(0, 1)});
+      });
+  const Definition rows("wrapped::rows(Tensor(a -> *) x) -> Tensor(a)[]", [](Call& call) {
+    call.set_results({call.argument("x").toTensor().unbind()});
+  });
+  const at::Tensor base = logged(ramp({2}));
+  const at::Tensor total = logged(ramp({2}));
+  const Values results = mixed({base, total});
+  EXPECT_FALSE(results[0].toTensor().is_alias_of(base) || results[0].toTensor().is_alias_of(total));
+  EXPECT_TRUE(results[1].toTensor().is_same(total));
+  EXPECT_TRUE(results[2].toTensor().is_alias_of(base) && !results[2].toTensor().is_alias_of(total));
+  EXPECT_TRUE(rows({base})[0].toTensorVector()[1].is_alias_of(base));
+  results[2].toTensor().fill_(5);
+  EXPECT_EQ(base.sum().item<float>(), 5);
+  EXPECT_TRUE(inside(total).equal(ramp({2}).mul(2)));
 }
 
 TEST_F(Wrapped, TakesAnothersData) {

@@ -1,7 +1,9 @@
 """Canaries for the interceptor, which writes to the dispatcher's own tables."""
 
 import importlib
+import inspect
 import threading
+import types
 import warnings
 from typing import Any
 
@@ -30,6 +32,43 @@ _SWITCH = "part of the path to the function that turns Dynamo off"
 suite.shown("intercept.dynamo", _SWITCH, lambda _: dir(_torch()._C))
 suite.shown("intercept.eval_frame", _SWITCH, lambda _: dir(_torch()._C._dynamo))
 suite.shown("intercept.eval_frame_setter", _SWITCH, lambda _: dir(_torch()._C._dynamo.eval_frame))
+
+for _role, _meaning in {
+    "intercept.constructs": "an operator that the constructor of a tensor calls",
+    "intercept.fused_encoder": "the fast path of TransformerEncoderLayer",
+    "intercept.fused_heads": "the fast path of MultiheadAttention",
+    "intercept.fused_attention": "a fused kernel of attention",
+    "intercept.fused_rnn": "a fused kernel of recurrent layers",
+    "intercept.fused_optimizer": "a fused kernel of an optimizer",
+    "intercept.foreach": "the operators on lists of tensors",
+}.items():
+    suite.probed(_role, _meaning, key="op")
+suite.shown(
+    "intercept.gelu_argument",
+    "the argument that chooses an encoder layer's activation",
+    lambda _: [
+        argument.name
+        for argument in _torch().ops.aten._transformer_encoder_layer_fwd.default._schema.arguments
+    ],
+)
+
+
+def _optimizer_code() -> list[types.CodeType]:
+    optimizer = _torch().optim.Optimizer
+    functions = (optimizer.profile_hook_step(print), inspect.unwrap(optimizer.zero_grad))
+    return [function.__code__ for function in functions]
+
+
+suite.name(
+    "intercept.optimizer_file",
+    "the file of the optimizers' base class",
+    lambda _, name: all(code.co_filename.endswith(name) for code in _optimizer_code()),
+)
+suite.shown(
+    "intercept.optimizer_frame",
+    "a function that runs an optimizer",
+    lambda _: [code.co_name for code in _optimizer_code()],
+)
 
 
 @suite.answer("the calls and origins that a handler sees")

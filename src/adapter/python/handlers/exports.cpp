@@ -14,6 +14,7 @@
 #include "adapter/intercept/names.h"
 #include "adapter/precision/error_ledger.h"
 #include "adapter/precision/upcast.h"
+#include "adapter/python/handlers/bypasses.h"
 #include "adapter/python/handlers/python_handler.h"
 #include "base/text/strings.h"
 #include "base/text/table.h"
@@ -91,7 +92,7 @@ PyObject* torchtap_make_mode(PyObject* function, PyObject* ops) {
   });
 }
 
-// These two return a scope, which lasts until torchtap_leave.
+// These three return a scope, which lasts until torchtap_leave.
 PyObject* torchtap_enter_mode(PyObject* mode) {
   return to_python([&] { return capsule_of(std::make_shared<ModeScope>(mode_in<Mode>(mode))); });
 }
@@ -99,13 +100,25 @@ PyObject* torchtap_enter_mode(PyObject* mode) {
 PyObject* torchtap_enter_override(PyObject* function, PyObject* op, PyObject* key) {
   return to_python([&] {
     const auto number = static_cast<c10::DispatchKey>(py::cast<int>(key));
-    return capsule_of(std::make_shared<Override>(py::cast<std::string>(op), number,
-                                                 override_handler(function, number)));
+    return capsule_of(std::make_shared<WatchedOverride>(py::cast<std::string>(op), number,
+                                                        override_handler(function, number)));
+  });
+}
+
+PyObject* torchtap_enter_fallthrough(PyObject* op, PyObject* key) {
+  return to_python([&] {
+    const auto number = static_cast<c10::DispatchKey>(py::cast<int>(key));
+    return capsule_of(std::make_shared<Override>(py::cast<std::string>(op), number, kFallthrough));
   });
 }
 
 PyObject* torchtap_leave(PyObject* scope) {
   content_of(scope).reset();
+  Py_RETURN_NONE;
+}
+
+PyObject* torchtap_count_inductor_run(PyObject* change) {
+  count_inductor_run(static_cast<int>(PyLong_AsLong(change)));
   Py_RETURN_NONE;
 }
 
@@ -131,17 +144,17 @@ PyObject* torchtap_names_only_composites(PyObject* pattern) {
       [&] { return py::bool_(names_only_composites(py::cast<std::string>(pattern))); });
 }
 
-// (api, module, module_class, file, line, function), or None outside a handler.
+// (api, module, module_class, file, line, function, phase), or None outside a handler.
 PyObject* torchtap_origin() {
   return to_python([]() -> py::object {
-    const CallOrigin* origin = origin_of_handled_call();
+    const auto [origin, phase] = handled_call();
     if (origin == nullptr) return py::none();
     const OriginRecord& record = origin->record;
     const py::object line =
         record.source.file.key != 0 ? py::int_(record.source.line) : py::object(py::none());
     return py::make_tuple(text_or_none(record.api), text_or_none(record.module),
                           text_or_none(record.module_class), text_or_none(record.source.file), line,
-                          text_or_none(record.source.function));
+                          text_or_none(record.source.function), phase_name(phase));
   });
 }
 

@@ -1,28 +1,22 @@
 #include "adapter/python/handlers/python_handler.h"
 
-#include <ATen/PythonTorchFunctionTLS.h>
 #include <torch/csrc/Exceptions.h>
 
 #include <memory>
+#include <optional>
+#include <string>
 #include <utility>
 
 #include "adapter/compat/torch_names.h"
 #include "adapter/intercept/native_stack.h"
 #include "adapter/origin/intercepted/call_origin.h"
+#include "adapter/origin/node_origins.h"
+#include "adapter/python/frames/loaded_torch.h"
+#include "adapter/python/handlers/original.h"
+#include "adapter/python/handlers/stand_ins.h"
 
 namespace torchtap::adapter {
 namespace {
-
-class Gil {
- public:
-  Gil() : state_(PyGILState_Ensure()) {}
-  Gil(const Gil&) = delete;
-  Gil& operator=(const Gil&) = delete;
-  ~Gil() { PyGILState_Release(state_); }
-
- private:
-  PyGILState_STATE state_;
-};
 
 std::shared_ptr<PyObject> hold(py::handle function) {
   return {function.inc_ref().ptr(), [](PyObject* object) {
@@ -43,6 +37,29 @@ const void* calling_frame() {
   return top;
 }
 
+bool is_in_optimizer(const void* top) {
+  const std::string& torch_folder = LoadedTorch::get().torch_folder;
+  for (auto* frame = static_cast<const RawFrame*>(top); frame != nullptr;
+       frame = caller_of(frame)) {
+    const PyCodeObject* code = code_of(frame);
+    if (!PyCode_Check(code)) continue;
+    const std::string_view file = bytes_of(code->co_filename);
+    if (file.starts_with(torch_folder) &&
+        is_torch_name("intercept.optimizer_file", file.substr(torch_folder.size())) &&
+        is_torch_name("intercept.optimizer_frame", bytes_of(code->co_name))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+// The rule of docs/origins.md. The recorder knows optimizers by their profiler ranges instead.
+Phase phase_of(const CallOrigin& origin, const void* top) {
+  if (running_node() != 0 || origin.starts_backward) return Phase::kBackward;
+  const bool updates = !origin.in_closure && origin.record.module.key == 0 && is_in_optimizer(top);
+  return updates ? Phase::kOptimizer : Phase::kForward;
+}
+
 // The state in which a Python handler runs. Needs the GIL. As in a TorchDispatchMode,
 // `__torch_function__` is off because it has already seen the call, and Dynamo is off so that it
 // does not compile the handler as part of the program.
@@ -53,7 +70,7 @@ class HandlerScope {
         outer_(innermost),
         built_node_(node_built_by(call)),
         top_(outer_ != nullptr ? outer_->top_ : calling_frame()),
-        torch_function_(at::impl::PythonTorchFunctionTLS::get_disabled_state()) {
+        torch_function_(at::impl::ALL_DISABLED) {
     compiling_ = origin_of_call(call.schema().name(), top_, built_node_)->compiling;
     if (has_frame_evaluator()) {
       if (set_compiler == nullptr) {
@@ -66,27 +83,29 @@ class HandlerScope {
       }
       compiler_ = own(PyObject_CallOneArg(set_compiler, Py_None));
     }
-    at::impl::PythonTorchFunctionTLS::set_disabled_state(at::impl::ALL_DISABLED);
     innermost = this;
   }
   HandlerScope(const HandlerScope&) = delete;
   HandlerScope& operator=(const HandlerScope&) = delete;
   ~HandlerScope() {
     innermost = outer_;
-    at::impl::PythonTorchFunctionTLS::set_disabled_state(torch_function_);
     if (compiler_) Py_XDECREF(PyObject_CallOneArg(set_compiler, compiler_.ptr()));
   }
 
   // Whether the call is one that torch.compile makes for itself.
   bool compiling() const { return compiling_; }
 
-  static const CallOrigin* origin() {
+  auto torch_function_before() const { return torch_function_.before(); }
+
+  static HandledCall outermost_call() {
     const HandlerScope* first = innermost;
-    if (first == nullptr) return nullptr;
+    if (first == nullptr) return {};
     while (first->outer_ != nullptr) first = first->outer_;
     const std::vector<c10::OperatorHandle> around = enclosing_operators(first);
     const c10::OperatorHandle& outermost = around.empty() ? first->call_->op() : around.back();
-    return origin_of_call(outermost.operator_name().name, first->top_, first->built_node_);
+    const CallOrigin* origin =
+        origin_of_call(outermost.operator_name().name, first->top_, first->built_node_);
+    return {origin, phase_of(*origin, first->top_)};
   }
 
  private:
@@ -98,90 +117,81 @@ class HandlerScope {
   const HandlerScope* outer_;
   uint64_t built_node_;
   const void* top_;
-  at::impl::TorchFunctionDisabledState torch_function_;
+  TorchFunctionState torch_function_;
   py::object compiler_;
   bool compiling_;
 };
 
-void answer(Call& call, const py::object& result) {
-  if (result.ptr() != Py_NotImplemented) call.set_results(results_from_python(call, result));
+// Converts the arguments. If Python cannot hold one, the call must go on without the handler.
+template <typename Convert>
+auto converted_or_skipped(const Call& call, const Convert& convert)
+    -> std::optional<decltype(convert())> {
+  std::string reason;
+  try {
+    return convert();
+  } catch (const c10::Error& error) {
+    reason = error.what_without_backtrace();
+  } catch (const std::exception& error) {
+    reason = error.what();
+  }
+  PyErr_Clear();
+  warn_in_python(c10::str("a call of ", call.name(), " ran without its handler, because it has no ",
+                          "form in Python (", reason.substr(0, reason.find('\n')),
+                          "); handle it in C++"));
+  return std::nullopt;
 }
-
-// The `original` that an override receives. Python can keep the function after the call, so the
-// destructor invalidates it.
-class Original {
- public:
-  explicit Original(const Call& call)
-      : capsule_(own(PyCapsule_New(this, nullptr, nullptr))),
-        function_(own(PyCFunction_New(&method, capsule_.ptr()))),
-        call_(&call),
-        thread_(PyThread_get_thread_ident()) {
-    PyCapsule_SetContext(capsule_.ptr(), this);
-  }
-  Original(const Original&) = delete;
-  Original& operator=(const Original&) = delete;
-  ~Original() { PyCapsule_SetContext(capsule_.ptr(), nullptr); }
-
-  const py::object& function() const { return function_; }
-
- private:
-  static PyObject* run(PyObject* capsule, PyObject* args, PyObject* kwargs) {
-    HANDLE_TH_ERRORS
-    const auto* self = static_cast<const Original*>(PyCapsule_GetContext(capsule));
-    TORCH_CHECK(self != nullptr && self->thread_ == PyThread_get_thread_ident(),
-                "original() belongs to a call that has ended or is on another thread; use the "
-                "original() that is passed to each call of the override");
-    Values values = arguments_from_python(self->call_->schema(), args, kwargs);
-    {
-      const py::gil_scoped_release no_gil;
-      values = self->call_->run(std::move(values));
-    }
-    return results_to_python(values).release().ptr();
-    END_HANDLE_TH_ERRORS
-  }
-
-  static inline PyMethodDef method = {
-      "original", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(&run)),
-      METH_VARARGS | METH_KEYWORDS, "The kernel that is overridden."};
-
-  py::object capsule_;
-  py::object function_;
-  const Call* call_;
-  unsigned long thread_;
-};
 
 }  // namespace
 
 Handler mode_handler(py::handle function) {
   return [held = hold(function)](Call& call) {
     if (is_finalizing()) return;
+    const StandIns stand_ins(call);
     const Gil gil;
+    std::optional<Reentry> reentry(std::in_place, call);
     const HandlerScope scope(call);
     // The compiler folds constants into its graph, where the handler's effect would outlast its
     // scope.
     if (scope.compiling()) return;
-    const auto [args, kwargs] = arguments_to_python(call);
-    PyObject* const all[] = {python_operator(call.op()).ptr(), args.ptr(), kwargs.ptr()};
-    answer(call, own(PyObject_Vectorcall(held.get(), all, 3, nullptr)));
+    py::handle op;
+    const auto given = converted_or_skipped(call, [&] {
+      op = python_operator(call.op());
+      return arguments_to_python(call.schema(), stand_ins.arguments(), TakenBy::kOperator);
+    });
+    if (!given) return;
+    PyObject* const all[] = {op.ptr(), given->first.ptr(), given->second.ptr()};
+    const py::object answer = own(PyObject_Vectorcall(held.get(), all, 3, nullptr));
+    if (answer.ptr() == Py_NotImplemented) return;
+    Values results =
+        results_from_python(call.schema(), stand_ins.arguments(), answer, reentry->results());
+    reentry.reset();
+    call.set_results(stand_ins.results_for(std::move(results)));
   };
 }
 
 Handler override_handler(py::handle function, c10::DispatchKey key) {
   return [held = hold(function), key](Call& call) {
     if (is_finalizing()) return;
+    const StandIns stand_ins(call);
     const Gil gil;
     const HandlerScope scope(call);
     // An override that is traced into a graph would outlast its scope and, through the compiler's
     // caches, even the process. A Meta kernel is exempt, because it only gives shapes.
     if (scope.compiling() && key != c10::DispatchKey::Meta) return;
-    const Original original(call);
-    const auto [args, kwargs] = arguments_to_python(call);
-    const py::object first = own(PyTuple_Pack(1, original.function().ptr()));
-    const py::object all = own(PySequence_Concat(first.ptr(), args.ptr()));
-    answer(call, own(PyObject_Call(held.get(), all.ptr(), kwargs.ptr())));
+    const auto given = converted_or_skipped(call, [&] {
+      return arguments_to_python(call.schema(), stand_ins.arguments(), TakenBy::kOriginal);
+    });
+    if (!given) return;
+    const Original original(call, scope.torch_function_before());
+    const py::object first = own(PyTuple_Pack(1, original.object().ptr()));
+    const py::object all = own(PySequence_Concat(first.ptr(), given->first.ptr()));
+    const py::object answer = own(PyObject_Call(held.get(), all.ptr(), given->second.ptr()));
+    if (answer.ptr() == Py_NotImplemented) return;
+    call.set_results(stand_ins.results_for(
+        results_from_python(call.schema(), stand_ins.arguments(), answer, original.results())));
   };
 }
 
-const CallOrigin* origin_of_handled_call() { return HandlerScope::origin(); }
+HandledCall handled_call() { return HandlerScope::outermost_call(); }
 
 }  // namespace torchtap::adapter

@@ -4,6 +4,7 @@
 
 #include "adapter/origin/locator.h"
 #include "adapter/python/handlers/convert.h"
+#include "format/format.h"
 
 namespace torchtap::adapter {
 
@@ -13,8 +14,12 @@ Handler mode_handler(py::handle function);
 // function(original, *args, **kwargs) likewise.
 Handler override_handler(py::handle function, c10::DispatchKey key);
 
-// The origin of the call that this thread's Python handlers are handling, or null outside a
-// handler.
-const CallOrigin* origin_of_handled_call();
+struct HandledCall {
+  const CallOrigin* origin = nullptr;  // Null outside a handler.
+  Phase phase = Phase::kForward;
+};
+
+// The call that this thread's Python handlers are handling.
+HandledCall handled_call();
 
 }  // namespace torchtap::adapter
