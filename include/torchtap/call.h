@@ -20,6 +20,10 @@ class OperatorHandle;
 
 namespace torchtap {
 
+namespace adapter {
+class Reentry;
+}
+
 using Values = std::vector<c10::IValue>;
 
 // A handler answers the call with proceed() or set_results(). A handler that returns without either
@@ -81,6 +85,8 @@ class TORCHTAP_API Call {
   virtual void pass_on_at(c10::DispatchKeySet keys, Values& stack) const;
 
  private:
+  friend class adapter::Reentry;
+
   size_t index_of(std::string_view name) const;
   template <typename PassOn>
   void answer_by(const PassOn& pass);

@@ -18,8 +18,9 @@ struct ModeOptions {
 };
 
 namespace adapter {
+class MovedCursor;
 class OperatorSet;
-}
+}  // namespace adapter
 
 class TORCHTAP_API Mode {
  public:
@@ -58,6 +59,19 @@ class TORCHTAP_API ModeScope {
   struct State;
 
   std::unique_ptr<State> state_;
+};
+
+// Turns this thread's modes off while it lives, but not those that are entered meanwhile. It must
+// be a local variable, because it ends in order with handlers and other ModesOff objects.
+class TORCHTAP_API ModesOff {
+ public:
+  ModesOff();
+  ModesOff(const ModesOff&) = delete;
+  ModesOff& operator=(const ModesOff&) = delete;
+  ~ModesOff();
+
+ private:
+  std::unique_ptr<adapter::MovedCursor> cursor_;
 };
 
 enum class Infrastructure : bool { kExclude, kInclude };

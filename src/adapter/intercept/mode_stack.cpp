@@ -107,6 +107,11 @@ ModeScope::~ModeScope() {
   if (head.get() != thread_head()) replace_debug_info(stack_kind(), std::move(head));
 }
 
+ModesOff::ModesOff()
+    : cursor_(std::make_unique<MovedCursor>(ModeCursor{ModeCursor::current().head, nullptr})) {}
+
+ModesOff::~ModesOff() = default;
+
 std::vector<Mode*> active_modes(Infrastructure which) {
   std::vector<Mode*> modes;
   for (const ModeFrame* frame = ModeCursor::current().first; frame != nullptr;

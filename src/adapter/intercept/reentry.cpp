@@ -10,10 +10,9 @@ namespace {
 constinit thread_local Reentry* innermost_reentry = nullptr;
 
 // The keys above the hook at which a new call with the same arguments would stop.
-c10::DispatchKeySet passed_keys(const Call& call) {
-  const c10::impl::OperatorEntry& entry = entry_of(call.op());
-  const Values arguments(call.arguments().begin(), call.arguments().end());
-  const c10::DispatchKeySet keys = entry.dispatchKeyExtractor().getDispatchKeySetBoxed(&arguments);
+c10::DispatchKeySet passed_keys(const c10::OperatorHandle& op, const c10::Stack& stack) {
+  const c10::impl::OperatorEntry& entry = entry_of(op);
+  const c10::DispatchKeySet keys = entry.dispatchKeyExtractor().getDispatchKeySetBoxed(&stack);
   c10::DispatchKeySet passed;
   if (keys.highestFunctionalityKey() <= c10::DispatchKey::BackendSelect) return passed;
   for (const c10::DispatchKey key : keys) {
@@ -48,9 +47,9 @@ Reentry::Reentry(const Call& call)
     : op_(&call.op()),
       outer_(innermost_reentry),
       same_call_(find(call.op())),
-      passed_(passed_keys(call)),
-      passed_off_(passed_),
+      passed_(passed_keys(call.op(), *call.stack_)),
       torch_function_(at::impl::PythonTorchFunctionTLS::get_disabled_state()) {
+  if (!passed_.empty()) passed_off_.emplace(passed_);
   if (same_call_ != nullptr) {
     passed_ = passed_ | same_call_->passed_;
     torch_function_ = same_call_->torch_function_;
@@ -70,8 +69,11 @@ Reentry* Reentry::find(const c10::OperatorHandle& op) {
 }
 
 void Reentry::resume(c10::function_ref<void()> kernel, const c10::Stack& stack) {
-  const c10::impl::LocalDispatchKeySet now = c10::impl::tls_local_dispatch_key_set();
-  const c10::impl::ForceDispatchKeyGuard passed_on(now.included_, now.excluded_ - passed_);
+  std::optional<c10::impl::ForceDispatchKeyGuard> passed_on;
+  if (!passed_.empty()) {
+    const c10::impl::LocalDispatchKeySet now = c10::impl::tls_local_dispatch_key_set();
+    passed_on.emplace(now.included_, now.excluded_ - passed_);
+  }
   const TorchFunctionState torch_function(torch_function_);
   innermost_reentry = nullptr;
   const auto restore = c10::make_scope_exit([this] { innermost_reentry = this; });

@@ -11,6 +11,7 @@
 #include <c10/util/SmallVector.h>
 
 #include <atomic>
+#include <optional>
 #include <span>
 
 #include "adapter/compat/torch_tables.h"
@@ -64,7 +65,7 @@ class Reentry {
   Reentry* outer_;
   Reentry* same_call_;  // That of the handler which passed this call on, or null.
   c10::DispatchKeySet passed_;
-  c10::impl::ExcludeDispatchKeyGuard passed_off_;
+  std::optional<c10::impl::ExcludeDispatchKeyGuard> passed_off_;
   at::impl::TorchFunctionDisabledState torch_function_;
   KernelResults results_;
 };

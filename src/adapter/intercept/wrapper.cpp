@@ -48,9 +48,9 @@ struct SymbolicShape : c10::SymbolicShapeMeta {
 
 // A storage with a size but no data. Views share it, which is how torch knows that they alias.
 c10::Storage storage_without_data(const at::Tensor& inner) {
-  c10::Storage storage(c10::Storage::use_byte_size_t(),
-                       inner.has_storage() ? inner.storage().sym_nbytes() : 0,
-                       c10::DataPtr(nullptr, inner.device()));
+  c10::Storage storage(c10::make_intrusive<c10::StorageImpl>(
+      c10::StorageImpl::use_byte_size_t(), inner.has_storage() ? inner.storage().sym_nbytes() : 0,
+      c10::DataPtr(nullptr, inner.device()), /*allocator=*/nullptr, /*resizable=*/false));
   storage.unsafeGetStorageImpl()->set_throw_on_mutable_data_ptr();
   return storage;
 }

@@ -286,5 +286,24 @@ TEST(Mode, MistakesGetClearErrors) {
   EXPECT_TRUE(active_modes().empty());
 }
 
+TEST(ModesOff, HidesCallsFromEarlierModesOnly) {
+  const at::Tensor x = ramp({2});
+  Listener earlier;
+  Listener later;
+  const ModeScope outer(earlier);
+  {
+    const ModesOff off;
+    x.sin();
+    {
+      const ModeScope inner(later);
+      x.cos();
+    }
+    x.tan();
+  }
+  x.neg();
+  EXPECT_EQ(earlier.seen, Names{"aten::neg"});
+  EXPECT_EQ(later.seen, Names{"aten::cos"});
+}
+
 }  // namespace
 }  // namespace torchtap::testing

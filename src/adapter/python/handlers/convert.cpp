@@ -231,7 +231,8 @@ Values results_from_python(const c10::FunctionSchema& schema,
     const bool forgotten = count == 1 && given.is_none() &&
                            formal.type()->kind() == c10::TypeKind::TensorType &&
                            !kernel.has(index, at::Tensor());
-    const torch::jit::ToIValueAllowNumbersAsTensors numbers(kernel.is_number(index));
+    std::optional<torch::jit::ToIValueAllowNumbersAsTensors> numbers;
+    if (kernel.is_number(index)) numbers.emplace(true);
     std::optional<c10::IValue> value = forgotten ? std::nullopt : from_python(formal, given);
     TORCH_CHECK(value.has_value(), name, ": the handler returned ", type_name(given), ", not ",
                 formal.real_type()->str(), "; the schema is ", schema);
