@@ -180,18 +180,29 @@ class WrapperImpl final : public c10::TensorImpl {
 
 class WrapperCall final : public Call {
  public:
-  WrapperCall(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Values& stack)
-      : Call(op, stack, keys) {}
+  WrapperCall(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Values& stack,
+              std::span<const c10::IValue> first_arguments)
+      : Call(op, stack, keys), first_arguments_(first_arguments) {}
 
  private:
   void pass_on(Values& stack, bool changed) const override {
-    TORCH_CHECK(changed, name(), ": no kernel takes a wrapper tensor; unwrap the arguments first");
+    require_unwrapped(changed, stack);
     op().callBoxed(stack);
   }
 
   void pass_on_at(c10::DispatchKeySet keys, Values& stack) const override {
+    require_unwrapped(true, stack);
     redispatch_at(op(), keys, stack);
   }
+
+  // The same arguments would come back to the same wrapper without end.
+  void require_unwrapped(bool changed, const Values& stack) const {
+    const auto same = [](const c10::IValue& a, const c10::IValue& b) { return a.is(b); };
+    TORCH_CHECK(changed && !std::ranges::equal(stack, first_arguments_, same), name(),
+                ": no kernel takes a wrapper tensor; unwrap the arguments first");
+  }
+
+  std::span<const c10::IValue> first_arguments_;
 };
 
 // Whatever a handler returns, a mutated argument is the result, and a view shares its base's
@@ -296,7 +307,7 @@ bool adapter::offer_to_wrappers(const c10::OperatorHandle& op, c10::DispatchKeyS
       continue;
     }
     Values values(arguments.begin(), arguments.end());
-    WrapperCall call(op, keys, values);
+    WrapperCall call(op, keys, values, arguments);
     {
       const at::AutoDispatchBelowADInplaceOrView below_autograd;
       wrapper->handle(call);

@@ -118,6 +118,7 @@ def wrapped(number):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no jit.trace")
 def test_a_traced_function_may_read_its_constants(handled):
     def program():
         x = torch.ones(3)

@@ -180,6 +180,12 @@ TEST_F(Wrapped, MistakesGetClearErrors) {
   EXPECT_TRUE(fails_with([&] { logged(ramp({2})).const_data_ptr<float>(); }, "not allocated"));
   EXPECT_TRUE(fails_with([&] { logged(ramp({2}).requires_grad_()); }, "requires gradients"));
   EXPECT_TRUE(fails_with([&] { logged({}); }, "undefined"));
+
+  struct Forgetful : Declining {
+    using Declining::Declining;
+    void handle(Call& call) override { call.run(call.arguments()); }
+  };
+  EXPECT_TRUE(fails_with([] { wrap<Forgetful>(ramp({2})).sum(0); }, "unwrap the arguments"));
 }
 
 TEST_F(Wrapped, TheComparerStopsAtTheOperatorThatDiverges) {
