@@ -22,7 +22,10 @@ class TextMode(TorchDispatchMode):
             with self:
                 return func._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         shown = [self._show(value) for value in args]
-        shown += [f"{key}={self._show(value, as_text=str)}" for key, value in kwargs.items()]
+        shown += [
+            f"{key}={value if isinstance(value, torch.device) else self._show(value)}"
+            for key, value in kwargs.items()
+        ]
         result = func(*args, **kwargs)
         left = f"{self._show(result, typed=True)} = " if func._schema.returns else ""
         self.lines.append(f"{left}{func}({', '.join(shown)})")
@@ -34,7 +37,7 @@ class TextMode(TorchDispatchMode):
         table = torch._C._dispatch_dump_table(func.name()).splitlines()
         return any(row.startswith("CPU:") and row.endswith("[math kernel]") for row in table)
 
-    def _show(self, value, typed=False, as_text=repr):
+    def _show(self, value, typed=False):
         if isinstance(value, torch.Tensor):
             if value not in self._numbers:
                 self._numbers[value] = self._count
@@ -44,4 +47,4 @@ class TextMode(TorchDispatchMode):
         if isinstance(value, list | tuple):
             items = ", ".join(self._show(item, typed) for item in value)
             return f"[{items}]" if isinstance(value, list) else f"({items})"
-        return "<Generator>" if isinstance(value, torch.Generator) else as_text(value)
+        return "<Generator>" if isinstance(value, torch.Generator) else repr(value)

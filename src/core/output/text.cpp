@@ -78,18 +78,14 @@ class Line {
     out_ += ')';
   }
 
-  // As Python's f"{keyword}={value}". That uses str(), which differs from repr() only for a device
-  // and a string, and not for the items of a list.
+  // A device is written as by Python's f"{keyword}={value}". A string keeps its quotes, since it
+  // can hold a comma or a parenthesis.
   void write_keyword(std::string_view keyword, Words words) {
     append_escaped(out_, keyword);
     out_ += '=';
     const Value value = ValueReader(words).value();
-    if (value.tag == Tag::kString) {
-      append_escaped(out_, value.text());
-    } else if (value.tag == Tag::kDevice) {
-      const DeviceCode device = DeviceCode::unpack(value.operand);
-      append_escaped(out_, call_.header().device_types[device.type]);
-      if (device.index >= 0) out_.append(":").append(std::to_string(device.index));
+    if (value.tag == Tag::kDevice) {
+      append_escaped(out_, device_name(DeviceCode::unpack(value.operand), call_.header()));
     } else {
       ValueReader reader(words);
       write_value(reader);

@@ -63,7 +63,7 @@ def test_autocast_example_is_line_for_line_what_a_mode_prints():
         assert recorded == logged
 
 
-def test_keyword_arguments_are_written_as_an_f_string_writes_them():
+def test_a_keyword_device_is_written_as_an_f_string_writes_it_and_a_string_keeps_its_quotes():
     def program():
         x = torch.ones(2, device=torch.device("cpu", 0))
         torch.div(x, 2, rounding_mode="floor").to("meta", torch.half)
@@ -71,7 +71,7 @@ def test_keyword_arguments_are_written_as_an_f_string_writes_them():
 
     logged, recorded = run_both(lambda: program)
     assert recorded == logged
-    for text in ("device=cpu:0,", "rounding_mode=floor)", "device=meta", ", 'positional')"):
+    for text in ("device=cpu:0,", "rounding_mode='floor')", "device=meta", ", 'positional')"):
         assert text in "".join(recorded)
 
 

@@ -24,6 +24,7 @@
 #include "adapter/intercept/names.h"
 #include "adapter/intercept/native_stack.h"
 #include "base/op_match.h"
+#include "base/text/strings.h"
 
 namespace torchtap::adapter {
 namespace {
@@ -67,10 +68,6 @@ std::string_view stem_of(std::string_view name) {
   while (name.starts_with('_')) name.remove_prefix(1);
   while (name.ends_with('_')) name.remove_suffix(1);
   return name;
-}
-
-bool has_word(std::string_view words, std::string_view word) {
-  return c10::str(" ", words, " ").find(c10::str(" ", word, " ")) != std::string::npos;
 }
 
 bool replaces(const FastPath& path, std::string_view fast, std::string_view stem) {

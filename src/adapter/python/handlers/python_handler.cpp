@@ -13,7 +13,7 @@
 #include "adapter/origin/node_origins.h"
 #include "adapter/python/frames/loaded_torch.h"
 #include "adapter/python/handlers/original.h"
-#include "adapter/python/handlers/stand_ins.h"
+#include "adapter/python/handlers/tensor_aliases.h"
 
 namespace torchtap::adapter {
 namespace {
@@ -146,7 +146,7 @@ auto converted_or_skipped(const Call& call, const Convert& convert)
 Handler mode_handler(py::handle function) {
   return [held = hold(function)](Call& call) {
     if (is_finalizing()) return;
-    const StandIns stand_ins(call);
+    const TensorAliases aliases(call);
     const Gil gil;
     std::optional<Reentry> reentry(std::in_place, call);
     const HandlerScope scope(call);
@@ -156,30 +156,30 @@ Handler mode_handler(py::handle function) {
     py::handle op;
     const auto given = converted_or_skipped(call, [&] {
       op = python_operator(call.op());
-      return arguments_to_python(call.schema(), stand_ins.arguments(), TakenBy::kOperator);
+      return arguments_to_python(call.schema(), aliases.arguments(), TakenBy::kOperator);
     });
     if (!given) return;
     PyObject* const all[] = {op.ptr(), given->first.ptr(), given->second.ptr()};
     const py::object answer = own(PyObject_Vectorcall(held.get(), all, 3, nullptr));
     if (answer.ptr() == Py_NotImplemented) return;
     Values results =
-        results_from_python(call.schema(), stand_ins.arguments(), answer, reentry->results());
+        results_from_python(call.schema(), aliases.arguments(), answer, reentry->results());
     reentry.reset();
-    call.set_results(stand_ins.results_for(std::move(results)));
+    call.set_results(aliases.results_for(std::move(results)));
   };
 }
 
 Handler override_handler(py::handle function, c10::DispatchKey key) {
   return [held = hold(function), key](Call& call) {
     if (is_finalizing()) return;
-    const StandIns stand_ins(call);
+    const TensorAliases aliases(call);
     const Gil gil;
     const HandlerScope scope(call);
     // An override that is traced into a graph would outlast its scope and, through the compiler's
     // caches, even the process. A Meta kernel is exempt, because it only gives shapes.
     if (scope.compiling() && key != c10::DispatchKey::Meta) return;
     const auto given = converted_or_skipped(call, [&] {
-      return arguments_to_python(call.schema(), stand_ins.arguments(), TakenBy::kOriginal);
+      return arguments_to_python(call.schema(), aliases.arguments(), TakenBy::kOriginal);
     });
     if (!given) return;
     const Original original(call, scope.torch_function_before());
@@ -187,8 +187,8 @@ Handler override_handler(py::handle function, c10::DispatchKey key) {
     const py::object all = own(PySequence_Concat(first.ptr(), given->first.ptr()));
     const py::object answer = own(PyObject_Call(held.get(), all.ptr(), given->second.ptr()));
     if (answer.ptr() == Py_NotImplemented) return;
-    call.set_results(stand_ins.results_for(
-        results_from_python(call.schema(), stand_ins.arguments(), answer, original.results())));
+    call.set_results(aliases.results_for(
+        results_from_python(call.schema(), aliases.arguments(), answer, original.results())));
   };
 }
 

@@ -1,11 +1,11 @@
-// Note [Stand-ins]
+// Note [Aliases for subclasses]
 // A tensor has at most one Python object, and gets it when Python first sees it. To make an object
 // of a subclass, torch therefore needs a tensor that no handler has seen:
 //
 //   Parameter(x), x.as_subclass(Sub)   # the result of detach or alias
 //   Sub(3), Sub([1.0]), Sub(storage)   # the tensor that the constructor is building
 //
-// In those calls a handler works on *stand-ins*: other tensors with the same memory.
+// In those calls a handler works on aliases: other tensors with the same memory.
 #pragma once
 
 #include <span>
@@ -14,10 +14,10 @@
 
 namespace torchtap::adapter {
 
-class StandIns {
+class TensorAliases {
  public:
   // Must be called before Python has seen the arguments of `call`.
-  explicit StandIns(const Call& call);
+  explicit TensorAliases(const Call& call);
 
   // What to give to the handler.
   std::span<const c10::IValue> arguments() const {

@@ -1,6 +1,6 @@
 #include "adapter/compat/cpython.h"
 
-#include "adapter/python/handlers/stand_ins.h"
+#include "adapter/python/handlers/tensor_aliases.h"
 
 #include <torch/csrc/Export.h>
 
@@ -31,7 +31,7 @@ bool is_in_constructor(const Call& call) {
                       reinterpret_cast<uintptr_t>(&_PyEval_EvalFrameDefault));
 }
 
-at::Tensor stand_in_for(const at::Tensor& tensor) {
+at::Tensor unseen_alias(const at::Tensor& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   if (!tensor.defined() || impl.is_python_dispatch() || tensor.requires_grad()) return tensor;
   // A Python mode would be asked to make the copy, and would give it a Python object.
@@ -42,21 +42,22 @@ at::Tensor stand_in_for(const at::Tensor& tensor) {
 
 }  // namespace
 
-StandIns::StandIns(const Call& call) : call_(&call), in_constructor_(is_in_constructor(call)) {
-  if (in_constructor_) arguments_ = map_tensors(call.arguments(), stand_in_for);
+TensorAliases::TensorAliases(const Call& call)
+    : call_(&call), in_constructor_(is_in_constructor(call)) {
+  if (in_constructor_) arguments_ = map_tensors(call.arguments(), unseen_alias);
 }
 
-Values StandIns::results_for(Values results) const {
+Values TensorAliases::results_for(Values results) const {
   const c10::FunctionSchema& schema = call_->schema();
   if (schema.name() == "aten::detach" || schema.name() == "aten::alias") {
     // Above autograd the result has a history, which only another run of the kernel carries over.
     const bool has_history =
         results.front().toTensor().requires_grad() &&
         c10::isIncludedInAlias(call_->keys().highestPriorityTypeId(), c10::DispatchKey::Autograd);
-    return has_history ? call_->run(std::move(results)) : map_tensors(results, stand_in_for);
+    return has_history ? call_->run(std::move(results)) : map_tensors(results, unseen_alias);
   }
   if (!in_constructor_) return results;
-  results = map_tensors(results, stand_in_for);
+  results = map_tensors(results, unseen_alias);
   for (size_t index = 0; index < results.size(); ++index) {
     const std::optional<size_t> source = aliased_argument(schema, index);
     if (!source || !is_written(schema.returns()[index])) continue;
