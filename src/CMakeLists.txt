@@ -23,10 +23,11 @@ torchtap_layer(questions FOLDERS core/questions core/questions/* core/questions/
                USES torchtap_output torchtap_replay)
 # Apart from the other questions, so that only the catalog's Python module links the catalog.
 torchtap_layer(coverage FOLDERS core/questions/coverage USES torchtap_catalog torchtap_output)
-# These spend their time in the other libraries, and -O3 would only make `pip install` slower.
-set(light_optimisation $<$<CONFIG:Release>:-O1>)
-target_compile_options(torchtap_catalog PRIVATE ${light_optimisation})
-target_compile_options(torchtap_coverage PRIVATE ${light_optimisation})
+# These spend their time in the reader and the model. On a million calls `stats`, `check`, `diff`,
+# `show` and `report` are within 3% of their time with -O3, which would add over 15 s to `pip install`.
+foreach(name output questions catalog coverage)
+  target_compile_options(torchtap_${name} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()
 
 if(NOT TORCHTAP_PYTHON)
   return()
