@@ -168,6 +168,20 @@ def test_fused_attention_and_own_composites_change_the_backward_pass(live, folde
     assert names(answer.missing) - {"add.out"} == {f"{fused}_backward", "linear_backward"}
 
 
+@forked
+def test_a_composite_whose_own_kernel_has_no_derivative_is_not_passed():
+    few_kernels = importlib.import_module("few_kernels")
+    few_kernels.add_kernel("aten::square")
+    x, gradient = torch.rand(2, requires_grad=True), torch.ones(2)
+    answer = catalog.coverage(record(lambda: x.square().backward(gradient)), "few")
+    assert [(gap.op, "no derivative" in gap.reason) for gap in answer.unknown] == [
+        ("aten::square", True)
+    ]
+    x = x.detach().to("few").requires_grad_()
+    with pytest.warns(UserWarning, match="autograd kernel was not registered"):
+        x.square().backward(gradient.to("few"))
+
+
 def test_recurrent_layers_use_a_devices_fused_cells_even_when_packed(live):
     x = torch.rand(3, 2, 4, requires_grad=True)
     lstm, gru = nn.LSTM(4, 4), nn.GRU(4, 4)

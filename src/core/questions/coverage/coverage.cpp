@@ -4,6 +4,8 @@
 #include <span>
 #include <utility>
 
+#include "core/catalog/support.h"
+
 namespace torchtap::questions::coverage {
 namespace {
 
@@ -36,6 +38,13 @@ bool involves_device(const Call& call) {
 template <typename Node>
 void mark_outwards(Node* node, bool Node::* flag) {
   for (; node != nullptr && !(node->*flag); node = node->parent) node->*flag = true;
+}
+
+// torch differentiates most implicit composites through their parts, which such a kernel skips.
+bool hides_derivative(const Backend& backend, const Op& op) {
+  return !backend.is_in_tree() && !backend.has_own_autograd(op) &&
+         backend.judge_directly(op).kernel == Kernel::kOwn &&
+         autograd_support(backend.catalog(), op) == "composite";
 }
 
 bool has_same_line(const Call& a, const Call& b) {
@@ -219,8 +228,15 @@ bool Coverage::replace_backward(const Node& node) {
   if (found == pending_.end()) return false;
   if (PendingBackward& pending = *found->second; !std::exchange(pending.counted, true)) {
     pending.forward.context = call.context;
-    count_parts({pending.forward, node.index}, pending.found.is_shared,
-                pending.found.path->backward);
+    const Node forward{pending.forward, node.index};
+    Signature& signature = signature_of(forward.call);
+    if (hides_derivative(backend_, *signature.facts.op)) {
+      count(forward, signature,
+            "torch has no derivative for the backend's own kernel of this composite; register it "
+            "for autograd too, or in backend YAML list it under `autograd:`");
+    } else {
+      count_parts(forward, pending.found.is_shared, pending.found.path->backward);
+    }
   }
   // The engine sums a tensor's gradients inside the node that gives the last of them.
   return !one_of(call.op().name, {"aten::add", "aten::add_"});
