@@ -96,9 +96,11 @@ void implement(const char* names, c10::DispatchKey key) {
 void start(const char* key, const char* kernels, const char* autograd_kernels,
            bool fused_attention) {
   chosen_key() = c10::parseDispatchKey(key);
-  const c10::impl::DeviceGuardImplRegistrar registered(device().type(), new Guard);
+  static auto* const guard = new Guard;
+  static auto* const hooks = new Hooks;
+  const c10::impl::DeviceGuardImplRegistrar registered(device().type(), guard);
   c10::SetAllocator(device().type(), &allocator());
-  at::RegisterPrivateUse1HooksInterface(new Hooks);
+  at::RegisterPrivateUse1HooksInterface(hooks);
   new_library("_", dispatch_key()).fallback(kernel());
   implement(kernels, dispatch_key());
   implement(autograd_kernels,
