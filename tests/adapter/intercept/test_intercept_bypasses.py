@@ -35,12 +35,14 @@ def run_overridden(op, program):
 @contextlib.contextmanager
 def slow_paths():
     torch.backends.mha.set_fastpath_enabled(False)
-    mkldnn, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+    # Once torch's test utilities are imported, `torch.backends.mkldnn.enabled` cannot be assigned.
+    mkldnn = torch.backends.mkldnn.enabled
+    torch._C._set_mkldnn_enabled(False)
     try:
         yield
     finally:
         torch.backends.mha.set_fastpath_enabled(True)
-        torch.backends.mkldnn.enabled = mkldnn
+        torch._C._set_mkldnn_enabled(mkldnn)
 
 
 def inference(module, *inputs, **options):

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from commands import cli
 from torchtap import catalog
@@ -15,6 +16,13 @@ def snapshot(tmp_path_factory):
     done = cli("ops", "--import", LIBRARY, "--save", path)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
     return path
+
+
+@pytest.fixture
+def library():
+    """On torch 2.9 a library that is only dropped stays in torch.ops, and breaks torch.compile."""
+    with torch.library._scoped_library("temporary", "FRAGMENT") as made:
+        yield made
 
 
 @pytest.fixture(scope="session")

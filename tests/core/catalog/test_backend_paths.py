@@ -168,6 +168,7 @@ def test_fused_attention_and_own_composites_change_the_backward_pass(live, folde
     assert names(answer.missing) - {"add.out"} == {f"{fused}_backward", "linear_backward"}
 
 
+@pytest.mark.skipif(torch.__version__ < (2, 10), reason="PrivateUse1 has no autograd fallback")
 @forked
 def test_a_composite_whose_own_kernel_has_no_derivative_is_not_passed():
     few_kernels = importlib.import_module("few_kernels")
@@ -228,19 +229,18 @@ def test_a_list_limits_the_parts_of_a_composite_to_its_dtypes(live):
     assert gap.reason == "the list has it only for bfloat16, float32"
 
 
-def test_what_cannot_be_run_again_is_unknown_and_the_rest_is_still_judged(live):
-    library = torch.library.Library("paths_test", "FRAGMENT")
+def test_what_cannot_be_run_again_is_unknown_and_the_rest_is_still_judged(library):
     library.define("twice(Tensor x) -> Tensor")
     library.impl("twice", lambda x: x * 2, "CompositeExplicitAutograd")
     x = torch.rand(4, 2, 2)
 
     def step():
         # No made-up tensor of this shape is invertible.
-        torch.ops.paths_test.twice(x), torch.linalg.tensorinv(x, 1), x.neg()
+        torch.ops.temporary.twice(x), torch.linalg.tensorinv(x, 1), x.neg()
 
     answer = catalog.coverage(record(step), BASICS, catalog=catalog.load(), composites=True)
     reasons = {gap.op: gap.reason for gap in answer.unknown}
-    assert "--inner" in reasons.pop("paths_test::twice")
+    assert "--inner" in reasons.pop("temporary::twice")
     assert "singular" in reasons.pop("aten::linalg_tensorinv")
     assert not reasons
     assert {"neg.out", "linalg_inv_ex.inverse"} <= names(answer.missing)

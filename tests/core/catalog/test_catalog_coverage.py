@@ -207,12 +207,11 @@ def test_what_ran_on_the_cpu_is_never_missing_there(live):
     assert {"aten::_to_dense", "aten::sin"} <= {row["op"] for row in found.supported}
 
 
-def test_inner_calls_show_what_the_composite_kernel_of_a_custom_operator_needs():
-    library = torch.library.Library("coverage_inner", "FRAGMENT")
+def test_inner_calls_show_what_the_composite_kernel_of_a_custom_operator_needs(library):
     library.define("twice(Tensor x) -> Tensor")
     library.impl("twice", lambda x: x + x, "CompositeExplicitAutograd")
     x = torch.ones(2)
-    trace = record(lambda: torch.ops.coverage_inner.twice(x), inner=True)
+    trace = record(lambda: torch.ops.temporary.twice(x), inner=True)
     found = catalog.coverage(trace, ["empty.memory_format"], composites=True)
     assert (list(gaps(found.missing)), found.unknown) == (["aten::add.out"], ())
 
@@ -300,16 +299,15 @@ def test_float64_on_mps_gets_a_note(live):
     assert ["float64" in "".join(found) for found in notes] == [False, True]
 
 
-def test_an_operator_outside_the_catalog_is_unknown_unless_it_is_listed(saved):
-    library = torch.library.Library("catalog_unimported", "FRAGMENT")
+def test_an_operator_outside_the_catalog_is_unknown_unless_it_is_listed(saved, library):
     library.define("twice(Tensor x) -> Tensor")
     library.impl("twice", lambda x: x * 2, "CPU")
-    twice = torch.ops.catalog_unimported.twice.default
+    twice = torch.ops.temporary.twice.default
 
     x = torch.ones(2)
     trace = record(lambda: twice(x))
     found = catalog.coverage(trace, "cuda", catalog=saved)
-    assert (found.missing, [gap.op for gap in found.unknown]) == ((), ["catalog_unimported::twice"])
+    assert (found.missing, [gap.op for gap in found.unknown]) == ((), ["temporary::twice"])
     assert "--import" in found.unknown[0].reason
     found = catalog.coverage(trace, [twice], catalog=saved)
     assert found.missing == found.warnings == ()
