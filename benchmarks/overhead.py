@@ -1,13 +1,15 @@
 """Time added per level-`op` call by torchtap and its peers, interleaved in one run.
 
-A sample enters the context, then times the steps and leaving it. The best sample counts. Exits 1 if
-a target is missed.
+A sample enters the context, then times the steps and leaving it. The best sample of a run counts,
+and a figure is the median over the runs. Exits 1 if a target is missed.
 """
 
 import argparse
 import contextlib
 import gc
+import math
 import random
+import statistics
 import sys
 import tempfile
 import threading
@@ -22,12 +24,14 @@ from peers import PEERS
 from plot import plot_added_time
 from workloads import WORKLOADS
 
-# On these workloads the peer must add at least this many times as much as torchtap.
+# On these workloads the first peer must add at least, and at most, this many times as much as the
+# second.
 TARGETS = (
-    ("profiler", "torchtap", ("mlp", "llama"), 10),
-    ("logging mode", "torchtap", ("mlp", "llama"), 10),
-    ("DebugMode stacks", "torchtap", ("mlp", "llama"), 50),
-    ("DebugMode hashes", "torchtap values", ("gpt2",), 10),
+    ("torchtap", "floor", ("mlp", "llama"), 0, 1.5),
+    ("profiler", "torchtap", ("mlp", "llama"), 20, math.inf),
+    ("logging mode", "torchtap", ("mlp", "llama"), 10, math.inf),
+    ("DebugMode stacks", "torchtap", ("mlp", "llama"), 50, math.inf),
+    ("DebugMode hashes", "torchtap values", ("gpt2",), 10, math.inf),
 )
 # These get more samples: their differences are small next to the noise, and a sample is quick.
 CHEAP = ("bare", "floor", "torchtap", "torchtap values", "torchtap memory")
@@ -94,41 +98,47 @@ def measure(workload, peers, arguments, scratch):
 
 
 def print_row(title, cells):
-    print(f"| {title:<34} | " + " | ".join(f"{cell:>8}" for cell in cells) + " |")
+    print(f"| {title:<34} | " + " | ".join(f"{cell:>20}" for cell in cells) + " |")
+
+
+def added_time(runs, peer):
+    return [times[peer] - times["bare"] for _, times in runs]
 
 
 def report(results, added, peers):
     print_row("us per op", results)
     print_row("---", ["---:"] * len(results))
-    print_row("ops in a step", [f"{ops:,}" for ops, _ in results.values()])
-    print_row("bare", [f"{times['bare']:.2f}" for _, times in results.values()])
+    print_row("ops in a step", [f"{runs[0][0]:,}" for runs in results.values()])
+    bare = [statistics.median(times["bare"] for _, times in runs) for runs in results.values()]
+    print_row("bare", [f"{time:.2f}" for time in bare])
     for peer in peers[1:]:
         print_row(f"added by {peer}", [f"{row[peer]:.2f}" for row in added.values()])
 
-    def ratio(row, upper, lower):
-        return row[upper] / row[lower] if row[lower] > 0 else float("nan")
-
-    print_row("torchtap / floor", [f"{ratio(r, 'torchtap', 'floor'):.2f}" for r in added.values()])
     missed = []
-    for peer, ours, workloads, target in TARGETS:
-        if peer not in peers:
+    for upper, lower, workloads, least, most in TARGETS:
+        if not {upper, lower} <= {*peers}:
             continue
-        ratios = {workload: ratio(row, peer, ours) for workload, row in added.items()}
-        print_row(f"{peer} / {ours}", [f"{value:.1f}" for value in ratios.values()])
-        missed += [
-            f"{workload}: {peer} adds {value:.1f} times as much as {ours}, not {target}"
-            for workload, value in ratios.items()
-            if workload in workloads and not value >= target
-        ]
+        cells = []
+        for workload, runs in results.items():
+            pairs = zip(added_time(runs, upper), added_time(runs, lower), strict=True)
+            ratios = [above / below if below > 0 else math.inf for above, below in pairs]
+            ratio = statistics.median(ratios)
+            cells.append(f"{ratio:.3g} ({min(ratios):.3g} to {max(ratios):.3g})")
+            if workload in workloads and not least <= ratio <= most:
+                missed.append(f"{workload}: {upper} / {lower} is {ratio:.3g}, not {least or most}")
+        print_row(f"{upper} / {lower}", cells)
     return missed
 
 
 def main():
+    # memory.py compares the peers that record memory.
+    choices = [peer for peer in PEERS if peer != "bare" and "memory" not in peer]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--peers", nargs="+", choices=choices, default=choices)
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=6, help="in each run")
     parser.add_argument("--steps", type=int, default=1, help="steps in one context")
-    parser.add_argument("--floor-only", action="store_true", help="leave out the slow peers")
     parser.add_argument(
         "--busy-thread", action="store_true", help="add a Python thread that runs a busy loop"
     )
@@ -137,21 +147,21 @@ def main():
 
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    # memory.py compares the peers that record memory.
-    peers = [peer for peer in (CHEAP if arguments.floor_only else PEERS) if "memory" not in peer]
+    peers = ["bare", *arguments.peers]
+    results = {workload: [] for workload in arguments.workloads}
     with tempfile.TemporaryDirectory() as scratch:
-        results = {
-            workload: measure(workload, peers, arguments, Path(scratch))
-            for workload in arguments.workloads
-        }
+        for _ in range(arguments.runs):
+            for workload, runs in results.items():
+                runs.append(measure(workload, peers, arguments, Path(scratch)))
     print(f"torch {torch.__version__}, Python {sys.version.split()[0]}\n")
     added = {
-        workload: {peer: times[peer] - times["bare"] for peer in peers}
-        for workload, (_, times) in results.items()
+        workload: {peer: statistics.median(added_time(runs, peer)) for peer in peers}
+        for workload, runs in results.items()
     }
     missed = report(results, added, peers)
     if arguments.plot:
-        plot_added_time({name: row for name, row in added.items() if name != "add"}, arguments.plot)
+        models = {name: row for name, row in added.items() if name not in ("add", "irregular")}
+        plot_added_time(models, arguments.plot)
     for line in missed:
         print("MISSED", line)
     return int(bool(missed))

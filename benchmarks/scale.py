@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MB = 10**6
-MAX_BYTES_PER_CALL = 32
+MAX_BYTES_PER_CALL = 8
 MAX_ADDED_MB = 64
 # How much more memory a recording ten times as long may use.
 MAX_GROWTH_MB = 4

@@ -1,5 +1,7 @@
 """Seeded programs with random weights. Each function returns one step to call repeatedly."""
 
+import random
+
 import torch
 from torch import nn
 
@@ -10,6 +12,29 @@ def tiny_add():
     def step():
         for _ in range(1000):
             a + b
+
+    return step
+
+
+def irregular():
+    """It never repeats itself: each step has the same calls in a new order, on other tensors."""
+    chance = random.Random(0)
+    tensors = [torch.ones(1 + size % 8, 1 + size // 8) for size in range(64)]
+    actions = 125 * [
+        lambda x: x + x,
+        lambda x: x.mul(chance.random()),
+        lambda x: x.sum(0),
+        lambda x: x.t(),
+        lambda x: x.clamp_(max=1 + chance.random()),
+        lambda x: x.relu(),
+        lambda x: torch.cat([x, x]),
+        lambda x: x.clone(),
+    ]
+
+    def step():
+        chance.shuffle(actions)
+        for action in actions:
+            action(chance.choice(tensors))
 
     return step
 
@@ -66,4 +91,10 @@ def gpt2_step():
     return training_step(GPT2LMHeadModel(config), lambda model: model(tokens, labels=tokens).loss)
 
 
-WORKLOADS = {"add": tiny_add, "mlp": mlp_step, "llama": llama_generate, "gpt2": gpt2_step}
+WORKLOADS = {
+    "add": tiny_add,
+    "irregular": irregular,
+    "mlp": mlp_step,
+    "llama": llama_generate,
+    "gpt2": gpt2_step,
+}

@@ -1,6 +1,7 @@
 // LEB128 integers, with zigzag for signed ones.
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -14,6 +15,10 @@ inline constexpr size_t kMaxVarintBytes = 10;
 
 constexpr uint64_t zigzag(uint64_t value) { return (value << 1) ^ (0 - (value >> 63)); }
 constexpr uint64_t unzigzag(uint64_t value) { return (value >> 1) ^ (0 - (value & 1)); }
+
+constexpr size_t varint_bytes(uint64_t value) {
+  return (static_cast<size_t>(std::bit_width(value | 1)) + 6) / 7;
+}
 
 inline uint8_t* put_varint(uint8_t* out, uint64_t value) {
   for (; value >= 0x80; value >>= 7) *out++ = static_cast<uint8_t>(value | 0x80);
@@ -29,6 +34,8 @@ class ByteReader {
       : next_(bytes.data()), end_(bytes.data() + bytes.size()) {}
 
   size_t remaining() const { return static_cast<size_t>(end_ - next_); }
+
+  const uint8_t* position() const { return next_; }
 
   // Most numbers take one byte, and that case is kept small enough to inline.
   uint64_t varint() { return next_ != end_ && *next_ < 0x80 ? *next_++ : long_varint(); }

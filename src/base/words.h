@@ -9,37 +9,17 @@
 #include <string_view>
 #include <vector>
 
-#include "base/layers.h"
+#include "base/plain_vector.h"
 
 namespace torchtap::base {
 
 using Word = uint64_t;
 using Words = std::span<const Word>;
 
-// A list of words that keeps its memory when cleared.
-class WordBuffer {
+class WordBuffer : public PlainVector<Word> {
  public:
-  void clear() { size_ = 0; }
-  size_t size() const { return size_; }
-  Words words() const { return {storage_.data(), size_}; }
-  Word& operator[](size_t index) { return storage_[index]; }
-
-  // Appends `count` words for the caller to fill.
-  Word* extend(size_t count) {
-    if (size_ + count > storage_.size()) grow(count);
-    Word* start = storage_.data() + size_;
-    size_ += count;
-    return start;
-  }
-
-  void push(Word word) { *extend(1) = word; }
-  void append(Words words) { std::ranges::copy(words, extend(words.size())); }
-
- private:
-  [[gnu::noinline]] void grow(size_t count) { storage_.resize(2 * (size_ + count)); }
-
-  std::vector<Word> storage_;
-  size_t size_ = 0;
+  Words words() const { return {begin(), end()}; }
+  void push(Word word) { push_back(word); }
 };
 
 // Folds two words into one by a 128-bit multiplication.

@@ -17,7 +17,7 @@ template <typename T, size_t kSize>
 class ZeroPages {
  public:
   // The first `busy` items are accessed at random, so they get huge pages to avoid TLB misses.
-  explicit ZeroPages(size_t busy = 0) {
+  [[gnu::noinline, gnu::cold]] explicit ZeroPages(size_t busy = 0) {
     constexpr size_t kHugePage = size_t{2} << 20;
     void* mapped = ::mmap(nullptr, sizeof(T) * kSize + 2 * kHugePage, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

@@ -64,6 +64,7 @@ struct OriginRecord {
   void compute_key();
 };
 
+// Its keys must be hashes: the writer adds them up to compare two contexts.
 struct Context {
   const OriginRecord* origin = nullptr;
   std::span<const Text> scopes;

@@ -85,6 +85,18 @@ void FileSink::commit(const uint8_t* end) {
   publish(false);
 }
 
+[[gnu::flatten]] void FileSink::put(uint64_t record) {
+  uint8_t* const start = reserve(kMaxVarintBytes);
+  uint8_t* out = start;
+  uint32_t crc = crc_;
+  for (; record >= 0x80; record >>= 7) {
+    crc = crc32c(crc, *out++ = static_cast<uint8_t>(record | 0x80));
+  }
+  crc_ = crc32c(crc, *out++ = static_cast<uint8_t>(record));
+  end_ += static_cast<size_t>(out - start);
+  publish(false);
+}
+
 void FileSink::publish(bool sealed) {
   const Commit commit{static_cast<uint32_t>(end_ - block_ - sizeof(Commit)), sealed, crc_};
   std::atomic_ref(*reinterpret_cast<uint64_t*>(at(block_)))

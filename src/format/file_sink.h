@@ -32,6 +32,7 @@ class FileSink final : public Sink {
   uint8_t* reserve(size_t bytes) override;
   uint8_t* reserve_last() override { return at(end_); }
   void commit(const uint8_t* end) override;
+  void put(uint64_t record) override;
   void flush() override;
   void check() override;
   bool buffered() const override { return kind_ == FileWindow::Kind::kCopy; }
@@ -46,6 +47,15 @@ class FileSink final : public Sink {
   void write_back();
   void finish_segment();
 
+  // Each record reads these, so they come first and share a cache line or two.
+  uint8_t* window_data_ = nullptr;
+  // Offsets in the file.
+  size_t window_start_ = 0;
+  size_t window_end_ = 0;
+  size_t block_ = 0;
+  size_t end_ = 0;
+  uint32_t crc_ = 0;
+
   std::string stream_prefix_;
   WriterMark mark_;
   std::optional<Budget> budget_;
@@ -53,14 +63,7 @@ class FileSink final : public Sink {
   std::optional<FileWindow::Kind> kind_;  // Decided by the first mapping.
   std::optional<FileWindow> header_;      // Holds the call count, if there is a budget.
   std::optional<FileWindow> window_;
-  uint8_t* window_data_ = nullptr;
-  // Offsets in the file.
-  size_t window_start_ = 0;
-  size_t window_end_ = 0;
-  size_t block_ = 0;
-  size_t end_ = 0;
   size_t written_ = 0;  // If buffered, the bytes before this offset are in the file and final.
-  uint32_t crc_ = 0;
   size_t growth_bytes_;
 };
 

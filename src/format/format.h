@@ -1,7 +1,7 @@
 // The constants of the trace format. docs/format.md is the specification.
 //
 //   NAME.ttap/
-//     manifest                     "torchtap trace 1\n"
+//     manifest                     "torchtap trace 2\n"
 //     PID-TOKEN.STREAM.SEQ.seg     one self-contained segment of one stream of calls
 //     PID-TOKEN.rank               the rank of a process that learned it after it began
 //     PID-TOKEN.NUMBER.capture     the bytes of one call's arguments
@@ -22,6 +22,7 @@
 //     begin     operand: signature    body: time delta, one reference per tensor argument
 //     end       operand: signature    body: time delta, one reference per tensor result
 //     note      operand: note type    body: word count, words
+//     repeat    a note's kind, with the operand kFirstRepeat + time delta: see repeat_finder.h
 //     context   operand: number << 4 | context type
 #pragma once
 
@@ -39,7 +40,7 @@ namespace torchtap::format {
 
 static_assert(std::endian::native == std::endian::little, "traces are little-endian");
 
-inline constexpr uint64_t kFormatVersion = 1;
+inline constexpr uint64_t kFormatVersion = 2;
 inline constexpr std::string_view kManifestName = "manifest";
 inline constexpr std::string_view kManifestPrefix = "torchtap trace ";
 inline constexpr std::string_view kSegmentSuffix = ".seg";
@@ -83,6 +84,10 @@ inline constexpr size_t kMaxFusionWords = size_t{1} << 17;  // For how a kernel 
 // Beyond this many bytes of name notes in a segment, a writer leaves tensors unnamed.
 inline constexpr size_t kMaxSegmentNameBytes = size_t{1} << 25;
 inline constexpr size_t kMaxGroupMembers = size_t{1} << 20;
+// The most events between a repeat and the event that it refers to.
+inline constexpr uint32_t kMaxPeriod = uint32_t{1} << 18;
+// Of the records of an event that is repeated.
+inline constexpr size_t kMaxRepeatedBytes = size_t{1} << 16;
 
 // The word in front of a block. The writer replaces it with one atomic store after each record, so
 // whatever it covers is whole and checksummed even if the process is killed.
@@ -121,6 +126,8 @@ enum class NoteType : uint8_t {
 };
 // A reader skips notes from this type on if it does not know them.
 inline constexpr uint64_t kFirstOptionalNote = 16;
+// With kRecordedRepeats, operands from this one on are not note types, but repeats.
+inline constexpr uint64_t kFirstRepeat = 64;
 
 enum class ContextType : uint8_t {
   // These apply to the calls that begin later in the segment.
@@ -141,6 +148,7 @@ enum class ContextType : uint8_t {
   kWeightedSum,  // Of the next summary that is stored whole.
   // Applies to the calls with summaries that end later in the segment: see settings.h.
   kSettings,
+  kPeriod,  // Applies to the repeats later in the segment.
 };
 inline constexpr unsigned kContextTypeBits = 4;
 // The bits of a number that fit into the head of a context record.
@@ -234,6 +242,8 @@ inline constexpr uint64_t kRecordedProgram = 32;
 inline constexpr uint64_t kRecordedOrder = 64;  // Summaries have a weighted sum.
 inline constexpr uint64_t kRecordedReplay = 128;
 inline constexpr uint64_t kRecordedMemory = 256;
+// Since version 2: the segment may have repeats, and a storage's id may be absolute.
+inline constexpr uint64_t kRecordedRepeats = 512;
 
 enum class CloseReason : uint8_t { kContinues, kStopped, kFault, kException };
 

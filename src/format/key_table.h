@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/prefetch.h"
+#include "base/layers.h"
 
 namespace torchtap::format {
 
@@ -17,7 +17,6 @@ class KeyTable {
  public:
   // 0 if the key is absent.
   uint32_t find(uint64_t key) const { return slots_[index_of(key)].number; }
-  void prefetch(uint64_t key) const { base::prefetch(&slots_[key >> 32 & (slots_.size() - 1)]); }
 
   uint32_t add(uint64_t key) {
     if (size_t{2} * size_ >= slots_.size()) {

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/layers.h"
+#include "base/varint.h"
 
 namespace torchtap::format {
 
@@ -30,6 +30,9 @@ class Sink {
 
   // Publishes the record that was written from the reserved address up to `end`.
   virtual void commit(const uint8_t* end) = 0;
+
+  // Publishes a record that is a single varint.
+  virtual void put(uint64_t record) { commit(put_varint(reserve(kMaxVarintBytes), record)); }
 
   // Whether committed records are buffered in the process's memory, where a crash loses them.
   virtual bool buffered() const { return false; }

@@ -1,7 +1,8 @@
 // Encodes calls in the format of docs/format.md. Programs repeat themselves, so each distinct
 // operator, signature, text and origin is written once per segment, as a numbered *note*. A call
 // then takes a few bytes: those numbers, a time delta, its tensors' ids, and the parts of its
-// context that have changed.
+// context that have changed. If all but the time are as predicted, only the time is written, and
+// nothing is looked up: see Note [Repeats].
 #pragma once
 
 #include <array>
@@ -15,6 +16,7 @@
 #include "format/format.h"
 #include "format/key_table.h"
 #include "format/memory_events.h"
+#include "format/repeat_finder.h"
 #include "format/sink.h"
 #include "format/tensor_names.h"
 #include "format/tensor_values.h"
@@ -30,6 +32,7 @@ struct StreamOptions {
   size_t segment_bytes = size_t{8} << 20;
   uint64_t recorded = 0;  // The kRecorded flags.
   std::string windows{};  // The steps that are recorded, as `--steps` takes them. Empty for all.
+  uint64_t start_ns = 0;  // When the process began recording, on the clock of the events' times.
 };
 
 inline uint64_t signature_key(Words words) { return hash_words(words, mix(words.size(), 0)); }
@@ -53,6 +56,11 @@ struct Findings {
   std::span<const SavedTensor> saved{};
   uint64_t settings = 0;  // Packed Settings. Written only with `values`.
   MemoryBatch memory{};
+
+  // Whether it has any that only the options of a recording ask for.
+  bool has_options() const {
+    return !values.empty() || random_state != 0 || !capture.empty() || !memory.events.empty();
+  }
 };
 
 // Encodes the calls of one thread at a time. A call whose signatures were seen before costs no
@@ -66,14 +74,6 @@ class StreamWriter {
 
   // Names the thread that makes the calls from here on.
   void set_thread(const ThreadInfo& thread);
-
-  // These prefetch the table entries that begin() and end() will read, which kernels evict from the
-  // CPU's caches.
-  void prefetch_begin(uint64_t key, const OriginRecord& origin) const {
-    arguments_.prefetch(key);
-    origins_.prefetch(origin.key);
-  }
-  void prefetch_end(uint64_t key) const { results_.prefetch(key); }
 
   // `definition` is the operator note of the operator whose number starts the signature.
   void begin(Words definition, const Event& arguments, const Context& context = {});
@@ -100,15 +100,29 @@ class StreamWriter {
  private:
   static constexpr size_t kContextSlots = static_cast<size_t>(ContextType::kNode) + 1;
 
+  // What an event's encoding depends on, besides the event and the dictionaries.
+  struct Changes {
+    uint64_t newest_id;        // Before the event.
+    uint64_t node_number = 0;  // Of its kNode or kBuilt record.
+    unsigned context = 0;      // A bit for each ContextType that needs a record.
+  };
+
   void check_sink(uint64_t time_ns);
-  uint8_t* put_context(uint8_t* out, const Context& context);
-  uint8_t* put_findings(uint8_t* out, const Findings& findings);
+  uint64_t follow_context(const Context& context, Changes& changes, uint64_t hash);
+  uint64_t follow_tensors(const Event& event, uint64_t hash);
+  void write_begin(Words definition, const Event& arguments, const Context& context,
+                   Changes changes, uint64_t hash);
+  void write_end(const Event& results, const Findings& findings, Changes changes, bool repeats);
+  void write_repeat(uint64_t time_ns);
+  uint64_t repeat_record(uint64_t time_ns);
+  uint64_t time_delta(uint64_t time_ns);
+  uint8_t* put_context(uint8_t* out, const Context& context, Changes changes);
   uint8_t* put_values(uint8_t* out, const Findings& findings);
   uint8_t* put_names(uint8_t* out, ContextType type, std::span<const NamedTensor> names) const;
   void define_names(std::span<const NamedTensor> names);
   void define_name(NameId id);
-  uint8_t* put_node(uint8_t* out, ContextType type, uint64_t node);
-  uint8_t* put_event(uint8_t* out, RecordKind kind, uint32_t signature, const Event& event);
+  uint8_t* put_event(uint8_t* out, RecordKind kind, uint32_t signature, const Event& event,
+                     uint64_t newest_id);
   void commit(const uint8_t* start, const uint8_t* end);
   uint32_t number_of(const Text& text);
   uint32_t number_of(const OriginRecord& origin);
@@ -123,16 +137,26 @@ class StreamWriter {
   uint32_t define_origin(const OriginRecord& origin);
   void next_segment(uint64_t time_ns);
 
+  // A repeat reads only these, so they come first.
   std::unique_ptr<Sink> sink_;
+  uint64_t open_calls_ = 0;
+  size_t bytes_left_ = 0;  // Zero when the next event must start a new segment.
+  uint64_t time_ns_ = 0;
+  uint64_t next_check_ns_ = 0;
+  uint64_t first_id_ = 0;  // The newest id when the segment began, or else its first.
+  uint64_t newest_id_ = 0;
+  uint64_t last_node_ = 0;
+  std::array<uint64_t, kContextSlots> context_{};  // The last keys written, by ContextType.
+  RepeatFinder repeats_;
+
   StreamOptions options_;
   ThreadInfo thread_;
-  uint64_t open_calls_ = 0;
   uint64_t next_sequence_ = 0;
   WordBuffer note_;
   WordBuffer text_note_;
   std::vector<uint64_t> weighted_sums_;
 
-  // The state of the current segment.
+  // The rest of the current segment's state.
   KeyTable operators_;
   KeyTable arguments_;
   KeyTable results_;
@@ -144,16 +168,10 @@ class StreamWriter {
   size_t name_bytes_ = 0;
   size_t definitions_ = 0;
   size_t defined_words_ = 0;
-  std::array<uint64_t, kContextSlots> context_{};  // The last values written, by ContextType.
-  uint64_t last_node_ = 0;
   uint64_t settings_ = 0;
   ValuesCodec values_;
   MemoryCursor memory_;
   bool segment_open_ = false;
-  size_t bytes_left_ = 0;  // Zero when the next event must start a new segment.
-  uint64_t time_ns_ = 0;
-  uint64_t next_check_ns_ = 0;
-  uint64_t newest_id_ = 0;
 };
 
 }  // namespace torchtap::format

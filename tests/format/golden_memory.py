@@ -1,4 +1,4 @@
-"""The program of tests/golden/v1-memory.ttap, by `torchtap run --memory`."""
+"""The program of tests/golden/vN-memory.ttap, by `torchtap run --memory`."""
 
 import contextlib
 

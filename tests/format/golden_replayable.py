@@ -1,4 +1,4 @@
-"""The program of tests/golden/v1-replayable.ttap, by `torchtap run --replayable`.
+"""The program of tests/golden/vN-replayable.ttap, by `torchtap run --replayable`.
 
 Its arithmetic is exact, so that it replays bit for bit on any processor.
 """

@@ -45,6 +45,13 @@ def test_questions_are_still_answered(version, folder):
     assert cli("diff", trace, trace).returncode == 0
 
 
+@pytest.mark.parametrize("version", VERSIONS[1:])
+def test_a_run_agrees_with_itself_in_the_format_before(version):
+    old, new = (torchtap.load(GOLDEN / f"v{n}-replayable.ttap") for n in (version - 1, version))
+    assert old.diff(new).identical
+    assert new.diff(old).identical
+
+
 @pytest.mark.parametrize("version", VERSIONS)
 def test_stored_data_still_replays(version):
     trace = torchtap.load(GOLDEN / f"v{version}-replayable.ttap")

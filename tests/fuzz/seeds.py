@@ -122,7 +122,7 @@ def start_sim():
 
 def trace_seeds():
     start_sim()
-    traces = [bare(GOLDEN / "v1.ttap")]
+    traces = [bare(GOLDEN / name) for name in ("v1.ttap", "v2.ttap", "v2-memory.ttap")]
     for first, second in zip(recordings(1), recordings(2), strict=True):
         traces += [first, first + second + MAGIC + b"R1"]
     whole = min((GOLDEN / "v1.ttap").glob("*.seg"), key=lambda path: path.stat().st_size)

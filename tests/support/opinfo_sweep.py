@@ -68,11 +68,12 @@ def outcome(info, sample, context):
 
 def check(info, sample):
     bare = [outcome(info, sample, contextlib.nullcontext())[0] for _ in range(2)]
-    watched = [
-        outcome(info, sample, torchtap.record(values=values)) for values in (False, True, True)
-    ]
+    # With `inner` the recorder never turns its callbacks off, so it can miss no call by that.
+    options = ({}, {"values": True}, {"values": True, "inner": True})
+    watched = [outcome(info, sample, torchtap.record(**chosen)) for chosen in options]
     plain, first, second = (trace for _, trace in watched)
-    if plain.text() != first.text() or not all(call.finished for call in first.calls("all")):
+    texts = {trace.text() for trace in (plain, first, second)}
+    if len(texts) != 1 or not all(call.finished for call in first.calls("all")):
         return "the traces differ or are cut"
     if bare[0] != bare[1] or info.name.startswith(UNINITIALISED):
         return "unstable"

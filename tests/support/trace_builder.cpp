@@ -63,6 +63,10 @@ Stream::Stream(const TemporaryTrace& trace, size_t segment_bytes, uint64_t strea
 }
 
 void Stream::begin(std::string_view name, uint64_t tensor, int64_t other, Role role) {
+  begin(name, TensorRef{tensor, tensor, 0}, other, role);
+}
+
+void Stream::begin(std::string_view name, TensorRef tensor, int64_t other, Role role) {
   const Word number = std::hash<std::string_view>()(name);
   definition_.clear();
   definition_.push(number);
@@ -79,18 +83,20 @@ void Stream::begin(std::string_view name, uint64_t tensor, int64_t other, Role r
   signature_.append(std::array{number, static_cast<Word>(role)});
   put_vector(signature_);
   put_int(signature_, other);
-  const std::array tensors{TensorRef{tensor, tensor, 0}};
+  const std::array tensors{tensor};
   Event event{signature_.words(), tensors, time_ns_};
   const NamedTensor named{0, argument_name};
   if (argument_name != 0) event.names = {&named, 1};
   writer_.begin(definition_.words(), event, context);
 }
 
-void Stream::end(uint64_t tensor, uint64_t flags) {
+void Stream::end(uint64_t tensor, uint64_t flags) { end(TensorRef{tensor, tensor, 0}, flags); }
+
+void Stream::end(TensorRef tensor, uint64_t flags) {
   signature_.clear();
   signature_.push(flags);
   put_vector(signature_);
-  const std::array tensors{TensorRef{tensor, tensor, 0}};
+  const std::array tensors{tensor};
   Event event{signature_.words(), tensors, time_ns_};
   const NamedTensor named{0, result_name};
   if (result_name != 0) event.names = {&named, 1};

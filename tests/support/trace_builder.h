@@ -47,7 +47,9 @@ class Stream {
                   uint64_t max_bytes = 0);
 
   void begin(std::string_view name, uint64_t tensor, int64_t other = 0, Role role = Role::kKernel);
+  void begin(std::string_view name, TensorRef tensor, int64_t other, Role role = Role::kKernel);
   void end(uint64_t tensor, uint64_t flags = kResultIsOp);
+  void end(TensorRef tensor, uint64_t flags = kResultIsOp);
 
   // Calls number `first` and up. Each takes the tensor before it, and its number as `other`.
   void chain(uint64_t first, uint64_t count);

@@ -25,11 +25,29 @@ inline const torch::autograd::AutogradMeta* autograd_meta_of(const c10::TensorIm
       (tensor.*member(exposed::AutogradMeta{})).get());
 }
 
+struct Derivatives {
+  bool requires_grad = false;
+  bool may_have_tangent = false;  // Of forward-mode differentiation.
+};
+
+inline Derivatives derivatives_of(const c10::TensorImpl& tensor) {
+  Derivatives found;
+  // A view has those of its base too.
+  for (const auto* meta = autograd_meta_of(tensor); meta != nullptr;) {
+    found.requires_grad |= meta->requires_grad_ || meta->grad_fn_;
+    found.may_have_tangent |= meta->fw_grad_ != nullptr;
+    if (!meta->is_view_) break;
+    const auto& view = static_cast<const torch::autograd::DifferentiableViewMeta&>(*meta);
+    // It may have another base for tangents.
+    found.may_have_tangent |= !view.shared_view_info() && view.has_fw_view();
+    if (!view.has_bw_view()) break;
+    meta = autograd_meta_of(*view.get_backward_view().base_.unsafeGetTensorImpl());
+  }
+  return found;
+}
+
 inline bool requires_grad(const c10::TensorImpl& tensor) {
-  const torch::autograd::AutogradMeta* meta = autograd_meta_of(tensor);
-  if (meta == nullptr) return false;
-  // Only a view needs the virtual call, which also asks its base.
-  return meta->requires_grad_ || meta->grad_fn_ || (meta->is_view_ && meta->requires_grad());
+  return derivatives_of(tensor).requires_grad;
 }
 
 inline const torch::autograd::Node* grad_fn_of(const c10::TensorImpl& tensor) {

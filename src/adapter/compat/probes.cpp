@@ -68,6 +68,8 @@ void probe_dispatcher() {
                  "the layout of OperatorHandle differs from torch's headers");
   observe("dispatcher.built_in", add.debug());
   observe("dispatcher.kernel_source", computed_slot(entry_of(add), Key::CPU).first.debug);
+  observe("dispatcher.generated_autograd",
+          computed_slot(entry_of(add), Key::AutogradCPU).first.debug);
 
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) observe("op", name.name);
   const c10::OperatorHandle norm = dispatcher.findSchemaOrThrow("aten::native_batch_norm", "");

@@ -124,8 +124,9 @@ inline std::pair<const c10::impl::AnnotatedKernel&, std::string_view> computed_s
 struct ComputedKernel {
   bool valid;
   bool fallthrough;
-  bool composite;  // CompositeImplicitAutograd, or its variant for nested tensors.
-  bool fallback;   // The key's fallback for all operators.
+  bool composite;           // CompositeImplicitAutograd, or its variant for nested tensors.
+  bool fallback;            // The key's fallback for all operators.
+  bool generated_autograd;  // An autograd kernel that torch generates.
 };
 
 inline ComputedKernel computed_kernel(const c10::impl::OperatorEntry& entry, c10::DispatchKey key) {
@@ -133,7 +134,8 @@ inline ComputedKernel computed_kernel(const c10::impl::OperatorEntry& entry, c10
   return {slot.kernel.isValid(), slot.kernel.isFallthrough(),
           is_torch_name("dispatcher.composite", kind) ||
               is_torch_name("dispatcher.nested_composite", kind),
-          is_torch_name("dispatcher.fallback", kind)};
+          is_torch_name("dispatcher.fallback", kind),
+          is_torch_name("dispatcher.generated_autograd", slot.debug)};
 }
 
 // The Python names of layouts and memory formats, in the order of their codes.

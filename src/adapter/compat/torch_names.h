@@ -37,6 +37,7 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     // How the dispatcher describes operators, kernels and the slots of its table.
     {"dispatcher.built_in", "*ATen/RegisterSchema.cpp*"},
     {"dispatcher.kernel_source", "registered at *"},
+    {"dispatcher.generated_autograd", "*/generated/VariableType*"},
     {"dispatcher.composite", "math kernel"},
     {"dispatcher.nested_composite", "nested kernel"},
     {"dispatcher.batched_composite", "batched kernel"},

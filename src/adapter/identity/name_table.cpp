@@ -66,7 +66,7 @@ NameId find_name_on(const StorageEntry& entry, const SeenTensor& tensor) {
   return (word ^ tensor.geometry) <= kNameMask ? word & kNameMask : 0;
 }
 
-void set_name(const SeenTensor& tensor, NameId name, bool apart) {
+[[gnu::noinline]] void set_name(const SeenTensor& tensor, NameId name, bool apart) {
   StorageEntry* entry = tensor.storage != nullptr ? find_storage(tensor.storage) : nullptr;
   if (entry == nullptr || name == 0) return;
   const uint64_t wanted = (tensor.geometry & ~kNameMask) | name;

@@ -9,9 +9,6 @@ namespace torchtap::adapter {
 namespace {
 
 constexpr size_t kStorageBuckets = size_t{1} << 15;
-// This many recent storages are swept at each addition. A StorageImpl that is freed so promptly is
-// reused by malloc while both it and its entry are still in the CPU's cache.
-constexpr size_t kYoungStorages = 8;
 constexpr size_t kMinOldStorages = 16;
 
 // Nearby addresses get nearby buckets, so a small program touches few pages.
@@ -20,7 +17,7 @@ StorageEntry& bucket_of(const c10::StorageImpl* storage) {
   return buckets[reinterpret_cast<uintptr_t>(storage) / 64];
 }
 
-StorageEntry& next_entry(StorageEntry& entry) {
+[[gnu::noinline]] StorageEntry& next_entry(StorageEntry& entry) {
   StorageEntry* next = entry.next.load(std::memory_order_acquire);
   if (next != nullptr) return *next;
   auto added = std::make_unique<StorageEntry>();
@@ -47,8 +44,6 @@ bool remove_if_dead(StorageEntry& entry, DroppedStorages& dropped) {
 
 }  // namespace
 
-void prefetch_storage(const c10::StorageImpl* storage) { prefetch(&bucket_of(storage)); }
-
 StorageEntry* find_storage(const c10::StorageImpl* storage) {
   StorageEntry* entry = &bucket_of(storage);
   while (entry != nullptr && entry->storage.load(std::memory_order_acquire) != storage) {
@@ -67,13 +62,15 @@ StorageEntry* find_storage(const c10::StorageImpl* storage) {
 }
 
 StorageEntry& StoragePins::add(c10::StorageImpl* storage, DroppedStorages& dropped) {
-  sweep(dropped);
-  young_.reserve(kYoungStorages);
+  StorageEntry*& young = young_[added_++ % young_.size()];
+  if (young != nullptr && !remove_if_dead(*young, dropped)) old_.push_back(young);
+  young = nullptr;
+  if (old_.size() > old_limit_) sweep(dropped);
   for (StorageEntry* entry = &bucket_of(storage);; entry = &next_entry(*entry)) {
     c10::StorageImpl* held = entry->storage.load(std::memory_order_acquire);
     if (held == nullptr && entry->storage.compare_exchange_strong(held, storage)) {
       add_weak_reference(storage);
-      young_.push_back(entry);
+      young = entry;
       return *entry;
     }
     if (held == storage) return *entry;
@@ -81,11 +78,6 @@ StorageEntry& StoragePins::add(c10::StorageImpl* storage, DroppedStorages& dropp
 }
 
 [[gnu::noinline]] void StoragePins::sweep(DroppedStorages& dropped) {
-  std::erase_if(young_, [&](StorageEntry* entry) { return remove_if_dead(*entry, dropped); });
-  if (young_.size() < kYoungStorages) return;
-  old_.push_back(young_.front());
-  young_.erase(young_.begin());
-  if (old_.size() <= old_limit_) return;
   for (const StorageEntry* entry : old_) prefetch(entry->storage.load(std::memory_order_relaxed));
   for (size_t index = old_.size(); index-- > 0;) {
     if (!remove_if_dead(*old_[index], dropped)) continue;
@@ -96,9 +88,11 @@ StorageEntry& StoragePins::add(c10::StorageImpl* storage, DroppedStorages& dropp
 }
 
 void StoragePins::clear(DroppedStorages& dropped) {
-  for (auto* entries : {&young_, &old_}) {
-    for (; !entries->empty(); entries->pop_back()) remove_entry(*entries->back(), dropped);
+  for (StorageEntry*& young : young_) {
+    if (young != nullptr) remove_entry(*young, dropped);
+    young = nullptr;
   }
+  for (; !old_.empty(); old_.pop_back()) remove_entry(*old_.back(), dropped);
   old_limit_ = 0;
 }
 

@@ -7,12 +7,13 @@
 // lookup never races with the removal of the same storage.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
 #include "adapter/identity/seen_tensor.h"
+#include "base/plain_vector.h"
 
 namespace torchtap::adapter {
 
@@ -34,7 +35,6 @@ struct alignas(64) StorageEntry {
 };
 
 StorageEntry* find_storage(const c10::StorageImpl* storage);
-void prefetch_storage(const c10::StorageImpl* storage);
 
 // Weak references to storages that have been removed from the table.
 //
@@ -48,7 +48,7 @@ class DroppedStorages {
   void release();
 
  private:
-  std::vector<c10::StorageImpl*> storages_;
+  PlainVector<c10::StorageImpl*> storages_;
 };
 
 // The entries that one thread has added. That thread sweeps them, removing the expired ones.
@@ -64,9 +64,12 @@ class StoragePins {
  private:
   void sweep(DroppedStorages& dropped);
 
-  // Most storages are short-lived. The older ones are swept only when their number has doubled.
-  std::vector<StorageEntry*> young_;
-  std::vector<StorageEntry*> old_;
+  // Most storages are short-lived, so each is looked at once this many newer ones have been added.
+  // A StorageImpl that is freed so promptly is reused by malloc while both it and its entry are
+  // still in the CPU's cache. Those that live on are swept whenever their number has doubled.
+  std::array<StorageEntry*, 8> young_{};  // A ring.
+  size_t added_ = 0;
+  PlainVector<StorageEntry*> old_;
   size_t old_limit_ = 0;
 };
 

@@ -69,11 +69,6 @@ void TensorIds::forget_storageless() { no_storage_id.store(new_id(), kRelaxed); 
 
 void TensorIds::after_fork() { new_argument_lock.unlock(); }
 
-void TensorIds::prefetch(const SeenTensor& tensor) {
-  prefetch_storage(tensor.storage);
-  prefetch_view(tensor.impl());
-}
-
 TensorRef TensorIds::argument(const SeenTensor& tensor, const StorageEntry*& entry) {
   entry = complete_entry(tensor.storage);
   const TensorRef known = find_argument(tensor, entry);

@@ -38,9 +38,6 @@ class TensorIds {
   // Call it in a forked child, whose other threads may have been adding arguments.
   static void after_fork();
 
-  // Prefetches what argument() or result() will read.
-  static void prefetch(const SeenTensor& tensor);
-
   // `entry` is set to the entry that the tensor's storage already had, or null.
   TensorRef argument(const SeenTensor& tensor, const StorageEntry*& entry);
   TensorRef argument(const SeenTensor& tensor) {

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstddef>
 
-#include "base/prefetch.h"
 #include "base/words.h"
 #include "base/zero_pages.h"
 
@@ -58,8 +57,6 @@ GeometrySet& geometry_set(uint64_t storage_id, uint64_t geometry) {
 }
 
 }  // namespace
-
-void prefetch_view(const void* impl) { prefetch(&view_slot(impl, 0)); }
 
 uint64_t find_view(const void* impl, uint64_t key, uint64_t now) {
   for (size_t way = 0; way < kViewWays; ++way) {

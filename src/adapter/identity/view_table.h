@@ -14,7 +14,6 @@ namespace torchtap::adapter {
 // id, `now`, serving as the clock.
 uint64_t find_view(const void* impl, uint64_t key, uint64_t now);
 void remember_view(const void* impl, uint64_t key, uint64_t id, uint64_t now);
-void prefetch_view(const void* impl);
 
 // The newest view of a storage with a given geometry.
 uint64_t find_geometry(uint64_t storage_id, uint64_t geometry);

@@ -54,10 +54,14 @@ class Locator {
   // May wait for the GIL, so the caller must hold no lock. It runs no Python code.
   const CallOrigin* locate(const void* top, const OriginQuery& query);
 
+  // The memory in which locate() last found a stack, for prefetching.
+  const void* last_lookup() const { return last_lookup_; }
+
  private:
   struct Cache;
 
   std::unique_ptr<Cache> cache_;
+  const void* last_lookup_ = nullptr;
 };
 
 // The rank in torch.distributed's default group as of the first collective, or -1.

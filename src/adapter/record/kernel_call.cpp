@@ -93,7 +93,7 @@ void ThreadRecorder::begin_kernel(const KernelOperator& op,
     if (replayable) begin_replay(op.traits, tracked, false);
     lock.lock();
     kernel_ = {true, op.traits.reads_only_declared, replayable, capturer_};
-    Context context = origins_.context(tracked);
+    Context& context = origins_.context(tracked);
     Event begun{words.words(), references_, monotonic_ns()};
     begun.names = names_;
     raised_ = Raised::kNo;

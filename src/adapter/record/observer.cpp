@@ -177,7 +177,7 @@ class Observer {
     TensorIds::after_fork();
     ReplayMemory::after_fork();
     MemoryLog::after_fork(child->records_memory());
-    this_thread = nullptr;
+    if (ThreadRecorder* thread = std::exchange(this_thread, nullptr)) thread->unmute();
     instance() = child;
   }
 

@@ -27,6 +27,14 @@ uint64_t flags_of(const c10::Argument& argument) {
   return flags;
 }
 
+bool works_in_place(const c10::FunctionSchema& schema) {
+  if (schema.returns().size() != 1 || schema.arguments().empty()) return false;
+  const c10::Argument& self = schema.arguments()[0];
+  const c10::Argument& result = schema.returns()[0];
+  return self.type()->kind() == c10::TypeKind::TensorType && !self.is_out() && is_written(self) &&
+         is_written(result) && *self.alias_info() == *result.alias_info();
+}
+
 }  // namespace
 
 Word new_operator_number() {
@@ -37,9 +45,11 @@ Word new_operator_number() {
 OperatorInfo::OperatorInfo(const c10::OperatorHandle& handle, const c10::FunctionSchema& schema)
     : number(new_operator_number()),
       name(Text::intern(schema.name())),
+      parameter_count(static_cast<uint32_t>(schema.arguments().size())),
+      result_count(static_cast<uint32_t>(schema.returns().size())),
       is_aten(schema.name().starts_with("aten::")),
-      traits(handle, schema),
-      routes(entry_of(handle)) {
+      routes(entry_of(handle)),
+      traits(handle, schema) {
   if (!is_built_in(handle)) removable = std::make_unique<c10::FunctionSchema>(schema);
   ValueEncoder encoder;
   WordBuffer& note = encoder.words();
@@ -61,6 +71,10 @@ OperatorInfo::OperatorInfo(const c10::OperatorHandle& handle, const c10::Functio
     }
   }
   for (const c10::Argument& result : schema.returns()) results.push_back(meaning_of(result));
+  const auto is_enum = [](IntMeaning meaning) { return meaning != IntMeaning::kNumber; };
+  has_enums = std::ranges::any_of(parameters, is_enum) || std::ranges::any_of(results, is_enum);
+  is_collective = traits.has(kOperatorCollective);
+  returns_self = !removable && works_in_place(schema);
   note.push(traits.flags);
   definition.assign(note.words().begin(), note.words().end());
 }

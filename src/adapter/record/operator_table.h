@@ -1,6 +1,5 @@
 #pragma once
 
-#include <c10/util/SmallVector.h>
 #include <c10/util/flat_hash_map.h>
 
 #include <memory>
@@ -19,7 +18,7 @@ Word new_operator_number();
 // What the recorder needs to know about an operator, computed at its first call. The fields that
 // every call reads come first and are stored inline, because kernels evict them from the CPU's
 // caches between calls.
-struct OperatorInfo {
+struct alignas(64) OperatorInfo {
   OperatorInfo(const c10::OperatorHandle& handle, const c10::FunctionSchema& schema);
 
   // A copy of the schema, unless the operator is built in. Other operators can be deregistered, and
@@ -27,14 +26,19 @@ struct OperatorInfo {
   std::unique_ptr<c10::FunctionSchema> removable;
   Word number;
   const Text& name;
+  uint32_t parameter_count;
+  uint32_t result_count;
   bool mutates = false;
   bool is_view = false;
   bool is_aten = false;
-  c10::SmallVector<IntMeaning, 16> parameters;
-  c10::SmallVector<IntMeaning, 8> results;
-  std::vector<Word> definition;  // The words of its operator note in the trace.
-  OperatorTraits traits;
+  bool is_collective = false;
+  bool returns_self = false;  // It works in place, and its only result is its first argument.
+  bool has_enums = false;     // Whether any of `parameters` and `results` is no plain number.
   Routes routes;
+  std::vector<Word> definition;  // The words of its operator note in the trace.
+  std::vector<IntMeaning> parameters;
+  std::vector<IntMeaning> results;
+  OperatorTraits traits;
 };
 
 // One thread's operators, by the address of their schema.

@@ -130,8 +130,9 @@ void OriginTracker::announce_function(const at::RecordFunction& event, const Tra
   remember_nodes(sequence, next_sequence_, tracked.origin, tracked.op);
 }
 
-void OriginTracker::remember_nodes(uint64_t first, uint64_t end, const CallOrigin* origin,
-                                   const Text* op) const {
+[[gnu::noinline]] void OriginTracker::remember_nodes(uint64_t first, uint64_t end,
+                                                     const CallOrigin* origin,
+                                                     const Text* op) const {
   const uint64_t thread = at::RecordFunction::currentThreadId();
   const ForwardCall call{origin, op, compiled()};
   first = end - std::min(end - first, RecordedNodes::kCapacity);
@@ -148,22 +149,24 @@ bool OriginTracker::begin_node(const at::RecordFunction& event, std::string_view
   if (!node.accumulates) node.key = running_node();
   if (node.key != 0) node.forward = RecordedNodes::find(node.key);
   nodes_.push_back(node);
+  node_changed();
   return node.forward.compiled && is_torch_name("compile.backward_node", name);
 }
 
-Context OriginTracker::context(const TrackedCall& tracked) const {
+void OriginTracker::node_changed() {
+  const RunningNode* node = nodes_.empty() ? nullptr : &nodes_.back();
+  context_.node_name = node != nullptr ? node->name : Text{};
+  context_.node = node != nullptr ? node->key : 0;
+  context_.forward_op = node != nullptr && node->forward.op != nullptr ? *node->forward.op : Text{};
+}
+
+Context& OriginTracker::context(const TrackedCall& tracked) {
   const CallOrigin& origin = *tracked.origin;
-  Context context;
+  Context& context = context_;
   context.scopes = scopes_.names();
   context.scopes_key = scopes_.key();
   Phase phase = Phase::kForward;
-  if (!nodes_.empty()) {
-    const RunningNode& node = nodes_.back();
-    phase = Phase::kBackward;
-    context.node_name = node.name;
-    context.node = node.key;
-    if (node.forward.op != nullptr) context.forward_op = *node.forward.op;
-  } else if (origin.starts_backward) {
+  if (!nodes_.empty() || origin.starts_backward) {
     phase = Phase::kBackward;
   } else if (scopes_.in_optimizer() && !origin.in_closure && origin.record.module.key == 0) {
     phase = Phase::kOptimizer;
@@ -179,6 +182,7 @@ Context OriginTracker::context(const TrackedCall& tracked) const {
 void OriginTracker::thread_ended() {
   scopes_.clear();
   nodes_.clear();
+  node_changed();
   next_sequence_ = 0;
   regions_ = 0;
 }

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "adapter/origin/node_origins.h"
+#include "base/plain_vector.h"
 #include "format/context.h"
 
 namespace torchtap::adapter {
@@ -65,6 +66,8 @@ class OriginTracker {
   TrackedCall locate(const Text& op, const void* frame, TrackedCall* parent, size_t depth,
                      bool stacks);
 
+  const void* last_lookup() const { return locator_.last_lookup(); }
+
   // Attributes the nodes built since the last event to `call`.
   void claim_nodes(TrackedCall& call);
 
@@ -75,6 +78,7 @@ class OriginTracker {
   bool end_node(const at::RecordFunction& event) {
     if (nodes_.empty() || nodes_.back().event != &event) return false;
     nodes_.pop_back();
+    node_changed();
     return true;
   }
   const void* frame_of_node() const { return nodes_.back().frame; }
@@ -83,7 +87,8 @@ class OriginTracker {
 
   // Only these two need the ThreadRecorder's lock, because a scope can end on any thread.
   ScopeStack& scopes() { return scopes_; }
-  Context context(const TrackedCall& tracked) const;
+  // It lacks the origin and the step, which depend on the recording. Valid until the next call.
+  Context& context(const TrackedCall& tracked);
 
   void count_region(int change) { regions_ += change; }
   bool compiled() const {
@@ -104,14 +109,16 @@ class OriginTracker {
     bool retains_graph = false;
   };
 
+  void node_changed();
   TrackedCall locate_in_node(const Text& op, const void* frame, bool stacks);
   void remember_nodes(uint64_t first, uint64_t end, const CallOrigin* origin, const Text* op) const;
 
   Locator locator_;
-  ScopeStack scopes_;
-  std::vector<RunningNode> nodes_;
+  PlainVector<RunningNode> nodes_;
   uint64_t next_sequence_ = 0;
   int regions_ = 0;
+  Context context_;  // What it says of the node is always current.
+  ScopeStack scopes_;
 };
 
 }  // namespace torchtap::adapter

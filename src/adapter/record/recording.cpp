@@ -199,7 +199,7 @@ std::string Recording::path_of(std::string_view suffix) const {
 
 uint64_t Recording::steps_of_all() { return all_steps.load(std::memory_order_relaxed); }
 
-[[gnu::noinline]] void Recording::set_rank(int64_t rank) {
+[[gnu::noinline, gnu::cold]] void Recording::set_rank(int64_t rank) {
   if (rank < 0 || rank_.exchange(rank) == rank || options_.consumer) return;
   FileDescriptor(path_of(kRankSuffix), O_WRONLY | O_CREAT | O_TRUNC)
       .write_at(0, std::to_string(rank) + "\n");
@@ -224,6 +224,7 @@ std::unique_ptr<StreamWriter> Recording::open_stream() {
   }
   StreamOptions options{process_, stream, options_.vocabulary};
   options.recorded = options_.recorded;
+  options.start_ns = start_clock_ns_;
   options.windows = options_.steps.text;
   return std::make_unique<StreamWriter>(std::move(sink), options);
 }
@@ -242,7 +243,7 @@ ThreadInfo Recording::number_this_thread() {
   return {tid == process_.pid ? 0 : ++threads_, tid};
 }
 
-[[gnu::noinline]] void Recording::fail(const std::exception& error) {
+[[gnu::noinline, gnu::cold]] void Recording::fail(const std::exception& error) {
   if (failed_.exchange(true)) return;
   // Not through stderr's FILE, whose lock another thread may hold.
   ::dprintf(STDERR_FILENO,
@@ -254,7 +255,7 @@ void Recording::close_stream(StreamWriter& writer, CloseReason reason) const {
   writer.close(failed() ? CloseReason::kFault : reason, streams_, lost_calls_);
 }
 
-void Attachment::begin(Words definition, Event arguments, const CallOrigin& origin,
+void Attachment::begin(Words definition, const Event& arguments, const CallOrigin& origin,
                        Context& context) {
   if (skipped_calls_ > 0 || (!recording_->in_window() && !in_call())) [[unlikely]] {
     ++skipped_calls_;
@@ -265,7 +266,6 @@ void Attachment::begin(Words definition, Event arguments, const CallOrigin& orig
       if (!thread_recorded_) [[unlikely]] {
         record_thread(arguments.time_ns);
       }
-      arguments.time_ns = recording_->since_start(arguments.time_ns);
       context.origin = wants(kRecordedStacks) ? &origin.record : origin.without_stack;
       context.step = recording_->step();
       return writer_->begin(definition, arguments, context);
@@ -286,14 +286,19 @@ void Attachment::attempt(const Write& write) {
   }
 }
 
-void Attachment::end(Event results, Findings findings) {
+void Attachment::end(const Event& results, const Findings& findings) {
   if (skipped_calls_ > 0) [[unlikely]] {
     --skipped_calls_;
     return;
   }
   // Calls nest, so when none is open this one began before the recording did.
   if (!writer_ || writer_->open_calls() == 0 || recording_->failed()) return;
-  results.time_ns = recording_->since_start(results.time_ns);
+  if (findings.has_options() || wants(kRecordedMemory)) return end_with_options(results, findings);
+  attempt([&] { writer_->end(results, findings); });
+}
+
+// Some findings may be for other recordings.
+[[gnu::noinline]] void Attachment::end_with_options(const Event& results, Findings findings) {
   if (!wants(kRecordedValues)) {
     findings.values = {};
     findings.random_state = 0;
@@ -327,7 +332,7 @@ void Attachment::flush() {
   writer_->set_thread(recording_->number_this_thread());
   thread_recorded_ = true;
   if (!opens) return;
-  writer_->open(recording_->since_start(time_ns));
+  writer_->open(time_ns);
   if (writer_->buffered()) recording_->warn_of_buffering();
 }
 

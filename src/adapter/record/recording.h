@@ -142,11 +142,9 @@ class Attachment {
   const std::shared_ptr<Recording>& shared_recording() const { return recording_; }
   bool wants(uint64_t recorded) const { return (recorded_ & recorded) != 0; }
 
-  const StreamWriter* writer() const { return writer_.get(); }  // Null before the first call.
-
   // The times in the events are those of monotonic_ns().
-  void begin(Words definition, Event arguments, const CallOrigin& origin, Context& context);
-  void end(Event results, Findings findings);
+  void begin(Words definition, const Event& arguments, const CallOrigin& origin, Context& context);
+  void end(const Event& results, const Findings& findings);
   bool in_call() const { return skipped_calls_ == 0 && writer_ && writer_->open_calls() > 0; }
   void add_note(NoteType type, Words words);
   void resolve(const Delivery& delivery);
@@ -163,6 +161,7 @@ class Attachment {
  private:
   template <typename Write>
   void attempt(const Write& write);
+  void end_with_options(const Event& results, Findings findings);
   void record_thread(uint64_t time_ns);
 
   std::shared_ptr<Recording> recording_;

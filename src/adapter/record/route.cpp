@@ -1,8 +1,16 @@
 #include "adapter/record/route.h"
 
+#include <algorithm>
+
 namespace torchtap::adapter {
 
-[[gnu::noinline]] Routes::CachedRoute Routes::compute(c10::DispatchKeySet keys) const {
+[[gnu::noinline, gnu::cold]] Route Routes::update(c10::DispatchKeySet keys) {
+  auto* const cached = std::ranges::find(cache_, keys, &CachedRoute::keys);
+  return (cached != cache_.end() ? *cached = compute(keys) : cache_.emplace_back(compute(keys)))
+      .route;
+}
+
+Routes::CachedRoute Routes::compute(c10::DispatchKeySet keys) const {
   using c10::DispatchKey;
   CachedRoute cached{keys, {}, {}, {}};
   Route& route = cached.route;
@@ -33,6 +41,7 @@ namespace torchtap::adapter {
     }
     if (c10::autograd_dispatch_keyset.has(functionality)) {
       route.autograd = !kernel.fallback;
+      route.generated_autograd = kernel.generated_autograd;
     } else if (is_handler_key(key)) {
       route.handler = true;
     } else if (key == DispatchKey::Conjugate || key == DispatchKey::Negative) {

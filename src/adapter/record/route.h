@@ -18,7 +18,9 @@ namespace torchtap::adapter {
 
 struct Route {
   bool reaches_kernel = true;
-  bool autograd = false;       // An autograd kernel runs, and turns autograd off below it.
+  bool autograd = false;  // An autograd kernel runs, and turns autograd off below it.
+  bool generated_autograd =
+      false;                   // That kernel is generated, and makes calls only for derivatives.
   bool handler = false;        // A Python mode or subclass runs instead of the kernel.
   bool resolves_bits = false;  // A fallback clones conjugate or negative arguments.
   bool fills_zeros = false;    // A fallback materialises ZeroTensor arguments.
@@ -32,10 +34,10 @@ class Routes {
   Route get(c10::DispatchKeySet keys) {
     for (CachedRoute& cached : cache_) {
       if (cached.keys != keys) continue;
-      if (cached.first.changed() || cached.last.changed()) cached = compute(keys);
+      if (cached.first.changed() || cached.last.changed()) break;
       return cached.route;
     }
-    return cache_.emplace_back(compute(keys)).route;
+    return update(keys);
   }
 
  private:
@@ -63,6 +65,7 @@ class Routes {
     SlotSnapshot last;
   };
 
+  Route update(c10::DispatchKeySet keys);
   CachedRoute compute(c10::DispatchKeySet keys) const;
 
   const c10::impl::OperatorEntry* entry_;

@@ -30,7 +30,7 @@ std::optional<size_t> search_from(std::span<const Item> items, size_t start, con
 
 }  // namespace
 
-std::optional<std::span<const SavedTensor>> SavedTensorFinder::find(
+[[gnu::noinline]] std::optional<std::span<const SavedTensor>> SavedTensorFinder::find(
     uint64_t first_node, uint64_t nodes, std::span<const KnownTensor> arguments,
     std::span<const SeenTensor> results) {
   saved_.clear();

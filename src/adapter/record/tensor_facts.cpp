@@ -46,10 +46,17 @@ TensorType basic_type(const c10::TensorImpl& impl) {
   return type;
 }
 
-// It is added after the geometry is hashed, because a tensor keeps its identity when it changes.
-Word requires_grad_bit(const c10::TensorImpl& impl) {
+// `shape` is a hash of the tensor's words, which start at `head`. That lacks `requires_grad` so
+// far, because a tensor keeps its identity when it changes.
+void add_to_totals(const c10::TensorImpl& impl, Word& head, uint64_t shape, TensorTotals& totals) {
   constexpr Word kBit = TensorType{.flags = TensorType::kRequiresGrad}.pack() << kTagBits;
-  return requires_grad(impl) ? kBit : 0;
+  const Derivatives derivatives = derivatives_of(impl);
+  const Word bit = derivatives.requires_grad ? kBit : 0;
+  head |= bit;
+  totals.hash = mix(shape + bit, totals.hash);
+  totals.keys = totals.keys | impl.key_set();
+  totals.requires_grad |= derivatives.requires_grad;
+  totals.may_have_tangent |= derivatives.may_have_tangent;
 }
 
 uint16_t flags_of(c10::DispatchKeySet keys) {
@@ -123,7 +130,9 @@ void put_nested_sizes(WordBuffer& out, TensorType type, const at::native::Nested
   }
 }
 
-[[gnu::noinline]] SeenTensor put_unusual_tensor(WordBuffer& out, const at::TensorBase& tensor) {
+[[gnu::noinline, gnu::cold]] SeenTensor put_unusual_tensor(WordBuffer& out,
+                                                           const at::TensorBase& tensor,
+                                                           TensorTotals& totals) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   SeenTensor seen{&tensor, nullptr, plain_value(impl.sym_storage_offset_default()), 0};
   const c10::TensorImpl* holder = &impl;
@@ -150,8 +159,9 @@ void put_nested_sizes(WordBuffer& out, TensorType type, const at::native::Nested
     put_sizes(out, sizes, type.rank);
     if (layout == c10::kStrided) put_sizes(out, strides_of(impl), type.rank);
   }
-  seen.geometry = hash_words(out.words().subspan(start), seen.geometry + seen.offset);
-  out[start] |= requires_grad_bit(impl);
+  const uint64_t shape = hash_words(out.words().subspan(start));
+  seen.geometry = mix(shape, seen.geometry + seen.offset);
+  add_to_totals(impl, out[start], shape, totals);
   return seen;
 }
 
@@ -179,13 +189,13 @@ bool is_expired(c10::StorageImpl* storage) {
   return expired;
 }
 
-SeenTensor put_tensor(WordBuffer& out, const at::TensorBase& tensor) {
+SeenTensor put_tensor(WordBuffer& out, const at::TensorBase& tensor, TensorTotals& totals) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
   if (storage == nullptr || impl.key_set().has_any(kUnusualKeys) ||
       impl.has_symbolic_sizes_strides() || impl.sizes_default().size() > kMaxTensorRank)
       [[unlikely]] {
-    return put_unusual_tensor(out, tensor);
+    return put_unusual_tensor(out, tensor, totals);
   }
 
   const c10::IntArrayRef sizes = impl.sizes_default();
@@ -198,17 +208,20 @@ SeenTensor put_tensor(WordBuffer& out, const at::TensorBase& tensor) {
 
   Word* words = out.extend(1 + 2 * rank);
   words[0] = value_head(Tag::kTensor, type.pack());
-  uint64_t geometry = mix(words[0], offset);
+  // An odd multiplier spreads the bits, so that they cannot cancel those of a stride.
+  uint64_t shape = words[0] * 0x9e3779b97f4a7c15;
   for (size_t dim = 0; dim < rank; ++dim) {
-    words[1 + dim] = static_cast<Word>(sizes[dim]);
-    words[1 + rank + dim] = static_cast<Word>(strides[dim]);
-    geometry = mix(sizes[dim], strides[dim] ^ geometry);
+    const auto size = static_cast<Word>(sizes[dim]);
+    const auto stride = static_cast<Word>(strides[dim]);
+    words[1 + dim] = size;
+    words[1 + rank + dim] = stride;
+    shape = mix(size, stride ^ shape);
   }
-  words[0] |= requires_grad_bit(impl);
-  return {&tensor, storage, offset, geometry};
+  add_to_totals(impl, words[0], shape, totals);
+  return {&tensor, storage, offset, mix(shape, offset)};
 }
 
-bool put_wrapped_number(WordBuffer& out, const c10::TensorImpl& tensor) {
+[[gnu::noinline]] bool put_wrapped_number(WordBuffer& out, const c10::TensorImpl& tensor) {
   const c10::StorageImpl* storage = tensor.unsafe_storage().unsafeGetStorageImpl();
   if (storage == nullptr || tensor.key_set().has_any(kUnusualKeys) ||
       storage->device_type() != c10::kCPU || storage->data() == nullptr) {

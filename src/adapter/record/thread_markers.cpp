@@ -57,7 +57,7 @@ void ThreadRecorder::write_marker(std::string_view kind, std::string_view name) 
   const TrackedCall tracked = locate(Text::intern(kind), Locator::top_frame(), frames_.size());
   const uint64_t time_ns = monotonic_ns();
   const std::scoped_lock lock(lock_);
-  Context context = origins_.context(tracked);
+  Context& context = origins_.context(tracked);
   raised_ = Raised::kNo;
   for (Attachment& attachment : attachments_) {
     if (kind == kBackwardRootName && !attachment.wants(kRecordedValues)) continue;
@@ -72,7 +72,7 @@ void ThreadRecorder::write_stored_marker(Attachment& attachment, const TrackedCa
   static const auto* const definition = new std::vector<Word>(
       made_up_operator(kStoredMarkerNumber, kStoredMarkerName, kOperatorEvent, {}));
   const uint64_t time_ns = monotonic_ns();
-  Context context = origins_.context(tracked);
+  Context& context = origins_.context(tracked);
   const std::array signature{kStoredMarkerNumber, static_cast<Word>(Role::kMarker)};
   attachment.begin(*definition, {signature, {}, time_ns}, *tracked.origin, context);
   if (attachment.in_call()) attachment.add_note(NoteType::kStored, note);
@@ -154,7 +154,7 @@ void ThreadRecorder::write_event(EventKind kind, std::string_view name, int64_t 
     findings.settings = values_.settings();
     lock.lock();
   }
-  Context context = origins_.context(tracked);
+  Context& context = origins_.context(tracked);
   Event event{words.words(), references_, monotonic_ns()};
   event.names = names_;
   raised_ = Raised::kNo;

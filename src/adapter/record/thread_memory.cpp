@@ -6,7 +6,7 @@ namespace torchtap::adapter {
 
 // For the encoder's tensors, whose references have been found. Storages with an id from `first_id`
 // on are those of new results.
-void ThreadRecorder::show_storages(uint64_t first_id) {
+[[gnu::noinline]] void ThreadRecorder::show_storages(uint64_t first_id) {
   if (!MemoryLog::is_on()) return;
   for (const TensorRef* reference = references_.data();
        const SeenTensor& tensor : encoder_.tensors()) {

@@ -12,7 +12,8 @@ namespace torchtap::adapter {
 
 SeenTensor ThreadRecorder::see(const at::Tensor& tensor) {
   scratch_.clear();
-  return put_tensor(scratch_, tensor);
+  TensorTotals totals;
+  return put_tensor(scratch_, tensor, totals);
 }
 
 NameId ThreadRecorder::name_of(const at::Tensor& tensor) {
@@ -58,7 +59,7 @@ void ThreadRecorder::name_gradient() {
 
 // While the parameter has no gradient, the node's own calls make the tensor that will become it.
 // Hooks make calls too, from Python frames of their own.
-bool ThreadRecorder::makes_gradient(const Frame& frame) const {
+[[gnu::noinline]] bool ThreadRecorder::makes_gradient(const Frame& frame) const {
   return accumulation_.nodes == origins_.open_nodes() && frame.role != Role::kInner &&
          frame.tracked.frame == accumulation_.python_frame && encoder_.tensors().size() == 1 &&
          gradient_of(*accumulation_.parameter) == nullptr &&

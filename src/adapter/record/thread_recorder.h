@@ -6,11 +6,12 @@
 //   3. finds the origin (origin_tracker.h) and the tensors' ids and names (identity/);
 //   4. summarises or captures the arguments, if asked to (value_recorder.h, capturer.h),
 //      and stores those that a replay would lack (replay_recorder.h);
-//   5. appends a record to each active recording (recording.h).
+//   5. appends a record to each active recording (recording.h);
+//   6. turns torch's callbacks off, if all that is to come is inner (compat/callback_switch.h).
 //
 // The end of the call does the same for the results, and finds what autograd has saved
-// (saved_tensors.h). The other thread_*.cpp hold the parts that are not about calls,
-// and kernel_call.cpp the calls that bypass the dispatcher.
+// (saved_tensors.h). It then prefetches for the next call (call_forecast.h). The other thread_*.cpp
+// hold what most calls do not need, and kernel_call.cpp the calls that bypass the dispatcher.
 #pragma once
 
 #include <ATen/record_function.h>
@@ -24,7 +25,9 @@
 #include <span>
 #include <vector>
 
+#include "adapter/compat/callback_switch.h"
 #include "adapter/identity/tensor_ids.h"
+#include "adapter/record/call_forecast.h"
 #include "adapter/record/capturer.h"
 #include "adapter/record/collective.h"
 #include "adapter/record/kernel_call.h"
@@ -51,12 +54,14 @@ class ThreadRecorder {
     }
   }
   void end(const at::RecordFunction& event) {
+    unmute();
     if (skipped_depth_ > 0) {
       --skipped_depth_;
     } else if (!frames_.empty()) {  // Empty in a child that was forked inside the call.
       end_call(event);
     }
   }
+  void unmute() { callbacks_.unmute(); }
   // Events that are not operator calls: autograd's nodes and functions, and compiled regions.
   void begin_range(const at::RecordFunction& event);
   void end_range(const at::RecordFunction& event);
@@ -106,11 +111,17 @@ class ThreadRecorder {
 
   // A call in progress.
   struct Frame {
-    const c10::FunctionSchema* schema = nullptr;
+    // With a constructor, compilers store each field rather than start a slow string instruction.
+    Frame(const c10::FunctionSchema& called, size_t arguments, const void* python_frame)
+        : schema(&called), first_argument(arguments), tracked{.frame = python_frame} {}
+
+    const c10::FunctionSchema* schema;
     const OperatorInfo* op = nullptr;  // Null if no recording was active when the call began.
     Route route;
     Role role = Role::kPassesOn;
     bool reentered = false;
+    bool is_quiet = false;      // Autograd does nothing for it, so all its calls are inner.
+    bool returns_self = false;  // torch does not pass on its result.
     bool has_values = false;
     bool has_replay = false;
     bool has_draft = false;
@@ -119,7 +130,7 @@ class ThreadRecorder {
     // The exceptions in flight at the start. A call without results has raised if there are more at
     // its end.
     int exceptions = 0;
-    size_t first_argument = 0;
+    size_t first_argument;
     uint64_t first_id = 0;
     TrackedCall tracked;
 
@@ -165,15 +176,24 @@ class ThreadRecorder {
   void begin_call(const at::RecordFunction& event, const c10::FunctionSchema& schema);
   void end_call(const at::RecordFunction& event);
   bool made_by_kernel(const at::RecordFunction& event, const c10::FunctionSchema& schema);
+  bool is_quiet(const Frame& frame) const;
   bool resolves_argument(const Frame& parent, const at::RecordFunction& event) const;
   TrackedCall locate(const Text& op, const void* python_frame, size_t depth);
   void write_begin(const at::RecordFunction& event, Frame& frame);
-  void identify_arguments();
+  const StorageEntry* identify_arguments();
+  bool is_sure_to_return(const Frame& frame, const c10::IValue& self) const;
+  void advance_forecast(const Frame& frame, OperatorInfo& op, const StorageEntry* named);
+  void count_zero_fills(Frame& frame) const;
+  void list_uses(const OperatorInfo& op, size_t parameter);
   void begin_collective(const at::RecordFunction& event, const c10::FunctionSchema& schema,
                         Frame& frame);
+  void end_collective(std::span<const c10::IValue> results, bool raised);
   void describe_worker_call(const Frame& frame);
   void write_end(const at::RecordFunction& event, Frame& frame, uint64_t time_ns);
-  void begin_values(std::span<const c10::IValue> arguments, Frame& frame);
+  void begin_values(std::span<const c10::IValue> arguments, Frame& frame,
+                    std::unique_lock<SpinLock>& lock);  // Releases it.
+  const Findings& end_options(Frame& frame, bool raised, std::unique_lock<SpinLock>& lock,
+                              uint64_t& time_ns);
   void end_values(Frame& frame, bool raised, Findings& findings);
   void write_marker(std::string_view kind, std::string_view name);
   void write_event(EventKind kind, std::string_view name, int64_t number,
@@ -191,22 +211,33 @@ class ThreadRecorder {
   void begin_accumulation(const void* python_frame);
   void name_gradient();
   bool makes_gradient(const Frame& frame) const;
+  bool starts_unseeded_backward() const;
   void raise_alarm() const;
+  void unwind_options(const Frame& frame, size_t open_values);
   void after_call();
+  void run_chores();
   void follow_parent();
   void attachments_changed();
+
+  // For --stop-on-nan. Any thread sets it, and the next Python thread that ends a call handles it.
+  static inline constinit std::atomic<bool> alarm_is_due = false;
+  // Set when backward() creates the initial gradient itself. That call shows the loss in the trace.
+  static inline constinit std::atomic<bool> backward_is_seeded = false;
 
   // Only the owning thread uses these.
   size_t skipped_depth_ = 0;  // Open calls that are not recorded, mostly inner ones.
   bool busy_ = false;
-  std::vector<Frame> frames_;
-  std::vector<KnownTensor> arguments_;  // The tensor arguments of all frames.
+  CallbackSwitch callbacks_;
+  PlainVector<Frame> frames_;
+  PlainVector<KnownTensor> arguments_;  // The tensor arguments of all frames.
+  CallForecast forecast_;
   OperatorTable operators_;
   ValueEncoder encoder_;
   std::vector<Use> uses_;  // One for each of the encoder's tensors.
-  std::vector<TensorRef> references_;
-  std::vector<NamedTensor> names_;
+  PlainVector<TensorRef> references_;
+  PlainVector<NamedTensor> names_;
   OriginTracker origins_;
+  Findings findings_;  // Of the call that is ending, without those that need an option.
   SavedTensorFinder saved_;
   Accumulation accumulation_;
   OptimizerStep step_;
@@ -214,6 +245,7 @@ class ThreadRecorder {
   std::vector<std::shared_ptr<OpenCollective>> collectives_;
   WordBuffer scratch_;
   std::vector<const at::RecordFunction*> regions_;
+  Findings all_findings_;
   ValueRecorder values_;
   ReplayRecorder replay_;
   MemoryWatch memory_;

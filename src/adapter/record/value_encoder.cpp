@@ -43,36 +43,59 @@ IntMeaning meaning_of(const c10::Argument& argument) {
 }
 
 void ValueEncoder::put(const c10::IValue& value, IntMeaning meaning, size_t depth) {
-  if (value.isTensor()) {
+  if (value.isTensor()) [[likely]] {
     const at::Tensor& tensor = value.toTensor();
-    if (!tensor.defined()) return words_.push(value_head(Tag::kUndefined));
-    const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-    keys_ = keys_ | impl.key_set();
-    if (impl.is_wrapped_number() && put_wrapped_number(words_, impl)) return;
-    tensors_.push_back(put_tensor(words_, tensor));
+    if (!tensor.defined()) return put_word(value_head(Tag::kUndefined));
+    tensor.unsafeGetTensorImpl()->is_wrapped_number() ? put_wrapped(tensor) : put_defined(tensor);
   } else if (value.isInt()) {
-    if (meaning == IntMeaning::kNumber) return put_int(words_, value.toInt());
-    words_.push(value_head(tag_of(meaning), value.toInt()));
+    if (meaning == IntMeaning::kNumber) return put_scalar(Tag::kInt, value.toInt());
+    put_word(value_head(tag_of(meaning), value.toInt()));
   } else if (value.isNone()) {
-    words_.push(value_head(Tag::kNone));
+    put_word(value_head(Tag::kNone));
   } else if (value.isDouble()) {
-    put_float(words_, value.toDouble());
+    put_scalar(Tag::kFloat, std::bit_cast<Word>(value.toDouble()));
   } else if (value.isBool()) {
-    words_.push(value_head(Tag::kBool, value.toBool() ? 1 : 0));
+    put_word(value_head(Tag::kBool, value.toBool() ? 1 : 0));
   } else if (value.isList()) {
     put_items(true, value.toListRef(), depth);
   } else {
+    const size_t start = words_.size();
     put_rare(value, depth);
+    hash_from(start);
   }
+}
+
+// One copy of this code serves arguments, results and lists, and so is mostly in the CPU's cache.
+[[gnu::noinline, gnu::flatten]] void ValueEncoder::put_defined(const at::Tensor& tensor) {
+  tensors_.push_back(put_tensor(words_, tensor, totals_));
+}
+
+[[gnu::noinline]] void ValueEncoder::put_wrapped(const at::Tensor& tensor) {
+  const size_t start = words_.size();
+  if (!put_wrapped_number(words_, *tensor.unsafeGetTensorImpl())) return put_defined(tensor);
+  totals_.keys = totals_.keys | tensor.key_set();
+  hash_from(start);
+}
+
+void ValueEncoder::put_word(Word word) {
+  words_.push(word);
+  totals_.hash = mix(word, totals_.hash);
+}
+
+void ValueEncoder::put_scalar(Tag tag, Word bits) {
+  format::put_scalar(words_, tag, bits);
+  totals_.hash = mix(bits, mix(value_head(tag), totals_.hash));
+}
+
+[[gnu::noinline]] void ValueEncoder::hash_from(size_t start) {
+  for (const Word word : words_.words().subspan(start)) totals_.hash = mix(word, totals_.hash);
 }
 
 void ValueEncoder::put_tensors(std::span<const at::Tensor* const> tensors) {
   const size_t head = words_.size();
   words_.push(0);
   size_t count = 0;
-  for (; count < tensors.size() && has_room(0); ++count) {
-    tensors_.push_back(put_tensor(words_, *tensors[count]));
-  }
+  for (; count < tensors.size() && has_room(0); ++count) put_defined(*tensors[count]);
   words_[head] = value_head(Tag::kList, count);
 }
 
@@ -80,7 +103,7 @@ void ValueEncoder::put_kernel_argument(const KernelArgument& argument) {
   std::visit(
       [this]<typename T>(const T& value) {
         if constexpr (std::is_same_v<T, const at::Tensor*>) {
-          tensors_.push_back(put_tensor(words_, *value));
+          put_defined(*value);
         } else if constexpr (std::is_same_v<T, const char*>) {
           put_text(words_, Text::of(value).view, Tag::kOpaque);
         } else if constexpr (std::is_same_v<T, std::monostate>) {
@@ -97,18 +120,21 @@ bool ValueEncoder::has_room(size_t words) const { return words_.size() + words <
 [[gnu::noinline, gnu::flatten]] void ValueEncoder::put_items(bool list,
                                                              c10::ArrayRef<c10::IValue> items,
                                                              size_t depth) {
-  if (depth >= kMaxValueDepth) return put_text(words_, kTooLarge, Tag::kOpaque);
   const size_t head = words_.size();
-  words_.push(0);
+  if (depth >= kMaxValueDepth) [[unlikely]] {
+    put_text(words_, kTooLarge, Tag::kOpaque);
+    return hash_from(head);
+  }
+  put_word(value_head(list ? Tag::kList : Tag::kTuple, items.size()));
   size_t count = 0;
   for (; count < items.size() && has_room(0); ++count) {
     put(items[count], IntMeaning::kNumber, depth + 1);
   }
-  if (count < items.size()) {
+  if (count < items.size()) [[unlikely]] {
     put_text(words_, kTooLarge, Tag::kOpaque);
-    ++count;
+    words_[head] = value_head(list ? Tag::kList : Tag::kTuple, count + 1);
+    hash_from(head);
   }
-  words_[head] = value_head(list ? Tag::kList : Tag::kTuple, count);
 }
 
 [[gnu::noinline]] void ValueEncoder::put_rare(const c10::IValue& value, size_t depth) {
@@ -124,7 +150,7 @@ bool ValueEncoder::has_room(size_t words) const { return words_.size() + words <
     const c10::complex<double> number = value.toComplexDouble();
     put_complex(words_, number.real(), number.imag());
   } else if (value.isUnsigned()) {
-    put_scalar(words_, Tag::kUnsigned, value.toUInt());
+    format::put_scalar(words_, Tag::kUnsigned, value.toUInt());
   } else if (value.isTuple()) {
     put_items(false, value.toTupleRef().elements().asArrayRef(), depth);
   } else if (value.isObject()) {

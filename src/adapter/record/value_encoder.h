@@ -12,6 +12,7 @@
 #include "adapter/record/kernel_call.h"
 #include "adapter/record/tensor_facts.h"
 #include "base/words.h"
+#include "format/values.h"
 
 namespace torchtap::adapter {
 
@@ -26,25 +27,31 @@ class ValueEncoder {
   void clear() {
     words_.clear();
     tensors_.clear();
-    keys_ = {};
+    totals_ = {};
   }
 
   void put(const c10::IValue& value, IntMeaning meaning, size_t depth = 0);
+  void put_defined(const at::Tensor& tensor);
   void put_tensors(std::span<const at::Tensor* const> tensors);  // As a list. They are defined.
   void put_kernel_argument(const KernelArgument& argument);
 
   WordBuffer& words() { return words_; }
   std::span<const SeenTensor> tensors() const { return tensors_; }
-  c10::DispatchKeySet keys() const { return keys_; }
+  // Its hash is of all the words that put() and put_defined() have added.
+  const TensorTotals& totals() const { return totals_; }
 
  private:
+  void put_word(Word word);
+  void put_scalar(Tag tag, Word bits);
+  void hash_from(size_t start);
+  void put_wrapped(const at::Tensor& tensor);
   void put_rare(const c10::IValue& value, size_t depth);
   void put_items(bool list, c10::ArrayRef<c10::IValue> items, size_t depth);
   bool has_room(size_t words) const;
 
   WordBuffer words_;
-  std::vector<SeenTensor> tensors_;
-  c10::DispatchKeySet keys_;
+  PlainVector<SeenTensor> tensors_;
+  TensorTotals totals_;
 };
 
 // The words that end a segment note: torch's version, then the Python names of torch's enums.

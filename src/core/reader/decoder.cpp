@@ -13,6 +13,10 @@ RecordKind kind_of(uint64_t head) {
   return static_cast<RecordKind>(head & ((1U << kRecordKindBits) - 1));
 }
 
+ContextType context_type_of(uint64_t operand) {
+  return static_cast<ContextType>(operand & ((1U << kContextTypeBits) - 1));
+}
+
 std::vector<Word> read_words(ByteReader& records) {
   const uint64_t count = records.varint();
   if (count > records.remaining() || count > kMaxSignatureWords) {
@@ -68,24 +72,52 @@ SegmentHeader Decoder::read_header(ByteReader records) {
 
 Call* Decoder::next(ByteReader& records) {
   while (records.remaining() > 0) {
+    const uint8_t* const start = records.position();
     const uint64_t head = records.varint();
     const uint64_t operand = head >> kRecordKindBits;
-    switch (kind_of(head)) {
-      case RecordKind::kBegin:
-        begin_call(operand, records);
-        break;
-      case RecordKind::kEnd:
-        if (Call* call = end_call(operand, records)) return call;
-        break;
-      case RecordKind::kNote:
-        read_note(operand, records);
-        break;
-      case RecordKind::kContext:
-        read_context(operand, records);
-        break;
+    Call* call = nullptr;
+    if (kind_of(head) != RecordKind::kNote) {
+      call = read_record(head, records);
+      if (has_repeats_) remember(head, {start, records.position()});
+    } else if (has_repeats_ && operand >= kFirstRepeat) {
+      call = repeat_event(operand - kFirstRepeat);
+    } else {
+      read_note(operand, records);
     }
+    if (call != nullptr) return call;
   }
   return nullptr;
+}
+
+// Any record but a note. Returns the call that it ends, if any.
+Call* Decoder::read_record(uint64_t head, ByteReader& records) {
+  const uint64_t operand = head >> kRecordKindBits;
+  if (kind_of(head) == RecordKind::kEnd) return end_call(operand, records);
+  if (kind_of(head) == RecordKind::kBegin) {
+    begin_call(operand, records);
+  } else {
+    read_context(operand, records);
+  }
+  return nullptr;
+}
+
+void Decoder::remember(uint64_t head, EventHistory::Bytes record) {
+  if (kind_of(head) != RecordKind::kContext) return history_.add_event(record);
+  const ContextType type = context_type_of(head >> kRecordKindBits);
+  if (type == ContextType::kArgumentName) {
+    history_.add_after(record);
+  } else if (type <= ContextType::kBuilt || type == ContextType::kResultName ||
+             type == ContextType::kSaved) {
+    history_.add_before(record);
+  }
+}
+
+Call* Decoder::repeat_event(uint64_t time_delta) {
+  ByteReader records(history_.repeat());
+  repeat_delta_ = time_delta;
+  Call* call = nullptr;
+  while (call == nullptr && records.remaining() > 0) call = read_record(records.varint(), records);
+  return call;
 }
 
 Call* Decoder::next_unfinished() {
@@ -198,7 +230,7 @@ uint64_t Decoder::read_node(uint64_t number) {
 
 void Decoder::read_context(uint64_t operand, ByteReader& records) {
   const uint64_t number = operand >> kContextTypeBits;
-  switch (static_cast<ContextType>(operand & ((1U << kContextTypeBits) - 1))) {
+  switch (context_type_of(operand)) {
     case ContextType::kOrigin:
       context_.origin = segment().origin(number);
       return;
@@ -240,6 +272,8 @@ void Decoder::read_context(uint64_t operand, ByteReader& records) {
     case ContextType::kSettings:
       settings_ = number;
       return;
+    case ContextType::kPeriod:
+      return history_.set_period(number);
     case ContextType::kRandom:
       innermost().random_state = number;
       return;
@@ -257,7 +291,6 @@ void Decoder::read_context(uint64_t operand, ByteReader& records) {
       return saved.push_back(static_cast<SavedTensor>(number));
     }
   }
-  // Later versions may add types that have no body.
 }
 
 void Decoder::read_name(uint64_t number, std::vector<const TensorName*>& names) {
@@ -268,7 +301,7 @@ void Decoder::read_name(uint64_t number, std::vector<const TensorName*>& names) 
 
 void Decoder::read_event(size_t tensor_count, ByteReader& records,
                          std::vector<TensorRef>& tensors) {
-  time_ns_ += records.varint();
+  time_ns_ += std::exchange(repeat_delta_, {}).value_or(records.varint());
   tensors.clear();
   for (size_t index = 0; index < tensor_count; ++index) {
     const uint64_t head = records.varint();
@@ -276,7 +309,10 @@ void Decoder::read_event(size_t tensor_count, ByteReader& records,
     const uint64_t id = (head & kRefAbsolute) != 0 ? number : newest_id_ + unzigzag(number);
     TensorRef tensor{id, id, 0};
     if ((head & kRefHasStorageFields) != 0) {
-      tensor.storage = id - unzigzag(records.varint());
+      const uint64_t storage = records.varint();
+      tensor.storage = !has_repeats_        ? id - unzigzag(storage)
+                       : (storage & 1) != 0 ? storage >> 1
+                                            : id - unzigzag(storage >> 1);
       tensor.offset = static_cast<int64_t>(unzigzag(records.varint()));
     }
     newest_id_ = std::max(newest_id_, id);
@@ -380,6 +416,9 @@ void Decoder::open_segment(SegmentHeader header) {
   clock_offset_ns_ =
       static_cast<uint64_t>(header.process.start_unix_ns) - static_cast<uint64_t>(start_unix_ns_);
   time_ns_ = header.time_ns + clock_offset_ns_;
+  has_repeats_ = header.has(kRecordedRepeats);
+  history_.clear();
+  repeat_delta_.reset();
   newest_id_ = last_node_ = settings_ = 0;
   weighted_sums_.clear();
   context_ = {};

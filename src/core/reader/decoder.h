@@ -10,6 +10,7 @@
 
 #include "base/varint.h"
 #include "core/reader/call.h"
+#include "core/reader/event_history.h"
 #include "core/reader/segment.h"
 
 namespace torchtap::reader {
@@ -63,6 +64,9 @@ class Decoder {
   static SegmentHeader read_header(ByteReader records);
 
  private:
+  Call* read_record(uint64_t head, ByteReader& records);
+  void remember(uint64_t head, EventHistory::Bytes record);
+  Call* repeat_event(uint64_t time_delta);
   void begin_call(uint64_t signature, ByteReader& records);
   Call* end_call(uint64_t signature, ByteReader& records);
   Call* pop();
@@ -89,6 +93,9 @@ class Decoder {
   uint64_t setup_end_ns_ = 0;
   // Shared by the calls that have just raised. An error note may follow their ends, and fills it.
   std::shared_ptr<CallError> awaited_error_;
+  bool has_repeats_ = false;
+  EventHistory history_;
+  std::optional<uint64_t> repeat_delta_;  // Replaces the time delta of the event being repeated.
   uint64_t newest_id_ = 0;
   CallKey next_key_;
   CallContext context_;

@@ -15,9 +15,9 @@ namespace {
 // Records that no writer would make.
 class Records {
  public:
-  explicit Records(uint64_t open_calls = 0) {
+  explicit Records(uint64_t open_calls = 0, uint64_t recorded = 0) {
     const Word no_names = value_head(Tag::kList);
-    note(NoteType::kSegment, {1, 1, 0, 0, 0, 0, open_calls, 0, 0, value_head(Tag::kString),
+    note(NoteType::kSegment, {1, 1, 0, 0, 0, 0, open_calls, 0, recorded, value_head(Tag::kString),
                               no_names, no_names, no_names, no_names});
     note(NoteType::kOperator, {0, value_head(Tag::kString), value_head(Tag::kString), 0});
     note(NoteType::kArguments, {0, 0});
@@ -34,6 +34,10 @@ class Records {
   }
   Records& begin() { return head(RecordKind::kBegin).varint(1); }
   Records& end() { return head(RecordKind::kEnd).varint(1); }
+  Records& context(ContextType type, uint64_t number) {
+    return head(RecordKind::kContext, number << kContextTypeBits | static_cast<uint64_t>(type));
+  }
+  Records& repeat() { return head(RecordKind::kNote, kFirstRepeat); }
   Records& note(NoteType type, const std::vector<Word>& words) {
     head(RecordKind::kNote, static_cast<uint64_t>(type)).varint(words.size());
     for (const Word word : words) varint(zigzag(word));
@@ -94,6 +98,22 @@ TEST(Limits, OfSizes) {
     Records records;
     for (size_t count = 3; count < definitions; ++count) records.note(NoteType::kScopes, {});
     return records.complaint();
+  });
+}
+
+TEST(Limits, OfRepeats) {
+  const auto repeat_call = [](Records records, size_t period) {
+    return records.context(ContextType::kPeriod, period).repeat().repeat().complaint();
+  };
+  const Records start(0, kRecordedRepeats);
+  expect_limit(2, "refers to no event",
+               [&](size_t period) { return repeat_call(Records(start).begin().end(), period); });
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "refers to no event",
+                      repeat_call(Records(start).begin().end(), 0));
+  expect_limit(65536, "too large", [&](size_t bytes) {
+    Records records = start;
+    for (size_t count = 2; count < bytes; ++count) records.context(ContextType::kStep, 0);
+    return repeat_call(records.begin().end(), 2);
   });
 }
 

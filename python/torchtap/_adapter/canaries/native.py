@@ -7,6 +7,7 @@ suite = Suite()
 for _role, _meaning in {
     "dispatcher.built_in": "the registration source of built-in operators",
     "dispatcher.kernel_source": "the prefix of a kernel's registration source",
+    "dispatcher.generated_autograd": "the registration source of generated autograd kernels",
     "dispatcher.composite": "the dispatcher's label for a composite kernel",
     "dispatcher.nested_composite": "the dispatcher's label for a composite of nested tensors",
     "dispatcher.batched_composite": "the dispatcher's label for a decomposition under vmap",

@@ -42,7 +42,7 @@ def program_file(subject: Subject) -> str:
 def new_trace(subject: Subject, name: str) -> Path:
     trace = subject.scratch / f"{name}.ttap"
     trace.mkdir()
-    (trace / "manifest").write_text("torchtap trace 1\n")
+    (trace / "manifest").write_text("torchtap trace 2\n")
     return trace
 
 

@@ -136,7 +136,7 @@ void find_api(Frames frames, CallOrigin& origin) {
 // from outermost to innermost.
 struct ModulesInFrames {
   explicit ModulesInFrames(Frames frames) {
-    ModuleCallCursor cursor;
+    ModuleCallCursor cursor(module_calls());
     for (const FrameFacts& frame : frames) {
       PyObject* self = self_of(frame);
       if (self == nullptr) continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -12,10 +13,39 @@
 #include "adapter/python/frames/loaded_torch.h"
 #include "adapter/python/frames/module_calls.h"
 #include "adapter/python/frames/module_index.h"
-#include "base/prefetch.h"
 #include "base/words.h"
 
 namespace torchtap::adapter {
+namespace {
+
+// Hashes the frames from `frame` out to `since`. `module_call` is the code that calls a module.
+uint64_t hash_frames(const RawFrame* frame, const void* since, std::span<ModuleCall> calls,
+                     const PyCodeObject* module_call) {
+  uint64_t key = 0;
+  const auto add = [&key](uint64_t word) {
+    key = (std::rotl(key, 29) ^ word) * 0x9e3779b97f4a7c15;
+  };
+  const void* const end = since == nullptr && !calls.empty() ? calls.back().caller : since;
+  ModuleCallCursor cursor(calls);
+  for (; frame != nullptr && frame != end; frame = caller_of(frame)) {
+    add(position_of(frame));
+    if (code_of(frame) != module_call) continue;
+    const PyObject* module = local_of(frame, 0);
+    const ModuleCall* call = cursor.next(module);
+    // A temporary module has a new address each time, and does not affect the origin.
+    if (call != nullptr && call->temporary) continue;
+    add(reinterpret_cast<uintptr_t>(module) + (call != nullptr ? uint64_t{call->mode} << 48 : 0));
+  }
+  if (frame == nullptr || frame == since) return key;
+  uint64_t& callers_key = calls.back().callers_key;
+  if (callers_key == 0) {
+    callers_key = hash_frames(frame, nullptr, calls.first(calls.size() - 1), module_call) | 1;
+  }
+  add(callers_key);
+  return key;
+}
+
+}  // namespace
 
 // A hash table from stacks to origins. It is emptied when it reaches its largest size, because
 // recursion can produce any number of stacks.
@@ -26,26 +56,12 @@ struct Locator::Cache {
     uint64_t epoch = 0;
     std::vector<WeakRef> dependencies;
   };
-  struct alignas(64) Slot {
+  struct alignas(32) Slot {
     uint64_t key = 0;
     const CallOrigin* origin = nullptr;
     uint64_t checked_at = 0;  // What changes() returned when `validity` was last checked.
     std::unique_ptr<Validity> validity;
-    // The slot and origin that were used after this one last time. Programs repeat themselves, and
-    // kernels evict these from the CPU's caches, so they are prefetched one call ahead. The
-    // pointers are never dereferenced.
-    const void* next_slot = nullptr;
-    const void* next_origin = nullptr;
   };
-
-  const CallOrigin* use(Slot& slot) {
-    previous->next_slot = &slot;
-    previous->next_origin = slot.origin;
-    previous = &slot;
-    prefetch(slot.next_slot);
-    prefetch(slot.next_origin);
-    return slot.origin;
-  }
 
   static uint64_t changes() { return ModuleIndex::epoch() + WeakRef::deaths(); }
 
@@ -77,7 +93,6 @@ struct Locator::Cache {
     if (2 * ++used > slots.size()) {
       const bool grows = slots.size() < kMaxSlots;
       used = 1;
-      previous = &no_slot;
       for (Slot& old : std::exchange(slots, std::vector<Slot>(slots.size() * (grows ? 2 : 1)))) {
         if (!grows || old.origin == nullptr) continue;
         slot_of(old.key) = std::move(old);
@@ -87,7 +102,7 @@ struct Locator::Cache {
     Slot& slot = slot_of(key);
     if (slot.origin != nullptr) --used;
     slot = std::move(added);
-    return use(slot);
+    return slot.origin;
   }
 
   [[gnu::noinline]] const CallOrigin* without_python(const OriginQuery& query) {
@@ -104,8 +119,6 @@ struct Locator::Cache {
 
   std::vector<Slot> slots = std::vector<Slot>(256);
   size_t used = 0;
-  Slot no_slot;
-  Slot* previous = &no_slot;
   std::unordered_map<uint64_t, CallOrigin> frameless;
   const PyCodeObject* module_call = LoadedTorch::get().module_call;
 };
@@ -124,29 +137,15 @@ const void* Locator::top_frame() {
 const CallOrigin* Locator::locate(const void* top, const OriginQuery& query) {
   if (top == nullptr) return cache_->without_python(query);
 
-  uint64_t key = mix(query.op.key + static_cast<uint64_t>(query.within),
-                     reinterpret_cast<uintptr_t>(query.base) + (query.stacks ? 1 : 0));
-  const auto add = [&key](uint64_t word) {
-    key = (std::rotl(key, 29) ^ word) * 0x9e3779b97f4a7c15;
-  };
   auto* const innermost = static_cast<RawFrame*>(const_cast<void*>(top));
-  const PyCodeObject* const module_call = cache_->module_call;
-  ModuleCallCursor calls;
-  for (const RawFrame* frame = innermost; frame != nullptr && frame != query.since;
-       frame = caller_of(frame)) {
-    add(position_of(frame));
-    if (code_of(frame) != module_call) continue;
-    const PyObject* module = local_of(frame, 0);
-    const ModuleCall* call = calls.next(module);
-    // A temporary module has a new address each time, and does not affect the origin.
-    if (call != nullptr && call->temporary) continue;
-    add(reinterpret_cast<uintptr_t>(module) + (call != nullptr ? uint64_t{call->mode} << 48 : 0));
-  }
-
+  const uint64_t key = mix(hash_frames(innermost, query.since, module_calls(), cache_->module_call),
+                           mix(query.op.key + static_cast<uint64_t>(query.within),
+                               reinterpret_cast<uintptr_t>(query.base) + (query.stacks ? 1 : 0)));
   Cache::Slot& slot = cache_->slot_of(key);
+  last_lookup_ = &slot;
   if (slot.origin != nullptr &&
       (slot.checked_at == Cache::changes() || Cache::is_still_valid(slot))) [[likely]] {
-    return cache_->use(slot);
+    return slot.origin;
   }
   return cache_->add(key, innermost, query);
 }

@@ -17,6 +17,10 @@ struct ModuleCall {
   uint8_t mode = 0;  // As in CallOrigin.
   // It belongs to no model, as in `nn.ReLU()(x)`, and so counts as part of the enclosing module.
   bool temporary = false;
+  // The frame that made the call. It and its callers stand still until the call ends, so the
+  // locator hashes them only once.
+  const RawFrame* caller = nullptr;
+  uint64_t callers_key = 0;  // 0 until then.
 };
 
 inline std::vector<ModuleCall>& module_calls() {
@@ -27,6 +31,8 @@ inline std::vector<ModuleCall>& module_calls() {
 // Pairs the frames that call modules, innermost first, with the thread's ModuleCalls.
 class ModuleCallCursor {
  public:
+  explicit ModuleCallCursor(std::span<const ModuleCall> calls) : calls_(calls) {}
+
   // Null if the stack lacks this call.
   const ModuleCall* next(const PyObject* module) {
     if (!calls_.empty() && calls_.back().module == module) [[likely]] {
@@ -49,7 +55,7 @@ class ModuleCallCursor {
     return found;
   }
 
-  std::span<const ModuleCall> calls_ = module_calls();
+  std::span<const ModuleCall> calls_;
 };
 
 }  // namespace torchtap::adapter

@@ -78,7 +78,7 @@ void enter(PyObject* module, std::vector<ModuleCall>& calls) {
   static PyObject* const training_key = PyUnicode_InternFromString("training");
   PyObject* fields = fields_of(module);
   const PyObject* training = item_of(fields, training_key);
-  ModuleCall call{module};
+  ModuleCall call{.module = module, .caller = top_of(PyThreadState_Get())};
   if (training == Py_True) call.mode = kContextTraining;
   if (training == Py_False) call.mode = kContextEvaluating;
 
