@@ -60,7 +60,7 @@ def _describe(folder: Path, name: str, steps: Sequence[str], failed: bool) -> st
                 "one ends at each optimizer.step() or torchtap.step())"
             )
         return f"wrote {name}, which is empty: {failures[0] if failures else nothing}"
-    ending = f"next: `torchtap show {name}` or `torchtap stats {name}`"
+    ending = f"next: `torchtap check {name}` or `torchtap show {name}`"
     if failed:
         ending = f"the program failed, next: `torchtap check {name}`"
     if failures:

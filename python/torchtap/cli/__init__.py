@@ -9,28 +9,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import torchtap
-from torchtap.cli import run, show
+from torchtap.cli import overview, run, show
 
 _ERROR = 2
-_COMMANDS = (
-    "run",
-    "check",
-    "show",
-    "stats",
-    "why",
-    "nan",
-    "diff",
-    "memory",
-    "replay",
-    "repro",
-    "report",
-    "export",
-    "ops",
-    "coverage",
-    "api",
-    "doctor",
-    "completion",
-)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,14 +22,20 @@ class _Parser(argparse.ArgumentParser):
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="torchtap",
-        description="strace for PyTorch: record every operator call of a program and read it back.",
+        usage="torchtap COMMAND [options]",
+        description=overview.describe_commands(),
+        epilog=overview.EPILOG,
+        formatter_class=overview.Formatter,
     )
     parser.add_argument("--version", action="version", version=f"torchtap {torchtap.__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name in _COMMANDS:
+    commands = parser.add_subparsers(
+        prog="torchtap", dest="command", metavar="COMMAND", required=True
+    )
+    for name, summary in overview.COMMANDS.items():
         module = importlib.import_module(f"{__name__}.{name}")
-        summary = module.__doc__
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command = commands.add_parser(
+            name, help=summary, description=module.__doc__, allow_abbrev=False
+        )
         module.add_arguments(command)
         command.set_defaults(execute=module.execute)
     return parser
@@ -61,7 +48,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         words, program = run.split_program(words)
     elif words[:1] == ["show"]:
         words = show.expand_tail_option(words)
-    arguments = make_parser().parse_args(words, argparse.Namespace(program=program))
+    parser = make_parser()
+    if not words:
+        parser.print_help(sys.stderr)
+        return _ERROR
+    arguments = parser.parse_args(words, argparse.Namespace(program=program))
     try:
         status: int = arguments.execute(arguments)
         sys.stdout.flush()

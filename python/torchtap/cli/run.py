@@ -81,7 +81,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "needed within one SLURM step or torchrun rendezvous",
     )
     parser.add_argument(
-        "--values", action="store_true", help="also store summaries of tensors, for nan and diff"
+        "--values",
+        action="store_true",
+        help="also store summaries of tensors, for check, nan and diff",
     )
     parser.add_argument(
         "--replayable",
