@@ -31,9 +31,9 @@ def affected(finding: FindingJson) -> str | None:
 
 
 def caveats(answer: CheckAnswer) -> Iterator[str]:
-    """A sentence for each reason why rules were skipped."""
+    """A sentence for each reason why rules were undecided, and then for why they were skipped."""
     rules: dict[tuple[bool, str, str | None], list[str]] = {}
-    for skipped in answer["skipped"]:
+    for skipped in sorted(answer["skipped"], key=lambda one: not one["partly"]):
         reason = (skipped["partly"], skipped["reason"], skipped["flag"])
         rules.setdefault(reason, []).append(skipped["rule"])
     for (partly, why, flag), names in rules.items():

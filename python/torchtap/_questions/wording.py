@@ -1,5 +1,6 @@
 """The pieces of text that answers share: calls, source locations and values."""
 
+import contextlib
 import linecache
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -104,6 +105,8 @@ def collective_text(collective: Collective) -> str:
 
 
 def windows_text(windows: Sequence[str]) -> str:
+    if len(windows) == 1 and windows[0].isdecimal():
+        return f"Only step {windows[0]} was recorded"
     return core.printable(f"Only steps {', '.join(windows)} were recorded")
 
 
@@ -195,7 +198,8 @@ def values_of(summary: Summary, digits: int = 4) -> str:
         if (figure := getattr(summary, name)) is not None
     ]
     counts = ((summary.nan, "nan"), (summary.posinf, "+inf"), (summary.neginf, "-inf"))
-    parts += [f"{count:,} {name} of {summary.count:,}" for count, name in counts if count]
+    if special := ", ".join(f"{count:,} {name}" for count, name in counts if count):
+        parts.append(f"{special} of {summary.count:,}")
     return ", ".join(parts) or "empty"
 
 
@@ -226,6 +230,14 @@ def labelled(name: str, text: str) -> str:
     return f"  {name:<8} {text}"
 
 
+def _from_here(file: str | None) -> str | None:
+    """The path from the working directory, if the file is below it."""
+    with contextlib.suppress(OSError):
+        if file and (here := os.getcwd()) != os.sep:
+            return file.removeprefix(here + os.sep)
+    return file
+
+
 def _line_fields(call: Call) -> Iterator[str]:
     """The user's line and its source, then the same for the library that this line called."""
     frames = [("line", call.file, call.file, call.line)]
@@ -237,7 +249,7 @@ def _line_fields(call: Call) -> Iterator[str]:
     forward = call.forward is not None and not call.recomputed
     for name, shown, file, line in frames:
         note = " (the forward call)" if forward and name == "line" else ""
-        yield labelled(name, core.printable(f"{shown}:{line}{note}"))
+        yield labelled(name, core.printable(f"{_from_here(shown)}:{line}{note}"))
         if source := _source_at(file, line):
             yield labelled("", f"  {source}")
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 
 import numpy
 import pytest
@@ -12,9 +13,10 @@ from torch.utils.checkpoint import checkpoint
 
 import torchtap
 from checking import checked, rules_of, train, undecided_rules_of
-from commands import ROOT, assert_error, cli, here
+from commands import ROOT, assert_error, cli, here, write
 from torchtap import _core
 from torchtap.cli.check import RULES
+from warm import warm_run
 
 pytestmark = [
     pytest.mark.usefixtures("own_torch_state", "folder"),
@@ -339,3 +341,62 @@ def test_a_rule_says_when_it_has_more_findings_than_it_lists():
     lines = "torch.arange(999).half().bfloat16()\n" * 30
     report = checked(lambda: exec(lines))
     assert (len(report.findings), undecided_rules_of(report)) == (20, ["lossy-cast"])
+
+
+def test_a_nan_is_said_to_be_in_the_loss_and_not_in_the_call_that_seeds_backward():
+    report = checked(lambda: torch.ones(2, requires_grad=True).neg().sqrt().sum().backward())
+    assert evidence_of(report) == [
+        ("it is in the loss from which this backward pass starts", "aten::ones_like")
+    ]
+
+
+def test_a_nan_that_is_older_than_the_recording_is_not_said_to_begin_in_it():
+    weight = torch.ones(2, requires_grad=True)
+    with torchtap.record(values=True, steps=1) as trace:
+        bad = torch.ones(2).neg().sqrt()
+        torchtap.step()
+        (weight * bad).sum().backward()
+    report = trace.check(only="nan")
+    assert "harm first shows at this call" in report.findings[0].message
+    assert "Only step 1 was recorded" in str(report)
+
+
+CRASHING = """
+import ctypes, faulthandler, os, resource, torch
+
+faulthandler.disable()
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+torch.nn.Linear(2, 2)(torch.ones(2))
+if (helper := os.fork()) == 0:
+    torch.ones(2).neg()
+    os.kill(os.getpid(), 9)
+os.waitpid(helper, 0)
+"""
+
+
+def test_a_run_that_ends_in_a_segfault_is_not_called_clean():
+    done = warm_run("-o", "out.ttap", write("train.py", CRASHING + "ctypes.string_at(0)"))
+    assert done.returncode == -signal.SIGSEGV
+    done = cli("check", "out.ttap")
+    assert (done.returncode, done.stdout.startswith("Cannot tell")) == (2, True)
+    assert "stopped without an exception" in done.stdout.splitlines()[2]
+
+
+def test_a_helper_that_is_killed_leaves_the_run_clean():
+    assert warm_run("-o", "out.ttap", write("train.py", CRASHING)).returncode == 0
+    trace = torchtap.load("out.ttap")
+    assert (len({call.pid for call in trace}), trace.check().cannot_tell) == (2, False)
+
+
+def test_a_run_that_is_still_going_is_not_said_to_have_stopped():
+    with torchtap.record() as trace:
+        nn.Linear(2, 2)(torch.ones(2))
+        report = trace.check()
+    assert (report.findings, report.cannot_tell) == ((), False)
+
+
+def test_a_line_below_the_working_directory_is_shown_from_there(monkeypatch):
+    report = checked(two_bugs)
+    assert f"  line     {__file__}:" in str(report)
+    monkeypatch.chdir(ROOT)
+    assert "  line     tests/core/questions/test_check.py:" in str(report)

@@ -85,6 +85,17 @@ def test_a_failure_that_the_program_catches_is_told_as_such():
     assert finding.message.endswith("The program caught the error.")
 
 
+def test_a_large_parameter_that_was_alive_is_named():
+    def program():
+        model = torch.nn.Linear(100, 100)
+        model(torch.ones(100))
+        with contextlib.suppress(RuntimeError):
+            torch.empty(2**60, dtype=torch.uint8)
+
+    (finding,) = recorded(program).check().json["findings"]
+    assert finding["notes"][0] == "40.0 kB of what was alive, weight, come from here"
+
+
 def test_a_process_that_is_killed_inside_a_kernel_has_that_kernels_request():
     trace = killed("step == 5 and torch.ops.test.fill(output.detach())")
     failure = trace.memory().json["devices"][0]["failure"]

@@ -6,6 +6,34 @@
 namespace torchtap::questions::check {
 namespace {
 
+// The call alone does not say what the harm is: a loss shows as the `ones_like` that seeds
+// backward.
+std::string_view note_on(HarmKind kind) {
+  switch (kind) {
+    case HarmKind::kBackwardRoot:
+      return "it is in the loss from which this backward pass starts";
+    case HarmKind::kGradient:
+      return "it reaches a gradient here";
+    case HarmKind::kParameter:
+      return "it reaches a parameter here";
+    case HarmKind::kReadOut:
+      return "the program reads it out here";
+    case HarmKind::kRaised:
+      return "it reaches this call or check, and an exception follows";
+    case HarmKind::kDecision:
+      return "it decides this result";
+    case HarmKind::kState:
+      return "it stays in a buffer or in an optimizer's state here";
+    case HarmKind::kSaved:
+      return "it is saved here";
+    case HarmKind::kReturned:
+      return "a model returns it here";
+    case HarmKind::kSaturated:
+      break;
+  }
+  return "this call turns the overflow into a wrong finite number";
+}
+
 class NanRule final : public Rule {
  public:
   explicit NanRule(CheckedRun& checked) : Rule(checked), search_(checked.reader) {}
@@ -18,10 +46,14 @@ class NanRule final : public Rule {
     // Its other findings are further origins, which the command lists.
     const NanFinding& first = found.findings[0];
     verdict().report(0, [&] {
-      Finding finding{first.origin, "A NaN or Inf that does harm begins at this call."};
-      finding.certain = first.harms.front().certain;
-      if (!finding.certain) finding.message = "A NaN or Inf that may do harm begins at this call.";
-      finding.related = {{"the first call at which it matters", first.harms.front().call}};
+      const bool certain = first.harms.front().certain;
+      Finding finding{first.origin,
+                      concat({"A NaN or Inf that ", certain ? "does" : "may do", " harm ",
+                              first.cause == NanCause::kComputed ? "begins" : "first shows",
+                              " at this call."})};
+      finding.certain = certain;
+      finding.related = {
+          {std::string(note_on(first.harms.front().kind)), first.harms.front().call}};
       for (const Harm& harm : first.harms) {
         if (harm.kind == HarmKind::kRaised && !run().failed.empty()) {
           finding.urgency = Urgency::kCauseOfFailure;

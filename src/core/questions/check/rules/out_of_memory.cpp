@@ -4,6 +4,7 @@
 //
 // The call that fails is often only the last straw, so the finding says what was alive. A process
 // that is killed with its memory steady, as at a job's time limit, is spared.
+#include "core/model/module_path.h"
 #include "core/questions/check/rule.h"
 
 namespace torchtap::questions::check {
@@ -67,8 +68,11 @@ class OutOfMemory final : public Rule {
       constexpr size_t kMaxCited = 3;
       for (const memory::LiveBlock& live : alive.largest) {
         if (made.related.size() == kMaxCited || live.block.seen_late) continue;
+        const TensorName* name = live.block.name.get();
         made.related.push_back(
-            {concat({format_bytes(live.block.bytes), " of what was alive come from here"}),
+            {concat({format_bytes(live.block.bytes), " of what was alive",
+                     name != nullptr ? concat({", ", shown_name(shown_path(name->name)), ","}) : "",
+                     " come from here"}),
              live.block.made->key});
       }
       return made;

@@ -5,8 +5,12 @@
 //
 // The line that raises is rarely the one to change. So, in a run that has failed, each tensor
 // carries the calls that gave it its dtype, its device and each of its sizes.
+//
+// A segfault or a kill leaves no exception. The trace cannot tell why such a process stopped, but
+// must not call the run clean.
 #include "core/questions/check/rule.h"
 #include "core/reader/tensor_text.h"
+#include "format/marks.h"
 
 namespace torchtap::questions::check {
 namespace {
@@ -73,7 +77,12 @@ class Raised final : public Rule {
     if (!passes_on) failure.finding = explain(at, *ended);
   }
 
+  void see_event(const CheckedCall& at) override {
+    if (at.call().event() == EventKind::kModel) run_models_.insert(at.call().process_key());
+  }
+
   void finish() override {
+    doubt_abrupt_end();
     const bool has_ranks = run().processes_with_rank != 0;
     for (const FailedProcess& process : run().failed) {
       const ProcessException& exception = process.exception;
@@ -98,6 +107,29 @@ class Raised final : public Rule {
     std::optional<uint64_t> parent;
     Finding finding;
   };
+
+  // A program that ends well may kill its helpers, such as a DataLoader's workers.
+  void doubt_abrupt_end() {
+    const std::vector<ProcessSummary>& processes = run().reader.processes();
+    const bool any_closed = std::ranges::any_of(processes, &ProcessSummary::closed);
+    const std::vector<Mark> marks = read_marks(run().path);
+    const ProcessId observer = ProcessId::current();
+    for (const ProcessSummary& process : processes) {
+      const ProcessInfo& info = process.info;
+      if (process.closed || process.exception || (any_closed && !run_models_.contains(info.key())))
+        continue;
+      const bool may_run = std::ranges::any_of(marks, [&](const Mark& mark) {
+        return mark.process && mark.process->pid == info.pid &&
+               mark.liveness(observer) != Liveness::kEnded;
+      });
+      if (may_run) continue;
+      verdict().doubt({concat({"process ", std::to_string(info.pid),
+                               " stopped without an exception, as at a segfault, a kill or "
+                               "os._exit (`torchtap show --tail` lists its last calls)"}),
+                       "", true});
+      return;
+    }
+  }
 
   TypeCauses causes_of(const CheckedCall& at, const Operand& tensor) {
     const TypeCauses* known = tensors_.find(at.call().process_key() + tensor.ref->id);
@@ -233,6 +265,7 @@ class Raised final : public Rule {
 
   RecentMap<TypeCauses> tensors_{size_t{1} << 16};
   uint64_t time_ = 0;
+  std::set<uint64_t> run_models_;         // Processes.
   std::map<uint64_t, Failure> failures_;  // By the process that it has ended.
 };
 
