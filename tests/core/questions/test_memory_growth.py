@@ -305,3 +305,16 @@ def test_four_steps_show_a_leak_and_three_cannot_tell():
 def test_a_leak_shows_within_a_window_of_steps():
     (line,) = recorded(lambda: train(outputs), steps="5:10").memory().growth
     assert line.bytes_per_step == BATCH_BYTES
+
+
+def test_a_view_that_is_kept_with_its_graph_needs_more_than_a_detach():
+    def body(model, kept, _):
+        output = model(batch()) + 1
+        kept.append(output[0])  # here
+        return output.sum()
+
+    trace = recorded(lambda: train(body))
+    (finding,) = trace.check().findings
+    assert trace.memory().growth[0].cause == "graph"
+    assert "`view.detach().clone()`" in finding.fix
+    assert [call.line for call in finding.related] == [line_of(body, "# here")]

@@ -176,7 +176,7 @@ void GrowthFinder::advance(BlockTable& blocks, Process& process, size_t clock) {
     }
     line.sample = {block->pool->index, cause, clock == 1,  block->made,
                    block->shape,       0,     block->bytes};
-    if (cause == GrowthCause::kSmallView) line.sample.view = block->viewed;
+    if (cause != GrowthCause::kSaved && block->small_views > 0) line.sample.view = block->viewed;
   }
   for (Line* line : changed) {
     for (Records* records : {&line->of_blocks, &line->of_bytes}) {
@@ -287,7 +287,8 @@ std::string explain(const Growth& growth) {
       return concat({growth.shape != nullptr && growth.shape->sizes.empty()
                          ? "The loss, or another scalar,"
                          : "The result",
-                     " of ", each, " is kept with its autograd graph."});
+                     " of ", each, " is kept with its autograd graph.",
+                     growth.view ? " A small view would pin all of it even if detached." : ""});
     case GrowthCause::kSaved:
       return "These tensors are saved for backward by a graph that is kept.";
     case GrowthCause::kSmallView:
@@ -306,8 +307,10 @@ std::string explain(const Growth& growth) {
   return concat({"A number is kept from ", each, ", without a graph."});
 }
 
-std::string_view remedy(GrowthCause cause) {
-  switch (cause) {
+std::string_view remedy(const Growth& growth) {
+  if (growth.cause == GrowthCause::kGraph && growth.view)
+    return "Keep `view.detach().clone()` instead, which has no graph and a storage of its own.";
+  switch (growth.cause) {
     case GrowthCause::kGraphChain:
       return "Detach what one step hands to the next: `hidden = hidden.detach()`, or `total += "
              "loss.item()`.";

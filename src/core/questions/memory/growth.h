@@ -49,7 +49,7 @@ struct Growth {
   uint64_t bytes_per_step = 0;
   uint64_t bytes = 0;
   uint64_t steps = 0;               // Over which it has grown.
-  KnownCall view{};                 // The call that made the small view, if one is the cause.
+  KnownCall view{};                 // The call that made a small view which pins it.
   bool may_await_backward = false;  // A model in training mode has built graphs for no pass so far.
 
   bool is_finding() const { return cause < GrowthCause::kInUse; }
@@ -58,7 +58,7 @@ struct Growth {
 
 // A sentence that says what happens on the line, and one that says what to do.
 std::string explain(const Growth& growth);
-std::string_view remedy(GrowthCause cause);
+std::string_view remedy(const Growth& growth);
 
 class GrowthFinder final : public MemoryObserver {
  public:

@@ -88,8 +88,7 @@ class MemoryWriter {
     json_.key("steps").integer(growth.steps);
     json_.key("cause").string(name_in(kGrowthCauseNames, growth.cause));
     json_.key("message").string(explain(growth));
-    json_.key("fix").string_if(growth.is_finding() ? OptionalText(remedy(growth.cause))
-                                                   : std::nullopt);
+    json_.key("fix").string_if(growth.is_finding() ? OptionalText(remedy(growth)) : std::nullopt);
     shape(growth.shape);
     process(survey);
     calls_.write(json_.key("call"), growth.call->key, true);

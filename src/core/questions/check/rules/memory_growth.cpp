@@ -48,7 +48,7 @@ class MemoryGrowth final : public Rule {
       if (growth.is_from_graph())
         made.message += " The graph's nodes take host memory besides, which is not counted.";
       if (growth.view) made.related = {{"the view is made here", growth.view->key}};
-      made.fix = memory::remedy(growth.cause);
+      made.fix = memory::remedy(growth);
       return made;
     });
     if (finding != nullptr && pool.failure && pool.failure->fatal)
