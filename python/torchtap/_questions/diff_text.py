@@ -1,5 +1,7 @@
 """An answer of `diff` as text."""
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 from torchtap._lazy import core
@@ -12,6 +14,7 @@ _MAX_TENSORS = 3
 _MAX_EXTRAS = 10
 _MAX_REWRITES = 5
 _MAX_MODULES = 30
+_MAX_INFINITE = 3
 
 
 def fingerprint(tensor: TensorInfo, summary: Summary | None) -> object:
@@ -95,7 +98,7 @@ def _difference(first: Call, answer: DiffAnswer) -> Iterator[str]:
             yield wording.labelled("in B", wording.one_line(b, views_in(answer, "b")).lstrip())
         yield from _pair(a, b, answer)
     if answer["causes"]:
-        heading = "Its inputs come from calls that only one run makes:"
+        heading = "Its inputs come from calls that only one run makes (of a chain, the two ends):"
         yield from (
             "",
             heading if a else "The other run ends with:",
@@ -105,14 +108,19 @@ def _difference(first: Call, answer: DiffAnswer) -> Iterator[str]:
 
 def _growth(rows: list[Growth]) -> Iterator[str]:
     table = [["module", "phase", "differing", "at first", "largest"]]
-    for row in rows[:_MAX_MODULES]:
+    # After a NaN every module is infinitely far off, and only the first few say anything.
+    infinite = itertools.count()
+    shown = [
+        row for row in rows if math.isfinite(real(row["first"])) or next(infinite) < _MAX_INFINITE
+    ][:_MAX_MODULES]
+    for row in shown:
         share = f"{row['differing']:,} of {row['calls']:,}"
         sizes = (f"{real(size):.1e}" for size in (row["first"], row["largest"]))
         table.append([module_name(row), row["phase"], share, *sizes])
     yield "How the difference grows, as the relative difference of summaries:"
     yield from (f"  {line}" for line in core.format_table(table, [2, 3, 4]))
-    if len(rows) > _MAX_MODULES:
-        yield f"  and {len(rows) - _MAX_MODULES:,} more, which --json lists"
+    if len(rows) > len(shown):
+        yield f"  and {len(rows) - len(shown):,} more, which --json lists"
 
 
 def _rewrites(answer: DiffAnswer) -> Iterator[str]:
@@ -154,6 +162,8 @@ def lines(answer: DiffAnswer) -> Iterator[str]:
     if extras:
         scope = "" if answer["identical"] else ", before the difference"
         heading = f"Calls that only one run makes, and that are not blamed{scope}:"
+        if answer["causes"] and answer["a"]:
+            heading = f"Other calls that only one run makes{scope}, perhaps within a chain:"
         if answer["compiled_run"]:
             heading = "Results that have no match, although the eager run has the same operator:"
         yield from ("", heading, *_run_calls(extras[:_MAX_EXTRAS], answer))

@@ -136,7 +136,9 @@ def _consequence(answer: DiffAnswer) -> Iterator[str]:
             what = f"the final value of {_name(output) or 'a parameter'}"
         else:
             name = f" ({_name(output)})" if output["tensor"] else ""
-            where = wording.when_and_where(call)
+            # The two runs number their steps differently after a resume.
+            run = f" of run {output['run'].upper()}" if answer["step_offset"] else ""
+            where = ", ".join(filter(None, (wording.when(call) + run, wording.line_of(call))))
             what = f"{_OUTPUTS[output['kind']]}{name}, at {where}"
         yield f"The difference reaches {what}."
     elif answer["compared"] == "values" and answer["kind"] != "extra_write":

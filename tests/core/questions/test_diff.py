@@ -317,3 +317,27 @@ def test_runs_that_each_log_something_else_agree():
         model[0].weight.std().item()
 
     assert both_ways(lambda changed: train(before=log_mean if changed else log_spread)) == {None}
+
+
+def test_the_middle_of_a_chain_that_causes_the_difference_is_not_cleared():
+    def program(changed):
+        loss = torch.ones(2).sum()
+        if changed:
+            loss = loss.mul(100).exp().neg()
+        loss.mean().item()
+
+    report = compare(program)
+    assert [cause["call"]["op"] for cause in report.json["causes"]] == ["aten::mul", "aten::neg"]
+    assert "not blamed" not in str(report)
+    assert "aten.exp" in str(report).partition("perhaps within a chain")[2]
+
+
+def test_after_a_nan_only_the_first_modules_are_listed():
+    def program(changed):
+        model = nn.Sequential(*(nn.Linear(2, 2) for _ in range(8)))
+        model(torch.ones(2).sub(2 * changed).sqrt()).tolist()
+
+    report = compare(program)
+    rows = [line for line in str(report).splitlines() if line.endswith("inf      inf")]
+    assert len(rows) == 3
+    assert "and 5 more" in str(report)

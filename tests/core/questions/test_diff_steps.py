@@ -190,3 +190,9 @@ def test_trimmed_traces_are_compared_where_they_overlap(marks_steps):
     else:
         with pytest.raises(torchtap.TraceError, match=r"cannot tell.*may have diverged earlier"):
             whole.diff(early)
+
+
+def test_after_a_resume_a_step_is_given_with_its_run():
+    full, saved = train(range(5))
+    resumed, _ = train(range(3, 5), saved, lose="generator")
+    assert "at step 0 of run B, " in str(full.diff(resumed))
