@@ -208,7 +208,7 @@ def test_a_long_run_has_a_line_for_each_parameter_and_keeps_its_spikes():
 
 def test_the_guide_shows_what_its_commands_print(folder):
     output = follow("stats.md", folder, PYTHONIOENCODING="utf-8")
-    shown = (ROOT / "docs/stats.md").read_text().split("```\n")[3]
+    shown = (ROOT / "docs/stats.md").read_text().split("## Norms")[1].split("```\n")[2]
     assert "max grad" in shown
     assert re.sub(r"[\d. ]+", " ", shown) in re.sub(r"[\d. ]+", " ", output)
     (code,) = code_blocks("stats.md", "python")
@@ -268,3 +268,13 @@ def test_collectives_are_totalled_by_operator_and_group(ranks):
     assert row["completion_ns"] == sum(call.collective.end_ns - call.start_ns for call in calls)
     listed = rf"c10d.allreduce_ +{len(calls)} .*\(ranks 0-1\) +{len(calls)} completed"
     assert re.search(listed, cli("stats", trace.path).stdout)
+
+
+def test_parameters_are_in_the_models_order_whatever_order_they_are_loaded_in():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
+    with torchtap.record(values=True) as trace:
+        for parameter in reversed(list(model.parameters())):
+            nn.init.ones_(parameter)
+        model(torch.ones(2)).backward()
+    names = [row.name for row in trace.stats(by="parameter") if row.name]
+    assert names == [name for name, _ in model.named_parameters()]

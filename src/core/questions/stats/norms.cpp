@@ -64,6 +64,11 @@ class ProcessNorms {
     // The call that stores a gradient has its values in an argument, and its name in the result.
     const std::vector<Followed*> of_outputs = identify(call, outputs, call.output_names);
     const std::vector<Followed*> of_inputs = identify(call, inputs, call.input_names);
+    if (call.event() == EventKind::kModel) {
+      for (Followed* followed : of_inputs) {
+        if (followed != nullptr) followed->owner->position = positions_++;
+      }
+    }
 
     std::vector<Sighting> sightings;
     for (const TensorValues& values : call.values) {
@@ -83,10 +88,14 @@ class ProcessNorms {
   void finish(std::vector<ModelNorms>& models) {
     drop_unused_gradients();
     std::map<uint64_t, ModelNorms> by_number;
-    for (Weights& parameter : parameters_) {
-      ModelNorms& model = by_number[parameter.model];
-      if (model.processes.empty()) model = {parameter.model, parameter.model_class, {info_}};
-      model.parameters.push_back(std::move(parameter.norms));
+    // A checkpoint can be loaded in any order, so the first uses do not give the model's order.
+    std::vector<Weights*> ordered;
+    for (Weights& parameter : parameters_) ordered.push_back(&parameter);
+    std::ranges::stable_sort(ordered, {}, &Weights::position);
+    for (Weights* parameter : ordered) {
+      ModelNorms& model = by_number[parameter->model];
+      if (model.processes.empty()) model = {parameter->model, parameter->model_class, {info_}};
+      model.parameters.push_back(std::move(parameter->norms));
     }
     for (auto& [number, model] : by_number) models.push_back(std::move(model));
   }
@@ -118,6 +127,7 @@ class ProcessNorms {
     ParameterNorms norms;
     uint64_t model = 0;
     std::string model_class;
+    uint64_t position = UINT64_MAX;   // In `named_parameters()`, if a model's event has listed it.
     std::array<Followed, 4> tensors;  // The weight and its gradient, then their shards.
   };
 
@@ -346,6 +356,7 @@ class ProcessNorms {
   std::deque<Weights> parameters_;  // In the order in which they were first seen.
   std::map<std::pair<uint64_t, std::string>, Weights*> by_name_;
   std::map<Place, Followed*> by_place_;
+  uint64_t positions_ = 0;
   uint64_t backward_passes_ = 0;
   bool in_backward_ = false;
   std::optional<uint64_t> backward_step_;  // Of the latest backward pass.
