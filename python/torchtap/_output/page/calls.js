@@ -84,7 +84,10 @@ class CallsView {
   show(state) {
     const call = state.call === undefined ? undefined : this.run.calls.get(Number(state.call));
     if (state.search !== undefined) this.setFilters(state);
-    this.layOut(call);
+    // A real model's setup is hundreds of calls that nobody has come to see.
+    const start = () => [...this.run.calls.values()].find((each) => !each.has("setup"));
+    const opening = !this.list.selected && state.search === undefined;
+    this.layOut(call ?? (opening ? start() : undefined));
     if (call && this.list.selected !== call) {
       this.setFilters({});
       this.layOut(call);

@@ -57,6 +57,11 @@ function pathText(title, ...parts) {
     html("bdi", { dir: "ltr" }, parts.length ? parts : title));
 }
 
+// A sentence in which backticks mark code, as they do in the terminal.
+function prose(text) {
+  return text.split(/`([^`]+)`/).map((piece, index) => (index % 2 ? html("code", piece) : piece));
+}
+
 function bar(share) {
   return html("span.bar", html("span", { style: { width: `${100 * (share || 0)}%` } }));
 }

@@ -24,7 +24,7 @@ function excerptOf(card, run) {
 
 function verdict(good, headline, ...rest) {
   return html(good ? "div.verdict.good" : "div.verdict.alarm", html("h2", headline),
-    rest.filter(Boolean).map((line) => html("p", line)));
+    rest.filter(Boolean).map((line) => html("p", prose(line))));
 }
 
 // The operators of a fused kernel that a finding can be due to.
@@ -33,7 +33,8 @@ function suspectList({ suspects }) {
 }
 
 function moreNote(count, command) {
-  return count > 0 && html("p.dim", `And ${grouped(count)} more, which \`${command}\` lists.`);
+  return count > 0 &&
+    html("p.dim", `And ${grouped(count)} more, which `, html("code", command), " lists.");
 }
 
 // A view that is one scrolling document, with no panes.
@@ -53,7 +54,7 @@ function findingSection({ title, message, call, affects, evidence, fix }, run) {
     call && [cardLink(call, run), excerptOf(call, run)],
     affects && html("p", html("b", "Affects: "), html("bdi", affects)),
     evidence.map(({ note, call: cited }) => [html("p.dim", `${note}:`), cited && cardLink(cited, run)]),
-    html("p", html("b", "Fix: "), fix));
+    html("p", html("b", "Fix: "), prose(fix)));
 }
 
 class FindingsView extends Article {
@@ -95,7 +96,8 @@ class NanView extends Article {
     super(
       verdict(!nan.found, ...nan.harms,
         run.data.filters.length > 0 && "This covers the whole trace, whatever the filters.",
-        nan.unchecked && `${counted(nan.unchecked, "tensor")} could not be read.`),
+        nan.unchecked &&
+          `${counted(nan.unchecked, "tensor")} had no data to read, or were large and read only in part.`),
       nan.origin && [html("h3.cause", nan.cause), suspectList(nan),
         cardLink(nan.origin, run, inputs, resultLine(nan.origin)), excerptOf(nan.origin, run)],
       nan.mask && [html("h3", "The mask passed to this call"), cardLink(nan.mask, run)],
@@ -160,7 +162,7 @@ class DiffView extends Article {
           line(differ ? "differs" : "same", name,
             texts.map((text) => html("div.values.code", text)))),
       ]),
-      section("Calls in only one run that lead to the difference", "causes",
+      section("The ends of the chains of extra calls that lead to the difference", "causes",
         diff.causes.map(alone)),
       diff.growth.length > 0 && [
         html("h3", "How the difference grows (relative difference of the tensor summaries)"),

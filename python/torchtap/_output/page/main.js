@@ -3,17 +3,18 @@
 
 const report = JSON.parse(document.getElementById("data").textContent);
 const runs = report.runs.map((data, number) => new Run(data, number));
+// `totals` leave out setup, and a `whole` view ignores the filters.
 const VIEWS = [
-  { name: "modules", title: "Modules", make: (run) => new ModulesView(run) },
+  { name: "modules", title: "Modules", totals: true, make: (run) => new ModulesView(run) },
   { name: "calls", title: "Calls", make: (run) => new CallsView(run) },
-  { name: "values", title: "Values", make: (run) => new ValuesView(run) },
-  { name: "nan", title: "NaN", make: (run) => new NanView(run) },
+  { name: "values", title: "Values", totals: true, make: (run) => new ValuesView(run) },
+  { name: "nan", title: "NaN", whole: true, make: (run) => new NanView(run) },
   report.diff && { name: "diff", title: "Diff", make: () => new DiffView(report.diff, runs) },
   { name: "parameters", title: "Parameters", make: (run) => new ParametersView(run) },
-  { name: "waste", title: "Waste", make: (run) => new WasteView(run) },
-  { name: "findings", title: "Findings", make: (run) => new FindingsView(run) },
+  { name: "waste", title: "Waste", totals: true, make: (run) => new WasteView(run) },
+  { name: "findings", title: "Findings", whole: true, make: (run) => new FindingsView(run) },
   runs.some(({ data }) => data.memory) &&
-    { name: "memory", title: "Memory", make: (run) => new MemoryView(run) },
+    { name: "memory", title: "Memory", whole: true, make: (run) => new MemoryView(run) },
 ].filter(Boolean);
 const madeViews = new Map();
 let shown = null;
@@ -68,8 +69,10 @@ function showHeader(current, run) {
   const [warnings, exceptions] = ["warnings", "exceptions"].map((kind) =>
     (current.name === "diff" ? runs : [run]).flatMap(({ data, number }) =>
       data[kind].map((text) => (runs.length > 1 ? `Run ${"AB"[number]}: ${text}` : text))));
-  // Memory counts every call, setup included.
-  const { filters, notes } = current.name === "memory" ? { filters: [], notes: [] } : run.data;
+  const filters = current.whole ? [] : run.data.filters;
+  // Memory has a note of its own about windows.
+  const notes = [current.totals && run.data.setup_note,
+    current.name !== "memory" && run.data.windows_note].filter(Boolean);
   const unlisted = [
     run.folded && `${grouped(run.folded)} are folded as repeats`,
     run.leftOut && `${grouped(run.leftOut)} are left out for lack of room`,

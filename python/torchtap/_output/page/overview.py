@@ -56,7 +56,8 @@ def overview(path: str, filters: Filters, setup: bool, progress: OnProgress) -> 
     windows = stats_text.windows_note(answer["windows"], answer["steps"])
     return {
         "setup": setup,
-        "notes": list(filter(None, (stats_text.setup_note(answer), windows))),
+        "setup_note": stats_text.setup_note(answer),
+        "windows_note": windows,
         "exceptions": list(stats_text.exception_notes(answer))[:_MAX_EXCEPTIONS],
         "waste": _table(stats_text.waste_table(stats_text.shown_waste(stats.waste))),
         "collectives": _table(stats_text.collectives_table(answer)),

@@ -155,3 +155,18 @@ def test_windows_a_mask_and_the_exception_that_ended_the_process(browser, folder
     assert facts(browser, ".facts:not(.arguments)")["error"] == error
     browser.search("is:mask")
     assert (len(browser.texts(".row")), browser.texts(".bad")) == (4, [])
+
+
+def test_only_the_views_that_leave_out_setup_say_so(browser, run):
+    browser.open(run.page)
+    noted = []
+    for number, title in enumerate(browser.texts("#tabs a"), 1):
+        browser.press(str(number))
+        noted += [title for text in browser.texts(".scope") if "calls of setup" in text]
+    assert noted == ["Modules", "Values", "Waste"]
+
+
+def test_the_list_of_calls_opens_after_setup(browser, run):
+    browser.open(run.page, "#view=calls")
+    first = next(call for call in run.calls if not call.setup)
+    assert browser.text(f"{CHOSEN} .index") == str(first.index)

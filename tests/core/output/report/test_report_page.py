@@ -198,7 +198,8 @@ def test_a_run_with_a_bug_opens_on_its_findings(browser, folder):
     assert browser.texts(".finding .card > :first-child") == [
         f"#{call.index} {call.text}" for call in (finding.call, *finding.related)
     ]
-    assert "--values`: nan, " in browser.text(".verdict")
+    assert "--values: nan, " in browser.text(".verdict")
+    assert "torchtap run --values" in browser.texts(".verdict code")
     browser.press("Tab", "Enter")
     assert chosen_index(browser) == finding.call.index
 
