@@ -4,7 +4,7 @@ import argparse
 
 _JOBS = {
     "record a program": {
-        "run": "run a script or any command, and write its operator calls to a trace",
+        "run": "run a script or any command, and write its calls to a trace",
     },
     "find what went wrong": {
         "check": "try this first: why a run failed or hangs, and its silent bugs",
