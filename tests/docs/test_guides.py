@@ -22,8 +22,8 @@ def assert_documented(output, *pages):
 
 
 def test_what_does_this_run(folder):
-    output = follow("recording.md", folder)
-    shown = re.findall(r"\$\d+: f32.*", (ROOT / "docs/recording.md").read_text())
+    output = follow("show.md", folder)
+    shown = re.findall(r"\$\d+: f32.*# quickstart.*", (ROOT / "docs/show.md").read_text())
     assert len(shown) >= 8
     assert [line for line in shown if line not in output] == []
 
@@ -36,6 +36,7 @@ def test_what_is_wrong_with_this_run(folder):
     ]
     assert len(lines) == 6
     assert set(lines) <= set((ROOT / "docs/check.md").read_text().splitlines())
+    assert "aten._local_scalar_dense" in output.splitlines()[-1]
 
 
 def test_where_did_this_nan_come_from(folder):
@@ -43,7 +44,9 @@ def test_where_did_this_nan_come_from(folder):
 
 
 def test_where_do_two_runs_diverge(folder):
-    assert_documented(follow("diff.md", folder), "docs/diff.md")
+    assert_documented(
+        follow("diff.md", folder, starting_with="torchtap run --values"), "docs/diff.md"
+    )
 
 
 def test_where_does_the_memory_go(folder):
@@ -70,13 +73,14 @@ def test_replaying(folder):
     assert "No operator is wrong or raises on cpu" in output
 
 
-def test_where_did_it_die(folder):
+def test_recording_some_steps_and_several_ranks(folder):
     if not TORCHTAP.with_name("torchrun").exists():  # torch is borrowed from another environment.
         launcher = f'#!/bin/sh\nexec "{sys.executable}" -m torch.distributed.run "$@"'
         write(folder / "torchrun", launcher).chmod(0o755)
-    output = follow("crashes.md", folder)
-    assert output.count("loss ") == 3
-    assert "aten._local_scalar_dense" in output
+    output = follow("recording.md", folder, starting_with="torchtap run")
+    assert output.count("loss ") >= 2
+    assert {call.step for call in torchtap.load("window.ttap")} == {3, 4}
+    assert {call.rank for call in torchtap.load("ranks.ttap")} == {0, 1}
 
 
 def test_will_it_run_on_my_backend(folder):
@@ -108,7 +112,7 @@ def test_exporting(folder):
 
 @pytest.mark.usefixtures("folder")
 def test_the_code_in_the_python_reference_runs():
-    (code,) = code_blocks("python.md", "python")
+    code, _ = code_blocks("python.md", "python")
     names = {}
     exec(code, names)
     assert names["call"].node == "AddmmBackward0"

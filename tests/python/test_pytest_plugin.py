@@ -115,7 +115,7 @@ def project(tmp_path_factory):
     """Its folder, the output of pytest, and the message of each test, or None if it passed."""
     folder = tmp_path_factory.mktemp("project")
     write(folder / "old/test_suite.py", SUITE)
-    (guide,) = code_blocks("pytest.md", "python")
+    _, guide = code_blocks("python.md", "python")
     write(folder / "old/test_guide.py", guide)
     crash = "import os, torch\ndef test_crash():\n    torch.ones(7)\n    os.kill(os.getpid(), 9)\n"
     write(folder / "test_crash.py", crash)

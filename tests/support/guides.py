@@ -23,7 +23,8 @@ def code_blocks(page, language):
 def follow(page, folder, *, starting_with="", status=0, **variables):
     """Runs the page's `sh` blocks in `folder`, in one shell, and returns what they print.
 
-    `starting_with` chooses blocks by their first words. Each line must exit with `status`.
+    `starting_with`, a string or several, chooses blocks by their first words. Each line must exit
+    with `status`.
     """
     (folder / "examples").symlink_to(ROOT / "examples")
     shutil.copy(ROOT / "examples/quickstart.py", folder / "train.py")
