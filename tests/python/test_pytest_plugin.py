@@ -160,8 +160,9 @@ def test_a_false_assertion_names_the_calls_or_the_remedy(project):
         assert re.search(pattern, messages[name]), (name, messages[name])
 
 
-def test_the_flag_keeps_the_traces_of_failures_alone(project):
+def test_the_flag_keeps_the_traces_of_failures_alone(project, monkeypatch):
     folder, output, messages = project
+    monkeypatch.chdir(folder)  # An answer gives paths from the working directory.
     kept = sorted((folder / "failed-traces").iterdir())
     assert len(kept) == sum(message is not None for message in messages.values())
     assert sorted(output.partition("traces of the failed tests")[2].split()[1:][: len(kept)]) == [

@@ -142,7 +142,6 @@ def test_the_guides_commands_find_the_overflow_and_fix_it(folder):
         done = cli(*shlex.split(command))
         assert (done.returncode, done.stdout) == (0, f"{printed}\n"), done.stderr
         said += done.stderr
-        shutil.rmtree("half_precision.ttap")
     overflows = [line for line in said.splitlines() if "only in float64" in line]
     assert len(overflows) == 3
     assert set(overflows) <= set(guide.splitlines())

@@ -34,6 +34,7 @@ def test_names_and_setup_are_in_the_comment_and_not_in_the_text_form():
     assert "bias" not in trace.text()
 
 
+@pytest.mark.usefixtures("folder")
 def test_the_users_line_comes_before_the_librarys():
     activation, x = NewGELUActivation(), torch.ones(2)
     with torchtap.record(values=True) as trace:

@@ -94,7 +94,8 @@ def shards_the_head(model, rank):
 
 def test_a_layer_that_each_rank_trains_alone_on_gathered_features_is_undecided():
     report = checked_job(shards_the_head)
-    assert (rules_of(report), undecided_rules_of(report)) == ([], ["replica-drift"])
+    # `raised` is undecided because the forked rank ends in os._exit, with its trace open.
+    assert (rules_of(report), undecided_rules_of(report)) == ([], ["raised", "replica-drift"])
 
 
 def sharded(model, rank, bug):

@@ -90,6 +90,7 @@ class ProcessNorms {
     std::map<uint64_t, ModelNorms> by_number;
     // A checkpoint can be loaded in any order, so the first uses do not give the model's order.
     std::vector<Weights*> ordered;
+    ordered.reserve(parameters_.size());
     for (Weights& parameter : parameters_) ordered.push_back(&parameter);
     std::ranges::stable_sort(ordered, {}, &Weights::position);
     for (Weights* parameter : ordered) {
