@@ -207,7 +207,7 @@ def test_the_exit_message_comes_last_and_gives_a_command_that_works():
     )
     output, exit_message = done.stdout.splitlines()
     assert output == "[-1.0, -1.0]"
-    program, *arguments = shlex.split(exit_message.split("`")[1])
+    program, *arguments = shlex.split(exit_message.split("`")[3])
     assert (program, arguments[0]) == ("torchtap", "show")
     shown = cli(*arguments, "--plain")
     assert "$1: f32[2] = aten.neg.default($0)\n" in shown.stdout
