@@ -182,7 +182,8 @@ double expect_read_back(const std::vector<Facts>& calls, size_t segment_bytes = 
 
 TEST(Repeats, TakeLittleMoreThanTheirTimes) {
   EXPECT_GT(expect_read_back(program(1, 4000, 0)), 20);
-  EXPECT_LT(expect_read_back(program(100, 200, 0)), 5);
+  // The times take 4 bytes. A lasting tensor on a new storage, one argument in nine, never repeats.
+  EXPECT_LT(expect_read_back(program(100, 200, 0)), 7);
 }
 
 TEST(Repeats, KeepEveryFactThatDiffersFromTheStepBefore) {

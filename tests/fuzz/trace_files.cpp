@@ -11,7 +11,10 @@
 namespace torchtap::test {
 namespace {
 
-constexpr char kSegmentNoteHead = static_cast<char>(RecordKind::kNote);
+// Whether `part` starts with a segment note's head and length, and not with a file's version.
+bool is_bare(std::string_view part) {
+  return part.size() > 1 && part[0] == static_cast<char>(RecordKind::kNote) && part[1] != 0;
+}
 
 // The files that belong to a process, by the letter that their part of an input starts with.
 constexpr auto kProcessFiles =
@@ -35,8 +38,7 @@ void write_part(const std::string& directory, size_t number, std::string_view pa
     }
   } else {
     write_file(directory + "/" + std::to_string(number) + kSegmentSuffix.data(),
-               part.starts_with(kSegmentNoteHead) ? segment_of(part)
-                                                  : std::string(kSegmentMagic).append(part));
+               is_bare(part) ? segment_of(part) : std::string(kSegmentMagic).append(part));
   }
 }
 

@@ -54,6 +54,11 @@ class DroppedStorages {
 // The entries that one thread has added. That thread sweeps them, removing the expired ones.
 class StoragePins {
  public:
+  // Most storages are short-lived, so each is looked at once this many newer ones have been added.
+  // A StorageImpl that is freed so promptly is reused by malloc while both it and its entry are
+  // still in the CPU's cache. Those that live on are swept whenever their number has doubled.
+  static constexpr size_t kYoungStorages = 8;
+
   // Gives `storage` an entry. Two threads must not add the same storage at once: if an entry of the
   // bucket is freed in between, each could take a different one.
   StorageEntry& add(c10::StorageImpl* storage, DroppedStorages& dropped);
@@ -64,10 +69,7 @@ class StoragePins {
  private:
   void sweep(DroppedStorages& dropped);
 
-  // Most storages are short-lived, so each is looked at once this many newer ones have been added.
-  // A StorageImpl that is freed so promptly is reused by malloc while both it and its entry are
-  // still in the CPU's cache. Those that live on are swept whenever their number has doubled.
-  std::array<StorageEntry*, 8> young_{};  // A ring.
+  std::array<StorageEntry*, kYoungStorages> young_{};  // A ring.
   size_t added_ = 0;
   PlainVector<StorageEntry*> old_;
   size_t old_limit_ = 0;

@@ -169,18 +169,17 @@ TEST_F(TensorIdentity, ThreadsThatMeetATensorAndItsViewAtOnceAgreeOnTheirIds) {
 }
 
 TEST_F(TensorIdentity, AStorageGetsOneEntryAlthoughAnEarlierEntryIsFreedWhileItIsAdded) {
-  const SeenTensor pause = fresh();
   const SeenTensor dead = fresh();
   const SeenTensor shared = fresh();
-  produce(0, pause);
   produce(0, dead);
+  for (size_t count = 1; count < StoragePins::kYoungStorages; ++count) produce(0, fresh());
   dead.storage->alive = false;
 
   // Thread 0 has missed `shared`, and is about to free the entry of `dead` and reuse it. Thread 1
   // gets ample time to add `shared` behind that entry, unless it is made to wait.
   TensorRef second{};
   std::jthread other;
-  pause.storage->on_sweep = [&] {
+  dead.storage->on_sweep = [&] {
     other = std::jthread([&] { second = ids(1).argument(shared); });
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   };
