@@ -2,6 +2,8 @@
 // supplies `Words`, `Doubles`, `kConvertsHalves`, `load_words`, `load_floats`, `stir` and
 // `any_nan`.
 //
+// Long rows of the commonest types have a faster loop, in run_body.h.
+//
 // Each real takes a 64-bit lane, both as bits and as a double. A double holds every narrower value
 // and its square, so the sums need no scaling.
 //
@@ -184,6 +186,8 @@ inline void add_lanes(const LaneCounts& counts, Totals& totals) {
   }
 }
 
+#include "scan/run_body.h"
+
 // Fills a vector's worth of `out` with one real.
 template <size_t kBytes>
 [[gnu::always_inline]] inline void repeat(const std::byte* from, std::byte* out) {
@@ -213,7 +217,20 @@ void scan_walk(const Walk& walk, Totals& totals) {
 
   RowCursor cursor(walk);
   do {
-    for (uint64_t done = 0; done < row.size; done += kBlock) {
+    uint64_t done = 0;
+    if constexpr (kHasRuns<kReal>) {
+      while (in_place && all_finite && row.size - done >= kMinRun) {
+        constexpr size_t kRealsPerVector = sizeof(Words) / kBytes;
+        const size_t count = std::min<uint64_t>(kMaxRun, row.size - done) & -kRealsPerVector;
+        const Words keys = lane_keys + (cursor.key() + done * row.key_step);
+        LaneTotals copy = lanes;  // So that `lanes` can stay in registers for short rows.
+        all_finite = add_run<kReal>(cursor.start() + done * kBytes, count, keys,
+                                    kLanes * row.key_step, copy);
+        lanes = copy;
+        if (all_finite) done += count;
+      }
+    }
+    for (; done < row.size; done += kBlock) {
       const size_t count = std::min<uint64_t>(kBlock, row.size - done);
       const size_t vectors = count / kLanes;
       const uint64_t key = cursor.key() + done * row.key_step;

@@ -99,6 +99,8 @@ template <size_t kBytes>
 __m128i load_low(const std::byte* from) {
   if constexpr (kBytes == 16) {
     return _mm_loadu_si128(reinterpret_cast<const __m128i_u*>(from));
+  } else if constexpr (kBytes == 4) {
+    return _mm_cvtsi32_si128(static_cast<int32_t>(load_word<4>(from)));
   } else {
     return _mm_cvtsi64_si128(static_cast<int64_t>(load_word<kBytes>(from)));
   }
@@ -146,7 +148,7 @@ inline bool any_nan(Doubles values) {
 }  // namespace avx2
 TORCHTAP_END_TARGET
 
-TORCHTAP_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512dq,avx512vl")
+TORCHTAP_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")
 namespace avx512 {
 
 using Words = uint64_t __attribute__((vector_size(64)));
@@ -202,7 +204,8 @@ InstructionSet best_instruction_set() {
 #ifdef __x86_64__
   // Every CPU with these two also has F16C, which older compilers cannot test for.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    const bool wide = __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    const bool wide = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512vl");
     return wide ? InstructionSet::kAvx512 : InstructionSet::kAvx2;
   }
 #endif
