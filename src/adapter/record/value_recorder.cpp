@@ -15,7 +15,6 @@ namespace {
 // Takes the place of kAlwaysReadBytes for storages that cannot be resized, which NumPy may share:
 // see Note [Reading arguments again].
 constexpr size_t kAlwaysReadSharedBytes = size_t{1} << 20;
-constexpr size_t kCachedSummaries = 8192;
 // Foreign memory beyond these sizes may be a mapped data set, and is not read when it enters torch
 // or leaves again unchanged. The second limit is higher because no later call may read it.
 constexpr size_t kMaxWrappedBytes = size_t{1} << 20;
@@ -99,16 +98,15 @@ void ValueRecorder::summarise(const Tensor& tensor, const StorageEntry* entry, S
 
 // The cache slot for the summary of `tensor`, or null if it is always scanned. Sets `key` to what a
 // valid slot must hold.
-ValueRecorder::CachedSummary* ValueRecorder::cache_slot(const Tensor& tensor,
-                                                        const StorageEntry& entry, uint64_t& key) {
+SummaryCache::Slot* ValueRecorder::cache_slot(const Tensor& tensor, const StorageEntry& entry,
+                                              uint64_t& key) {
   if (!tensor.memory || !tensor.memory->plain() || !tensor.memory->on_host()) return nullptr;
   const TensorMemory& memory = *tensor.memory;
   const size_t limit = memory.storage().resizable() ? kAlwaysReadBytes : kAlwaysReadSharedBytes;
   if (memory.extent_bytes() <= limit || is_exposed(entry)) return nullptr;
-  if (cache_.empty()) cache_.resize(kCachedSummaries);
-  const uint64_t slot = mix(entry.id.load(std::memory_order_relaxed), tensor.geometry);
-  key = mix(mix(slot, contents_key(tensor, entry)), memory.sample());
-  return &cache_[slot % kCachedSummaries];
+  const uint64_t view = mix(entry.id.load(std::memory_order_relaxed), tensor.geometry);
+  key = mix(mix(view, contents_key(tensor, entry)), memory.sample());
+  return &cache_.slot_of(view, entry);
 }
 
 // Notes what is known of an argument without a scan. Returns the entry of its storage, if any.
@@ -156,9 +154,9 @@ void ValueRecorder::read(const OperatorTraits& op, Argument& argument, const Cal
     return;
   }
   uint64_t key = 0;
-  CachedSummary* cached = entry != nullptr && !traits.unseen_kernels && !traits.backward_root
-                              ? cache_slot(tensor, *entry, key)
-                              : nullptr;
+  SummaryCache::Slot* cached = entry != nullptr && !traits.unseen_kernels && !traits.backward_root
+                                   ? cache_slot(tensor, *entry, key)
+                                   : nullptr;
   argument.from_cache = cached != nullptr && cached->key == key;
   if (argument.from_cache) return values.take_summary(cached->values);
   summarise(tensor, entry, {}, values);
@@ -237,7 +235,7 @@ TensorValues ValueRecorder::written(const Tensor& tensor, Write write) {
     summarise(tensor, entry, {.reports = true, .checks_alarm = tensor.parameter}, values);
     uint64_t key = 0;
     if (entry != nullptr && write.caches) {
-      if (CachedSummary* cached = cache_slot(tensor, *entry, key)) *cached = {key, values};
+      if (SummaryCache::Slot* cached = cache_slot(tensor, *entry, key)) *cached = {key, values};
     }
     // The program has just waited for the device.
     if (calls_.back().on_device && memory.on_host()) queue_.make_due();

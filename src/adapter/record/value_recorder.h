@@ -7,6 +7,8 @@
 // few sampled words of the argument are unchanged. If a call writes a NaN or Inf, its cached
 // arguments are scanned after all, in case one of them is the source. A replay must miss no change,
 // so with --replayable a storage that NumPy shares is *exposed*, and always scanned.
+// A reshaped view has the summary of its base, and a copy that of its source, but both are scanned:
+// taking it over would hide a change that the samples miss.
 //
 // Note [Reading what a call touches]
 // A scan of a whole KV cache for each row that is written would take quadratic time, and a scan of
@@ -34,6 +36,7 @@
 #include "adapter/identity/storage_table.h"
 #include "adapter/record/generators.h"
 #include "adapter/record/operator_traits.h"
+#include "adapter/record/summary_cache.h"
 #include "adapter/record/touched_part.h"
 #include "format/tensor_values.h"
 
@@ -123,10 +126,6 @@ class ValueRecorder {
     bool non_blocking = false;
     bool on_device = false;  // Some argument is.
   };
-  struct CachedSummary {
-    uint64_t key = 0;
-    TensorValues values;
-  };
 
   struct Staging {
     bool may_reuse = false;
@@ -144,7 +143,7 @@ class ValueRecorder {
   static uint64_t contents_key(const Tensor& tensor, const StorageEntry& entry);
   void summarise(const Tensor& tensor, const StorageEntry* entry, Staging how,
                  TensorValues& values);
-  CachedSummary* cache_slot(const Tensor& tensor, const StorageEntry& entry, uint64_t& key);
+  SummaryCache::Slot* cache_slot(const Tensor& tensor, const StorageEntry& entry, uint64_t& key);
   void summarise_part(const Argument& argument, TensorValues& values);
   StorageEntry* look_at(Argument& argument, const CallTraits& traits);
   void read(const OperatorTraits& op, Argument& argument, const CallTraits& traits);
@@ -180,7 +179,7 @@ class ValueRecorder {
   uint64_t random_state_ = 0;
   uint64_t settings_ = 0;
   bool alarming_ = false;
-  std::vector<CachedSummary> cache_;
+  SummaryCache cache_;
   bool wrote_floats_ = false;
   SummaryQueue queue_;
   std::vector<at::Tensor> temporaries_;  // Those that are staged.

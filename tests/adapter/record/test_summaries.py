@@ -1,5 +1,6 @@
 """What `values` stores, on the host and by the path for devices."""
 
+import ctypes
 import math
 
 import pytest
@@ -86,6 +87,31 @@ def test_a_cached_summary_is_never_stale(size):
         (3, 0),
         (3, 1),
     ]
+
+
+def test_temporaries_do_not_make_a_weight_be_read_again():
+    weights = [torch.zeros(5000) for _ in range(300)]
+    addresses = [weight.data_ptr() for weight in weights]
+    with torchtap.record(values=True) as trace:
+        torch._foreach_norm(weights)
+        for _ in range(40):
+            torch._foreach_neg(weights)
+        # Only a second read would show this, which lies between the sampled words.
+        for address in addresses:
+            ctypes.c_float.from_address(address + 4 * 9).value = 1
+        torch._foreach_abs(weights)
+    call = only(trace, "_foreach_abs")
+    assert [tensor.summary.max for tensor in call.outputs] == [1] * 300
+    assert [tensor.summary.max for tensor in call.inputs] == [0] * 300
+
+
+def test_more_live_views_than_the_cache_holds_each_get_their_own_summary():
+    windows = torch.arange(14_000.0).unfold(0, 4200, 1).unbind()
+    with torchtap.record(values=True) as trace:
+        for window in windows * 2:
+            window.sum()
+    found = [call.inputs[0].summary.min for call in trace.calls(op="sum")]
+    assert found == [*range(len(windows))] * 2
 
 
 def test_sparse_nested_and_lazy_tensors_are_read_through_their_parts():
