@@ -18,7 +18,7 @@ extern "C" [[gnu::visibility("default")]] uint64_t scan(const void* data, int el
       data, static_cast<torchtap::scan::Element>(element), {sizes, rank}, {strides, rank}};
   uint64_t hash = 0;
   for (uint64_t repeat = 0; repeat < repeats; ++repeat) {
-    hash = summarise_with(static_cast<InstructionSet>(instructions), view, 1).hash;
+    hash = summarise_with(static_cast<InstructionSet>(instructions), view, {}).hash;
   }
   return hash;
 }

@@ -19,15 +19,15 @@ using Kernel = void (*)(const Walk&, Totals&);
 
 Kernel kernel_for(Element real, InstructionSet instructions);
 
-// Enough work to be worth starting a thread for.
-inline constexpr uint64_t kRealsPerPiece = uint64_t{1} << 19U;
+// A thread takes several pieces, so that one that starts late leaves more of them to the others.
+inline constexpr uint64_t kRealsPerPiece = kMinSharedReals / 4;
 
-// Cuts a walk of at least `kRealsPerPiece` reals into pieces, and shares them among at most
-// `threads` threads. The cuts and the order of merging depend on the walk alone, so the sums round
+// Cuts a walk of at least `kMinSharedReals` reals into pieces, and shares them among the
+// threads. The cuts and the order of merging depend on the walk alone, so the sums round
 // in the same way on any number of threads.
-void scan_in_pieces(Kernel kernel, const Walk& walk, unsigned threads, Totals& totals);
+void scan_in_pieces(Kernel kernel, const Walk& walk, Workers workers, Totals& totals);
 
 // `summarise` with a chosen instruction set, which the CPU must have.
-Summary summarise_with(InstructionSet instructions, const StridedView& view, unsigned threads);
+Summary summarise_with(InstructionSet instructions, const StridedView& view, Workers workers);
 
 }  // namespace torchtap::scan

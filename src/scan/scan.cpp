@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cfenv>
 #include <csignal>
 #include <exception>
 #include <thread>
@@ -17,14 +18,20 @@ namespace {
 
 constexpr uint64_t kMaxPieces = 64;
 
-// The outermost axis that gives pieces of similar size, or else the longest axis.
+// Into how many pieces an axis can be cut. Short rows are slow to scan.
+uint64_t most_pieces(const Walk& walk, size_t axis) {
+  constexpr uint64_t kMinCutRow = 2048;
+  return axis == 0 ? walk.axes[0].size / kMinCutRow : walk.axes[axis].size;
+}
+
+// The outermost axis that gives pieces of similar size, or else the one that gives the most.
 size_t axis_to_cut(const Walk& walk, uint64_t pieces) {
-  size_t longest = 0;
+  size_t best = 0;
   for (size_t axis = walk.rank; axis-- > 0;) {
-    if (walk.axes[axis].size >= 4 * pieces) return axis;
-    if (walk.axes[axis].size > walk.axes[longest].size) longest = axis;
+    if (most_pieces(walk, axis) >= 4 * pieces) return axis;
+    if (most_pieces(walk, axis) > most_pieces(walk, best)) best = axis;
   }
-  return longest;
+  return best;
 }
 
 // A thread inherits its signal mask, so a thread started in this scope never receives the program's
@@ -62,32 +69,59 @@ void run_together(uint64_t others, const Work& work) {
   for (size_t index = 0; index < started; ++index) threads[index].join();
 }
 
+// Unlike a new thread, a pool's threads do not inherit the caller's rounding mode, or its flushing
+// of subnormals.
+template <typename Work>
+void run_in_pool(Workers workers, const Work& work) {
+  std::fenv_t callers;
+  std::fegetenv(&callers);
+  const auto as_caller = [&] {
+    std::fenv_t own;
+    std::fegetenv(&own);
+    std::fesetenv(&callers);
+    work();
+    std::fesetenv(&own);
+  };
+  using AsCaller = decltype(as_caller);
+  workers.pool(workers.count,
+               {[](const void* context) { (*static_cast<AsCaller*>(context))(); }, &as_caller});
+  work();  // Nothing is left, unless the pool failed.
+}
+
 }  // namespace
 
-void scan_in_pieces(Kernel kernel, const Walk& walk, unsigned threads, Totals& totals) {
+void scan_in_pieces(Kernel kernel, const Walk& walk, Workers workers, Totals& totals) {
   const uint64_t wanted = std::min(walk.count / kRealsPerPiece, kMaxPieces);
   const size_t axis = axis_to_cut(walk, wanted);
   const uint64_t size = walk.axes[axis].size;
-  const uint64_t pieces = std::min(wanted, size);
+  const uint64_t pieces = std::min(wanted, most_pieces(walk, axis));
   const auto cut = [&](uint64_t index) {
     return size / pieces * index + std::min(index, size % pieces);
   };
 
   std::array<Totals, kMaxPieces> results;
   std::atomic<uint64_t> next = 0;
-  run_together(std::clamp<uint64_t>(threads, 1, pieces) - 1, [&] {
-    for (uint64_t index = next++; index < pieces; index = next++) {
+  const auto work = [&] {
+    for (uint64_t taken = next++; taken < pieces; taken = next++) {
+      // The end of a new result is the likeliest to be in cache.
+      const uint64_t index = pieces - 1 - taken;
       Walk piece = walk;
       piece.narrow(axis, cut(index), cut(index + 1));
       Totals result;  // A local, because the threads share the cache lines of `results`.
       kernel(piece, result);
       results[index] = result;
     }
-  });
+  };
+  if (workers.pool != nullptr) {
+    run_in_pool(workers, work);
+  } else {
+    const uint64_t worthwhile = std::clamp<uint64_t>(walk.count / kRealsPerThread, 1, pieces);
+    run_together(std::clamp<uint64_t>(workers.count, 1, worthwhile) - 1, work);
+  }
   for (uint64_t index = 0; index < pieces; ++index) totals.merge(results[index]);
 }
 
-Summary summarise_with(InstructionSet instructions, const StridedView& view, unsigned threads) {
+Summary summarise_with(InstructionSet instructions, const StridedView& view, Workers workers) {
   if (std::ranges::find(view.sizes, 0) != view.sizes.end()) return {};
   const Element real = real_of(view.element);
   const Kernel kernel = kernel_for(real, instructions);
@@ -95,10 +129,10 @@ Summary summarise_with(InstructionSet instructions, const StridedView& view, uns
   const auto add = [&](Parts parts) {
     Walk walk;
     plan_walk(view, parts, walk);
-    if (walk.count < 2 * kRealsPerPiece) {
+    if (walk.count < kMinSharedReals) {
       kernel(walk, totals);
     } else {
-      scan_in_pieces(kernel, walk, threads, totals);
+      scan_in_pieces(kernel, walk, workers, totals);
     }
   };
   if (view.conjugate && real != view.element) {
@@ -110,8 +144,8 @@ Summary summarise_with(InstructionSet instructions, const StridedView& view, uns
   return totals.finish();
 }
 
-Summary summarise(const StridedView& view, unsigned threads) {
-  return summarise_with(scan::best_instruction_set(), view, threads);
+Summary summarise(const StridedView& view, Workers workers) {
+  return summarise_with(scan::best_instruction_set(), view, workers);
 }
 
 }  // namespace torchtap::scan

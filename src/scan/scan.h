@@ -47,8 +47,31 @@ struct StridedView {
   bool conjugate = false;
 };
 
-// Summarises `view` on at most `threads` threads, including the caller's. The number of threads
-// does not affect the result. It allocates only to start threads, and does not throw.
-Summary summarise(const StridedView& view, unsigned threads);
+// A smaller view is scanned by the caller alone.
+inline constexpr uint64_t kMinSharedReals = uint64_t{1} << 17U;
+// Enough work to be worth starting a thread for: twice as long as starting and joining one takes.
+inline constexpr uint64_t kRealsPerThread = uint64_t{1} << 18U;
+
+// A reference to a function that several threads can run at once.
+struct Task {
+  void (*function)(const void* context);
+  const void* context;
+
+  void operator()() const { function(context); }
+};
+
+struct Workers {
+  unsigned count = 1;  // At most this many, including the caller's.
+  // Runs the task on threads that exist already, and waits for them. If it is null, the scan starts
+  // threads of its own.
+  void (*pool)(unsigned count, Task task) = nullptr;
+};
+
+// The threads do not affect the result. It allocates only to start threads, and does not throw.
+Summary summarise(const StridedView& view, Workers workers);
+
+inline Summary summarise(const StridedView& view, unsigned threads) {
+  return summarise(view, Workers{threads});
+}
 
 }  // namespace torchtap::scan

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 #include <pthread.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <array>
@@ -18,6 +19,7 @@
 #include <thread>
 #include <vector>
 
+#include "scan/idle_cores.h"
 #include "scan/kernels.h"
 #include "scan_samples.h"
 
@@ -34,7 +36,7 @@ class ScanPath : public testing::TestWithParam<InstructionSet> {
     if (GetParam() > scan::best_instruction_set()) GTEST_SKIP() << "this CPU lacks the path";
   }
 
-  static Summary run(const StridedView& view) { return scan::summarise_with(GetParam(), view, 1); }
+  static Summary run(const StridedView& view) { return scan::summarise_with(GetParam(), view, {}); }
   static void check(const StridedView& view) { expect_matches(run(view), reference_summary(view)); }
 };
 
@@ -68,6 +70,55 @@ TEST_P(ScanPath, MatchesTheReferenceAroundTheEndsOfVectorsAndBlocks) {
   }
 }
 
+// The types that have a loop of their own for long rows: see run_body.h.
+constexpr std::array kTypesWithRuns{Element::kBool, Element::kF16, Element::kBF16, Element::kF32};
+
+TEST_P(ScanPath, MatchesTheReferenceOnLongRows) {
+  Generator generator(3);
+  for (const Element element : kTypesWithRuns) {
+    for (const int64_t size : {319, 4095, 4096, 4097, 4351, 4352, 9001}) {
+      for (const Dims& strides : {Dims{1, size + 5}, Dims{-1, size}}) {
+        SCOPED_TRACE(testing::Message() << "type " << int(element) << ", size " << size);
+        Sample sample{element, {size, 2}, strides};
+        generator.fill(sample);
+        check(sample.view());
+      }
+    }
+  }
+}
+
+TEST_P(ScanPath, FindsOneOddValueAnywhereInALongRow) {
+  // As the top of any of the float types: zeros, ordinary values of each sign, Infs and NaNs.
+  constexpr std::array<uint16_t, 4> kUsual{0x0000, 0x8000, 0x3c10, 0xbc10};
+  constexpr std::array<uint16_t, 9> kOdd{0x0001, 0x3c00, 0x3c20, 0xbc00, 0xbc20,
+                                         0x7c00, 0x7f80, 0xff80, 0xffff};
+  constexpr int64_t kSize = 4500;
+  Generator generator(4);
+  for (const Element element : {Element::kF16, Element::kBF16, Element::kF32}) {
+    const size_t halves = bytes_of(element) / 2;
+    for (const uint16_t usual : kUsual) {
+      for (const uint16_t odd : kOdd) {
+        SCOPED_TRACE(testing::Message() << int(element) << ": " << odd << " among " << usual);
+        std::vector<uint16_t> row(kSize * halves, usual);
+        const int64_t position = generator.below(2) * 4096 + generator.below(kSize - 4096);
+        std::fill_n(&row[position * halves], halves, 0);
+        row[(position + 1) * halves - 1] = odd;
+        check({row.data(), element, Dims{kSize}, Dims{1}});
+      }
+    }
+  }
+}
+
+TEST_P(ScanPath, GivesTheRangeOfAMaskThatIsAllOrNearlyAllTheSame) {
+  for (const uint8_t usual : {0, 1, 128}) {
+    for (const uint8_t odd : {0, 255}) {
+      std::vector<uint8_t> mask(8192, usual);
+      mask[4103] = odd;
+      check({mask.data(), Element::kBool, Dims{8192}, Dims{1}});
+    }
+  }
+}
+
 TEST_P(ScanPath, DecodesEveryByteInVectorsAndAlone) {
   for (int type = 0; type < kElementTypes; ++type) {
     const auto element = static_cast<Element>(type);
@@ -84,6 +135,9 @@ TEST_P(ScanPath, DecodesEveryHalf) {
   for (const Element element : {Element::kF16, Element::kBF16}) {
     for (size_t first = 0; first < patterns.size(); first += 32) {
       check({&patterns[first], element, Dims{32}, Dims{1}});
+    }
+    for (size_t first = 0; first < patterns.size(); first += 256) {
+      check({&patterns[first], element, Dims{256}, Dims{1}});
     }
   }
 }
@@ -140,12 +194,35 @@ TEST(Scan, GivesTheSameBitsOnAnyNumberOfThreads) {
   // Overlapping strides make a large view of little memory. One is cut across rows, one along them.
   for (const Dims& sizes : {Dims{1031, 1021}, Dims{3, 350'003}}) {
     Sample sample{Element::kBF16, sizes, {-3, 1}};
-    ASSERT_GE(sizes[0] * sizes[1], 2 * scan::kRealsPerPiece);
+    ASSERT_GE(sizes[0] * sizes[1], 2 * scan::kRealsPerThread);
     Generator(sizes[0]).fill(sample);
     const Summary alone = summarise(sample.view(), 0);
     expect_matches(alone, reference_summary(sample.view()));
     EXPECT_EQ(bits_of(summarise(sample.view(), 1000)), bits_of(alone));
   }
+}
+
+TEST(Scan, GivesTheSameBitsInAPoolThatRoundsOtherwiseOrFails) {
+  Sample sample{Element::kF32, {400, 401}, {1, 3}};
+  ASSERT_GE(400 * 401, scan::kMinSharedReals);
+  Generator(5).fill(sample);
+  const Summary alone = summarise(sample.view(), 1);
+  expect_matches(alone, reference_summary(sample.view()));
+
+  const auto rounding_up = [](unsigned count, scan::Task task) {
+    std::vector<std::thread> threads(count);
+    for (std::thread& thread : threads) {
+      thread = std::thread([task] {
+        std::fesetround(FE_UPWARD);
+        task();
+        EXPECT_EQ(std::fegetround(), FE_UPWARD);
+      });
+    }
+    for (std::thread& thread : threads) thread.join();
+  };
+  const auto failing = [](unsigned, scan::Task) {};
+  EXPECT_EQ(bits_of(summarise(sample.view(), scan::Workers{3, rounding_up})), bits_of(alone));
+  EXPECT_EQ(bits_of(summarise(sample.view(), scan::Workers{3, failing})), bits_of(alone));
 }
 
 // Stands in for a kernel, to see how a walk is shared out.
@@ -175,7 +252,7 @@ struct Spy {
     caller = std::this_thread::get_id();
     threads.clear();
     scan::Totals totals;
-    scan::scan_in_pieces(kernel, walk, limit, totals);
+    scan::scan_in_pieces(kernel, walk, {limit}, totals);
     EXPECT_EQ(totals.nans, 100'000'007);
     return threads.size();
   }
@@ -184,6 +261,20 @@ struct Spy {
 TEST(Scan, UsesNoMoreThreadsThanAllowedAndKeepsSignalsFromThem) {
   for (const unsigned limit : {1, 3, 100}) EXPECT_LE(Spy::share(limit), limit);
   EXPECT_FALSE(Spy::blocks_interrupts());
+}
+
+TEST(Scan, CutsNoRowShort) {
+  const std::vector<float> values(100 * 100 * 200);
+  scan::Walk walk;
+  scan::plan_walk({values.data(), Element::kF32, Dims{100, 100, 200}, Dims{200, 20'000, 1}},
+                  scan::Parts::kAll, walk);
+  const auto kernel = [](const scan::Walk& piece, scan::Totals& totals) {
+    EXPECT_EQ(piece.axes[0].size, 200);
+    totals.nans += piece.count;
+  };
+  scan::Totals totals;
+  scan::scan_in_pieces(kernel, walk, {}, totals);
+  EXPECT_EQ(totals.nans, 100 * 100 * 200);
 }
 
 #ifdef __GLIBC__
@@ -200,6 +291,30 @@ TEST(Scan, DoesTheWorkItselfIfNoThreadCanStart) {
   pthread_attr_destroy(&impossible);
 }
 #endif
+
+TEST(IdleCores, AreTheAllowedOnesThatNoRunningThreadCanBeOn) {
+  EXPECT_EQ(scan::idle_cores("7.52 0.58 0.59 1/613 4711\n", 2), 1);
+  EXPECT_EQ(scan::idle_cores("0.52 0.58 0.59 2/613 4711\n", 2), 0);
+  EXPECT_EQ(scan::idle_cores("0.52 0.58 0.59 14/613 4711\n", 16), 2);
+  EXPECT_EQ(scan::idle_cores("0.52 0.58 0.59 40/613 4711\n", 8), 0);
+  EXPECT_EQ(scan::idle_cores("0.52 0.58 0.59 1/613 4711\n", 64), scan::kMaxBorrowedCores);
+}
+
+TEST(IdleCores, AreNoneIfTheSystemDoesNotCount) {
+  for (const char* text : {"0.00 0.00 0.00 0/0 0\n", "", "/", "0.52 0.58 0.59 many/613"}) {
+    EXPECT_EQ(scan::idle_cores(text, 8), 0) << text;
+  }
+}
+
+TEST(IdleCores, AreNoneForAThreadThatIsKeptOnOneCore) {
+  std::thread([] {
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+    EXPECT_EQ(scan::idle_cores(), 0);
+  }).join();
+}
 
 template <typename T>
 uint64_t hash_of(Element element, const std::vector<T>& values) {

@@ -90,7 +90,10 @@ def scans(tmp_path_factory):
 
     # The kernels are built as they ship. The rest only calls torch, and builds sooner unoptimised.
     twin = [
-        *(f"adapter/device/{name}.cpp" for name in ("operator_scan", "tensor_memory")),
+        *(
+            f"adapter/device/{name}.cpp"
+            for name in ("operator_scan", "scan_threads", "tensor_memory")
+        ),
         Path(__file__).with_name("scan_shim.cpp"),
     ]
     with (

@@ -1,7 +1,6 @@
 #include "adapter/device/tensor_memory.h"
 
 #include <ATen/NestedTensorImpl.h>
-#include <ATen/Parallel.h>
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
 
@@ -12,12 +11,12 @@
 
 #include "adapter/compat/torch_internals.h"
 #include "adapter/device/operator_scan.h"
+#include "adapter/device/scan_threads.h"
 #include "base/words.h"
 
 namespace torchtap::adapter {
 namespace {
 
-constexpr size_t kThreadedBytes = size_t{4} << 20;
 constexpr size_t kSampledWords = 16;
 // A device reads this much in about the time that a launch takes.
 constexpr size_t kSampledDeviceBytes = size_t{256} << 10;
@@ -183,10 +182,9 @@ Summary TensorMemory::scan_copy() const {
 }
 
 Summary TensorMemory::scan_at(const void* start) const {
-  const bool threaded = numel_ * item_bytes_ >= kThreadedBytes && !at::in_parallel_region();
   StridedView whole = view();
   whole.data = start;
-  Summary summary = summarise(whole, threaded ? static_cast<unsigned>(at::get_num_threads()) : 1);
+  Summary summary = summarise(whole, threads_for_scan(count()));
   if (structure_ != 0) summary.hash = mix(summary.hash, structure_);
   return summary;
 }

@@ -44,6 +44,9 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
   }
 
   if (handle.hasTag(at::Tag::pointwise)) flags |= kOperatorPointwise;
+  // Other pointwise operators have shortcuts, as clone has for a transposed matrix.
+  always_parallel = has(kOperatorPointwise) && (name == "aten::add" || name == "aten::add_" ||
+                                                name == "aten::mul" || name == "aten::mul_");
 
   const bool normalises = is("op.batch_norm") && !is("op.backward");
   for (const c10::Argument& argument : schema.arguments()) {

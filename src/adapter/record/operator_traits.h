@@ -40,6 +40,8 @@ struct OperatorTraits {
   bool reads_only_declared = false;
   bool hands_on = false;      // It gives the program an argument's memory, as numpy() does.
   bool wraps_memory = false;  // Its result can be foreign memory, which it does not read.
+  // On large dense tensors on the CPU, it always runs on all of torch's threads.
+  bool always_parallel = false;
   Indexing indexing = Indexing::kNone;
   bool overwrites_part = false;
   // The parameter that, unless it is False, makes it combine with what it would overwrite.

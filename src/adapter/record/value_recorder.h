@@ -141,6 +141,7 @@ class ValueRecorder {
 
   static Tensor inspect(const SeenTensor& seen);
   static uint64_t contents_key(const Tensor& tensor, const StorageEntry& entry);
+  static bool ran_in_parallel(std::span<const Argument> arguments, const SeenTensor& result);
   void summarise(const Tensor& tensor, const StorageEntry* entry, Staging how,
                  TensorValues& values);
   SummaryCache::Slot* cache_slot(const Tensor& tensor, const StorageEntry& entry, uint64_t& key);
