@@ -264,7 +264,7 @@ TEST(Scan, UsesNoMoreThreadsThanAllowedAndKeepsSignalsFromThem) {
 }
 
 TEST(Scan, CutsNoRowShort) {
-  const std::vector<float> values(100 * 100 * 200);
+  const std::vector<float> values(2'000'000);
   scan::Walk walk;
   scan::plan_walk({values.data(), Element::kF32, Dims{100, 100, 200}, Dims{200, 20'000, 1}},
                   scan::Parts::kAll, walk);
@@ -274,7 +274,7 @@ TEST(Scan, CutsNoRowShort) {
   };
   scan::Totals totals;
   scan::scan_in_pieces(kernel, walk, {}, totals);
-  EXPECT_EQ(totals.nans, 100 * 100 * 200);
+  EXPECT_EQ(totals.nans, values.size());
 }
 
 #ifdef __GLIBC__
