@@ -115,12 +115,12 @@ Facts facts_of(const Call& call) {
 // that last. One in `rarity` of the choices is made afresh each time.
 std::vector<Facts> program(size_t steps, size_t calls_in_step, uint64_t rarity) {
   std::vector<Facts> calls;
-  std::mt19937_64 noise(1);
+  std::mt19937_64 noise(1);  // NOLINT(bugprone-random-generator-seed)
   uint64_t newest = 100;
   uint64_t node = node_key(1, 100);
   uint64_t time_ns = 0;
   for (size_t step = 0; step < steps; ++step) {
-    std::mt19937_64 script(0);
+    std::mt19937_64 script(0);  // NOLINT(bugprone-random-generator-seed)
     const auto choose = [&](uint64_t choices) {
       const uint64_t planned = script() % choices;
       return rarity != 0 && noise() % rarity == 0 ? noise() % choices : planned;

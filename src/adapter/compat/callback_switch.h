@@ -35,8 +35,7 @@ class CallbackSwitch {
       find(event.*member(exposed::Callbacks{}));
     }
     if (cache_ == nullptr || !is_same(*cache_, event.*member(exposed::Callbacks{}))) return;
-    observer_ = cache_->callbacks_.pop_back_val();
-    muted_ = true;
+    empty_cache();
   }
 
   void unmute() {
@@ -63,6 +62,11 @@ class CallbackSwitch {
            cache.callbacks_[0].start_ == current.callbacks_[0].start_;
   }
 
+  void empty_cache() {
+    observer_ = cache_->callbacks_.pop_back_val();
+    muted_ = true;
+  }
+
   [[gnu::noinline]] void find(const at::StepCallbacks& current) {
     // The class starts with the RecordFunctionTLS, and holds kilobytes more.
     constexpr size_t kSearchedBytes = 512;
@@ -76,9 +80,11 @@ class CallbackSwitch {
           candidate->thread_id_ != current.thread_id_ || !is_same(*candidate, current)) {
         continue;
       }
-      const at::StepCallbacks::StartEndPair observer = candidate->callbacks_.pop_back_val();
-      if (!at::getStepCallbacksUnlessEmpty(current.scope_)) cache_ = candidate;
-      if (candidate->empty() && candidate->needs_inputs_) candidate->callbacks_.push_back(observer);
+      cache_ = candidate;
+      empty_cache();
+      const bool obeys = !at::getStepCallbacksUnlessEmpty(current.scope_);
+      unmute();
+      if (!obeys) cache_ = nullptr;
       return;
     }
   }

@@ -48,7 +48,7 @@ class CallForecast {
   void prefetch_next() const {
     const Site& next = sites_[next_];
     prefetch(next.op);
-    prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(next.op) + 64));
+    if (next.op != nullptr) prefetch(reinterpret_cast<const std::byte*>(next.op) + 64);
     for (const void* address : next.addresses) prefetch(address);
     prefetch(&sites_[next.next]);
   }
