@@ -16,11 +16,13 @@ ELF = b"\x7fELF"
 
 
 def find_nvrtc():
-    """With a CUDA build the recorder must find torch's own."""
-    if torch.version.cuda:
+    """The recorder must find a CUDA build's own, which older ones reach only with a driver."""
+    if torch.version.cuda and (
+        torch.cuda.is_available() or hasattr(ctypes.CDLL("libtorch_cuda.so"), "nvrtcVersion")
+    ):
         return None
     packages = map(Path, site.getsitepackages())
-    (library,) = (path for folder in packages for path in folder.glob("nvidia/*/lib/libnvrtc.so.*"))
+    library = max(path for folder in packages for path in folder.glob("nvidia/*/lib/libnvrtc.so.*"))
     return ctypes.CDLL(library)._handle
 
 
