@@ -72,7 +72,7 @@ def check(info, sample):
     options = ({}, {"values": True}, {"values": True, "inner": True})
     watched = [outcome(info, sample, torchtap.record(**chosen)) for chosen in options]
     plain, first, second = (trace for _, trace in watched)
-    same = plain.text() == first.text() and [c.op for c in plain] == [c.op for c in second]
+    same = plain.text() == first.text() == second.text()
     if not same or not all(call.finished for call in first.calls("all")):
         return "the traces differ or are cut"
     if bare[0] != bare[1] or info.name.startswith(UNINITIALISED):

@@ -1,7 +1,9 @@
 #include "adapter/identity/tensor_ids.h"
 
+#include <algorithm>
 #include <atomic>
 #include <mutex>
+#include <vector>
 
 #include "adapter/identity/view_table.h"
 #include "base/spin_lock.h"
@@ -83,13 +85,13 @@ TensorRef TensorIds::argument(const SeenTensor& tensor, const StorageEntry*& ent
 }
 
 TensorRef TensorIds::result(const SeenTensor& tensor, std::span<const KnownTensor> arguments,
-                            bool mutates, uint64_t first_id) {
+                            bool mutates, uint64_t first_id, bool inner) {
   StorageEntry* entry = tensor.storage != nullptr ? find_storage(tensor.storage) : nullptr;
   const bool new_storage = tensor.storage != nullptr && entry == nullptr;
   if (mutates || !new_storage) {
     for (const KnownTensor& argument : arguments) {
       if (argument.impl == tensor.impl() && (mutates || argument.storage == tensor.storage)) {
-        return assign(tensor, entry, argument.id, false);
+        return assign(tensor, entry, argument.id, false, inner);
       }
     }
   }
@@ -105,15 +107,26 @@ TensorRef TensorIds::result(const SeenTensor& tensor, std::span<const KnownTenso
         if (id != 0) break;
       }
     }
-    if (id >= first_id) return assign(tensor, entry, id, false);
+    if (id >= first_id) return assign(tensor, entry, id, false, inner);
   }
-  return assign(tensor, entry, new_id(), true);
+  return assign(tensor, entry, new_id(), true, inner);
+}
+
+[[gnu::noinline]] void TensorIds::forget_inner_views(std::span<const TensorRef> results) {
+  std::vector<uint64_t> returned;
+  returned.reserve(results.size());
+  for (const TensorRef& result : results) returned.push_back(result.id);
+  std::ranges::sort(returned);
+  for (const KnownTensor& tensor : inner_views_) {
+    if (!std::ranges::binary_search(returned, tensor.id)) forget_view(tensor.impl, tensor.id);
+  }
+  inner_views_.clear();
 }
 
 // If the storage has no entry, no other thread is adding it: either the call has just allocated it,
 // or this thread holds `new_argument_lock`. The entry's `id` is stored last, to publish the rest.
 TensorRef TensorIds::assign(const SeenTensor& tensor, StorageEntry* entry, uint64_t id,
-                            bool id_is_new) {
+                            bool id_is_new, bool inner) {
   if (tensor.storage != nullptr && entry == nullptr) {
     entry = &pins_.add(tensor.storage, dropped_);
     entry->base_id.store(id, kRelaxed);
@@ -127,8 +140,11 @@ TensorRef TensorIds::assign(const SeenTensor& tensor, StorageEntry* entry, uint6
     const uint64_t storage_id = storage_id_of(entry);
     const uint64_t key = view_key(tensor, storage_id, tensor.autograd_kind());
     remember_view(tensor.impl(), key, id, next_id());
+    if (inner && id_is_new) inner_views_.push_back({tensor.impl(), tensor.storage, id});
     if (entry != nullptr) {
-      remember_geometry(storage_id, tensor.geometry, id);
+      if (!inner || find_geometry(storage_id, tensor.geometry) == 0) {
+        remember_geometry(storage_id, tensor.geometry, id);
+      }
       // The base has been freed, and this tensor has reused its address.
       if (entry->base_impl.load(kRelaxed) == tensor.impl())
         entry->base_impl.store(nullptr, kRelaxed);

@@ -8,6 +8,7 @@
 //   - A result gets a new id, unless it is one of the arguments or a nested call produced it.
 //   - An argument at an unknown address takes the id of the tensor with the same storage and
 //     geometry, because autograd returns a saved output as a new TensorImpl.
+//     So does an alias that an inner call made and its kernel kept, as without `--inner`.
 //   - Any other unknown argument gets a new id. Only this case takes a lock.
 #pragma once
 
@@ -47,7 +48,12 @@ class TensorIds {
 
   // `first_id` is what next_id() gave when the call began.
   TensorRef result(const SeenTensor& tensor, std::span<const KnownTensor> arguments, bool mutates,
-                   uint64_t first_id);
+                   uint64_t first_id, bool inner = false);
+
+  // A call that is not inner has ended. Forgets the views that inner calls made, but for `results`.
+  void end_kernel(std::span<const TensorRef> results) {
+    if (!inner_views_.empty()) forget_inner_views(results);
+  }
 
   void clear(DroppedStorages& dropped) { pins_.clear(dropped); }
 
@@ -57,9 +63,12 @@ class TensorIds {
   }
 
  private:
-  TensorRef assign(const SeenTensor& tensor, StorageEntry* entry, uint64_t id, bool id_is_new);
+  TensorRef assign(const SeenTensor& tensor, StorageEntry* entry, uint64_t id, bool id_is_new,
+                   bool inner = false);
   TensorRef add_argument(const SeenTensor& tensor);
+  void forget_inner_views(std::span<const TensorRef> results);
 
+  PlainVector<KnownTensor> inner_views_;
   StoragePins pins_;
   DroppedStorages dropped_;
 };

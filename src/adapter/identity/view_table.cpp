@@ -89,6 +89,15 @@ void remember_view(const void* impl, uint64_t key, uint64_t id, uint64_t now) {
   chosen->value.store(key, id);
 }
 
+void forget_view(const void* impl, uint64_t id) {
+  for (size_t way = 0; way < kViewWays; ++way) {
+    ViewSlot& slot = view_slot(impl, way);
+    const void* held = slot.impl.load(std::memory_order_relaxed);
+    if (held == nullptr) return;
+    if (held == impl && slot.value.id() == id) slot.value.store(0, 0);
+  }
+}
+
 uint64_t find_geometry(uint64_t storage_id, uint64_t geometry) {
   const uint64_t key = mix(storage_id, geometry);
   for (const KeyedId& way : geometry_set(storage_id, geometry).ways) {

@@ -14,6 +14,8 @@ namespace torchtap::adapter {
 // id, `now`, serving as the clock.
 uint64_t find_view(const void* impl, uint64_t key, uint64_t now);
 void remember_view(const void* impl, uint64_t key, uint64_t id, uint64_t now);
+// Does nothing if the address has been given another id since.
+void forget_view(const void* impl, uint64_t id);
 
 // The newest view of a storage with a given geometry.
 uint64_t find_geometry(uint64_t storage_id, uint64_t geometry);

@@ -330,15 +330,18 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
   if (attachments_.empty()) return;
   references_.clear();
   names_.clear();
+  // A kernel's worker thread has no call around its inner ones, whose end would forget their views.
+  const bool inner = frame.role == Role::kInner && frames_[0].role != Role::kInner;
   const bool is_gradient = accumulation_.parameter != nullptr && makes_gradient(frame);
   for (uint32_t index = 0; const SeenTensor& tensor : encoder_.tensors()) {
-    references_.push_back(ids_.result(tensor, arguments, op.mutates, frame.first_id));
+    references_.push_back(ids_.result(tensor, arguments, op.mutates, frame.first_id, inner));
     if (is_gradient) set_name(tensor, accumulation_.gradient);
     if (references_.back().storage < frame.first_id || is_gradient) {
       if (const NameId name = find_name(tensor)) names_.push_back({index, name});
     }
     ++index;
   }
+  if (frame.role != Role::kInner) ids_.end_kernel(references_);
 
   const Findings* findings = &findings_;
   if (frame.has_values || frame.has_draft || (wants() & kRecordedMemory) != 0) {

@@ -138,6 +138,27 @@ def test_what_a_custom_kernel_calls_is_inner(library):
     assert ops(trace, "all") == ["twice", "add"]
 
 
+@pytest.mark.parametrize("inner", [False, True])
+def test_an_alias_that_a_kernel_keeps_is_the_tensor_that_it_took_or_returned(library, inner):
+    kept = []
+
+    def twice(x):
+        result = x + x
+        kept.extend([x.detach(), result.detach()])
+        return result
+
+    library.define("twice(Tensor x) -> Tensor")
+    library.impl("twice", twice, "CPU")
+    x = torch.ones(2)
+    with torchtap.record(inner=inner) as trace:
+        torch.ops.tapped.twice(x.view(1, 2))
+        kept[0] * kept[1]
+    assert trace.text().splitlines()[1:] == [
+        "$2: f32[1, 2] = tapped.twice.default($1)",
+        "$3: f32[1, 2] = aten.mul.Tensor($1, $2)",
+    ]
+
+
 def test_an_autograd_kernel_that_calls_its_operator_again_gives_one_op(library):
     def autograd_kernel(x):
         with torch._C._AutoDispatchBelowAutograd():
