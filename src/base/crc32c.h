@@ -23,8 +23,7 @@ inline uint32_t crc32c(uint32_t crc, uint8_t byte) {
     return ~crc;
   }
 #endif
-  const uint8_t copy = byte;
-  return crc32c_portable(crc, {&copy, 1});
+  return crc32c_portable(crc, {&byte, 1});
 }
 
 }  // namespace torchtap::base

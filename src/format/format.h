@@ -124,8 +124,8 @@ enum class NoteType : uint8_t {
   kReplay,
   kMemory,
 };
-// A reader skips notes from this type on if it does not know them.
-inline constexpr uint64_t kFirstOptionalNote = 16;
+// A reader skips notes of later types than these.
+
 // With kRecordedRepeats, operands from this one on are not note types, but repeats.
 inline constexpr uint64_t kFirstRepeat = 64;
 

@@ -46,10 +46,6 @@ inline Derivatives derivatives_of(const c10::TensorImpl& tensor) {
   return found;
 }
 
-inline bool requires_grad(const c10::TensorImpl& tensor) {
-  return derivatives_of(tensor).requires_grad;
-}
-
 inline const torch::autograd::Node* grad_fn_of(const c10::TensorImpl& tensor) {
   const torch::autograd::AutogradMeta* meta = autograd_meta_of(tensor);
   return meta != nullptr ? meta->grad_fn_.get() : nullptr;
