@@ -70,6 +70,10 @@ void probe_dispatcher() {
   observe("dispatcher.kernel_source", computed_slot(entry_of(add), Key::CPU).first.debug);
   observe("dispatcher.generated_autograd",
           computed_slot(entry_of(add), Key::AutogradCPU).first.debug);
+  observe("dispatcher.generated_cpu", computed_slot(entry_of(add), Key::CPU).first.debug);
+  const c10::OperatorHandle in_place = dispatcher.findSchemaOrThrow("aten::add_", "Tensor");
+  observe("dispatcher.generated_in_place",
+          computed_slot(entry_of(in_place), Key::ADInplaceOrView).first.debug);
 
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) observe("op", name.name);
   const c10::OperatorHandle norm = dispatcher.findSchemaOrThrow("aten::native_batch_norm", "");

@@ -127,15 +127,19 @@ struct ComputedKernel {
   bool composite;           // CompositeImplicitAutograd, or its variant for nested tensors.
   bool fallback;            // The key's fallback for all operators.
   bool generated_autograd;  // An autograd kernel that torch generates.
+  bool generated_for_cpu;   // torch's own kernel for the CPU, or for counting writes in place.
 };
 
 inline ComputedKernel computed_kernel(const c10::impl::OperatorEntry& entry, c10::DispatchKey key) {
   const auto [slot, kind] = computed_slot(entry, key);
-  return {slot.kernel.isValid(), slot.kernel.isFallthrough(),
+  return {slot.kernel.isValid(),
+          slot.kernel.isFallthrough(),
           is_torch_name("dispatcher.composite", kind) ||
               is_torch_name("dispatcher.nested_composite", kind),
           is_torch_name("dispatcher.fallback", kind),
-          is_torch_name("dispatcher.generated_autograd", slot.debug)};
+          is_torch_name("dispatcher.generated_autograd", slot.debug),
+          is_torch_name("dispatcher.generated_cpu", slot.debug) ||
+              is_torch_name("dispatcher.generated_in_place", slot.debug)};
 }
 
 // The Python names of layouts and memory formats, in the order of their codes.

@@ -38,6 +38,8 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     {"dispatcher.built_in", "*ATen/RegisterSchema.cpp*"},
     {"dispatcher.kernel_source", "registered at *"},
     {"dispatcher.generated_autograd", "*/generated/VariableType*"},
+    {"dispatcher.generated_in_place", "*/generated/ADInplaceOrViewType*"},
+    {"dispatcher.generated_cpu", "*ATen/RegisterCPU*"},
     {"dispatcher.composite", "math kernel"},
     {"dispatcher.nested_composite", "nested kernel"},
     {"dispatcher.batched_composite", "batched kernel"},
@@ -158,6 +160,12 @@ inline constexpr auto kTorchNames = std::to_array<TorchName>({
     // On a device, these end all its work if a floating-point argument is out of range.
     {"op.asserts_on_device", "aten::binary_cross_entropy"},
     {"op.asserts_on_device", "aten::_assert_async"},
+    // These divide large tensors among all of torch's threads. Other pointwise operators have
+    // shortcuts, as clone has for a transposed matrix.
+    {"op.always_parallel", "aten::add"},
+    {"op.always_parallel", "aten::add_"},
+    {"op.always_parallel", "aten::mul"},
+    {"op.always_parallel", "aten::mul_"},
     // torch.tensor() passes its newly filled tensor to this operator.
     {"op.wraps_data", "aten::lift_fresh"},
     // backward() creates the initial gradient of the loss with this operator.

@@ -44,9 +44,7 @@ OperatorTraits::OperatorTraits(const c10::OperatorHandle& handle,
   }
 
   if (handle.hasTag(at::Tag::pointwise)) flags |= kOperatorPointwise;
-  // Other pointwise operators have shortcuts, as clone has for a transposed matrix.
-  always_parallel = has(kOperatorPointwise) && (name == "aten::add" || name == "aten::add_" ||
-                                                name == "aten::mul" || name == "aten::mul_");
+  always_parallel = has(kOperatorPointwise) && is("op.always_parallel");
 
   const bool normalises = is("op.batch_norm") && !is("op.backward");
   for (const c10::Argument& argument : schema.arguments()) {

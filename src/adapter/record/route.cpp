@@ -6,8 +6,9 @@ namespace torchtap::adapter {
 
 [[gnu::noinline, gnu::cold]] Route Routes::update(c10::DispatchKeySet keys) {
   auto* const cached = std::ranges::find(cache_, keys, &CachedRoute::keys);
-  return (cached != cache_.end() ? *cached = compute(keys) : cache_.emplace_back(compute(keys)))
-      .route;
+  if (cached == cache_.end()) return cache_.emplace_back(compute(keys)).route;
+  *cached = compute(keys);
+  return cached->route;
 }
 
 Routes::CachedRoute Routes::compute(c10::DispatchKeySet keys) const {
@@ -30,6 +31,7 @@ Routes::CachedRoute Routes::compute(c10::DispatchKeySet keys) const {
     keys = keys.remove(functionality);
 
     if (kernel.fallthrough) continue;
+    cached.plain_cpu &= kernel.generated_autograd || kernel.generated_for_cpu;
     if (kernel.composite) {
       route.reaches_kernel = false;
       break;

@@ -19,8 +19,8 @@ namespace torchtap::adapter {
 struct Route {
   bool reaches_kernel = true;
   bool autograd = false;  // An autograd kernel runs, and turns autograd off below it.
-  bool generated_autograd =
-      false;                   // That kernel is generated, and makes calls only for derivatives.
+  // That kernel is generated, and makes calls only for derivatives.
+  bool generated_autograd = false;
   bool handler = false;        // A Python mode or subclass runs instead of the kernel.
   bool resolves_bits = false;  // A fallback clones conjugate or negative arguments.
   bool fills_zeros = false;    // A fallback materialises ZeroTensor arguments.
@@ -39,6 +39,10 @@ class Routes {
     }
     return update(keys);
   }
+
+  // Whether only torch's own kernels for the CPU run: no override, mode or subclass. It is not
+  // cached, since a cached route does not notice the interceptor's hook.
+  bool is_plain_cpu(c10::DispatchKeySet keys) const { return compute(keys).plain_cpu; }
 
  private:
   // Detects that a slot of the dispatch table has a new kernel, which torch does not announce.
@@ -63,6 +67,7 @@ class Routes {
     Route route;
     SlotSnapshot first;
     SlotSnapshot last;
+    bool plain_cpu = true;
   };
 
   Route update(c10::DispatchKeySet keys);

@@ -67,6 +67,12 @@ bool ThreadRecorder::made_by_kernel(const at::RecordFunction& event,
   return false;
 }
 
+// Of the call whose arguments are in the encoder.
+c10::DispatchKeySet ThreadRecorder::dispatch_keys() const {
+  const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
+  return (encoder_.totals().keys | local.included_) - local.excluded_;
+}
+
 // Whether made_by_kernel() will hold for every call that `frame` makes, whose arguments are in the
 // encoder. See Note [Muting].
 bool ThreadRecorder::is_quiet(const Frame& frame) const {
@@ -143,8 +149,7 @@ void ThreadRecorder::write_begin(const at::RecordFunction& event, Frame& frame) 
     Program::instance->name_new_optimizer_state();
   }
   if (frame.role != Role::kInner) {
-    const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
-    frame.route = op.routes.get((encoder_.totals().keys | local.included_) - local.excluded_);
+    frame.route = op.routes.get(dispatch_keys());
     if (frame.route.reaches_kernel) {
       frame.role = Role::kKernel;
       frame.is_quiet = is_quiet(frame);

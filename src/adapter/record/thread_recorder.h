@@ -126,7 +126,8 @@ class ThreadRecorder {
     bool has_replay = false;
     bool has_draft = false;
     bool has_collective = false;
-    uint32_t zero_fills = 0;  // Calls that the ZeroTensor fallback has yet to make.
+    bool is_parallel = false;  // See Note [Borrowing torch's threads].
+    uint32_t zero_fills = 0;   // Calls that the ZeroTensor fallback has yet to make.
     // The exceptions in flight at the start. A call without results has raised if there are more at
     // its end.
     int exceptions = 0;
@@ -176,6 +177,7 @@ class ThreadRecorder {
   void begin_call(const at::RecordFunction& event, const c10::FunctionSchema& schema);
   void end_call(const at::RecordFunction& event);
   bool made_by_kernel(const at::RecordFunction& event, const c10::FunctionSchema& schema);
+  c10::DispatchKeySet dispatch_keys() const;
   bool is_quiet(const Frame& frame) const;
   bool resolves_argument(const Frame& parent, const at::RecordFunction& event) const;
   TrackedCall locate(const Text& op, const void* python_frame, size_t depth);

@@ -88,19 +88,16 @@ uint64_t ValueRecorder::contents_key(const Tensor& tensor, const StorageEntry& e
              contents << 32 | tensor.version);
 }
 
-// For an operator that is `always_parallel`: see Note [Borrowing torch's threads].
-bool ValueRecorder::ran_in_parallel(std::span<const Argument> arguments, const SeenTensor& result) {
+bool ValueRecorder::reads_large_cpu_tensor() const {
   bool large = false;
-  for (const Argument& argument : arguments) {
+  for (const Argument& argument : std::span(arguments_).subspan(calls_.back().first_argument)) {
     const std::optional<TensorMemory>& memory = argument.tensor.memory;
     if (!memory || !memory->plain() || !memory->device().is_cpu() || memory->numel() == 0) {
       return false;
     }
     large |= argument.use != Use::kOverwritten && memory->numel() >= kParallelElements;
   }
-  // A dispatch mode or a subclass may have answered in the kernel's place.
-  return large && !c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Python) &&
-         !result.impl()->key_set().has(c10::DispatchKey::Python);
+  return large;
 }
 
 void ValueRecorder::summarise(const Tensor& tensor, const StorageEntry* entry, Staging how,
@@ -333,9 +330,6 @@ void ValueRecorder::end(const OperatorTraits& op, std::span<const SeenTensor> re
     settings_ = current_settings().pack() | current_kernel_modes().pack();
   } else if (!op.has(kOperatorPointwise | kOperatorKeepsValues)) {
     settings_ = current_settings().pack();
-  }
-  if (op.always_parallel && !results.empty() && ran_in_parallel(arguments, results[0])) {
-    note_parallel_operator();
   }
   alarming_ = wrote_floats_ = false;
   ended_.clear();

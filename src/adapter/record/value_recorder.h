@@ -65,8 +65,9 @@ class ValueRecorder {
   void begin(const OperatorTraits& op, std::span<const c10::IValue> arguments,
              std::span<const SeenTensor> tensors, std::span<const Use> uses, CallTraits traits);
 
-  // These two describe the innermost open call. The arguments are those whose values it uses.
+  // These three describe the innermost open call. The arguments are those whose values it uses.
   const std::optional<at::Generator>& generator() const { return calls_.back().generator; }
+  bool reads_large_cpu_tensor() const;  // Large enough for torch to divide it among its threads.
   template <typename Visit>
   void for_each_argument(const Visit& visit) const {
     for (const Argument& argument : std::span(arguments_).subspan(calls_.back().first_argument)) {
@@ -141,7 +142,6 @@ class ValueRecorder {
 
   static Tensor inspect(const SeenTensor& seen);
   static uint64_t contents_key(const Tensor& tensor, const StorageEntry& entry);
-  static bool ran_in_parallel(std::span<const Argument> arguments, const SeenTensor& result);
   void summarise(const Tensor& tensor, const StorageEntry* entry, Staging how,
                  TensorValues& values);
   SummaryCache::Slot* cache_slot(const Tensor& tensor, const StorageEntry& entry, uint64_t& key);

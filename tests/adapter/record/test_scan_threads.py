@@ -8,6 +8,7 @@ import math
 import os
 import signal
 import time
+import warnings
 
 import numpy
 import pytest
@@ -77,6 +78,12 @@ def test_a_program_without_parallel_operators_gets_no_pool():
             x.mul_(torch.ones(3))
         with Answer():
             x * 2
+        with torchtap.intercept(lambda op, args, kwargs: args[0], ops=["aten::add"]):
+            x + 1
+        with torch.library._scoped_library("aten", "IMPL") as library, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            library.impl("mul.Tensor", lambda left, right: left.detach(), "CPU")
+            x * x
         x.uniform_(2, 3)
         assert_none_but(before)
     written = only(trace, "uniform_").inputs[0].written

@@ -8,6 +8,8 @@ for _role, _meaning in {
     "dispatcher.built_in": "the registration source of built-in operators",
     "dispatcher.kernel_source": "the prefix of a kernel's registration source",
     "dispatcher.generated_autograd": "the registration source of generated autograd kernels",
+    "dispatcher.generated_in_place": "the registration source of kernels that count writes",
+    "dispatcher.generated_cpu": "the registration source of the CPU's kernels",
     "dispatcher.composite": "the dispatcher's label for a composite kernel",
     "dispatcher.nested_composite": "the dispatcher's label for a composite of nested tensors",
     "dispatcher.batched_composite": "the dispatcher's label for a decomposition under vmap",

@@ -21,6 +21,7 @@ for _role, _meaning in {
     "op.reads_out": "an operator that returns a tensor's values to Python",
     "op.wraps_data": "the operator that turns Python data into a tensor",
     "op.asserts_on_device": "an operator that checks values on its device",
+    "op.always_parallel": "an operator that uses all of torch's threads on a large tensor",
     "op.batch_norm": "the operators of batch norm",
     "op.backward": "the operators of backward formulas",
     "op.indexes": "an operator of indexing",
