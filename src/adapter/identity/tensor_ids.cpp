@@ -31,6 +31,12 @@ bool is_base(const StorageEntry* entry, const SeenTensor& tensor) {
          entry->base_geometry.load(kRelaxed) == tensor.geometry;
 }
 
+void set_base(StorageEntry& entry, const SeenTensor& tensor, uint64_t id) {
+  entry.base_id.store(id, kRelaxed);
+  entry.base_geometry.store(tensor.geometry, kRelaxed);
+  entry.base_impl.store(tensor.impl(), kRelaxed);
+}
+
 uint64_t view_key(const SeenTensor& tensor, uint64_t storage_id, uint64_t kind) {
   return mix(storage_id, tensor.geometry + kind) ^ reinterpret_cast<uintptr_t>(tensor.impl());
 }
@@ -112,35 +118,42 @@ TensorRef TensorIds::result(const SeenTensor& tensor, std::span<const KnownTenso
   return assign(tensor, entry, new_id(), true, inner);
 }
 
-[[gnu::noinline]] void TensorIds::forget_inner_views(std::span<const TensorRef> results) {
+[[gnu::noinline]] void TensorIds::forget_inner(std::span<const SeenTensor> results,
+                                               std::span<const TensorRef> references) {
   std::vector<uint64_t> returned;
-  returned.reserve(results.size());
-  for (const TensorRef& result : results) returned.push_back(result.id);
+  returned.reserve(references.size());
+  for (const TensorRef& reference : references) returned.push_back(reference.id);
   std::ranges::sort(returned);
-  for (const KnownTensor& tensor : inner_views_) {
+  for (const KnownTensor& tensor : inner_) {
     if (!std::ranges::binary_search(returned, tensor.id)) forget_view(tensor.impl, tensor.id);
   }
-  inner_views_.clear();
+  // A result that is a view of the kernel's own tensor takes its place as the storage's base.
+  for (size_t index = 0; index < results.size(); ++index) {
+    StorageEntry* entry = complete_entry(results[index].storage);
+    const uint64_t base = entry != nullptr ? entry->base_id.load(kRelaxed) : 0;
+    if (std::ranges::binary_search(inner_, base, {}, &KnownTensor::id) &&
+        !std::ranges::binary_search(returned, base)) {
+      set_base(*entry, results[index], references[index].id);
+    }
+  }
+  inner_.clear();
 }
 
 // If the storage has no entry, no other thread is adding it: either the call has just allocated it,
 // or this thread holds `new_argument_lock`. The entry's `id` is stored last, to publish the rest.
 TensorRef TensorIds::assign(const SeenTensor& tensor, StorageEntry* entry, uint64_t id,
                             bool id_is_new, bool inner) {
+  if (inner && id_is_new) inner_.push_back({tensor.impl(), tensor.storage, id});
   if (tensor.storage != nullptr && entry == nullptr) {
     entry = &pins_.add(tensor.storage, dropped_);
-    entry->base_id.store(id, kRelaxed);
-    entry->base_geometry.store(tensor.geometry, kRelaxed);
-    entry->base_impl.store(tensor.impl(), kRelaxed);
+    set_base(*entry, tensor, id);
     entry->id.store(id_is_new ? id : new_id(), std::memory_order_release);
   } else if (entry != nullptr && entry->base_id.load(kRelaxed) == id) {
-    entry->base_geometry.store(tensor.geometry, kRelaxed);
-    entry->base_impl.store(tensor.impl(), kRelaxed);
+    set_base(*entry, tensor, id);
   } else {
     const uint64_t storage_id = storage_id_of(entry);
     const uint64_t key = view_key(tensor, storage_id, tensor.autograd_kind());
     remember_view(tensor.impl(), key, id, next_id());
-    if (inner && id_is_new) inner_views_.push_back({tensor.impl(), tensor.storage, id});
     if (entry != nullptr) {
       if (!inner || find_geometry(storage_id, tensor.geometry) == 0) {
         remember_geometry(storage_id, tensor.geometry, id);

@@ -8,8 +8,8 @@
 //   - A result gets a new id, unless it is one of the arguments or a nested call produced it.
 //   - An argument at an unknown address takes the id of the tensor with the same storage and
 //     geometry, because autograd returns a saved output as a new TensorImpl.
-//     So does an alias that an inner call made and its kernel kept, as without `--inner`.
 //   - Any other unknown argument gets a new id. Only this case takes a lock.
+//   - A kernel's own tensors are forgotten when it returns, so `--inner` changes no other call.
 #pragma once
 
 #include <cstdint>
@@ -50,9 +50,10 @@ class TensorIds {
   TensorRef result(const SeenTensor& tensor, std::span<const KnownTensor> arguments, bool mutates,
                    uint64_t first_id, bool inner = false);
 
-  // A call that is not inner has ended. Forgets the views that inner calls made, but for `results`.
-  void end_kernel(std::span<const TensorRef> results) {
-    if (!inner_views_.empty()) forget_inner_views(results);
+  // A call that is not inner has returned `results`, with those `references`. Forgets the other
+  // tensors that inner calls made.
+  void end_kernel(std::span<const SeenTensor> results, std::span<const TensorRef> references) {
+    if (!inner_.empty()) forget_inner(results, references);
   }
 
   void clear(DroppedStorages& dropped) { pins_.clear(dropped); }
@@ -66,9 +67,9 @@ class TensorIds {
   TensorRef assign(const SeenTensor& tensor, StorageEntry* entry, uint64_t id, bool id_is_new,
                    bool inner = false);
   TensorRef add_argument(const SeenTensor& tensor);
-  void forget_inner_views(std::span<const TensorRef> results);
+  void forget_inner(std::span<const SeenTensor> results, std::span<const TensorRef> references);
 
-  PlainVector<KnownTensor> inner_views_;
+  PlainVector<KnownTensor> inner_;  // What inner calls have made, in the order of the ids.
   StoragePins pins_;
   DroppedStorages dropped_;
 };

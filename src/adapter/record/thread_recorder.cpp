@@ -335,7 +335,8 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
   if (attachments_.empty()) return;
   references_.clear();
   names_.clear();
-  // A kernel's worker thread has no call around its inner ones, whose end would forget their views.
+  // A kernel's worker thread has no call around its inner ones, whose end would forget their
+  // tensors.
   const bool inner = frame.role == Role::kInner && frames_[0].role != Role::kInner;
   const bool is_gradient = accumulation_.parameter != nullptr && makes_gradient(frame);
   for (uint32_t index = 0; const SeenTensor& tensor : encoder_.tensors()) {
@@ -346,7 +347,7 @@ void ThreadRecorder::write_end(const at::RecordFunction& event, Frame& frame, ui
     }
     ++index;
   }
-  if (frame.role != Role::kInner) ids_.end_kernel(references_);
+  if (frame.role != Role::kInner) ids_.end_kernel(encoder_.tensors(), references_);
 
   const Findings* findings = &findings_;
   if (frame.has_values || frame.has_draft || (wants() & kRecordedMemory) != 0) {

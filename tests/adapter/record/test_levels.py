@@ -159,6 +159,17 @@ def test_an_alias_that_a_kernel_keeps_is_the_tensor_that_it_took_or_returned(lib
     ]
 
 
+def test_inner_calls_do_not_change_which_result_backward_reads():
+    def text(inner):
+        x = torch.eye(3).repeat(2, 1, 1).requires_grad_()
+        with torchtap.record(inner=inner) as trace:
+            torch.linalg.pinv(x).sum().backward()  # Its kernel returns a view of its last product.
+        return trace.text()
+
+    assert "transpose.int($1, -2, -1)" in text(False)
+    assert text(True) == text(False)
+
+
 def test_an_autograd_kernel_that_calls_its_operator_again_gives_one_op(library):
     def autograd_kernel(x):
         with torch._C._AutoDispatchBelowAutograd():
