@@ -49,6 +49,7 @@ class Finding(TypedDict):
     first_nan: CallJson | None
     mask: CallJson | None
     comes_back: CallJson | None
+    earlier: CallJson | None
     path: list[CallJson | None]
     path_omitted: int
     poisoned: list[Poisoned]

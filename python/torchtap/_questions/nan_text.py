@@ -161,6 +161,9 @@ def _origin(origin: Call, answer: Finding, views: wording.Views) -> Iterator[str
     yield from _tensor_fields("results", results, views)
     if mask := optional_call(answer["mask"]):
         yield wording.labelled("mask", f"from call {wording.one_line(mask, views).lstrip()}")
+    if earlier := optional_call(answer["earlier"]):
+        began = f"call {earlier.index}, in step {earlier.step}, began a NaN or Inf on this line too"
+        yield wording.labelled("earlier", began)
 
 
 def poisoned(finding: Finding) -> str | None:

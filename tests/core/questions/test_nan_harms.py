@@ -195,6 +195,18 @@ def test_a_value_that_only_leaves_torch_is_uncertain_and_hides_no_sure_harm():
     assert others == [("aten::log", True), ("aten::div", False)]
 
 
+def test_an_evaluation_that_fails_on_the_same_line_before_training_does_is_named():
+    weight = torch.full((2,), 100.0, requires_grad=True)
+
+    def loss():
+        return weight.exp().sum()
+
+    report = ask(lambda: (loss().item(), loss().backward()))
+    assert (report.json["earlier"]["index"], report.origin.index) == (0, 3)
+    assert "earlier  call 0, in step 0, began a NaN or Inf on this line" in str(report)
+    assert ask(lambda: (loss().backward(), loss().item())).json["earlier"] is None
+
+
 def test_the_path_marks_where_a_masked_nan_comes_back_and_names_what_it_poisons():
     def program():
         model = nn.Linear(3, 3)

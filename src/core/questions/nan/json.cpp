@@ -28,7 +28,8 @@ void shorten_path(NanFinding& finding) {
 
 void want_calls(const NanFinding& finding, CitedCalls& calls) {
   calls.want(finding.origin);
-  for (const auto& key : {finding.first_nan, finding.mask, finding.comes_back}) calls.want(key);
+  for (const auto& key : {finding.first_nan, finding.mask, finding.comes_back, finding.earlier})
+    calls.want(key);
   for (const CallKey& key : finding.path) calls.want(key);
   for (const Harm& harm : finding.harms) calls.want(harm.call);
 }
@@ -85,6 +86,7 @@ void write_finding(JsonWriter& json, const NanFinding& finding, const CitedCalls
   calls.write(json.key("first_nan"), finding.first_nan);
   calls.write(json.key("mask"), finding.mask);
   calls.write(json.key("comes_back"), finding.comes_back);
+  calls.write(json.key("earlier"), finding.earlier);
   json.key("path").array(finding.path, [&](const CallKey& step) { calls.write(json, step); });
   json.key("path_omitted").integer(finding.path_omitted);
   json.key("poisoned").objects(finding.poisoned.first, [&](const TensorName& name) {

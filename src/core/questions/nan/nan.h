@@ -80,6 +80,8 @@ struct NanFinding {
   std::optional<CallKey> first_nan;   // Where the origin's Inf became a NaN.
   std::optional<CallKey> mask;        // The call that made a deliberate Inf which the origin read.
   std::optional<CallKey> comes_back;  // Where backward multiplies a masked NaN by a zero gradient.
+  // The first source on the origin's line and thread, if its harm came later or is uncertain.
+  std::optional<CallKey> earlier;
   PoisonedState poisoned;
   uint64_t skipped_steps = 0;  // If the program has skipped every step since, how many.
 };

@@ -92,10 +92,14 @@ class Verdict {
     if (source.deliberate) return;
     harmful_.try_emplace(ledger_.source_number(taint), harm.call);
     if (const auto known = reported_.find(source.origin.line); known != reported_.end()) {
-      std::vector<Harm>& harms = found_.findings[known->second.finding].harms;
+      NanFinding& finding = found_.findings[known->second.finding];
       if (known->second.source == number &&
-          std::ranges::count(harms, harm.kind, &Harm::kind) == 0) {
-        harms.push_back(harm);
+          std::ranges::count(finding.harms, harm.kind, &Harm::kind) == 0) {
+        finding.harms.push_back(harm);
+      }
+      const CallKey call = source.origin.key;
+      if (call.stream == finding.origin.stream && call < finding.earlier.value_or(finding.origin)) {
+        finding.earlier = call;
       }
       return;
     }
