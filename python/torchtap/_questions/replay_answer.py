@@ -13,6 +13,11 @@ class Origin(TypedDict):
     call: CallJson | None
 
 
+class StoredOperator(TypedDict):
+    op: str
+    count: int
+
+
 class ReplayAnswer(Answer):
     reproduced: bool
     first: CallJson | None
@@ -24,6 +29,7 @@ class ReplayAnswer(Answer):
     ran: int
     views: int
     stored: int
+    stored_operators: list[StoredOperator]
     failed: int
     not_replayed: int
     differing: int

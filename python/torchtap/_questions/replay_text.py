@@ -10,6 +10,7 @@ from torchtap._questions.replay_answer import DeviceAnswer, OperatorVerdict, Rep
 from torchtap._reading.calls import real
 
 _MAX_OPERATORS = 20
+_MAX_STORED = 5
 _KINDS = {
     "result": "the same arguments give another result",
     "arguments": "an argument is not what the call had in the run",
@@ -67,10 +68,17 @@ def _gaps(answer: ReplayAnswer) -> Iterator[str]:
     yield from (f"  {gap}" for gap in answer["gaps"])
 
 
+def _stored_operators(answer: ReplayAnswer) -> str:
+    stored = sorted(answer["stored_operators"], key=lambda each: -each["count"])
+    names = ", ".join(core.printable(each["op"]) for each in stored[:_MAX_STORED])
+    return names + (" and others" if len(stored) > _MAX_STORED else "")
+
+
 def _extent(answer: ReplayAnswer) -> Iterator[str]:
+    stored = f"cannot be run again, so the results were stored: {_stored_operators(answer)}"
     others = {
         "needed no run, such as views and allocations": answer["views"],
-        "cannot be run again, so the results were stored": answer["stored"],
+        stored: answer["stored"],
         "raised or never ended in the run": answer["failed"],
     }
     for what, count in others.items():
@@ -151,7 +159,7 @@ def device_lines(answer: DeviceAnswer) -> Iterator[str]:
         yield f"  {core.printable(verdict['op'])} ({calls}): {verdict['message']}"
     if answer["stored"]:
         stored = wording.counted(answer["stored"], "call")
-        yield f"Not tested: {stored} that a replay does not run, such as those that take in data."
+        yield f"Not tested: {stored} that a replay does not run: {_stored_operators(answer)}."
     if text := departure(answer):
         yield f"The reference is the replay, which departs from the run: {text}."
     yield from _gaps(answer)

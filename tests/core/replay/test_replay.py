@@ -269,7 +269,11 @@ def test_what_cannot_be_run_again_is_stored():
         with pytest.raises(IndexError):
             result.index_add_(0, torch.tensor([0, 7]), torch.ones(2))
         result.sum(), torch.ones(2, device="meta").neg()
-    assert assert_reproduces(trace, failed=1).json["stored"] >= 4
+    report = assert_reproduces(trace, failed=1)
+    stored = {each["op"]: each["count"] for each in report.json["stored_operators"]}
+    assert report.json["stored"] == sum(stored.values()) >= 4
+    assert stored["aten.lift_fresh.default"] >= 2  # The two that the test's own lines make.
+    assert "were stored: aten.lift_fresh.default" in str(report)
 
 
 @forked

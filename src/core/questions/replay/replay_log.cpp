@@ -50,6 +50,10 @@ void ReplayLog::add(const Step& step, const Outcome& outcome) {
   checked_ += outcome.checked;
   unchecked_ += outcome.unchecked;
   const std::string& op = step.call.op().dotted_name;
+  if (step.kind == Step::Kind::kStored &&
+      (stored_operators_.size() < kMaxOperators || stored_operators_.contains(op))) {
+    ++stored_operators_[op];
+  }
   switch (outcome.kind) {
     case Outcome::Kind::kNothingToRun:
       return;
@@ -131,6 +135,10 @@ void ReplayLog::write(JsonWriter& json, const CitedCalls& calls, const std::stri
                                    {"unchecked", unchecked_}}) {
     json.key(key).integer(count);
   }
+  json.key("stored_operators").objects(stored_operators_, [&](const auto& stored) {
+    json.key("op").string(stored.first);
+    json.key("count").integer(stored.second);
+  });
   json.key("origins").objects(origins_, [&](const auto& origin) {
     json.key("count").integer(origin.second.count);
     calls.write(json.key("call"), origin.second.call, true);

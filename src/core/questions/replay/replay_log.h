@@ -56,6 +56,7 @@ class ReplayLog {
   // By operator: the calls that differ although their arguments do not, and those that are refused.
   std::map<std::string, Noted> origins_;
   std::map<std::string, std::string> refused_;
+  std::map<std::string, uint64_t> stored_operators_;
 };
 
 }  // namespace torchtap::questions::replaying
