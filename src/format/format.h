@@ -122,10 +122,8 @@ enum class NoteType : uint8_t {
   kDeferredFilled,
   kStored,
   kReplay,
-  kMemory,
+  kMemory,  // A reader skips notes of any later type.
 };
-// A reader skips notes of later types than these.
-
 // With kRecordedRepeats, operands from this one on are not note types, but repeats.
 inline constexpr uint64_t kFirstRepeat = 64;
 

@@ -272,7 +272,7 @@ def test_what_cannot_be_run_again_is_stored():
     report = assert_reproduces(trace, failed=1)
     stored = {each["op"]: each["count"] for each in report.json["stored_operators"]}
     assert report.json["stored"] == sum(stored.values()) >= 4
-    assert stored["aten.lift_fresh.default"] >= 2  # The two that the test's own lines make.
+    assert stored["aten.lift_fresh.default"] >= 2
     assert "were stored: aten.lift_fresh.default" in str(report)
 
 
