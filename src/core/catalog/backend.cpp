@@ -162,7 +162,7 @@ bool Backend::has_device_code(const Op& op) const {
                                "aten::convolution_backward", "aten::scaled_dot_product_attention"});
 }
 
-bool Backend::has_generated_autograd(const Op& op) const {
+bool Backend::has_own_autograd(const Op& op) const {
   if (!op.is_implicit_composite()) return false;
   if (list_) {
     const ListItem* item = list_->find(op.name, op.schema.overload);
@@ -259,7 +259,7 @@ const Key& Backend::key_for(std::string_view layout) const {
 
 Kernel Backend::kernel_on(const Op& op, const Key& key,
                           Kernel (*find)(const Op&, const Key&)) const {
-  if (has_generated_autograd(op) || declared_.contains({&op, &key}) ||
+  if (has_own_autograd(op) || declared_.contains({&op, &key}) ||
       (key.is_device() && declared_.contains({op.delegate, &key}))) {
     return Kernel::kOwn;
   }

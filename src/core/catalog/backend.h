@@ -62,7 +62,7 @@ class Backend {
   bool has_device_code(const Op& op) const;
 
   // Whether the backend replaces an implicit composite together with its derivative.
-  bool has_generated_autograd(const Op& op) const;
+  bool has_own_autograd(const Op& op) const;
 
   // About the file that describes the backend. `defined` has operators that exist although the
   // catalog lacks them.

@@ -42,7 +42,7 @@ void mark_outwards(Node* node, bool Node::* flag) {
 
 // torch differentiates most implicit composites through their parts, which such a kernel skips.
 bool hides_derivative(const Backend& backend, const Op& op) {
-  return !backend.is_in_tree() && !backend.has_generated_autograd(op) &&
+  return !backend.is_in_tree() && !backend.has_own_autograd(op) &&
          backend.judge_directly(op).kernel == Kernel::kOwn &&
          autograd_support(backend.catalog(), op) == "composite";
 }

@@ -159,7 +159,7 @@ std::string describe_stand_in(const Backend& backend) {
     if (opaque || is_placeholder(op) || backend.judge_directly(op).kernel == Kernel::kOwn) {
       kernels.push_back(op.full_name);
     }
-    if ((opaque && implicit) || backend.has_generated_autograd(op))
+    if ((opaque && implicit) || backend.has_own_autograd(op))
       autograd_kernels.push_back(op.full_name);
   }
 
