@@ -41,10 +41,14 @@ void note_parallel_operator() {
   if (!at::in_parallel_region()) started_pool = {::getpid(), at::get_num_threads()};
 }
 
+bool has_noted_parallel_operator() {
+  return started_pool.threads == at::get_num_threads() && started_pool.process == ::getpid();
+}
+
 Workers threads_for_scan(uint64_t reals) {
   if (reals < kMinSharedReals || at::in_parallel_region()) return {};
-  if (started_pool.threads > 1 && started_pool.threads == at::get_num_threads() &&
-      started_pool.process == ::getpid() && stable_parallel_for() != nullptr) {
+  if (started_pool.threads > 1 && has_noted_parallel_operator() &&
+      stable_parallel_for() != nullptr) {
     return {static_cast<unsigned>(started_pool.threads), run_on_torch_threads};
   }
   if (reals < 2 * kRealsPerThread) return {};

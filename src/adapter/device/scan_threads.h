@@ -24,6 +24,8 @@ inline constexpr size_t kParallelElements = size_t{1} << 16;
 
 // The calling thread has just finished such an operator on the CPU.
 void note_parallel_operator();
+// Whether it has noted one in this process, with the present number of threads.
+bool has_noted_parallel_operator();
 
 Workers threads_for_scan(uint64_t reals);
 

@@ -31,7 +31,8 @@ namespace torchtap::adapter {
   values_.begin(op, arguments, encoder_.tensors(), uses_,
                 {origins_.compiled() && frame.tracked.origin->record.fusion == nullptr, root,
                  origins_.accumulates_gradient(), replayable});
-  frame.is_parallel = op.always_parallel && values_.reads_large_cpu_tensor() &&
+  frame.starts_pool = op.always_parallel && values_.reads_large_cpu_tensor() &&
+                      !has_noted_parallel_operator() &&
                       frame.op->routes.is_plain_cpu(dispatch_keys());
   if (!replayable) return;
   frame.has_replay = true;
@@ -62,7 +63,7 @@ namespace torchtap::adapter {
 [[gnu::noinline]] void ThreadRecorder::end_values(Frame& frame, bool raised, Findings& findings) {
   // A mode or subclass has called the operator again, and that nested call has the summaries.
   if (frame.reentered) return;
-  if (frame.is_parallel && !raised) note_parallel_operator();
+  if (frame.starts_pool && !raised) note_parallel_operator();
   if (frame.has_values) {
     values_.end(frame.op->traits, encoder_.tensors());
     findings.values = values_.values();

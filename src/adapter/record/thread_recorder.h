@@ -126,7 +126,7 @@ class ThreadRecorder {
     bool has_replay = false;
     bool has_draft = false;
     bool has_collective = false;
-    bool is_parallel = false;  // See Note [Borrowing torch's threads].
+    bool starts_pool = false;  // See Note [Borrowing torch's threads].
     uint32_t zero_fills = 0;   // Calls that the ZeroTensor fallback has yet to make.
     // The exceptions in flight at the start. A call without results has raised if there are more at
     // its end.
